@@ -1,0 +1,1 @@
+"""How people get in: views, forms and static files."""

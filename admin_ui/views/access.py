@@ -1,0 +1,104 @@
+from datetime import timedelta
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from admin_ui.views.pages import PageRequest, one_page, page
+from executor.actions import access
+from executor.errors import Failure
+from registry.identity import PERMISSIONS
+from registry.models import Caller, Role
+
+_LIFETIMES = {"": "Never", "7": "In 7 days", "30": "In 30 days", "90": "In 90 days", "365": "In a year"}
+
+
+def _status(context: dict[str, Any]) -> int:
+    return int(context["failure"].status) if "failure" in context else 200
+
+
+@page("GET", "POST")
+def keys(request: PageRequest) -> HttpResponse:
+    callers = access.visible_callers(request.actor).order_by("name").values_list("name", flat=True)
+    context: dict[str, Any] = {"callers": callers, "lifetimes": _LIFETIMES}
+    if request.method == "POST":
+        form, days = request.POST, request.POST.get("days", "")
+        document = {"caller": form.get("caller", ""), "user_id": form.get("user_id", "").strip() or None}
+        if days and days in _LIFETIMES:
+            document["expires_at"] = (timezone.now() + timedelta(int(days))).isoformat()
+        try:
+            context["created"], context["key_text"] = access.create_key(request.actor, document)
+        except Failure as failure:
+            context["failure"] = failure
+    context |= one_page(request, access.visible_keys(request.actor).order_by("-created_at"))
+    return render(request, "access/keys.html", context, status=_status(context))
+
+
+@page("POST")
+def revoke_key(request: PageRequest, key_id: str) -> HttpResponse:
+    access.revoke_key(request.actor, key_id)
+    messages.success(request, f"Revoked the key {key_id}.")
+    return redirect("keys")
+
+
+@page("GET", "POST")
+def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
+    actor, form = request.actor, request.POST
+    document = access.find_caller(actor, name).document() if name else {"enabled": True}
+    context: dict[str, Any] = one_page(request, access.visible_callers(actor).order_by("name"))
+    if request.method == "POST":
+        target = name or form.get("name", "").strip()
+        document = {
+            "name": target,
+            "roles": form.getlist("roles"),
+            "admin": "admin" in form,
+            "enabled": "enabled" in form,
+        }
+        password = {"password": form["password"]} if form.get("password") else {}
+        try:
+            if "delete" in form:
+                access.delete_caller(actor, target)
+            else:
+                _refuse_if_taken(Caller, name, target)
+                access.save_caller(actor, target, document | password)
+            messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
+            return redirect("callers")
+        except Failure as failure:
+            context["failure"] = failure
+    context |= {"editing": name, "document": document, "roles": Role.objects.order_by("name")}
+    return render(request, "access/callers.html", context, status=_status(context))
+
+
+@page("GET", "POST")
+def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
+    actor, form = request.actor, request.POST
+    access.require_access_rights(actor)
+    document = access.find_role(actor, name).document() if name else {}
+    context: dict[str, Any] = one_page(request, Role.objects.order_by("name"))
+    if request.method == "POST":
+        target = name or form.get("name", "").strip()
+        document |= {
+            "name": target,
+            "permissions": form.getlist("permissions"),
+            "scope": form.get("scope", "own"),
+        }
+        try:
+            if "delete" in form:
+                access.delete_role(actor, target)
+            else:
+                _refuse_if_taken(Role, name, target)
+                access.save_role(actor, target, document)
+            messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
+            return redirect("roles")
+        except Failure as failure:
+            context["failure"] = failure
+    context |= {"editing": name, "document": document, "permissions": PERMISSIONS}
+    return render(request, "access/roles.html", context, status=_status(context))
+
+
+def _refuse_if_taken(model: type[Role | Caller], editing: str | None, name: str) -> None:
+    """Saving replaces, which the form for a new one must not do."""
+    if editing is None and model.objects.filter(name=name.replace("\0", "")).exists():
+        raise Failure("conflict", f"{name} exists already. Open it from the list to change it.")

@@ -1,0 +1,45 @@
+"""What every action shares: one transaction, the generation number, and the change log."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+
+from executor.errors import Failure
+from registry.identity import Identity
+from registry.models import Change, Installation
+
+
+@contextlib.contextmanager
+def changing() -> Iterator[None]:
+    with transaction.atomic():
+        # Raising the generation first also locks its row, so changes happen one at a time everywhere.
+        Installation.objects.update(generation=F("generation") + 1)
+        yield
+
+
+def log_change(
+    actor: Identity, action: str, subject_type: str, subject: str, before: Any, after: Any
+) -> None:
+    if before != after:
+        Change.objects.create(
+            actor=actor.name,
+            action=action,
+            subject_type=subject_type,
+            subject=subject,
+            before=before,
+            after=after,
+        )
+
+
+def require(actor: Identity, permission: str, owner: str | None, doing: str) -> None:
+    if not actor.may(permission, owner):
+        scope = f"in the role {owner}, or with scope all" if owner else "with scope all"
+        raise Failure("forbidden", f"{doing} needs the {permission} permission {scope}.")
+
+
+def require_somewhere(actor: Identity, permission: str, doing: str) -> None:
+    if not actor.may_somewhere(permission):
+        raise Failure("forbidden", f"{doing} needs the {permission} permission.")

@@ -1,0 +1,212 @@
+"""Saving, publishing, rolling back and archiving tools."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Max
+from django.utils import timezone
+
+from executor import documents
+from executor.actions import policy
+from executor.actions.changes import changing, log_change, require, require_somewhere
+from executor.definitions import Checked, check_definition
+from executor.errors import Failure, invalid_definition, printable
+from executor.listing import full_document, managed_tool, numbered_version
+from registry.identity import Identity
+from registry.models import Role, Tool, ToolVersion
+from registry.names import ROLE_NAME
+
+
+@dataclass
+class Saved:
+    tool: Tool
+    version: ToolVersion
+    created: bool
+    policy_left_alone: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        fields = ", ".join(self.policy_left_alone)
+        return [f"A draft leaves the policy alone, so {fields} did not change."] if fields else []
+
+
+def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
+    """The tool of that name, or a new one that is not stored yet, if the actor may edit it."""
+    require_somewhere(actor, "edit_tools", "Editing a tool")
+    tool = Tool.objects.with_details().named(name).first()
+    if tool is None:
+        owner = policy.first_owner(actor, document if isinstance(document, dict) else {})
+        require(actor, "edit_tools", owner and printable(owner, 80), "Creating this tool")
+        role = Role.objects.filter(name=owner).first() if owner and ROLE_NAME.fullmatch(owner) else None
+        return Tool(name=name, owner=role)
+    if not actor.may("edit_tools", tool.owner_name):
+        raise Failure("forbidden", f"The name {name} belongs to a tool that you may not edit.")
+    return tool
+
+
+def check_tool(actor: Identity, name: str, document: Any) -> Checked:
+    tool = editable_tool(actor, name, document)
+    return check_definition(name, document, [version for version in (tool.published, tool.latest) if version])
+
+
+def save_tool(
+    actor: Identity, name: str, document: Any, *, draft: bool = False, revision: int | None = None
+) -> Saved:
+    """`revision` is the one that the author started from; 0 for a tool that must not exist yet."""
+    # Checking runs the code, so it happens before the transaction; permissions are checked again inside.
+    checked = check_tool(actor, name, document)
+    with changing():
+        tool = editable_tool(actor, name, document)
+        _require_revision(tool, revision)
+        created = tool.pk is None
+        changes, left_alone = policy.policy_changes(tool, checked.sound), []
+        if created and tool.owner and changes.get("owner", "") is None:
+            del changes["owner"]
+        if draft and tool.published and changes:
+            changes, left_alone = {}, list(changes)
+        policy.require_policy_rights(actor, tool, changes)
+        fields = document if isinstance(document, dict) else {}
+        if mistakes := checked.mistakes + policy.policy_mistakes(tool, changes, fields):
+            raise invalid_definition(mistakes)
+
+        before = None if created else _logged(tool, tool.newest if draft else None)
+        if created:
+            tool.save()
+        version = _store_version(actor, tool, checked)
+        if version != tool.published or draft:
+            tool.latest = version
+        policy.apply_policy(tool, changes)
+        if not draft:
+            _make_live(tool, version)
+        elif tool.archived_at:  # Back as a draft only: saving one must not make old code callable again.
+            tool.archived_at = tool.published = None
+        _finish(actor, "create" if created else "draft" if draft else "update", tool, before, version)
+    return Saved(tool, version, created, left_alone)
+
+
+def set_policy(actor: Identity, name: str, document: Any, *, revision: int | None = None) -> Tool:
+    with _changing_tool(actor, "policy", name, revision, "set_policy") as tool:
+        if mistakes := documents.mistakes_in(document, documents.record(documents.POLICY_FIELDS)):
+            raise invalid_definition(mistakes)
+        changes = policy.policy_changes(tool, document)
+        policy.require_policy_rights(actor, tool, changes)
+        if mistakes := policy.policy_mistakes(tool, changes, document):
+            raise invalid_definition(mistakes)
+        policy.apply_policy(tool, changes)
+    return tool
+
+
+def publish(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
+    with _changing_tool(actor, "publish", name, revision) as tool:
+        _make_live(tool, (tool.draft or tool.shown) if number is None else numbered_version(tool, number))
+    return tool
+
+
+def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
+    with _changing_tool(actor, "rollback", name, revision) as tool:
+        leaving, target = tool.published, _earlier_version(tool, number)
+        _make_live(tool, target)
+        if leaving:
+            _withdraw(leaving)
+    return tool
+
+
+def withdraw(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
+    with _changing_tool(actor, "withdraw", name, revision) as tool:
+        _withdraw(_earlier_version(tool, number))
+    return tool
+
+
+def archive(actor: Identity, name: str, *, revision: int | None = None) -> None:
+    with _changing_tool(actor, "archive", name, revision) as tool:
+        tool.archived_at = tool.archived_at or timezone.now()
+
+
+@contextlib.contextmanager
+def _changing_tool(
+    actor: Identity, action: str, name: str, revision: int | None, permission: str = "edit_tools"
+) -> Iterator[Tool]:
+    require_somewhere(actor, permission, "This")
+    with changing():
+        tool = managed_tool(actor, name)
+        require(actor, permission, tool.owner_name, "This")
+        _require_revision(tool, revision)
+        before = _logged(tool)
+        yield tool
+        _finish(actor, action, tool, before)
+
+
+def _require_revision(tool: Tool, revision: int | None) -> None:
+    if revision == 0 and tool.pk:
+        raise Failure(
+            "stale_edit", f"There is already a tool named {tool.name}. Edit it, or choose another name."
+        )
+    if revision is not None and revision != tool.revision:
+        raise Failure(
+            "stale_edit", f"{tool.name} has changed since you read it. Read it again, and redo your edit."
+        )
+
+
+def _store_version(actor: Identity, tool: Tool, checked: Checked) -> ToolVersion:
+    for version in (tool.published, tool.latest):
+        if version and version.digest == checked.digest and not version.withdrawn_at:
+            return version
+    return tool.versions.create(
+        number=(tool.versions.aggregate(last=Max("number"))["last"] or 0) + 1,
+        written=checked.written,
+        derived=checked.derived,
+        plan=checked.plan,
+        digest=checked.digest,
+        description=printable(checked.definition["description"], 20_000),
+        created_by=actor.name,
+    )
+
+
+def _earlier_version(tool: Tool, number: int | None) -> ToolVersion:
+    if number is None:
+        earlier = tool.versions.filter(published_at__isnull=False, withdrawn_at=None).exclude(
+            pk=tool.published_id or 0
+        )
+        if version := earlier.order_by("-published_at", "-number").first():
+            return version
+        raise Failure("conflict", f"{tool.name} has no earlier published version.")
+    version = numbered_version(tool, number)
+    if version.published_at is None:
+        raise Failure("conflict", f"Version {number} is a draft: it was never published.")
+    if version == tool.published:
+        raise Failure("conflict", f"Version {number} is the published one. Name an earlier version.")
+    return version
+
+
+def _make_live(tool: Tool, version: ToolVersion) -> None:
+    if version != tool.published:
+        version.published_at, version.withdrawn_at = timezone.now(), None
+        version.save(update_fields=["published_at", "withdrawn_at"])
+    tool.published, tool.archived_at = version, None
+    if version == tool.latest:
+        tool.latest = version  # The same row, but this copy has the new dates.
+
+
+def _withdraw(version: ToolVersion) -> None:
+    version.withdrawn_at = version.withdrawn_at or timezone.now()
+    version.save(update_fields=["withdrawn_at"])
+
+
+def _logged(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:
+    document = full_document(tool, version)
+    del document["revision"], document["updated_at"]
+    withdrawn = tool.versions.filter(withdrawn_at__isnull=False).order_by("number")
+    return document | {"withdrawn_versions": list(withdrawn.values_list("number", flat=True))}
+
+
+def _finish(
+    actor: Identity, action: str, tool: Tool, before: Any, version: ToolVersion | None = None
+) -> None:
+    after = _logged(tool, version)
+    if after != before:
+        tool.revision += 1
+        tool.updated_at = timezone.now()
+        tool.save()
+        log_change(actor, action, "tool", tool.name, before, after)

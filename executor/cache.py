@@ -1,0 +1,59 @@
+"""The result cache. It holds JSON text, and successes only."""
+
+import contextlib
+import functools
+import hmac
+from typing import Any
+
+from django.conf import settings
+from django.core.cache import caches
+from django.core.cache.backends.base import BaseCache
+
+from executor.config import config
+from executor.shared_redis import RedisDown, breaker
+from registry import jsontext
+
+# Local memory is bounded by its number of entries, so each entry needs a bound too.
+_LARGEST_LOCAL_ENTRY = 256 * 1024
+
+
+def _keyed_hash(text: str) -> str:
+    return hmac.digest(settings.SECRET_KEY.encode(), text.encode(), "sha256").hex()
+
+
+@functools.cache
+def namespace() -> str:
+    """Keeps two installations on one Redis apart."""
+    return _keyed_hash("redis namespace")[:8]
+
+
+@functools.cache
+def _backend() -> BaseCache:
+    return caches["default"]  # Looked up once: Django would build one for each thread.
+
+
+def result_key(tool: str, *identifying: Any) -> str:
+    # Keyed, so that someone who can read Redis cannot guess secret arguments from it.
+    return f"{namespace()}:result:{tool}:{_keyed_hash(jsontext.canonical(identifying))}"
+
+
+def read(key: str) -> str | None:
+    try:
+        found = breaker.attempt(lambda: _backend().get(key))
+    except RedisDown:
+        return None
+    return found if isinstance(found, str) else None
+
+
+def write(key: str, result_text: str, ttl_seconds: float) -> None:
+    if config.redis_url or len(result_text) <= _LARGEST_LOCAL_ENTRY:
+        with contextlib.suppress(RedisDown):
+            breaker.attempt(lambda: _backend().set(key, result_text, ttl_seconds))
+
+
+def is_reachable() -> bool:
+    try:
+        breaker.attempt(lambda: _backend().get("probe"))
+    except RedisDown:
+        return False
+    return True

@@ -1,0 +1,85 @@
+"""What a door hands to the pipeline, and what it gets back."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from executor.catalog import Entry
+from executor.compiled import Compiled
+from executor.errors import Detail, Failure, printable
+from executor.limits import Allowance
+from registry import jsontext
+from registry.identity import Identity
+
+
+def new_id() -> str:
+    """A version 7 UUID. Ids made close in time sort close together, which keeps the log's indexes compact."""
+    moment, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    return f"{moment[:8]}-{moment[8:]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"
+
+
+@dataclass(slots=True)
+class Call:
+    identity: Identity
+    tool: str
+    arguments: Any  # As sent: an object, JSON text, or nothing.
+    door: str
+    key_id: str = ""
+    user_id: str | None = None
+    session_id: str | None = None
+    request_id: str | None = None
+    version: int | None = None
+    dry_run: bool = False
+    refusal: Failure | None = None  # The door could not read the request; that too is limited and recorded.
+    trial: Compiled | None = None  # An editor's run of this definition, without its policy or cache.
+
+
+@dataclass(slots=True)
+class Reply:
+    """Filled in as the call passes through the pipeline."""
+
+    call: Call
+    call_id: str = field(default_factory=new_id)
+    started_at: float = field(default_factory=time.time)
+    entry: Entry | None = None
+    version: Compiled | None = None
+    lookalikes: list[Compiled] = field(default_factory=list)  # For an unknown tool: those it may have meant.
+    allowance: Allowance | None = None
+    arguments: dict[str, Any] | None = None  # Once parsed, repaired and bound.
+    arguments_checked: bool = False
+    repairs: list[Detail] = field(default_factory=list)
+    ran: bool = False
+    output: list[str] = field(default_factory=list)
+    result: Any = None
+    result_text: str = "null"
+    cached: bool = False
+    failure: Failure | None = None
+    duration_ms: float = 0.0
+
+    @property
+    def request_id(self) -> str:
+        return self.call.request_id or self.call_id
+
+    @property
+    def tool(self) -> str:
+        return printable(self.call.tool, 256)
+
+    @property
+    def status(self) -> int:
+        return self.failure.status if self.failure else 200
+
+    def document(self) -> dict[str, Any]:
+        head = {"ok": self.failure is None, "call_id": self.call_id, "tool": self.tool}
+        if self.failure:
+            return head | {"error": self.failure.document()}
+        return head | {
+            "version": self.version and self.version.number,
+            "result": self.result,
+            "cached": self.cached,
+            "duration_ms": self.duration_ms,
+            **({"dry_run": True, "repairs": self.repairs} if self.call.dry_run else {}),
+        }
+
+    def text(self) -> str:
+        return jsontext.dumps(self.document())

@@ -1,0 +1,164 @@
+"""What this process has loaded from the registry, and how it knows that to be current.
+
+Every change raises one generation number in its own transaction. Each request reads that number and
+uses only what was loaded under it. After a change, a tool or key is loaded again when it is next used.
+"""
+
+import difflib
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+
+from executor.compiled import Compiled
+from executor.errors import Failure, printable
+from executor.lanes import Database, Lane, release_connection
+from executor.limits import Limit, Rate
+from registry.identity import Identity
+from registry.models import ApiKey, Installation, Tool, ToolVersion
+from registry.names import TOOL_NAME
+
+Loaded = TypeVar("Loaded")
+
+_MOST_REMEMBERED = 50_000
+
+
+@dataclass(frozen=True)
+class Credential:
+    key_id: str
+    identity: Identity
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A tool as one set of roles finds it."""
+
+    tool_id: int
+    version: Compiled
+    rate: Rate | None = None
+    total_rate: Rate | None = None
+
+    def limits(self, identity: Identity) -> list[Limit]:
+        limits = [Limit(f"{self.tool_id}:{identity.scope}", self.rate)] if self.rate else []
+        if self.total_rate:
+            limits.append(Limit(f"{self.tool_id}:all", self.total_rate, "all callers together"))
+        return limits
+
+
+@functools.lru_cache(maxsize=2048)
+def compiled_version(version_id: int) -> Compiled:
+    """Versions never change, so these outlast any generation."""
+    version = ToolVersion.objects.get(pk=version_id)
+    return Compiled(version.definition, version.plan, version.digest, version.number)
+
+
+class Catalog:
+    def __init__(self, generation: int) -> None:
+        self.generation = generation
+        self.loaded: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
+        try:
+            found: Loaded = self.loaded[key]
+        except KeyError:
+            if len(self.loaded) >= _MOST_REMEMBERED:
+                self.loaded.clear()
+            try:
+                found = self.loaded[key] = load()
+            finally:
+                release_connection()
+        return found
+
+    def credential(self, key: str) -> Credential | None:
+        digest = ApiKey.digest_of(key)
+        try:
+            return self.remember(digest, lambda: _load_credential(digest))
+        except ApiKey.DoesNotExist:  # Not remembered, or wrong keys could push the right ones out.
+            return None
+
+    def entry(self, identity: Identity, name: str) -> Entry | None:
+        if not TOOL_NAME.fullmatch(name):
+            return None
+        return self.remember((name, identity.admin, identity.roles), lambda: _load_entry(identity, name))
+
+    def pinned(self, entry: Entry, number: int) -> Compiled:
+        pinnable = self.remember(("versions", entry.tool_id), lambda: _load_pinnable(entry.tool_id))
+        if number in pinnable:
+            version = self.remember(("version", pinnable[number]), lambda: compiled_version(pinnable[number]))
+            # An older `bind` would let the caller send what is now filled in for them.
+            if version.definition["bind"] == entry.version.definition["bind"]:
+                return version
+        current = entry.version.number
+        raise Failure("not_found", f"Version {number} cannot be called. Leave version out to use {current}.")
+
+    def hidden(self, name: str) -> Entry | None:
+        """A tool whoever may call it, so that a refused call is filed and masked as that tool's."""
+        return (
+            self.remember(("hidden", name), lambda: _load_hidden(name)) if TOOL_NAME.fullmatch(name) else None
+        )
+
+    def nearest(self, identity: Identity, name: str) -> list[str]:
+        names = self.remember(
+            ("names", identity.admin, identity.roles),
+            lambda: {
+                n.casefold(): n for n in Tool.objects.callable_by(identity).values_list("name", flat=True)
+            },
+        )
+        wanted = name[:80].casefold()
+        # difflib is slow, so it sees only the names that share the most letter pairs.
+        pairs = {wanted[index : index + 2] for index in range(0, len(wanted), 2)}
+        likely = sorted(names, key=lambda candidate: -sum(pair in candidate for pair in pairs))[:50]
+        return [names[match] for match in difflib.get_close_matches(wanted, likely, 3, 0.5)]
+
+
+def unknown_tool(name: str, nearest: list[str]) -> Failure:
+    advice = f"Did you mean {' or '.join(nearest)}?" if nearest else "List the tools to see their names."
+    return Failure("unknown_tool", f"No tool named '{printable(name, 80)}' is available to you. {advice}")
+
+
+def _load_credential(digest: str) -> Credential:
+    key = ApiKey.objects.select_related("caller").get(digest=digest, revoked_at=None, caller__is_active=True)
+    return Credential(key.id, key.caller.identity(key.user_id or None), key.expires_at)
+
+
+def _load_entry(identity: Identity, name: str) -> Entry | None:
+    tool = Tool.objects.callable_by(identity).filter(name=name).first()
+    if tool is None or tool.published_id is None:
+        return None
+    by_role = [Rate.parse(rate) for role, rate in tool.role_rate_limits.items() if role in identity.roles]
+    general = Rate.parse(tool.rate_limit) if tool.rate_limit else None
+    rate = max(by_role, key=lambda rate: (rate.per_second, rate.calls), default=general)
+    total_rate = Rate.parse(tool.total_rate_limit) if tool.total_rate_limit else None
+    return Entry(tool.pk, compiled_version(tool.published_id), rate, total_rate)
+
+
+def _load_hidden(name: str) -> Entry | None:
+    found = Tool.objects.filter(name=name).values_list("pk", "published_id", "latest_id").first()
+    return Entry(found[0], compiled_version(found[1] or found[2])) if found else None
+
+
+def _load_pinnable(tool_id: int) -> dict[int, int]:
+    versions = ToolVersion.objects.filter(tool_id=tool_id, published_at__isnull=False, withdrawn_at=None)
+    return dict(versions.values_list("number", "pk"))
+
+
+_READ_GENERATION = f"SELECT generation FROM {Installation._meta.db_table}"
+_current = Catalog(-1)
+
+
+def _read_generation(database: Database, requests: list[None]) -> list[Catalog]:
+    global _current
+    [(generation,)] = database.execute(_READ_GENERATION)
+    if generation != _current.generation:
+        _current = Catalog(generation)
+    return [_current] * len(requests)
+
+
+_lane = Lane(_read_generation)
+
+
+def current_catalog() -> Catalog:
+    """Reflects every change that was acknowledged before this call, by any process."""
+    return _lane.submit(None)

@@ -1,0 +1,61 @@
+"""Toolcrib's own settings. Each is read from the environment as TOOLCRIB_ and its name in capitals."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+
+class BadSetting(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Config:
+    data_dir: str = "toolcrib-data"
+    database_url: str = field(default="", repr=False)
+    redis_url: str = field(default="", repr=False)
+    secret_key: str = field(default="", repr=False)
+    admin_password: str = field(default="", repr=False)
+    allowed_hosts: str = "localhost"
+    require_confinement: bool = False
+    threads: int = 128
+    sandbox_workers: int = 64
+    worker_memory_mb: int = 256
+    max_request_bytes: int = 2**20
+    max_result_bytes: int = 4 * 2**20
+    max_output_bytes: int = 2**20
+    max_code_bytes: int = 256 * 2**10
+    max_nesting: int = 64
+    audit_value_bytes: int = 16 * 2**10
+
+
+def read_config(environment: Mapping[str, str]) -> Config:
+    values: dict[str, Any] = {}
+    for setting in dataclasses.fields(Config):
+        name = f"TOOLCRIB_{setting.name.upper()}"
+        text = environment.get(name, "").strip()
+        if not text:
+            continue
+        if setting.type is bool:
+            if text.lower() not in _SWITCHES:
+                raise BadSetting(f"{name} must be 1 or 0, not {text!r}.")
+            values[setting.name] = _SWITCHES[text.lower()]
+        elif setting.type is int:
+            if not text.isdecimal() or int(text) < 1:
+                raise BadSetting(f"{name} must be a whole number above zero, not {text!r}.")
+            values[setting.name] = int(text)
+        else:
+            values[setting.name] = text
+    return Config(**values)
+
+
+try:
+    config = read_config(os.environ)
+except BadSetting as problem:
+    raise SystemExit(f"toolcrib: {problem}") from None

@@ -1,0 +1,112 @@
+"""Checks a tool's definition, and reports every mistake in it at once."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from executor import documents
+from executor.compiled import Compiled
+from executor.errors import Detail, mistake, printable
+from executor.kinds import KINDS
+from executor.kinds.base import Findings
+from executor.lanes import release_connection
+from executor.schemas.check import schema_mistakes
+from registry import jsontext
+from registry.models import ToolVersion
+from registry.names import RULES, TOOL_NAME
+
+DERIVABLE = ("description", "parameters", "effect")
+
+
+@dataclass
+class Checked:
+    written: dict[str, Any]
+    derived: dict[str, Any]
+    plan: dict[str, Any]
+    mistakes: list[Detail]
+    sound: dict[str, Any]  # The fields of the document that are well formed.
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return self.written | self.derived
+
+    @property
+    def digest(self) -> str:
+        # Not canonical JSON: the order of a schema's properties is part of what a model sees.
+        return hashlib.sha256(jsontext.dumps([self.written, self.derived]).encode()).hexdigest()
+
+    def compiled(self) -> Compiled:
+        return Compiled(self.definition, self.plan, self.digest, None)
+
+
+def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detail]:
+    if not rule.fullmatch(name):
+        return [mistake("name", f"Must be {RULES[rule]}; got '{printable(name, 140)}'.")]
+    if isinstance(document, dict) and document.get("name", name) != name:
+        return [mistake("name", f"Must be {name}, as in the address, or left out. Nothing can be renamed.")]
+    return []
+
+
+def check_definition(name: str, document: Any, earlier: Iterable[ToolVersion] = ()) -> Checked:
+    """`earlier` are the versions that the author may have read this document from."""
+    mistakes = name_mistakes(name, document, TOOL_NAME) + documents.mistakes_in(document, documents.TOOL)
+    faulty = {re.split(r"[.\[]", found["path"])[0] for found in mistakes}
+    fields = document if isinstance(document, dict) else {}
+    sound = {field: value for field, value in fields.items() if field not in faulty}
+    given = documents.defaults(documents.TOOL) | sound
+    for field in DERIVABLE:
+        as_derived = any(version.derived.get(field) == given.get(field) for version in earlier)
+        if given.get(field) is None or (as_derived and field in given.get("derived", ())):
+            given.pop(field, None)
+    if given["cache"]:
+        given["cache"] = {"ttl_seconds": given["cache"]["ttl_seconds"], "scope": "caller"} | given["cache"]
+    written = {field: given[field] for field in documents.DEFINITION_FIELDS if field in given}
+
+    for field in ("parameters", "returns"):
+        if written.get(field) is not None and (found := _schema_mistakes(written[field], field)):
+            mistakes += found
+            faulty.add(field)
+            del written[field]
+    findings = _ask_kind(name, written)
+    derived = {field: value for field, value in findings.derived.items() if field not in written}
+    mistakes += findings.mistakes + _contradictions(written | derived, faulty)
+    return Checked(written, derived, findings.plan, mistakes, sound)
+
+
+def _schema_mistakes(schema: Any, field: str) -> list[Detail]:
+    mistakes = schema_mistakes(schema, field)
+    if field == "parameters" and schema.get("type") != "object" and not mistakes:
+        return [mistake("parameters.type", 'Must be "object", because arguments arrive by name.')]
+    return mistakes
+
+
+def _ask_kind(name: str, written: dict[str, Any]) -> Findings:
+    if "kind" not in written or "spec" not in written:
+        return Findings()
+    kind = KINDS[written["kind"]]
+    if mistakes := documents.mistakes_in(written["spec"], kind.SPEC, "spec"):
+        return Findings(mistakes)
+    release_connection()
+    return kind.check(name, written)
+
+
+def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail]:
+    mistakes = []
+    if definition["cache"] and definition.get("effect") == "write":
+        mistakes.append(
+            mistake("cache", "A tool that writes cannot be cached: a repeated call would do nothing.")
+        )
+    if "parameters" in definition and "parameters" not in faulty:
+        mistakes += [
+            mistake(f"bind.{printable(name, 100)}", "The tool has no such parameter.")
+            for name in definition["bind"]
+            if name not in definition["parameters"].get("properties", ())
+        ]
+    mistakes += [
+        mistake(f"tests[{index}]", "A test expects a result or an error, not both.")
+        for index, test in enumerate(definition["tests"])
+        if "result" in test and "error" in test
+    ]
+    return mistakes

@@ -1,0 +1,123 @@
+"""The shapes of the documents that people and programs send. The API's OpenAPI document reuses them."""
+
+from typing import Any
+
+from executor.arguments import BIND_SOURCES
+from executor.errors import Detail, Failure, mistake
+from executor.kinds import KINDS
+from executor.limits import RATE_PATTERN
+from executor.schemas.validator import Validator
+from executor.schemas.values import screen
+from executor.schemas.wording import explain
+from registry.identity import PERMISSIONS
+
+Schema = dict[str, Any]
+
+
+def record(properties: Schema, *required: str) -> Schema:
+    listed = {"required": list(required)} if required else {}
+    return {"type": "object", "properties": properties, **listed, "additionalProperties": False}
+
+
+def _names(most: int = 1000) -> Schema:
+    return {"type": "array", "items": {"type": "string"}, "maxItems": most}
+
+
+def _read_only(*names: str) -> Schema:
+    """Accepted and ignored, so that what GET returned can be sent back."""
+    return {name: {"readOnly": True} for name in names}
+
+
+LABEL = {"type": "string", "minLength": 1, "maxLength": 256, "pattern": r"^[^\x00-\x1f\x7f]*$"}
+_RATE = {"type": "string", "pattern": RATE_PATTERN, "examples": ["60/minute"]}
+_OPTIONAL_RATE = _RATE | {"type": ["string", "null"]}
+_TEST = record({"name": LABEL, "arguments": {"type": "object"}, "result": {}, "error": {"type": "string"}})
+_TEST["properties"] |= {"user_id": LABEL, "session_id": LABEL}
+_CACHE = record(
+    {
+        "ttl_seconds": {"type": "integer", "minimum": 1, "maximum": 365 * 86400},
+        "scope": {"enum": ["caller", "shared"], "default": "caller"},
+    },
+    "ttl_seconds",
+)
+
+DEFINITION_FIELDS: Schema = {
+    "description": {"type": ["string", "null"], "maxLength": 20_000},
+    "kind": {"enum": list(KINDS)},
+    "spec": {"type": "object"},
+    "parameters": {"type": ["object", "null"], "description": "The JSON Schema of the arguments."},
+    "returns": {"type": ["object", "boolean", "null"], "default": None},
+    "effect": {"enum": ["read", "write", None]},
+    "timeout_seconds": {"type": "number", "exclusiveMinimum": 0, "maximum": 3600, "default": 30},
+    "retries": {"const": 0, "default": 0},
+    "cache": _CACHE | {"type": ["object", "null"], "default": None},
+    "strict_arguments": {"type": "boolean", "default": False},
+    "bind": {"type": "object", "additionalProperties": {"enum": list(BIND_SOURCES)}, "default": {}},
+    "tests": {"type": "array", "items": _TEST, "maxItems": 100, "default": []},
+}
+POLICY_FIELDS: Schema = {
+    "enabled": {"type": "boolean"},
+    "owner": {"type": ["string", "null"]},
+    "roles": _names(),
+    "requires_auth": {"type": "boolean"},
+    "rate_limit": _OPTIONAL_RATE,
+    "role_rate_limits": {"type": "object", "additionalProperties": _RATE, "maxProperties": 1000},
+    "total_rate_limit": _OPTIONAL_RATE,
+    "tags": _names(50) | {"items": LABEL | {"maxLength": 64}},
+}
+TOOL = record(
+    {
+        "name": {"type": "string"},
+        **DEFINITION_FIELDS,
+        **POLICY_FIELDS,
+        "quota": {"const": None},
+        "requires_approval": {"const": False},
+        "derived": _names()
+        | {"description": "Fields that follow the code while their values are unchanged."},
+        **_read_only("version", "state", "published_version", "draft_version", "archived", "warnings"),
+        **_read_only("revision", "updated_at"),
+    },
+    "kind",
+    "spec",
+)
+ROLE = record(
+    {
+        "name": {"type": "string"},
+        "permissions": {"type": "array", "items": {"enum": list(PERMISSIONS)}, "default": []},
+        "scope": {"enum": ["own", "all"], "default": "own"},
+        "connections": _names() | {"items": LABEL, "default": []},
+    }
+)
+CALLER = record(
+    {
+        "name": {"type": "string"},
+        "roles": _names() | {"default": []},
+        "admin": {"type": "boolean", "default": False},
+        "enabled": {"type": "boolean", "default": True},
+        "password": {"type": ["string", "null"], "minLength": 10, "maxLength": 1024, "writeOnly": True},
+        **_read_only("has_password"),
+    }
+)
+KEY = record(
+    {
+        "caller": {"type": "string"},
+        "user_id": LABEL | {"type": ["string", "null"]},
+        "expires_at": {"type": ["string", "null"], "format": "date-time"},
+    },
+    "caller",
+)
+
+
+def defaults(schema: Schema) -> dict[str, Any]:
+    return {name: item["default"] for name, item in schema["properties"].items() if "default" in item}
+
+
+def mistakes_in(document: Any, schema: Schema, prefix: str = "") -> list[Detail]:
+    validator = Validator(schema)
+    try:
+        details = explain(validator.problems(document, screen(document)), validator.outline)
+    except Failure as unfit:
+        if unfit.code != "invalid_input":
+            raise
+        details = unfit.details
+    return [mistake(f"{prefix}.{detail['path']}".strip("."), detail["message"]) for detail in details]

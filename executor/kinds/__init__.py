@@ -1,0 +1,6 @@
+"""Each kind of tool is one module with `SPEC`, `check` and `run`. None authorizes, caches or audits."""
+
+from executor.kinds import python
+from executor.kinds.base import Kind
+
+KINDS: dict[str, Kind] = {"python": python}

@@ -1,0 +1,145 @@
+"""The database work that every call needs, done for many calls at once.
+
+A lane has one connection of its own. The first thread to arrive does the work for everyone who is waiting,
+so a lone call pays no delay and a crowd shares one commit.
+"""
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+from django.db import Error, connection, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_LARGEST_BATCH = 200
+
+
+class Database:
+    """Plain SQL, with `?` for parameters, that SQLite and PostgreSQL both understand."""
+
+    def __init__(self, durable: bool) -> None:
+        default = connections["default"]
+        options = {name: value for name, value in default.settings_dict["OPTIONS"].items() if name != "pool"}
+        self.wrapper: BaseDatabaseWrapper = type(default)(
+            {**default.settings_dict, "OPTIONS": options}, "lane"
+        )
+        self.wrapper.inc_thread_sharing()
+        self.wrapper.ensure_connection()
+        self.sqlite = self.wrapper.vendor == "sqlite"
+        if self.sqlite:
+            self.turn = os.open(f"{default.settings_dict['NAME']}-turn", os.O_CREAT | os.O_RDWR, 0o600)
+        if not durable:
+            self.execute("PRAGMA synchronous = NORMAL" if self.sqlite else "SET synchronous_commit = off")
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        with self.wrapper.wrap_database_errors:
+            cursor = self.wrapper.connection.execute(
+                sql if self.sqlite else sql.replace("?", "%s"), parameters
+            )
+            return list(cursor.fetchall()) if cursor.description else []
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """SQLite's own writers poll for the lock, with growing sleeps. On a file lock they wake at once."""
+        if not self.sqlite:
+            yield
+            return
+        fcntl.flock(self.turn, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self.turn, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        if self.sqlite:
+            os.close(self.turn)
+        with contextlib.suppress(Error):
+            self.wrapper.close()
+
+
+class _Ticket(Generic[Item, Answer]):
+    __slots__ = ("answer", "error", "item", "leads", "woken")
+    answer: Answer
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        self.error: BaseException | None = None
+        self.leads = False
+        self.woken = threading.Lock()
+        self.woken.acquire()
+
+
+class Lane(Generic[Item, Answer]):
+    def __init__(
+        self, work: Callable[[Database, list[Item]], Sequence[Answer]], *, durable: bool = True
+    ) -> None:
+        self.work = work
+        self.durable = durable
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.lock = threading.Lock()
+        self.waiting: list[_Ticket[Item, Answer]] = []
+        self.led = False
+        self.database: Database | None = None
+
+    def submit(self, item: Item) -> Answer:
+        """The work starts after this call does, and is committed before it returns."""
+        ticket: _Ticket[Item, Answer] = _Ticket(item)
+        with self.lock:
+            self.waiting.append(ticket)
+            first, self.led = not self.led, True
+        if not first:
+            ticket.woken.acquire()
+        if first or ticket.leads:
+            self._lead()
+        if ticket.error:
+            raise ticket.error
+        return ticket.answer
+
+    def _lead(self) -> None:
+        with self.lock:
+            batch, self.waiting = self.waiting[:_LARGEST_BATCH], self.waiting[_LARGEST_BATCH:]
+        try:
+            for ticket, answer in zip(batch, self._work([ticket.item for ticket in batch]), strict=True):
+                ticket.answer = answer
+        except BaseException as error:
+            for ticket in batch:
+                ticket.error = error
+        with self.lock:
+            self.led = bool(self.waiting)
+            if self.waiting:
+                self.waiting[0].leads = True
+                self.waiting[0].woken.release()
+        for ticket in batch[1:]:
+            ticket.woken.release()
+
+    def _work(self, items: list[Item]) -> Sequence[Answer]:
+        # A kept connection to PostgreSQL may have been dropped since its last use.
+        may_be_stale = self.database is not None and not self.database.sqlite
+        try:
+            self.database = self.database or Database(self.durable)
+            return self.work(self.database, items)
+        except BaseException as error:
+            self.close()  # Which also rolls back.
+            if may_be_stale and isinstance(error, Error):
+                return self._work(items)
+            raise
+
+    def close(self) -> None:
+        if self.database:
+            self.database.close()
+            self.database = None
+
+
+def release_connection() -> None:
+    """Hand this thread's ordinary connection back to PostgreSQL's pool before waiting on a tool."""
+    if connection.vendor == "postgresql" and not connection.in_atomic_block:
+        connection.close()

@@ -1,0 +1,143 @@
+"""Rate limits: checked and counted in one atomic step, in Redis or in the database."""
+
+import contextlib
+import functools
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from django_redis import get_redis_connection
+
+from executor.cache import namespace
+from executor.config import config
+from executor.errors import Failure
+from executor.lanes import Database, Lane
+from executor.shared_redis import RedisDown, breaker
+from registry.models import RateWindow
+
+PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+RATE_PATTERN = rf"^[0-9]{{1,12}}/({'|'.join(PERIODS)})$"
+
+
+class Rate(NamedTuple):
+    calls: int
+    period: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Rate":
+        calls, _, period = text.strip().partition("/")
+        return cls(int(calls), period)
+
+    @property
+    def per_second(self) -> float:
+        return self.calls / PERIODS[self.period]
+
+
+class Limit(NamedTuple):
+    key: str
+    rate: Rate
+    whose: str = "you"
+
+    @property
+    def window(self) -> str:
+        return f"{self.key}:{self.rate.period}"
+
+
+class Allowance(NamedTuple):
+    """Where a caller stands against one limit."""
+
+    limit: Limit
+    remaining: int
+    ends_at: float
+    admitted: bool
+
+    def refusal(self, tool: str) -> Failure:
+        wait, rate = max(1, math.ceil(self.ends_at - time.time())), self.limit.rate
+        message = (
+            f"{tool} allows {self.limit.whose} {rate.calls} calls per {rate.period}. Try again in {wait} s."
+        )
+        return Failure("rate_limited", message, retry_after=wait)
+
+
+def admit(limits: Sequence[Limit]) -> Allowance:
+    """Count one call against all the limits, or against none. Returns the tightest."""
+    allowances = None
+    if config.redis_url:
+        with contextlib.suppress(RedisDown):
+            allowances = breaker.attempt(lambda: _count_in_redis(limits))
+    return min(allowances or database_lane.submit(limits), key=lambda each: (each.remaining, -each.ends_at))
+
+
+_SCRIPT = """
+local admitted, answer = 1, {}
+for i, key in ipairs(KEYS) do
+    if tonumber(redis.call('GET', key) or 0) >= tonumber(ARGV[2 * i - 1]) then admitted = 0 end
+end
+for i, key in ipairs(KEYS) do
+    local used = redis.call('INCRBY', key, admitted)
+    if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[2 * i]) end
+    answer[i] = {used, redis.call('PTTL', key), admitted}
+end
+return answer
+"""
+
+
+@functools.cache
+def _script() -> Any:
+    return get_redis_connection("default").register_script(_SCRIPT)
+
+
+def _count_in_redis(limits: Sequence[Limit]) -> list[Allowance]:
+    keys = [f"toolcrib:{namespace()}:limit:{limit.window}" for limit in limits]
+    numbers = [n for limit in limits for n in (limit.rate.calls, PERIODS[limit.rate.period] * 1000)]
+    answers, now = _script()(keys, numbers), time.time()
+    return [
+        Allowance(limit, max(0, limit.rate.calls - used), now + milliseconds / 1000, bool(admitted))
+        for limit, (used, milliseconds, admitted) in zip(limits, answers, strict=True)
+    ]
+
+
+_TABLE = RateWindow._meta.db_table
+_ADD = f"""
+INSERT INTO {_TABLE} (key, used, ends_at) VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET
+    used = excluded.used + CASE WHEN {_TABLE}.ends_at <= ? THEN 0 ELSE {_TABLE}.used END,
+    ends_at = CASE WHEN {_TABLE}.ends_at <= ? THEN excluded.ends_at ELSE {_TABLE}.ends_at END
+RETURNING used, ends_at
+"""
+
+
+def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list[list[Allowance]]:
+    """Count the whole batch, which locks its rows, then give back what the refused calls did not use."""
+    wanted = Counter((limit.window, limit.rate.period) for limits in calls for limit in limits)
+    used, ends_at, refused = {}, {}, Counter[str]()
+    answers = []
+    with database.writing():
+        database.execute("BEGIN IMMEDIATE" if database.sqlite else "BEGIN")
+        now = time.time()
+        for (window, period), count in sorted(wanted.items()):  # One order everywhere, so no deadlock.
+            [(total, ends_at[window])] = database.execute(
+                _ADD, (window, count, now + PERIODS[period], now, now)
+            )
+            used[window] = total - count
+        for limits in calls:
+            admitted = all(used[limit.window] < limit.rate.calls for limit in limits)
+            for limit in limits:
+                (used if admitted else refused)[limit.window] += 1
+            answers.append(
+                [
+                    Allowance(
+                        limit, max(0, limit.rate.calls - used[limit.window]), ends_at[limit.window], admitted
+                    )
+                    for limit in limits
+                ]
+            )
+        for window, count in refused.items():
+            database.execute(f"UPDATE {_TABLE} SET used = used - ? WHERE key = ?", (count, window))
+        database.execute("COMMIT")
+    return answers
+
+
+# A power cut may lose the last few counts, which is not worth a wait for the disk on every call.
+database_lane = Lane(_count_in_database, durable=False)

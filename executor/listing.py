@@ -1,0 +1,75 @@
+"""Tools as each reader may see them."""
+
+from typing import Any
+
+from executor.catalog import current_catalog, unknown_tool
+from executor.compiled import public_parameters
+from executor.errors import Failure
+from registry.identity import Identity
+from registry.models import Tool, ToolVersion
+
+
+def public_document(tool: Tool) -> dict[str, Any]:
+    definition = tool.shown.definition
+    return {
+        "name": tool.name,
+        "version": tool.shown.number,
+        "description": definition["description"],
+        "parameters": public_parameters(definition),
+        "returns": definition["returns"],
+        "effect": definition["effect"],
+        "tags": tool.tags,
+    }
+
+
+def version_document(tool: Tool, version: ToolVersion) -> dict[str, Any]:
+    return {
+        "name": tool.name,
+        "version": version.number,
+        "state": version.state_in(tool),
+        **version.definition,
+        "derived": list(version.derived),
+    }
+
+
+def full_document(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:
+    """With code and policy. It can be sent back as it is."""
+    return {
+        **version_document(tool, version or tool.shown),
+        **tool.policy(),
+        "published_version": tool.published and tool.published.number,
+        "draft_version": tool.draft and tool.draft.number,
+        "archived": tool.archived_at is not None,
+        "revision": tool.revision,
+        "updated_at": tool.updated_at.isoformat(),
+    }
+
+
+def document_for(reader: Identity, tool: Tool) -> dict[str, Any]:
+    return full_document(tool) if tool.is_managed_by(reader) else public_document(tool)
+
+
+def visible_tool(reader: Identity, name: str, *, archived_too: bool = False) -> Tool:
+    """A tool that the reader manages or may call. Any other looks as if it did not exist."""
+    tools = Tool.objects.with_details().named(name)
+    managed = tools.managed_by(reader)
+    tool = (managed if archived_too else managed.current()).first() or tools.callable_by(reader).first()
+    if tool is None:
+        raise unknown_tool(name, current_catalog().nearest(reader, name))
+    return tool
+
+
+def managed_tool(reader: Identity, name: str) -> Tool:
+    tool = visible_tool(reader, name, archived_too=True)
+    if not tool.is_managed_by(reader):
+        raise Failure(
+            "forbidden", f"You may call {name}, but managing it needs edit_tools or set_policy for it."
+        )
+    return tool
+
+
+def numbered_version(tool: Tool, number: int) -> ToolVersion:
+    version = tool.versions.filter(number=number).first() if 0 < number < 2**31 else None
+    if version is None:
+        raise Failure("not_found", f"{tool.name} has no version {number}.")
+    return version

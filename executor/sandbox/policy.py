@@ -1,0 +1,145 @@
+"""The compile-time half of the first wall: RestrictedPython, opened up to ordinary Python.
+
+Only attributes lead out of a value and into the interpreter, so only they are guarded. Items, iteration,
+unpacking and calls run as written. Syntax that neither this class nor its parent lists is refused.
+"""
+
+import ast
+from typing import Any
+
+from RestrictedPython.transformer import RestrictingNodeTransformer, copy_locations
+
+from executor.sandbox import names
+from executor.sandbox.modules import MODULES, missing_member, missing_module
+
+_NO_ASYNC = "Stored code cannot be async. Write a plain def, and leave out await."
+_NO_TYPE_PARAMETERS = "Type parameters are not available in stored code. Use typing.TypeVar."
+_REFUSED_SYNTAX = {
+    **dict.fromkeys(("AsyncFunctionDef", "Await", "AsyncFor", "AsyncWith"), _NO_ASYNC),
+    **dict.fromkeys(("TypeVar", "ParamSpec", "TypeVarTuple"), _NO_TYPE_PARAMETERS),
+    "TryStar": "except* is not available in stored code. Write a plain except.",
+    "TypeAlias": "The type statement is not available in stored code. Write Name = ... instead.",
+}
+
+
+class Policy(RestrictingNodeTransformer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.mistakes: list[tuple[int, str]] = []
+        self.imported: set[str] = set()
+
+    def error(self, node: ast.AST, info: str) -> None:
+        self.mistakes.append((getattr(node, "lineno", 1), info))
+
+    def not_allowed(self, node: ast.AST) -> None:
+        kind = type(node).__name__
+        self.error(node, _REFUSED_SYNTAX.get(kind, f"{kind} syntax is not available in stored code."))
+
+    def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
+        if name and names.is_reserved(name) and name not in names.ASSIGNABLE:
+            self.error(node, names.refusal(name))
+
+    def as_written(self, node: Any) -> Any:
+        return self.node_contents_visit(node)
+
+    guard_iter = visit_Subscript = visit_Call = visit_With = visit_Module = as_written
+    visit_Assign = visit_AugAssign = visit_AnnAssign = visit_Nonlocal = as_written
+    visit_Match = visit_match_case = visit_MatchSingleton = visit_MatchSequence = visit_MatchOr = as_written
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        # A postponed annotation comes back as text with its guards already in it.
+        if not (isinstance(node.ctx, ast.Load) and node.id in ("__name__", "__doc__", "_getattr_")):
+            self.check_name(node, node.id)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        reading = isinstance(node.ctx, ast.Load)
+        if names.is_hidden_attribute(node.attr) or (not reading and names.is_reserved(node.attr)):
+            self.error(node, names.refusal(node.attr))
+        self.node_contents_visit(node)
+        if reading:
+            guarded = ast.Call(ast.Name("_getattr_", ast.Load()), [node.value, ast.Constant(node.attr)], [])
+            copy_locations(guarded, node)
+            return guarded
+        target = ast.Call(ast.Name("_write_", ast.Load()), [node.value], [])
+        copy_locations(target, node)
+        node.value = target
+        return node
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        self.check_name(node, node.name)
+        if any(keyword.arg == "metaclass" for keyword in node.keywords):
+            self.error(
+                node, "Metaclasses are not available in stored code. Use a base class, such as abc.ABC."
+            )
+        return self.node_contents_visit(node)
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        if node.is_async:
+            self.error(node.target, _NO_ASYNC)
+        return self.node_contents_visit(node)
+
+    def visit_Import(self, node: ast.Import) -> ast.AST:
+        for alias in node.names:
+            self.check_module(node, alias.name)
+            self.check_name(node, alias.asname)
+        return self.check_not_lazy(node)
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
+        module = "." * node.level + (node.module or "")
+        if self.check_module(node, module):
+            for alias in node.names:
+                if alias.name == "*":
+                    self.error(node, f"Name what you import: from {module} import a, b.")
+                elif alias.name[0] == "_" or alias.name not in vars(MODULES[module]):
+                    self.error(alias, missing_member(module, alias.name))
+                self.check_name(node, alias.asname)
+        return self.check_not_lazy(node)
+
+    def check_module(self, node: ast.AST, module: str) -> bool:
+        self.imported.add(module)
+        if module not in MODULES:
+            self.error(node, missing_module(module))
+        return module in MODULES
+
+    def check_not_lazy(self, node: ast.AST) -> ast.AST:
+        if getattr(node, "is_lazy", False):
+            self.error(node, "Lazy imports are not available in stored code. Write a plain import.")
+        return node
+
+    def check_pattern_attribute(self, node: ast.AST, name: str) -> None:
+        """A pattern cannot hold a call to the guard, so it may read only what needs none."""
+        if name[0] == "_" or names.is_hidden_attribute(name) or name in ("format", "format_map", "obj"):
+            self.error(node, f"A pattern cannot read {name}. Test it in a guard: case x if x.{name} == ...")
+
+    def check_pattern_value(self, value: ast.AST) -> None:
+        for node in ast.walk(value):
+            if isinstance(node, ast.Attribute):
+                self.check_pattern_attribute(node, node.attr)
+            elif isinstance(node, ast.Name):
+                self.check_name(node, node.id)
+
+    def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
+        self.check_pattern_value(node.value)
+        return node
+
+    def visit_MatchMapping(self, node: ast.MatchMapping) -> ast.AST:
+        self.check_name(node, node.rest)
+        for key in node.keys:
+            self.check_pattern_value(key)
+        node.patterns = [self.visit(pattern) for pattern in node.patterns]
+        return node
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.AST:
+        self.check_pattern_value(node.cls)
+        for name in node.kwd_attrs:
+            self.check_pattern_attribute(node, name)
+        node.patterns = [self.visit(pattern) for pattern in node.patterns]
+        node.kwd_patterns = [self.visit(pattern) for pattern in node.kwd_patterns]
+        return node
+
+    def visit_MatchAs(self, node: ast.MatchAs | ast.MatchStar) -> ast.AST:
+        self.check_name(node, node.name)
+        return self.node_contents_visit(node)
+
+    visit_MatchStar = visit_MatchAs

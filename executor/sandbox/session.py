@@ -1,0 +1,134 @@
+"""One request to a worker, from the server's side. Nothing that a worker sends is trusted."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+from executor.config import config
+from executor.errors import Failure, too_big_a_result
+from executor.sandbox.frames import FrameTooLarge
+from executor.sandbox.launcher import Launcher, Worker
+from executor.sandbox.pool import Berth, Pool, PoolBusy
+from registry import jsontext
+
+logger = logging.getLogger(__name__)
+
+_WAIT_FOR_WORKER_SECONDS = 10
+_ENVELOPE_BYTES = 65536
+
+_pool = Pool(Launcher(config.worker_memory_mb * 2**20), config.sandbox_workers)
+
+
+def shut_down() -> None:
+    _pool.launcher.close()
+
+
+def confinement() -> dict[str, str | None]:
+    """Each layer of the process wall, and why it is missing; None where it holds."""
+    worker = _pool.launcher.start(cpu_seconds=1)
+    _pool.launcher.stop(worker)
+    return worker.layers
+
+
+def exchange(
+    berth: Berth,
+    source: Callable[[], dict[str, str]],
+    request: dict[str, Any],
+    deadline: float,
+    printed: Callable[[str], None],
+    *,
+    reuse: bool = True,
+) -> list[Any]:
+    """Send a request and return the worker's last message. Raises TimeoutError at the deadline."""
+    worker = _deliver(berth, source, request, deadline)
+    began = time.monotonic()
+    try:
+        message = _listen(worker, deadline, printed)
+    except (EOFError, ConnectionError):
+        raise _died(_pool.discard(berth, worker)) from None
+    except BaseException:
+        _pool.discard(berth, worker)
+        raise
+    worker.busy_seconds += time.monotonic() - began
+    if reuse and message[0] not in ("exhausted", "refused"):
+        _pool.give_back(berth, worker)
+    else:
+        _pool.discard(berth, worker)
+    if message[0] == "exhausted":
+        raise _exhausted(message[1:] == ["recursion"])
+    return message
+
+
+def _deliver(
+    berth: Berth, source: Callable[[], dict[str, str]], request: dict[str, Any], deadline: float
+) -> Worker:
+    while True:
+        try:
+            worker = _pool.take(berth, min(deadline, time.monotonic() + _WAIT_FOR_WORKER_SECONDS))
+        except PoolBusy:
+            raise Failure(
+                "unavailable", "Every sandbox worker is busy. Try again shortly.", retry_after=1
+            ) from None
+        except OSError as error:
+            logger.error("The sandbox is unavailable: %s", error)
+            raise Failure("unavailable", "The sandbox could not be started.", retry_after=1) from None
+        was_warm = worker.has_code
+        try:
+            if not was_warm and config.require_confinement and any(worker.layers.values()):
+                raise Failure("unavailable", "The sandbox could not be confined, so nothing was run.")
+            worker.channel.send(
+                jsontext.dumps(request if was_warm else request | source()).encode(), deadline
+            )
+            worker.has_code = True
+            return worker
+        except ConnectionError:
+            # A worker that died while idle never saw the request, so another may take it.
+            exit_code = _pool.discard(berth, worker)
+            if not was_warm:
+                raise _died(exit_code) from None
+        except BaseException:
+            _pool.discard(berth, worker)
+            raise
+
+
+def _listen(worker: Worker, deadline: float, printed: Callable[[str], None]) -> list[Any]:
+    output_bytes = 0
+    while True:
+        try:
+            frame = worker.channel.receive(config.max_result_bytes + _ENVELOPE_BYTES, deadline)
+            message = jsontext.loads(frame.decode())
+        except FrameTooLarge:
+            raise too_big_a_result(config.max_result_bytes) from None
+        except (ValueError, RecursionError):
+            raise garbled() from None
+        match message:
+            case ["print", str(text)]:
+                output_bytes += len(frame)
+                if output_bytes > config.max_output_bytes:
+                    flood = f"The tool printed more than {config.max_output_bytes:,} bytes and was stopped."
+                    raise Failure("resource_limit", flood, started=True)
+                printed(text)
+            case [str(), *_]:
+                return list(message)
+            case _:
+                raise garbled()
+
+
+def garbled() -> Failure:
+    return Failure("tool_error", "The tool's process sent a message that makes no sense.", started=True)
+
+
+def _exhausted(recursion: bool) -> Failure:
+    memory = f"The tool needed more than its {config.worker_memory_mb} MiB of memory."
+    return Failure("resource_limit", "The tool recursed too deeply." if recursion else memory, started=True)
+
+
+def _died(exit_code: int | None) -> Failure:
+    if exit_code in (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT):
+        crash = "The tool crashed its process, probably by nesting too deeply or running out of memory."
+        return Failure("resource_limit", crash, started=True)
+    return Failure(
+        "unavailable", "The tool's process was killed before it answered.", started=True, interrupted=True
+    )

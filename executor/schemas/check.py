@@ -1,0 +1,37 @@
+"""Whether a schema that someone wrote can be used."""
+
+from typing import Any
+
+import jsonschema
+import jsonschema_rs
+from referencing import Registry
+
+from executor.errors import Detail, mistake, printable
+from executor.schemas.validator import Validator
+from executor.schemas.values import path_text
+
+
+def schema_mistakes(schema: Any, field: str) -> list[Detail]:
+    named = schema.get("$schema") if isinstance(schema, dict) else None
+    dialect = jsonschema.validators.validator_for(
+        {"$schema": named} if isinstance(named, str) else {}, default=jsonschema.Draft202012Validator
+    )
+    errors = dialect(dialect.META_SCHEMA, registry=Registry()).iter_errors(schema)
+    found = dict.fromkeys(_located(error, field) for error in errors)
+    if found:
+        return [mistake(path, message) for path, message in list(found)[:50]]
+    try:
+        Validator(schema)
+    except jsonschema_rs.ValidationError as error:
+        message = printable(error.message, 300)
+        if "Retrieval is disabled" in error.message or "meta-schema" in error.message:
+            message = f"Toolcrib fetches no other documents; put what is needed under $defs. ({message})"
+        return [mistake(path_text((field, *error.instance_path)), f"{message}.")]
+    return []
+
+
+def _located(error: jsonschema.ValidationError, field: str) -> tuple[str, str]:
+    cause = jsonschema.exceptions.best_match([error]) or error
+    return path_text(
+        (field, *cause.absolute_path)
+    ), f"Not valid JSON Schema: {printable(cause.message, 300)}."

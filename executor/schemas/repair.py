@@ -1,0 +1,136 @@
+"""Arguments as models really send them.
+
+A value is changed only where the schema has rejected it, and only if one reading is possible.
+"""
+
+import json
+import re
+from typing import Any
+
+from executor.errors import Detail, Failure, invalid_input
+from executor.schemas.validator import Problem, Validator
+from executor.schemas.values import brief, json_type, path_text, screen, too_deep
+from registry import jsontext
+
+_UNWRAPPINGS = 3
+_ROUNDS = 8
+_OPENING_FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
+_LEAVE_OUT: Any = object()
+_NO_REPAIR: Any = object()
+
+
+def _unfenced(text: str) -> str:
+    opening = _OPENING_FENCE.match(text)
+    return text[opening.end() : -3].strip() if opening and len(text) >= 6 and text.endswith("```") else text
+
+
+def parse_arguments(sent: Any, strict: bool, repairs: list[Detail]) -> dict[str, Any]:
+    """The object that was meant. JSON text is an ordinary way to send it; anything more is a repair."""
+    value = sent
+    for depth in range(1 if strict else _UNWRAPPINGS + 1):
+        if not isinstance(value, str):
+            break
+        text = value.strip()
+        if not strict and text != (text := _unfenced(text)):
+            repairs.append({"path": "", "repair": "Removed a Markdown code fence."})
+        if not text and not strict:
+            repairs.append({"path": "", "repair": "Read empty text as no arguments."})
+            return {}
+        try:
+            value = jsontext.loads(text)
+        except json.JSONDecodeError as error:
+            if depth:
+                break
+            raise Failure(
+                "bad_json",
+                f"The arguments are not valid JSON: {error.msg} (line {error.lineno}, column {error.colno}). "
+                'Send one complete object, such as {"name": "value"}.',
+            ) from None
+        except RecursionError:
+            raise too_deep() from None
+        if depth:
+            repairs.append({"path": "", "repair": "Decoded JSON that had been encoded twice."})
+    if value is None and sent is not None and not strict:
+        repairs.append({"path": "", "repair": "Read the text null as no arguments."})
+        return {}
+    if sent is None:
+        return {}
+    if not isinstance(value, dict):
+        message = f'The arguments must be a JSON object, such as {{"name": "value"}}; got {json_type(value)}.'
+        raise invalid_input([{"path": "", "message": message}])
+    return value
+
+
+def repair(
+    arguments: dict[str, Any], problems: list[Problem], validator: Validator, repairs: list[Detail]
+) -> list[Problem]:
+    """Mend `arguments` in place, note each repair, and return the problems that remain."""
+    for _ in range(_ROUNDS):  # Reading a list from text can reveal numbers as text inside it.
+        mended = False
+        for problem in problems:
+            replacement = _replacement(problem, validator)
+            if replacement is not _NO_REPAIR and _replace(arguments, problem, replacement):
+                repairs.append({"path": path_text(problem.path), "repair": _describe(replacement)})
+                mended = True
+        if not mended:
+            break
+        problems = validator.problems(arguments, screen(arguments))
+    return problems
+
+
+def _describe(replacement: Any) -> str:
+    if replacement is _LEAVE_OUT:
+        return "Left out an optional value that was null."
+    return f"Read text as JSON of type {json_type(replacement)}."
+
+
+def _replacement(problem: Problem, validator: Validator) -> Any:
+    if problem.keyword not in ("type", "enum") or not problem.path:
+        return _NO_REPAIR
+    if problem.value is None:
+        parent, name = validator.outline.at(problem.path[:-1]), problem.path[-1]
+        optional = name in parent.all("properties") and name not in parent.all("required")
+        return _LEAVE_OUT if optional else _NO_REPAIR
+    if not isinstance(problem.value, str):
+        return _NO_REPAIR
+    value = _read(problem.value)
+    if value is _NO_REPAIR:
+        return value
+    kind, types = json_type(value), problem.facts.get("types", ())
+    if kind in types or (kind == "integer" and "number" in types):
+        return value
+    if kind != "array" and kind != "object" and brief(value) in map(brief, problem.facts.get("options", ())):
+        return value
+    return _NO_REPAIR
+
+
+def _read(text: str) -> Any:
+    for _ in range(_UNWRAPPINGS):
+        text = _unfenced(text.strip())
+        try:
+            value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+            screen(value)
+        except (ValueError, RecursionError, Failure):
+            break
+        if not isinstance(value, str):
+            return value
+        text = value
+    return _NO_REPAIR
+
+
+def _replace(arguments: dict[str, Any], problem: Problem, replacement: Any) -> bool:
+    parent: Any = arguments
+    *steps, last = problem.path
+    try:
+        for step in steps:
+            parent = parent[step]
+        # Two rules may have rejected the same value, and the first has already mended it.
+        if type(parent[last]) is not type(problem.value) or parent[last] != problem.value:
+            return False
+    except (LookupError, TypeError):
+        return False
+    if replacement is _LEAVE_OUT:
+        del parent[last]
+    else:
+        parent[last] = replacement
+    return True

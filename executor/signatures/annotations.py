@@ -1,0 +1,137 @@
+"""What the schema and the conversion both need to know about an annotation."""
+
+import dataclasses
+import typing
+from collections import abc
+from collections.abc import Callable
+from inspect import Parameter
+from types import NoneType, UnionType
+from typing import Annotated, Any, ForwardRef, NamedTuple, NotRequired, Required, Union
+
+from executor.authoring import Context
+
+# Turns a quoted annotation into a type. typing.get_type_hints would do that with an unrestricted eval.
+Evaluate = Callable[[str], Any]
+
+MISSING: Any = Parameter.empty
+SEQUENCES = {list: list, abc.Sequence: list, abc.Iterable: list, abc.Collection: list, tuple: tuple}
+SETS = {set: set, frozenset: frozenset, abc.Set: frozenset}
+MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+
+
+class Field:
+    """Stands in for pydantic's `Field` in stored code, where pydantic itself is not loaded."""
+
+    BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length")
+
+    def __init__(
+        self,
+        default: Any = MISSING,
+        *,
+        default_factory: Callable[[], Any] | None = None,
+        description: str | None = None,
+        title: str | None = None,
+        examples: list[Any] | None = None,
+        pattern: str | None = None,
+        json_schema_extra: dict[str, Any] | None = None,
+        **bounds: Any,
+    ) -> None:
+        if unknown := bounds.keys() - set(self.BOUNDS):
+            raise TypeError(f"Field() does not take {', '.join(sorted(unknown))} here")
+        self.default = default_factory() if default_factory else MISSING if default is ... else default
+        self.description, self.title, self.examples, self.pattern = description, title, examples, pattern
+        self.json_schema_extra = json_schema_extra
+        vars(self).update(bounds)
+
+
+class Shape(NamedTuple):
+    """An annotation without its quotes, aliases and wrappers."""
+
+    origin: Any
+    arguments: tuple[Any, ...]
+    metadata: tuple[Any, ...]
+    required: bool | None
+
+
+class Member(NamedTuple):
+    """A parameter of a function, or a field of a class."""
+
+    name: str
+    annotation: Any
+    required: bool
+    default: Any = MISSING
+
+
+def shape_of(annotation: Any, evaluate: Evaluate) -> Shape:
+    metadata: tuple[Any, ...] = ()
+    required = None
+    for _ in range(32):
+        origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+        if isinstance(annotation, str):
+            annotation = evaluate(annotation)
+        elif isinstance(annotation, ForwardRef):
+            annotation = evaluate(annotation.__forward_arg__)
+        elif isinstance(annotation, typing.NewType):
+            annotation = annotation.__supertype__
+        elif type(annotation).__name__ == "TypeAliasType":
+            annotation = annotation.__value__
+        elif origin is Annotated:
+            annotation, metadata = arguments[0], arguments[1:] + metadata
+        elif origin in (Required, NotRequired):
+            annotation, required = arguments[0], origin is Required
+        else:
+            return Shape(_plain_origin(origin or annotation), arguments, metadata, required)
+    raise TypeError("the annotation refers to itself")
+
+
+def _plain_origin(origin: Any) -> Any:
+    if origin is MISSING or origin is object or isinstance(origin, typing.TypeVar):
+        return Any
+    if origin is UnionType:
+        return Union
+    return NoneType if origin is None else origin
+
+
+def is_context(annotation: Any, evaluate: Evaluate) -> bool:
+    shape = shape_of(annotation, evaluate)
+    if shape.origin is Union:
+        return any(is_context(option, evaluate) for option in shape.arguments)
+    return shape.origin is Context
+
+
+def is_record(origin: Any) -> bool:
+    """A class whose named fields make a JSON object."""
+    if not isinstance(origin, type):
+        return False
+    named_tuple = issubclass(origin, tuple) and hasattr(origin, "_fields")
+    return named_tuple or dataclasses.is_dataclass(origin) or typing.is_typeddict(origin)
+
+
+def members_of(record: Any, evaluate: Evaluate) -> list[Member]:
+    if dataclasses.is_dataclass(record):
+        return [_dataclass_member(field) for field in dataclasses.fields(record) if field.init]
+    annotations = getattr(record, "__annotations__", {})
+    if typing.is_typeddict(record):
+        # __required_keys__ cannot see a NotRequired inside quotes.
+        marks = {name: shape_of(annotation, evaluate).required for name, annotation in annotations.items()}
+        return [
+            Member(name, annotations[name], name in record.__required_keys__ if mark is None else mark)
+            for name, mark in marks.items()
+        ]
+    defaults = record._field_defaults
+    return [member(name, annotations.get(name, Any), defaults.get(name, MISSING)) for name in record._fields]
+
+
+def _dataclass_member(field: "dataclasses.Field[Any]") -> Member:
+    if field.default_factory is not dataclasses.MISSING:
+        return Member(field.name, field.type, required=False)
+    return member(field.name, field.type, MISSING if field.default is dataclasses.MISSING else field.default)
+
+
+def member(name: str, annotation: Any, default: Any) -> Member:
+    if isinstance(default, Field):
+        annotation, default = (
+            Annotated[Any if annotation is MISSING else annotation, default],
+            default.default,
+        )
+    return Member(name, annotation, default is MISSING, default)

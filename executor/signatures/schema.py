@@ -1,0 +1,253 @@
+"""The JSON Schema of a function's parameters."""
+
+import enum
+import inspect
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from types import NoneType
+from typing import Any, Literal, Union
+from uuid import UUID
+
+from executor.results import NotJSON, to_json
+from executor.signatures.annotations import (
+    MAPPINGS,
+    MISSING,
+    SEQUENCES,
+    SETS,
+    Evaluate,
+    Member,
+    Shape,
+    is_context,
+    is_record,
+    member,
+    members_of,
+    shape_of,
+)
+from executor.signatures.docstrings import read_docstring
+
+Schema = dict[str, Any]
+
+_SCALARS: dict[Any, Schema] = {
+    Any: {},
+    NoneType: {"type": "null"},
+    bool: {"type": "boolean"},
+    int: {"type": "integer"},
+    float: {"type": "number"},
+    str: {"type": "string"},
+    bytes: {"type": "string", "contentEncoding": "base64"},
+    Decimal: {"type": ["number", "string"], "pattern": r"^-?[0-9]+(\.[0-9]+)?$"},
+    UUID: {"type": "string", "format": "uuid"},
+    date: {"type": "string", "format": "date"},
+    datetime: {"type": "string", "format": "date-time"},
+    time: {
+        "type": "string",
+        "pattern": r"^([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?(Z|[+-].+)?$",
+    },
+    timedelta: {"type": "string", "format": "duration"},
+}
+_KEYWORDS = {
+    "gt": "exclusiveMinimum",
+    "ge": "minimum",
+    "lt": "exclusiveMaximum",
+    "le": "maximum",
+    "multiple_of": "multipleOf",
+    "pattern": "pattern",
+    "description": "description",
+    "documentation": "description",
+    "title": "title",
+    "examples": "examples",
+}
+_COUNTED = {"string": "Length", "array": "Items", "object": "Properties"}
+_DEPTH = 32
+
+
+class Unsupported(TypeError):
+    pass
+
+
+def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]:
+    """What a function's signature and docstring say about it, with every mistake in them."""
+    docs = read_docstring(function.__doc__)
+    writer = _SchemaWriter(evaluate)
+    schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
+    context_parameters, mistakes = [], {}
+    for parameter in inspect.signature(function).parameters.values():
+        try:
+            if is_context(parameter.annotation, evaluate):
+                context_parameters.append(parameter.name)
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                schema["additionalProperties"] = writer.schema(parameter.annotation) or True
+            elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+                raise Unsupported("arguments arrive by name; use a plain parameter, or a list for many")
+            else:
+                writer.add(
+                    schema, member(parameter.name, parameter.annotation, parameter.default), docs.members
+                )
+        except (TypeError, NameError, SyntaxError, AttributeError, NotJSON) as error:
+            mistakes[parameter.name] = str(error)
+    if writer.definitions:
+        schema["$defs"] = writer.definitions
+    return {
+        "description": docs.description,
+        "parameters": _without_empty_required(schema),
+        "context_parameters": context_parameters,
+        "mistakes": mistakes,
+    }
+
+
+class _SchemaWriter:
+    """Writes classes in place, because models read that best. Only a recursive one goes to $defs."""
+
+    def __init__(self, evaluate: Evaluate) -> None:
+        self.evaluate = evaluate
+        self.definitions: dict[str, Schema] = {}
+        self.open_records: list[type] = []
+        self.recursive: set[type] = set()
+
+    def add(self, parent: Schema, field: Member, descriptions: dict[str, str]) -> None:
+        schema = self.schema(field.annotation)
+        if field.default is None:
+            schema = _nullable(schema)
+        if field.name in descriptions:
+            schema.setdefault("description", descriptions[field.name])
+        if field.default is not MISSING and not schema.get("writeOnly"):
+            try:
+                schema["default"] = to_json(field.default, _DEPTH)
+            except NotJSON:
+                schema.pop("default", None)  # A sentinel object: optional, with nothing to show.
+        parent["properties"][field.name] = schema
+        if field.required:
+            parent["required"].append(field.name)
+
+    def schema(self, annotation: Any) -> Schema:
+        shape = shape_of(annotation, self.evaluate)
+        schema = self.bare_schema(shape)
+        for item in shape.metadata:
+            _annotate(schema, item)
+        return schema
+
+    def bare_schema(self, shape: Shape) -> Schema:
+        origin, arguments = shape.origin, shape.arguments
+        if origin in _SCALARS:
+            return dict(_SCALARS[origin])
+        if origin is Literal:
+            return _choices(arguments)
+        if isinstance(origin, enum.EnumType):
+            return _choices(tuple(origin))
+        if origin is Union:
+            return _union([self.schema(option) for option in arguments])
+        if origin is tuple and arguments and arguments[-1] is not ...:
+            items = [self.schema(item) for item in arguments]
+            same = all(item == items[0] for item in items)
+            layout = {"items": items[0]} if same else {"prefixItems": items}
+            return {"type": "array", **layout, "minItems": len(items), "maxItems": len(items)}
+        if origin in SEQUENCES or origin in SETS:
+            unique = {"uniqueItems": True} if origin in SETS else {}
+            return {"type": "array", "items": self.schema(arguments[0] if arguments else Any), **unique}
+        if origin in MAPPINGS:
+            return self.mapping(*arguments)
+        if is_record(origin):
+            return self.record(origin)
+        raise Unsupported(
+            f"{getattr(origin, '__name__', origin)} cannot be sent as JSON; use str, int, float, bool, "
+            "a list, a dict, a date, a Literal, an Enum, a dataclass or a TypedDict"
+        )
+
+    def mapping(self, key: Any = str, value: Any = Any) -> Schema:
+        schema: Schema = {"type": "object"}
+        names = self.schema(key)
+        if names.get("type") == "integer":
+            schema["propertyNames"] = {"pattern": "^-?[0-9]+$"}
+        elif names.get("type", "string") != "string":
+            raise Unsupported("the keys of a dict must be str or int")
+        elif names.keys() - {"type"}:
+            schema["propertyNames"] = names
+        if values := self.schema(value):
+            schema["additionalProperties"] = values
+        return schema
+
+    def record(self, record: type) -> Schema:
+        reference = {"$ref": f"#/$defs/{record.__name__}"}
+        if record in self.open_records or record.__name__ in self.definitions:
+            self.recursive.add(record)
+            return reference
+        # Without a docstring, dataclasses and named tuples make one up from their signature.
+        made_up = (record.__doc__ or "").startswith(f"{record.__name__}(")
+        docs = read_docstring(None if made_up else record.__doc__)
+        schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
+        self.open_records.append(record)
+        try:
+            for field in members_of(record, self.evaluate):
+                self.add(schema, field, docs.members)
+        finally:
+            self.open_records.pop()
+        if record not in self.recursive:
+            return _without_empty_required(schema)
+        self.definitions[record.__name__] = _without_empty_required(schema)
+        return reference
+
+
+def _without_empty_required(schema: Schema) -> Schema:
+    return {keyword: value for keyword, value in schema.items() if keyword != "required" or value}
+
+
+def _types(schema: Schema) -> list[str]:
+    declared = schema.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+def _choices(options: tuple[Any, ...]) -> Schema:
+    values = [to_json(option, _DEPTH) for option in options]
+    types = list(dict.fromkeys(_SCALARS.get(type(value), {}).get("type") for value in values))
+    if not types or None in types:
+        return {"enum": values}
+    return {"type": types[0] if len(types) == 1 else types, "enum": values}
+
+
+def _union(options: list[Schema]) -> Schema:
+    others = [option for option in options if option != _SCALARS[NoneType]]
+    if not all(options):
+        return {}
+    if len(others) == 1:
+        return _nullable(others[0]) if len(options) > 1 else others[0]
+    if all(option.keys() == {"type"} for option in options):
+        return {"type": list(dict.fromkeys(name for option in options for name in _types(option)))}
+    return {"anyOf": options}
+
+
+def _nullable(schema: Schema) -> Schema:
+    null = {"type": "null"}
+    if not schema or "null" in _types(schema) or null in schema.get("anyOf", ()):
+        return schema
+    if "$ref" in schema:
+        return {"anyOf": [schema, null]}
+    widened = dict(schema)
+    for keyword, addition in (("anyOf", null), ("enum", None)):
+        if keyword in schema:
+            widened[keyword] = [*schema[keyword], addition]
+    if "type" in schema:
+        widened["type"] = [*_types(schema), "null"]
+    return widened
+
+
+def _annotate(schema: Schema, item: Any) -> None:
+    """Apply one extra argument of Annotated: text, schema keywords, an annotated_types bound or a Field."""
+    if isinstance(item, str):
+        schema["description"] = item
+        return
+    if isinstance(item, dict):
+        schema.update(to_json(item, _DEPTH))
+        return
+    for attribute, keyword in _KEYWORDS.items():
+        if (value := getattr(item, attribute, None)) is not None:
+            schema[keyword] = float(value) if isinstance(value, Decimal) else to_json(value, _DEPTH)
+            if attribute in ("gt", "ge", "lt", "le") and not isinstance(value, int | float | Decimal):
+                raise Unsupported("a schema can bound only numbers; check this one in the function")
+    for prefix in ("min", "max"):
+        if (length := getattr(item, f"{prefix}_length", None)) is not None:
+            for name in _types(schema) or _COUNTED:
+                if name in _COUNTED:
+                    schema[prefix + _COUNTED[name]] = length
+    if extra := getattr(item, "json_schema_extra", None):
+        _annotate(schema, extra)

@@ -1,0 +1,45 @@
+"""The state of what Toolcrib depends on."""
+
+from typing import NamedTuple
+
+from django.db import connection
+
+from executor import cache
+from executor.config import config
+from executor.sandbox import session
+
+_LAYERS = {
+    "resource_limits": "Memory and CPU limits",
+    "no_new_privs": "No new privileges",
+    "landlock": "Landlock (files)",
+    "seccomp": "seccomp (system calls)",
+}
+
+
+class Part(NamedTuple):
+    name: str
+    healthy: bool
+    note: str
+
+
+def sandbox_parts() -> list[Part]:
+    try:
+        layers = session.confinement()
+    except OSError as error:
+        return [Part("Sandbox", False, f"Unavailable: {error}.")]
+    return [
+        Part(title, not layers[layer], f"Missing: {layers[layer]}." if layers[layer] else "In force")
+        for layer, title in _LAYERS.items()
+    ]
+
+
+def storage_parts() -> list[Part]:
+    if not config.redis_url:
+        redis = Part(
+            "Redis", True, "Not configured. Each process has its own cache; limits count in the database."
+        )
+    elif cache.is_reachable():
+        redis = Part("Redis", True, "Holds the cache and the rate limits")
+    else:
+        redis = Part("Redis", False, "Not answering. The cache misses, and limits count in the database.")
+    return [Part("Database", True, connection.display_name), redis]

@@ -1,0 +1,1 @@
+"""How programs and models get in."""

@@ -1,0 +1,132 @@
+"""What every HTTP door shares: reading a request, knowing its sender, and answering in JSON."""
+
+import json
+import logging
+import re
+from typing import Any
+
+from django.core.exceptions import RequestDataTooBig
+from django.db import Error as DatabaseError
+from django.http import HttpRequest, HttpResponse, UnreadablePostError
+
+from executor.authentication import authenticate
+from executor.calls import Call
+from executor.catalog import Catalog, Credential
+from executor.config import config
+from executor.errors import Failure, database_unavailable, invalid_input
+from executor.schemas.values import too_deep
+from registry import jsontext
+from registry.identity import Identity
+
+logger = logging.getLogger(__name__)
+
+_LABEL = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,256}")
+_REQUEST_ID = re.compile(r"[\x21-\x7e]{1,256}")
+_LABEL_HEADERS = {"user_id": "HTTP_TOOLCRIB_USER", "session_id": "HTTP_TOOLCRIB_SESSION"}
+
+
+def address_of(request: HttpRequest) -> str:
+    return str(request.META.get("REMOTE_ADDR", ""))
+
+
+def identify(request: HttpRequest, catalog: Catalog) -> Credential:
+    header = request.META.get("HTTP_AUTHORIZATION")
+    if header is None:
+        return Credential("", Identity.at_address(address_of(request)), None)
+    scheme, _, key = header.strip().partition(" ")
+    if scheme.lower() != "bearer":
+        raise Failure("unauthenticated", "Send the API key as the header Authorization: Bearer KEY.")
+    return authenticate(catalog, key.strip(), address_of(request))
+
+
+def read_text(request: HttpRequest) -> str:
+    try:
+        return request.body.decode("utf-8-sig")
+    except RequestDataTooBig:
+        raise Failure(
+            "too_large", f"The request is larger than {config.max_request_bytes:,} bytes."
+        ) from None
+    except UnicodeDecodeError as error:
+        raise Failure("bad_json", f"The body is not UTF-8: byte {error.start} is invalid.") from None
+    except UnreadablePostError:
+        raise Failure("bad_json", "The body ended before it was complete.") from None
+
+
+def parse_body(text: str) -> Any:
+    try:
+        return jsontext.loads(text) if text.strip() else {}
+    except json.JSONDecodeError as error:
+        message = f"The body is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})."
+        raise Failure("bad_json", message) from None
+    except RecursionError:
+        raise too_deep() from None
+
+
+def request_id_of(request: HttpRequest) -> str | None:
+    """One that could not be sent back in a header is replaced rather than refused."""
+    sent = request.META.get("HTTP_X_REQUEST_ID")
+    return sent if sent and _REQUEST_ID.fullmatch(sent) else None
+
+
+def name_user_and_session(call: Call, request: HttpRequest, body: dict[str, Any]) -> None:
+    identity = call.identity
+    call.user_id = identity.fixed_user_id
+    user_id, session_id = _label(request, body, "user_id"), _label(request, body, "session_id")
+    if identity.anonymous and (user_id or session_id):
+        raise Failure("forbidden", "A call without a key cannot name a user or a session.")
+    if identity.fixed_user_id and user_id not in (None, identity.fixed_user_id):
+        raise Failure(
+            "forbidden", "This key is fixed to one user and cannot name another. Leave user_id out."
+        )
+    call.user_id, call.session_id = identity.fixed_user_id or user_id, session_id
+
+
+def _label(request: HttpRequest, body: dict[str, Any], name: str) -> str | None:
+    in_body, in_header = body.get(name), request.META.get(_LABEL_HEADERS[name])
+    # The server blanks a header that is not ASCII. Ignoring that would merge different users into one.
+    if in_header == "" and not in_body:
+        message = f"Its header is empty or not ASCII. Leave the header out, or send {name} in the body."
+        raise invalid_input([{"path": name, "message": message}])
+    if type(in_body) is int:
+        in_body = str(in_body)
+    value = in_header if in_body in (None, "") else in_body
+    if value is not None and not (isinstance(value, str) and _LABEL.fullmatch(value)):
+        message = "Must be a string of at most 256 characters, with no control characters."
+        raise invalid_input([{"path": name, "message": message}])
+    if in_header and in_header != value:
+        raise invalid_input(
+            [{"path": name, "message": "The header and the body disagree. Send one of them."}]
+        )
+    return value
+
+
+def json_response(text: str, status: int = 200, failure: Failure | None = None) -> HttpResponse:
+    response = HttpResponse(text.encode("utf-8", "backslashreplace"), "application/json", status)
+    response["X-Content-Type-Options"] = "nosniff"
+    if failure and failure.retry_after is not None:
+        response["Retry-After"] = failure.retry_after
+    if status == 401:
+        response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def failure_response(failure: Failure) -> HttpResponse:
+    return json_response(jsontext.dumps({"ok": False, "error": failure.document()}), failure.status, failure)
+
+
+def as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, DatabaseError):
+        logger.error("The database failed: %s", error)
+        return database_unavailable()
+    logger.error("A request failed inside Toolcrib.", exc_info=error)
+    return Failure("internal", "Toolcrib itself failed. The server's log has the cause.")
+
+
+def wrong_method(method: str | None, allowed: list[str]) -> HttpResponse:
+    response = failure_response(
+        Failure("method_not_allowed", f"Use {' or '.join(allowed)} here, not {method}.")
+    )
+    response["Allow"] = ", ".join(allowed)
+    return response

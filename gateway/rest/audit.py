@@ -1,0 +1,52 @@
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from executor.actions.changes import require_somewhere
+from executor.errors import Failure, printable
+from gateway.filters import CallFilters, ChangeFilters
+from gateway.rest import shapes
+from gateway.rest.base import Route
+from gateway.rest.openapi import PAGING, operation
+from registry.identity import Identity
+from registry.models import CallRecord, Change
+
+_PERIOD = {"since": shapes.MOMENT, "until": shapes.MOMENT}
+
+
+def readable_call(reader: Identity, call_id: str) -> CallRecord:
+    record = CallRecord.objects.readable_by(reader).filter(id=printable(call_id, 40)).first()
+    if record is None:
+        raise Failure("not_found", "There is no call with that id among those that you may read.")
+    return record
+
+
+class Calls(Route):
+    @operation(
+        "list_calls",
+        "List the calls that you may read, newest first.",
+        {200: shapes.page_of("Call")},
+        query=dict.fromkeys(CallFilters.base_filters, shapes.TEXT) | _PERIOD | PAGING,
+    )
+    def get(self, request: Request) -> Response:
+        calls = CallFilters(request.query_params, CallRecord.objects.readable_by(self.actor)).rows()
+        with_owners = calls.prefetch_related("subject__owner")
+        return self.page(with_owners, ("-started_at", "-sequence"), lambda call: call.document(self.actor))
+
+
+class OneCall(Route):
+    @operation("get_call", "Read one call's record.", {200: "Call"})
+    def get(self, request: Request, call_id: str) -> Response:
+        return Response(readable_call(self.actor, call_id).document(self.actor))
+
+
+class Changes(Route):
+    @operation(
+        "list_changes",
+        "List changes to tools, roles, callers and keys, newest first.",
+        {200: shapes.page_of("Change")},
+        query=dict.fromkeys(ChangeFilters.base_filters, shapes.TEXT) | _PERIOD | PAGING,
+    )
+    def get(self, request: Request) -> Response:
+        require_somewhere(self.actor, "read_audit", "Reading the change log")
+        changes = ChangeFilters(request.query_params, Change.objects.readable_by(self.actor)).rows()
+        return self.page(changes, ("-id",), Change.document)

@@ -1,0 +1,117 @@
+"""What the management routes share: the key, the body, lists, and the error contract."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.http import HttpResponseBase
+from rest_framework import exceptions
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.negotiation import BaseContentNegotiation
+from rest_framework.pagination import CursorPagination
+from rest_framework.renderers import BaseRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from executor import documents
+from executor.authentication import turn_away_keyless
+from executor.catalog import Credential, current_catalog
+from executor.errors import Failure, invalid_input, mistake
+from gateway import http
+from registry import jsontext
+from registry.identity import Identity
+
+MOST_PER_PAGE = 1000
+
+
+class KeyAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[Identity, Credential]:
+        credential = http.identify(request, current_catalog())
+        return credential.identity, credential
+
+
+class JSONRenderer(BaseRenderer):
+    media_type = "application/json"
+    format = "json"
+
+    def render(
+        self, data: Any, media_type: str | None = None, context: Mapping[str, Any] | None = None
+    ) -> bytes:
+        return b"" if data is None else jsontext.dumps(data).encode("utf-8", "backslashreplace")
+
+
+class _AlwaysJSON(BaseContentNegotiation):
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+class Route(APIView):
+    authentication_classes = [KeyAuthentication]
+    permission_classes = []
+    renderer_classes = [JSONRenderer]
+    content_negotiation_class = _AlwaysJSON
+    metadata_class = None
+    open_to_anonymous: tuple[str, ...] = ()
+
+    @property
+    def credential(self) -> Credential:
+        assert isinstance(self.request.auth, Credential)
+        return self.request.auth
+
+    @property
+    def actor(self) -> Identity:
+        return self.credential.identity
+
+    def check_permissions(self, request: Request) -> None:
+        if self.actor.anonymous and request.method not in self.open_to_anonymous:
+            raise self.needs_key()
+
+    def needs_key(self) -> Failure:
+        return turn_away_keyless(http.address_of(self.request))
+
+    def handle_exception(self, error: Exception) -> Any:
+        response: HttpResponseBase
+        if isinstance(error, exceptions.MethodNotAllowed):
+            response = http.wrong_method(
+                self.request.method, [m for m in self.allowed_methods if m != "OPTIONS"]
+            )
+        else:
+            response = http.failure_response(http.as_failure(error))
+        return response
+
+    def body(self, schema: documents.Schema | None = None) -> Any:
+        body = http.parse_body(http.read_text(self.request._request))
+        if schema and (mistakes := documents.mistakes_in(body, schema)):
+            raise invalid_input(mistakes)
+        return body
+
+    def text(self, name: str) -> str:
+        value = self.request.query_params.get(name, "")
+        if "\0" in value or len(value) > 1000:
+            raise invalid_input([mistake(name, "Must be at most 1,000 characters, with no NUL.")])
+        return value
+
+    def flag(self, name: str) -> bool:
+        value = self.text(name).lower()
+        if value not in ("", "true", "false", "1", "0"):
+            raise invalid_input([mistake(name, "Must be true or false.")])
+        return value in ("true", "1")
+
+    def number(self, name: str, most: int) -> int | None:
+        value = self.text(name)
+        if value and not (value.isdecimal() and 0 < int(value) <= most):
+            raise invalid_input([mistake(name, f"Must be a whole number from 1 to {most:,}.")])
+        return int(value) if value else None
+
+    def page(self, rows: QuerySet[Any], ordering: tuple[str, ...], present: Callable[[Any], Any]) -> Response:
+        paginator = CursorPagination()
+        paginator.ordering, paginator.page_size = ordering, self.number("limit", MOST_PER_PAGE) or 100
+        try:
+            found = paginator.paginate_queryset(rows, self.request) or []
+        except (exceptions.NotFound, ValueError, OverflowError, ValidationError):
+            raise invalid_input(
+                [mistake("cursor", "Not one of ours. Follow the `next` address as it is.")]
+            ) from None
+        return Response({"results": [present(row) for row in found], "next": paginator.get_next_link()})

@@ -1,0 +1,70 @@
+"""POST /api/v1/tools/NAME/invoke."""
+
+import math
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+
+from executor.calls import Call, Reply
+from executor.catalog import current_catalog
+from executor.errors import Detail, Failure, invalid_input, printable
+from executor.pipeline import invoke
+from gateway import http
+
+_FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run"))
+
+
+def invoke_tool(request: HttpRequest, name: str) -> HttpResponse:
+    if request.method != "POST":
+        return http.wrong_method(request.method, ["POST"])
+    try:
+        catalog = current_catalog()
+        sender = http.identify(request, catalog)
+        call = Call(
+            sender.identity, name, None, "rest", sender.key_id, request_id=http.request_id_of(request)
+        )
+        try:
+            _read_into(call, request)
+        except Failure as failure:
+            call.refusal = failure
+        return reply_response(invoke(catalog, call))
+    except Exception as error:
+        return http.failure_response(http.as_failure(error))
+
+
+def _read_into(call: Call, request: HttpRequest) -> None:
+    # Until the body makes sense, the record gets as much of it as could be read.
+    call.user_id = call.identity.fixed_user_id
+    call.arguments = http.read_text(request)
+    body = call.arguments = http.parse_body(call.arguments)
+    if not isinstance(body, dict):
+        raise invalid_input([{"path": "", "message": 'The body must be an object: {"arguments": {...}}.'}])
+    if "arguments" in body or body.keys() <= _FIELDS:
+        call.arguments = body.get("arguments")
+    http.name_user_and_session(call, request, body)
+    if details := _envelope_problems(body):
+        raise invalid_input(details)
+    call.version, call.dry_run = body.get("version"), bool(body.get("dry_run"))
+
+
+def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
+    misplaced = 'Not a field of the request. Put the tool\'s arguments inside {"arguments": {...}}.'
+    details = [{"path": printable(name, 100), "message": misplaced} for name in body if name not in _FIELDS][
+        :20
+    ]
+    version = body.get("version")
+    if version is not None and (type(version) is not int or not 0 < version < 2**31):
+        details.append({"path": "version", "message": "Must be a version number, such as 3, or left out."})
+    if not isinstance(body.get("dry_run"), bool | None):
+        details.append({"path": "dry_run", "message": "Must be true or false."})
+    return details
+
+
+def reply_response(reply: Reply) -> HttpResponse:
+    response = http.json_response(reply.text(), reply.status, reply.failure)
+    response["X-Request-ID"] = reply.request_id
+    if allowance := reply.allowance:
+        response["X-RateLimit-Limit"] = allowance.limit.rate.calls
+        response["X-RateLimit-Remaining"] = allowance.remaining
+        response["X-RateLimit-Reset"] = math.ceil(allowance.ends_at)
+    return response

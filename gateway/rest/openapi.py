@@ -1,0 +1,58 @@
+"""The OpenAPI document, built by drf-spectacular from what each route declares."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+
+from executor.documents import Schema
+from gateway.rest import shapes
+from gateway.rest.base import MOST_PER_PAGE, KeyAuthentication
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+PAGING: dict[str, Schema] = {
+    "limit": shapes.INTEGER | {"minimum": 1, "maximum": MOST_PER_PAGE, "default": 100},
+    "cursor": shapes.TEXT | {"description": "Taken from `next`."},
+}
+
+
+def operation(
+    identifier: str,
+    summary: str,
+    replies: Mapping[int, str | Schema | None],
+    *,
+    body: str | None = None,
+    query: Mapping[str, Schema] | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Callable[[Handler], Handler]:
+    """Bodies and replies are named by their entry in `shapes.COMPONENTS`."""
+    responses: dict[Any, Any] = {
+        status: OpenApiResponse(shapes.reference(reply) if isinstance(reply, str) else reply, "Done.")
+        for status, reply in replies.items()
+    }
+    responses["default"] = OpenApiResponse(
+        shapes.reference("Failure"), "Refused or failed; see `error.code`."
+    )
+    return extend_schema(
+        operation_id=identifier,
+        summary=summary,
+        request={"application/json": shapes.reference(body)} if body else None,
+        responses=responses,
+        parameters=[OpenApiParameter(name, schema) for name, schema in (query or {}).items()]
+        + [OpenApiParameter(name, str, "header", description=text) for name, text in (headers or {}).items()],
+    )
+
+
+class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = KeyAuthentication
+    name = "key"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+def add_components(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    result["components"]["schemas"] = shapes.COMPONENTS
+    return result

@@ -1,0 +1,105 @@
+"""The bodies of requests and replies, for the OpenAPI document."""
+
+from typing import Any
+
+from executor import documents
+from executor.documents import LABEL, Schema, record
+from executor.kinds import KINDS
+
+TEXT, NUMBER, FLAG, INTEGER = ({"type": name} for name in ("string", "number", "boolean", "integer"))
+MOMENT = {"type": "string", "format": "date-time"}
+VERSION = {"type": ["integer", "null"], "minimum": 1, "maximum": 2**31 - 1}
+
+
+def nullable(schema: Schema) -> Schema:
+    return schema | {"type": [schema["type"], "null"]}
+
+
+def reference(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _reply(properties: Schema, optional: Schema | None = None) -> Schema:
+    """Open to more properties, so that a later release can add some."""
+    return {"type": "object", "properties": properties | (optional or {}), "required": list(properties)}
+
+
+def _list_of(schema: Schema) -> Schema:
+    return {"type": "array", "items": schema}
+
+
+def page_of(name: str) -> Schema:
+    return _reply({"results": _list_of(reference(name)), "next": nullable(TEXT)})
+
+
+_ARGUMENTS = {"type": ["object", "string", "null"], "description": "An object, or the JSON text of one."}
+_WHO = {"user_id": nullable(LABEL), "session_id": nullable(LABEL)}
+VERSION_CHOICE = record({"version": VERSION})
+TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_WHO})
+
+_DETAIL = _reply({"path": TEXT, "message": TEXT}, {"field": TEXT, "line": INTEGER})
+_ERROR = _reply(
+    {
+        "code": TEXT,
+        "message": TEXT,
+        "retry": FLAG,
+        "fault": {"enum": ["caller", "tool", "upstream", "system"]},
+        "details": _list_of(_DETAIL),
+    }
+)
+_KEY = {
+    "id": TEXT,
+    "caller": TEXT,
+    "user_id": nullable(TEXT),
+    "created_at": MOMENT,
+    **dict.fromkeys(("expires_at", "revoked_at", "last_used_at"), nullable(MOMENT)),
+}
+_OUTPUT = dict.fromkeys(("output", "traceback"), nullable(TEXT))
+_REPAIRS = _list_of(_reply({"path": TEXT, "repair": TEXT}))
+
+COMPONENTS: dict[str, Any] = {
+    "Failure": _reply({"ok": {"const": False}, "error": _ERROR}, {"call_id": TEXT, "tool": TEXT}),
+    "Invocation": record({"arguments": _ARGUMENTS, **_WHO, "version": VERSION, "dry_run": nullable(FLAG)}),
+    "Success": _reply(
+        {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}
+        | {"cached": FLAG, "duration_ms": NUMBER},
+        {"dry_run": FLAG, "repairs": _REPAIRS},
+    ),
+    "ToolDefinition": documents.TOOL
+    | {
+        "properties": documents.TOOL["properties"]
+        | {"spec": {"anyOf": [kind.SPEC for kind in KINDS.values()]}}
+    },
+    "Policy": record(documents.POLICY_FIELDS),
+    "Tool": _reply(
+        {"name": TEXT, "version": INTEGER, "description": TEXT, "parameters": {"type": "object"}},
+        {
+            name: shape
+            for name, shape in documents.DEFINITION_FIELDS.items()
+            if name not in ("description", "parameters")
+        }
+        | documents.POLICY_FIELDS
+        | {"state": {"enum": ["draft", "published", "superseded", "withdrawn"]}, "derived": _list_of(TEXT)}
+        | {"published_version": VERSION, "draft_version": VERSION, "archived": FLAG, "revision": INTEGER}
+        | {"updated_at": MOMENT, "warnings": _list_of(TEXT)},
+    ),
+    "VersionChoice": VERSION_CHOICE,
+    "Trial": TRIAL,
+    "TrialResult": _reply({"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT}),
+    "Role": documents.ROLE,
+    "Caller": documents.CALLER,
+    "KeyRequest": documents.KEY,
+    "Key": _reply(_KEY),
+    "NewKey": _reply(_KEY | {"key": TEXT}),
+    "Call": _reply(
+        dict.fromkeys(("id", "door", "tool", "caller", "request_id", "outcome"), TEXT)
+        | dict.fromkeys(("key_id", "user_id", "session_id"), nullable(TEXT))
+        | {"started_at": MOMENT, "version": VERSION, "arguments": {}, "repairs": _REPAIRS, "result": {}}
+        | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
+        _OUTPUT,
+    ),
+    "Change": _reply(
+        dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)
+        | {"id": INTEGER, "at": MOMENT, "before": {}, "after": {}}
+    ),
+}

@@ -1,0 +1,169 @@
+import re
+from collections.abc import Callable
+from typing import Any
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from executor import listing, trials
+from executor.actions import tools as actions
+from executor.calls import Call
+from executor.errors import Failure
+from gateway import http
+from gateway.rest import shapes
+from gateway.rest.base import Route
+from gateway.rest.invoke import invoke_tool
+from gateway.rest.openapi import PAGING, operation
+from registry.models import Tool
+
+_IF_MATCH = {"If-Match": "The ETag that the edit started from."}
+_CALL_HEADERS = {
+    "Toolcrib-User": "The end user.",
+    "Toolcrib-Session": "The conversation.",
+    "X-Request-ID": "Kept in the audit record, and sent back.",
+}
+
+
+def _tagged(document: dict[str, Any], status: int = 200) -> Response:
+    return Response(
+        document, status, headers={"ETag": f'"{document["revision"]}"'} if "revision" in document else {}
+    )
+
+
+def _revision(request: Request) -> int | None:
+    if request.headers.get("If-None-Match") == "*":
+        return 0
+    sent = request.headers.get("If-Match", "*").strip()
+    if sent == "*":
+        return None
+    # A proxy that compresses may weaken the tag.
+    tag = re.fullmatch(r'(?:W/)?"?([1-9][0-9]{0,17})"?', sent)
+    if tag is None:
+        raise Failure("stale_edit", "If-Match must hold the ETag that GET returned for this tool.")
+    return int(tag[1])
+
+
+class Tools(Route):
+    open_to_anonymous = ("GET",)
+
+    @operation(
+        "list_tools",
+        "List the tools that you may call, or with `managed`, those that you manage.",
+        {200: shapes.page_of("Tool")},
+        query={
+            "q": shapes.TEXT,
+            "tag": shapes.TEXT,
+            "managed": shapes.FLAG,
+            "archived": shapes.FLAG,
+            **PAGING,
+        },
+    )
+    def get(self, request: Request) -> Response:
+        tools = Tool.objects.with_details()
+        if self.flag("managed") or self.flag("archived"):
+            tools = tools.managed_by(self.actor).filter(archived_at__isnull=not self.flag("archived"))
+        else:
+            tools = tools.callable_by(self.actor)
+        if self.actor.anonymous and not tools.exists():
+            raise self.needs_key()
+        if tag := self.text("tag"):
+            tools = tools.tagged(tag)
+        return self.page(
+            tools.mentioning(self.text("q")), ("name",), lambda t: listing.document_for(self.actor, t)
+        )
+
+
+class OneTool(Route):
+    open_to_anonymous = ("GET",)
+
+    @operation("get_tool", "Read a tool.", {200: "Tool"}, query={"version": shapes.INTEGER})
+    def get(self, request: Request, name: str) -> Response:
+        if self.actor.anonymous and not Tool.objects.callable_by(self.actor).named(name).exists():
+            raise self.needs_key()
+        if number := self.number("version", 2**31 - 1):
+            tool = listing.managed_tool(self.actor, name)
+            return _tagged(listing.full_document(tool, listing.numbered_version(tool, number)))
+        return _tagged(listing.document_for(self.actor, listing.visible_tool(self.actor, name)))
+
+    @operation(
+        "save_tool",
+        "Create or replace a tool, and publish it unless `draft` is set.",
+        {200: "Tool", 201: "Tool"},
+        body="ToolDefinition",
+        query={"draft": shapes.FLAG},
+        headers=_IF_MATCH,
+    )
+    def put(self, request: Request, name: str) -> Response:
+        saved = actions.save_tool(
+            self.actor, name, self.body(), draft=self.flag("draft"), revision=_revision(request)
+        )
+        document = listing.full_document(saved.tool, saved.version) | {"warnings": saved.warnings}
+        return _tagged(document, 201 if saved.created else 200)
+
+    @operation("set_policy", "Change a tool's policy alone.", {200: "Tool"}, body="Policy", headers=_IF_MATCH)
+    def patch(self, request: Request, name: str) -> Response:
+        tool = actions.set_policy(self.actor, name, self.body(), revision=_revision(request))
+        return _tagged(listing.full_document(tool))
+
+    @operation(
+        "archive_tool", "Archive a tool. Its versions and records stay.", {204: None}, headers=_IF_MATCH
+    )
+    def delete(self, request: Request, name: str) -> Response:
+        actions.archive(self.actor, name, revision=_revision(request))
+        return Response(status=204)
+
+
+class Versions(Route):
+    @operation(
+        "list_versions", "List a tool's versions, newest first.", {200: shapes.page_of("Tool")}, query=PAGING
+    )
+    def get(self, request: Request, name: str) -> Response:
+        tool = listing.managed_tool(self.actor, name)
+        return self.page(
+            tool.versions.all(), ("-number",), lambda v: listing.version_document(tool, v) | v.history()
+        )
+
+
+def version_route(action: Callable[..., Tool], summary: str) -> type[Route]:
+    class VersionRoute(Route):
+        @operation(f"{action.__name__}_tool", summary, {200: "Tool"}, body="VersionChoice", headers=_IF_MATCH)
+        def post(self, request: Request, name: str) -> Response:
+            number = self.body(shapes.VERSION_CHOICE).get("version")
+            tool = action(self.actor, name, number and int(number), revision=_revision(request))
+            return _tagged(listing.full_document(tool))
+
+    return VersionRoute
+
+
+Publish = version_route(actions.publish, "Publish a version: by default, the draft.")
+Rollback = version_route(actions.rollback, "Return to an earlier version, and withdraw the one that is left.")
+Withdraw = version_route(actions.withdraw, "Stop callers from pinning an earlier version.")
+
+
+class Trial(Route):
+    @operation(
+        "test_tool",
+        "Run a version's saved tests, or with `arguments`, run it once.",
+        {200: "TrialResult"},
+        body="Trial",
+    )
+    def post(self, request: Request, name: str) -> Response:
+        body = self.body(shapes.TRIAL)
+        call = Call(self.actor, name, body.get("arguments"), trials.DOOR, self.credential.key_id)
+        call.request_id = http.request_id_of(request)
+        call.trial = trials.saved_definition(self.actor, name, body.get("version"))
+        http.name_user_and_session(call, request, body)
+        if "arguments" in body:
+            return Response(trials.trial_document(trials.try_call(call)))
+        return Response(trials.run_saved_tests(call))
+
+
+class Invoke(Route):
+    """Declares the route. `gateway.middleware` normally answers it before routing begins."""
+
+    open_to_anonymous = ("POST",)
+
+    @operation("invoke_tool", "Call a tool.", {200: "Success"}, body="Invocation", headers=_CALL_HEADERS)
+    def post(self, request: Request, name: str) -> HttpResponse:
+        return invoke_tool(request._request, name)

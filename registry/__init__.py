@@ -1,0 +1,1 @@
+"""What is stored: models, querysets and migrations. Nothing here runs a tool."""

@@ -1,0 +1,21 @@
+from typing import Any
+
+from django.db import models
+
+from registry import jsontext
+
+
+class JSONTextField(models.Field):
+    """JSON in a text column. PostgreSQL's jsonb would reorder a schema's properties and refuse NUL."""
+
+    def get_internal_type(self) -> str:
+        return "TextField"
+
+    def from_db_value(self, value: str, *_: object) -> Any:
+        return jsontext.loads(value)
+
+    def get_prep_value(self, value: Any) -> str:
+        return jsontext.dumps(value)
+
+    def get_db_prep_save(self, value: Any, connection: Any) -> Any:
+        return value if hasattr(value, "as_sql") else self.get_prep_value(value)

@@ -1,0 +1,16 @@
+from registry.models.access import ApiKey, Caller, Role
+from registry.models.audit import CallRecord, Change
+from registry.models.state import Installation, RateWindow
+from registry.models.tools import Tool, ToolVersion
+
+__all__ = [
+    "ApiKey",
+    "CallRecord",
+    "Caller",
+    "Change",
+    "Installation",
+    "RateWindow",
+    "Role",
+    "Tool",
+    "ToolVersion",
+]

@@ -1,0 +1,99 @@
+import hashlib
+from typing import Any
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.db import models
+from django.utils import timezone
+
+from registry.fields import JSONTextField
+from registry.identity import Grant, Identity
+
+
+class Role(models.Model):
+    name = models.CharField(max_length=64, unique=True)
+    permissions = JSONTextField(default=list)
+    scope = models.CharField(max_length=8, default="own")
+    connections = JSONTextField(default=list)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def grants(self) -> set[Grant]:
+        owner = None if self.scope == "all" else self.name
+        return {Grant(permission, owner) for permission in self.permissions}
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "permissions": self.permissions,
+            "scope": self.scope,
+            "connections": self.connections,
+        }
+
+
+class Caller(AbstractBaseUser):
+    """An app or a person. One with a password can also sign in to the browser."""
+
+    name = models.CharField(max_length=128, unique=True)
+    admin = models.BooleanField(default=False)
+    is_active = models.BooleanField(default=True)
+    roles = models.ManyToManyField(Role, related_name="callers")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = BaseUserManager()
+
+    USERNAME_FIELD = "name"
+
+    def identity(self, fixed_user_id: str | None = None) -> Identity:
+        roles = list(self.roles.all())
+        return Identity(
+            name=self.name,
+            caller_id=self.pk,
+            admin=self.admin,
+            roles=frozenset(role.name for role in roles),
+            grants=frozenset(grant for role in roles for grant in role.grants()),
+            connections=frozenset(name for role in roles for name in role.connections),
+            created_at=self.created_at,
+            fixed_user_id=fixed_user_id,
+        )
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "roles": sorted(role.name for role in self.roles.all()),
+            "admin": self.admin,
+            "enabled": self.is_active,
+            "has_password": self.has_usable_password(),
+        }
+
+
+class ApiKey(models.Model):
+    id = models.CharField(max_length=16, primary_key=True)
+    caller = models.ForeignKey(Caller, models.CASCADE, related_name="keys")
+    digest = models.CharField(max_length=64, unique=True)
+    user_id = models.CharField(max_length=256, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+    last_used_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.id
+
+    @staticmethod
+    def digest_of(key: str) -> str:
+        # A key holds 256 random bits, so a slow hash would add nothing.
+        return hashlib.sha256(key.encode()).hexdigest()
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    def document(self) -> dict[str, Any]:
+        moments = ("created_at", "expires_at", "revoked_at", "last_used_at")
+        return {
+            "id": self.id,
+            "caller": self.caller.name,
+            "user_id": self.user_id or None,
+            **{name: getattr(self, name) and getattr(self, name).isoformat() for name in moments},
+        }

@@ -1,0 +1,133 @@
+from typing import Any, Self
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from registry.fields import JSONTextField
+from registry.identity import Identity
+from registry.models.tools import Tool
+
+RUNNING = "running"
+
+
+class CallQuerySet(models.QuerySet["CallRecord"]):
+    def readable_by(self, identity: Identity) -> Self:
+        if identity.may_everywhere("read_audit"):
+            return self.all()
+        # The date keeps a new caller from reading the calls of a deleted one with the same name.
+        visible = Q(caller=identity.name, started_at__gte=identity.created_at)
+        if identity.fixed_user_id:
+            visible &= Q(user_id=identity.fixed_user_id)
+        if identity.may_somewhere("read_audit"):
+            visible |= Q(subject__in=Tool.objects.covered_by(identity, "read_audit"))
+        return self.filter(visible)
+
+
+class CallRecord(models.Model):
+    """One call, whatever became of it. Names are copied, so a record outlives what it mentions."""
+
+    sequence = models.BigAutoField(primary_key=True)
+    id = models.CharField(max_length=36, unique=True)
+    started_at = models.DateTimeField()
+    door = models.CharField(max_length=16)
+    tool = models.CharField(max_length=256)  # As the caller spelt it.
+    subject = models.ForeignKey(
+        Tool, models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+"
+    )
+    version = models.PositiveIntegerField(null=True)
+    caller = models.CharField(max_length=128)
+    key_id = models.CharField(max_length=16, blank=True)
+    user_id = models.CharField(max_length=256, blank=True)
+    session_id = models.CharField(max_length=256, blank=True)
+    request_id = models.CharField(max_length=256)
+    arguments = JSONTextField()
+    repairs = JSONTextField()
+    outcome = models.CharField(max_length=64)
+    result = JSONTextField()
+    error = JSONTextField()
+    output = JSONTextField()
+    traceback = JSONTextField()
+    cached = models.BooleanField()
+    duration_ms = models.FloatField(null=True)
+    abandoned_after = models.DateTimeField(null=True)  # Set only while a write is running.
+
+    objects = CallQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["started_at"], name="call_by_time"),
+            models.Index(fields=["tool", "started_at"], name="call_by_tool"),
+            models.Index(fields=["caller", "started_at"], name="call_by_caller"),
+            models.Index(fields=["outcome", "started_at"], name="call_by_outcome"),
+            models.Index(fields=["request_id"], name="call_by_request"),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+    def shows_internals_to(self, identity: Identity) -> bool:
+        """Prints and tracebacks reveal a tool's code, so having made the call is not enough."""
+        owner = self.subject.owner_name if self.subject else None
+        return self.door == "console" or identity.may("read_audit", owner)
+
+    def document(self, reader: Identity) -> dict[str, Any]:
+        internals = self.shows_internals_to(reader)
+        return {
+            "id": self.id,
+            "started_at": self.started_at.isoformat(),
+            "door": self.door,
+            "tool": self.tool,
+            "version": self.version,
+            "caller": self.caller,
+            "key_id": self.key_id or None,
+            "user_id": self.user_id or None,
+            "session_id": self.session_id or None,
+            "request_id": self.request_id,
+            "arguments": self.arguments,
+            "repairs": self.repairs,
+            "outcome": self.outcome,
+            "result": self.result,
+            "error": self.error,
+            "cached": self.cached,
+            "duration_ms": self.duration_ms,
+            **({"output": self.output, "traceback": self.traceback} if internals else {}),
+        }
+
+
+class ChangeQuerySet(models.QuerySet["Change"]):
+    def readable_by(self, identity: Identity) -> Self:
+        if identity.may_everywhere("read_audit"):
+            return self.all()
+        tools = Tool.objects.covered_by(identity, "read_audit")
+        return self.filter(subject_type="tool", subject__in=tools.values("name"))
+
+
+class Change(models.Model):
+    at = models.DateTimeField(default=timezone.now)
+    actor = models.CharField(max_length=128)
+    action = models.CharField(max_length=32)
+    subject_type = models.CharField(max_length=16)
+    subject = models.CharField(max_length=128)
+    before = JSONTextField()
+    after = JSONTextField()
+
+    objects = ChangeQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=["subject_type", "subject", "id"], name="change_by_subject")]
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.subject_type} {self.subject}"
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "id": self.pk,
+            "at": self.at.isoformat(),
+            "actor": self.actor,
+            "action": self.action,
+            "subject_type": self.subject_type,
+            "subject": self.subject,
+            "before": self.before,
+            "after": self.after,
+        }

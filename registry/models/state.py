@@ -1,0 +1,21 @@
+from django.db import models
+
+
+class Installation(models.Model):
+    """The single row that describes this database."""
+
+    generation = models.BigIntegerField(default=0)  # Rises with every change that a call must see.
+    secret_fingerprint = models.CharField(max_length=64)
+    first_served_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"generation {self.generation}"
+
+
+class RateWindow(models.Model):
+    key = models.CharField(max_length=400, primary_key=True)
+    used = models.BigIntegerField()
+    ends_at = models.FloatField()  # Unix time.
+
+    def __str__(self) -> str:
+        return self.key

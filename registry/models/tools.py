@@ -1,0 +1,148 @@
+from typing import Any, Self
+
+from django.db import models
+from django.db.models import Exists, OuterRef, Q
+from django.db.models.functions import Cast
+from django.utils import timezone
+
+from registry import jsontext
+from registry.fields import JSONTextField
+from registry.identity import TOOL_PERMISSIONS, Identity
+from registry.models.access import Role
+from registry.names import TOOL_NAME
+
+
+class ToolQuerySet(models.QuerySet["Tool"]):
+    def current(self) -> Self:
+        return self.filter(archived_at=None)
+
+    def named(self, name: str) -> Self:
+        return self.filter(name=name) if TOOL_NAME.fullmatch(name) else self.none()
+
+    def callable_by(self, identity: Identity) -> Self:
+        """The one rule behind every listing and every call."""
+        live = self.current().filter(enabled=True, published__isnull=False)
+        if identity.admin:
+            return live
+        granted = Tool.roles.through.objects.filter(tool=OuterRef("pk"), role__name__in=identity.roles)
+        return live.filter(Q(requires_auth=False) | Exists(granted))
+
+    def covered_by(self, identity: Identity, *permissions: str) -> Self:
+        if any(identity.may_everywhere(permission) for permission in permissions):
+            return self.all()
+        return self.filter(owner__name__in=identity.owners(*permissions))
+
+    def managed_by(self, identity: Identity) -> Self:
+        return self.covered_by(identity, *TOOL_PERMISSIONS)
+
+    def tagged(self, tag: str) -> Self:
+        return self.alias(tag_text=Cast("tags", models.TextField())).filter(
+            tag_text__icontains=jsontext.dumps(tag)
+        )
+
+    def mentioning(self, words: str) -> Self:
+        tools = self
+        for word in words.split()[:10]:
+            tools = tools.filter(Q(name__icontains=word) | Q(published__description__icontains=word))
+        return tools
+
+    def with_details(self) -> Self:
+        return self.select_related("owner", "published", "latest").prefetch_related("roles")
+
+
+class Tool(models.Model):
+    """A name, its policy, and pointers into its versions."""
+
+    name = models.CharField(max_length=64, unique=True)
+    published = models.ForeignKey("ToolVersion", models.PROTECT, null=True, related_name="+")
+    latest = models.ForeignKey("ToolVersion", models.PROTECT, null=True, related_name="+")
+    revision = models.PositiveIntegerField(default=0)  # Rises with every change; the ETag.
+    updated_at = models.DateTimeField(default=timezone.now)
+    archived_at = models.DateTimeField(null=True)
+
+    enabled = models.BooleanField(default=True)
+    owner = models.ForeignKey(Role, models.PROTECT, null=True, related_name="owned_tools")
+    roles = models.ManyToManyField(Role, related_name="tools")
+    requires_auth = models.BooleanField(default=True)
+    rate_limit = models.CharField(max_length=32, blank=True)
+    role_rate_limits = JSONTextField(default=dict)
+    total_rate_limit = models.CharField(max_length=32, blank=True)
+    tags = JSONTextField(default=list)
+
+    objects = ToolQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def owner_name(self) -> str | None:
+        return self.owner.name if self.owner else None
+
+    @property
+    def newest(self) -> "ToolVersion":
+        assert self.latest, "a tool is stored together with its first version"
+        return self.latest
+
+    @property
+    def shown(self) -> "ToolVersion":
+        return self.published or self.newest
+
+    @property
+    def draft(self) -> "ToolVersion | None":
+        return self.newest if self.newest.published_at is None else None
+
+    def is_managed_by(self, identity: Identity) -> bool:
+        return any(identity.may(permission, self.owner_name) for permission in TOOL_PERMISSIONS)
+
+    def policy(self) -> dict[str, Any]:
+        return {
+            "enabled": self.enabled,
+            "owner": self.owner_name,
+            "roles": sorted(role.name for role in self.roles.all()) if self.pk else [],
+            "requires_auth": self.requires_auth,
+            "rate_limit": self.rate_limit or None,
+            "role_rate_limits": self.role_rate_limits,
+            "total_rate_limit": self.total_rate_limit or None,
+            "tags": self.tags,
+        }
+
+
+class ToolVersion(models.Model):
+    """One definition. Only the two dates at the end ever change."""
+
+    tool = models.ForeignKey(Tool, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField()
+    written = JSONTextField()  # The definition as its author gave it, defaults filled in.
+    derived = JSONTextField()  # The fields that the author left to Toolcrib.
+    plan = JSONTextField()  # What the kind learned while checking, and needs in order to run.
+    digest = models.CharField(max_length=64)
+    description = models.TextField(blank=True)  # Repeated here so that it can be searched.
+    created_by = models.CharField(max_length=128)
+    created_at = models.DateTimeField(default=timezone.now)
+    published_at = models.DateTimeField(null=True)
+    withdrawn_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tool", "number"], name="version_number_per_tool")]
+
+    def __str__(self) -> str:
+        return f"version {self.number}"
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return {**self.written, **self.derived}
+
+    def state_in(self, tool: Tool) -> str:
+        if self.pk == tool.published_id:
+            return "published"
+        if self.withdrawn_at:
+            return "withdrawn"
+        return "superseded" if self.published_at else "draft"
+
+    def history(self) -> dict[str, Any]:
+        moments = {
+            "created_at": self.created_at,
+            "published_at": self.published_at,
+            "withdrawn_at": self.withdrawn_at,
+        }
+        return {"created_by": self.created_by} | {name: at and at.isoformat() for name, at in moments.items()}

@@ -1,0 +1,116 @@
+"""A small client for the REST API, as a test's author would want it."""
+
+import itertools
+import json
+import textwrap
+
+import httpx2
+
+_numbers = itertools.count()
+_http = httpx2.Client(timeout=90, trust_env=False, limits=httpx2.Limits(max_connections=300))
+
+
+def unique(stem):
+    return f"{stem}_{next(_numbers)}"
+
+
+def python_tool(code, **fields):
+    return {"kind": "python", "spec": {"code": textwrap.dedent(code).lstrip("\n")}, **fields}
+
+
+def _refuse_constant(name):
+    raise AssertionError(f"The reply holds a bare {name}.")
+
+
+class Answer:
+    def __init__(self, response):
+        self.status, self.headers, self.text = response.status_code, response.headers, response.text
+
+    @property
+    def body(self):
+        return json.loads(self.text, parse_constant=_refuse_constant)
+
+    def __getitem__(self, name):
+        assert name in self.body, self.text
+        return self.body[name]
+
+    def expect(self, *statuses):
+        assert self.status in statuses, self.text
+        return self
+
+    @property
+    def result(self):
+        return self.expect(200)["result"]
+
+    @property
+    def error(self):
+        error = self["error"]
+        assert error.keys() >= {"code", "message", "retry", "fault", "details"}
+        return error
+
+    @property
+    def refusal(self):
+        return self.status, self.error["code"]
+
+    @property
+    def paths(self):
+        return [detail["path"] for detail in self.error["details"]]
+
+
+class Api:
+    def __init__(self, url, key=None, name=None):
+        self.url, self.key, self.name = url, key, name
+
+    def request(self, method, path, body=None, *, content=None, headers=None, **query):
+        sent = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        content = content if body is None else json.dumps(body)
+        address = path if "://" in path else self.url + (path if path[0] == "/" else f"/api/v1/{path}")
+        sent |= {"Content-Type": "application/json"} | (headers or {})
+        return Answer(_http.request(method, address, content=content, headers=sent, params=query or None))
+
+    def get(self, path, **options):
+        return self.request("GET", path, **options)
+
+    def put(self, path, body=None, **options):
+        return self.request("PUT", path, body, **options)
+
+    def post(self, path, body=None, **options):
+        return self.request("POST", path, body, **options)
+
+    def patch(self, path, body=None, **options):
+        return self.request("PATCH", path, body, **options)
+
+    def delete(self, path, **options):
+        return self.request("DELETE", path, **options)
+
+    def rows(self, path, **query):
+        return self.get(path, **query).expect(200)["results"]
+
+    def call(self, name, arguments=None, headers=None, **fields):
+        return self.post(f"tools/{name}/invoke", {"arguments": arguments, **fields}, headers=headers)
+
+    def record(self, answer):
+        return self.get(f"calls/{answer['call_id']}").expect(200).body
+
+    def save(self, code, name=None, **fields):
+        return self.put(f"tools/{name or unique('tool')}", python_tool(code, **fields))
+
+    def tool(self, code, name=None, **fields):
+        return self.save(code, name, **fields).expect(200, 201)["name"]
+
+    def run(self, code, arguments=None, **fields):
+        return self.call(self.tool(code, **fields), arguments)
+
+    def role(self, *permissions, **fields):
+        return self.put(f"roles/{unique('role')}", {"permissions": permissions, **fields}).expect(201)["name"]
+
+    def caller(self, *roles, password=None, **key_fields):
+        name = unique("caller")
+        self.put(f"callers/{name}", {"roles": roles, "password": password}).expect(201)
+        return Api(self.url, self.post("keys", {"caller": name, **key_fields}).expect(201)["key"], name)
+
+    def at(self, server):
+        return Api(server.url, self.key, self.name)
+
+    def anonymous(self):
+        return Api(self.url)

@@ -1,0 +1,109 @@
+import os
+
+import pytest
+from hypothesis import settings
+from playwright.sync_api import expect, sync_playwright
+
+from tests.servers import Postgres, Redis, Site, program
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+expect.set_options(timeout=20_000)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(scope="session")
+def redis():
+    server = Redis()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def default_server(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("default"))
+    yield site.serve()
+    site.stop()
+
+
+@pytest.fixture(scope="session")
+def production_server(tmp_path_factory, postgres, redis):
+    site = Site(
+        tmp_path_factory.mktemp("production"), database_url=postgres.new_database(), redis_url=redis.url
+    )
+    yield site.serve()
+    site.stop()
+
+
+@pytest.fixture(params=["default_server", "production_server"], ids=["sqlite", "postgres+redis"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def other_server(server):
+    """A second server process on the same installation."""
+    site = server.site
+    return site.servers[1] if len(site.servers) > 1 else site.serve()
+
+
+@pytest.fixture
+def admin(server):
+    """An admin, once on each set-up."""
+    return server.admin
+
+
+@pytest.fixture
+def api(default_server):
+    """An admin on the default set-up alone, for what does not depend on storage."""
+    return default_server.admin
+
+
+@pytest.fixture
+def new_site(tmp_path):
+    site = Site(tmp_path)
+    yield site
+    site.stop()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on any script error, policy violation or request that leaves loopback."""
+    context = browser.new_context(viewport={"width": 1360, "height": 860}, timezone_id="Asia/Tokyo")
+    page, faults = context.new_page(), []
+    page.set_default_timeout(20_000)
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda m: m.type == "error" and "status of 4" not in m.text and faults.append(m.text))
+    page.on("request", lambda r: r.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(r.url))
+    page.on("dialog", lambda dialog: dialog.accept())
+    yield page
+    context.close()
+    assert not faults

@@ -1,0 +1,94 @@
+"""A tool that misbehaves gets a clear error, and other calls go on."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.servers import wait_for
+
+SLEEP = "import time\ndef nap(seconds: float): time.sleep(seconds); return 'awake'"
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "words"),
+    [
+        ("while True: pass", "timeout", "within 1 s"),
+        ("return sum(range(10 ** 12))", "timeout", "within 1 s"),
+        (
+            "while True:\n        try:\n            while True: pass\n        except BaseException: pass",
+            "timeout",
+            "1 s",
+        ),
+        ("return len('x' * 10 ** 9)", "resource_limit", "256 MiB"),
+        ("hoard = []\n    while True: hoard.append('x' * 10 ** 7 + '!')", "resource_limit", "256 MiB"),
+        ("while True: print('x' * 1000)", "resource_limit", "printed more than"),
+        ("return run()", "resource_limit", "recursed too deeply"),
+    ],
+)
+def test_runaway_tools(default_server, api, body, code, words):
+    name = api.tool(f"def run():\n    {body}", timeout_seconds=1 if code == "timeout" else 30)
+    with ThreadPoolExecutor() as threads:
+        runaway = threads.submit(api.call, name)
+        while not runaway.done():
+            assert api.call("add", {"a": 1, "b": 2}).result == 3
+    answer = runaway.result()
+    assert (answer.refusal, answer.error["retry"]) == ((424, code), code == "timeout")
+    assert words in answer.error["message"]
+    assert [record["outcome"] for record in api.rows("calls", tool=name)] == [code]
+    assert api.call("add", {"a": 1, "b": 2}).result == 3
+
+
+def test_a_deadline_kills_the_worker_and_keeps_its_prints(default_server, api):
+    name = api.tool("def spin():\n    print('began')\n    return sum(range(10 ** 12))", timeout_seconds=1)
+    before = default_server.sandbox_workers()
+    record = api.record(api.call(name))
+    assert (record["outcome"], record["output"]) == ("timeout", "began\n")
+    assert default_server.sandbox_workers() <= before
+
+
+def test_a_write_that_times_out_may_have_happened(api):
+    answer = api.run(SLEEP, {"seconds": 60}, timeout_seconds=0.3, effect="write")
+    assert (answer.refusal, answer.error["retry"]) == ((424, "outcome_unknown"), False)
+    assert "may have happened" in answer.error["message"]
+
+
+def test_a_killed_worker(new_site):
+    server = new_site.serve("--no-examples")
+    api = server.admin
+    name = api.tool(SLEEP)
+    api.call(name, {"seconds": 0})
+    [idle] = server.sandbox_workers()
+    os.kill(idle, signal.SIGKILL)
+    wait_for(lambda: api.call(name, {"seconds": 0}).status == 200, "a new worker")
+
+    other = api.tool(SLEEP)
+    before = server.sandbox_workers()
+    with ThreadPoolExecutor() as threads:
+        pending = threads.submit(api.call, other, {"seconds": 60})
+        [busy] = wait_for(lambda: server.sandbox_workers() - before, "the worker")
+        assert api.call(name, {"seconds": 0.3}).result == "awake"
+        os.kill(busy, signal.SIGKILL)
+    assert (pending.result().refusal, pending.result().error["retry"]) == ((424, "unavailable"), True)
+    assert api.call(other, {"seconds": 0}).result == "awake"
+
+    [template] = server.templates()
+    os.kill(template, signal.SIGKILL)
+    wait_for(lambda: not server.sandbox_workers(), "the workers to follow their template")
+    assert api.run("def f(): return 1").result == 1
+
+
+def test_workers_are_reused_only_for_one_caller_and_user_and_are_bounded(new_site):
+    server = new_site.serve("--no-examples", sandbox_workers=4)
+    api = server.admin
+    name = api.tool(SLEEP)
+    counts = []
+    for user in "aabacdefg":
+        assert api.call(name, {"seconds": 0}, user_id=user).result == "awake"
+        counts.append(len(server.sandbox_workers()))
+    assert counts == [1, 1, 2, 2, 3, 4, 4, 4, 4]
+    with ThreadPoolExecutor(20) as threads:
+        results = list(threads.map(lambda _: api.call(name, {"seconds": 0.05}).result, range(20)))
+    assert results == ["awake"] * 20
+    assert len(server.sandbox_workers()) == 4

@@ -1,0 +1,108 @@
+"""The commands, and a first start."""
+
+import json
+import re
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.client import Api
+from tests.servers import children, is_listening, program, wait_for
+
+
+def test_the_first_start_prints_what_a_new_user_needs(new_site):
+    del new_site.settings["admin_password"]
+    server = new_site.serve()
+    assert server.url.startswith("http://127.0.0.1:")
+    assert re.search(r"Password: +[0-9a-f]{20}\n", server.log)
+    program("curl")
+    line = re.search(r"curl .*", server.log)[0]
+    assert json.loads(subprocess.run(line, shell=True, capture_output=True).stdout)["result"] == 5
+    assert all(
+        stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+        for path in [new_site.data, *new_site.data.glob("[!.]*")]
+    )
+    assert (new_site.data / "toolcrib.sqlite3-wal").exists()
+
+    examples = server.admin.rows("tools")
+    assert len(examples) >= 3
+    for tool in examples:
+        report = server.admin.post(f"tools/{tool['name']}/test")
+        assert (report["ok"], bool(report["results"])) == (True, True), report.text
+
+    server.admin.delete("tools/add").expect(204)
+    server.stop()
+    again = new_site.serve()
+    assert "Password" not in again.log
+    assert again.admin.call("add").status == 404
+
+
+def test_stopping_leaves_no_process(new_site):
+    server = new_site.serve("--workers", "2")
+    server.admin.call("add", {"a": 1, "b": 1}).expect(200)
+    family = {*children(server.process.pid), *server.templates(), *server.sandbox_workers()}
+    assert len(family) >= 4
+    server.stop()
+
+    def living():
+        listing = subprocess.run(["ps", "-A", "-o", "pid=,stat="], capture_output=True, text=True).stdout
+        return {int(pid) for pid, state in map(str.split, listing.splitlines()) if state[0] != "Z"}
+
+    wait_for(lambda: not family & living(), "every process to end")
+    assert (server.process.returncode, is_listening(server.port), "Traceback" in server.log) == (
+        0,
+        False,
+        False,
+    )
+
+
+def test_key_create_sets_up_an_empty_folder(new_site):
+    with ThreadPoolExecutor() as threads:
+        made = list(threads.map(lambda role: new_site.command("key", "create", "app", "--role", role), "ab"))
+    assert all(re.fullmatch(r"tcrib_\w+\n", each.stdout) and not each.stderr for each in made), made
+    root = new_site.command("key", "create", "root", "--admin").stdout.strip()
+    server = new_site.serve("--no-examples")
+    assert Api(server.url, root).get("callers/app")["roles"] == ["a", "b"]
+    assert Api(server.url, made[0].stdout.strip()).rows("tools") == server.admin.rows("tools") == []
+
+
+def test_another_secret_key_is_refused(new_site):
+    assert new_site.command("key", "create", "app").returncode == 0
+    refused = new_site.command("serve", "--port", "0", secret_key="another")
+    assert (refused.returncode, "another secret key" in refused.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "cause"),
+    [
+        (["key", "create", "bad name"], {}, "name: Must be"),
+        (["password", "nobody"], {}, "no caller named"),
+        (["serve"], {"threads": "many"}, "TOOLCRIB_THREADS"),
+        (["serve"], {"database_url": "mysql://x/y"}, "postgresql://"),
+        (["serve"], {"database_url": "nonsense"}, "postgresql://"),
+        (["serve"], {"redis_url": "localhost"}, "redis://"),
+        (["serve"], {"data_dir": "/dev/null/data"}, "TOOLCRIB_DATA_DIR"),
+    ],
+)
+def test_mistakes_are_named_without_a_traceback(new_site, arguments, settings, cause):
+    refused = new_site.command(*arguments, **settings)
+    assert (refused.returncode, cause in refused.stderr, "Traceback" in refused.stderr) == (1, True, False), (
+        refused
+    )
+
+
+def test_a_port_in_use_is_refused(new_site, default_server):
+    assert "Cannot listen" in new_site.command("serve", "--port", default_server.port).stderr
+
+
+def test_the_models_match_the_migrations(new_site):
+    assert new_site.command("makemigrations", "--check", "--dry-run").returncode == 0
+
+
+def test_the_exports_need_no_django(new_site):
+    code = "import sys; from toolcrib import Context, ToolError, tool; sys.exit('django' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=new_site.folder).returncode == 0
+    assert not list(new_site.folder.iterdir())

@@ -1,0 +1,18 @@
+"""Takes the place of the worker's loop, so that plain Python meets the process wall alone."""
+
+import json
+import os
+import socket
+import subprocess
+
+
+def serve(channel):
+    while True:
+        expression = channel.receive(2**20).decode()
+        try:
+            outcome = {
+                "value": repr(eval(expression, {"os": os, "socket": socket, "subprocess": subprocess}))
+            }
+        except Exception as error:
+            outcome = {"error": type(error).__name__}
+        channel.send(json.dumps(outcome).encode())

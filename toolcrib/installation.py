@@ -1,0 +1,52 @@
+"""Brings a database up to date, and makes sure that it belongs with this secret key."""
+
+import contextlib
+import hmac
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.conf import settings
+from django.core.management import CommandError, call_command
+from django.db import Error, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from executor.config import config
+from executor.lanes import Database
+from registry.models import Installation
+from toolcrib import data_folder
+
+_SETUP_LOCK = 0x746F6F6C63726962  # "toolcrib"
+
+
+def prepare() -> None:
+    try:
+        with _alone():
+            migrations = MigrationExecutor(connection)
+            if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
+                call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+            fingerprint = hmac.digest(settings.SECRET_KEY.encode(), b"fingerprint", "sha256").hex()
+            installation, _ = Installation.objects.get_or_create(
+                pk=1, defaults={"secret_fingerprint": fingerprint}
+            )
+    except (Error, OSError) as error:
+        raise CommandError(f"The database cannot be used: {error}") from None
+    if installation.secret_fingerprint != fingerprint:
+        source = "TOOLCRIB_SECRET_KEY" if config.secret_key else data_folder.SECRET_FILE
+        raise CommandError(
+            f"This database was set up with another secret key than the one in {source}. "
+            "Give every server the same TOOLCRIB_SECRET_KEY, or restore the secret-key file."
+        )
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    if connection.vendor == "sqlite":
+        with data_folder.locked():
+            os.close(data_folder.private_file(Path(connection.settings_dict["NAME"])))
+            connection.cursor().execute("PRAGMA journal_mode = WAL")
+            yield
+    else:
+        with contextlib.closing(Database(durable=True)) as database:
+            database.execute("SELECT pg_advisory_lock(?)", [_SETUP_LOCK])
+            yield

@@ -1,0 +1,7 @@
+from django.urls import include, path
+
+urlpatterns = [path("", include("gateway.urls")), path("", include("admin_ui.urls"))]
+
+handler400 = "admin_ui.views.errors.bad_request"
+handler404 = "admin_ui.views.errors.no_such_address"
+handler500 = "admin_ui.views.errors.server_error"

@@ -1,0 +1,38 @@
+"""The application that each server process runs."""
+
+import contextlib
+import io
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from django.core.wsgi import get_wsgi_application
+
+from executor.config import config
+
+os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
+_django = get_wsgi_application()
+
+_MOST_DRAINED_BYTES = 64 * 2**20
+
+
+def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+    incoming = environ["wsgi.input"]
+    if "HTTP_TRANSFER_ENCODING" in environ:
+        # Django reads only as much as Content-Length says, and a chunked body has none.
+        body = incoming.read(config.max_request_bytes + 1)
+        environ["wsgi.input"], environ["CONTENT_LENGTH"] = io.BytesIO(body), str(len(body))
+    response: Any = _django(environ, start_response)
+    if response.status_code == 413:
+        _drain(incoming)
+    if response.streaming:
+        return response  # type: ignore[no-any-return]
+    with contextlib.closing(response):
+        return [response.content]  # granian sends a list in one step, with its length.
+
+
+def _drain(incoming: Any) -> None:
+    """A client that is still sending when the connection closes sees a reset instead of the refusal."""
+    for _ in range(_MOST_DRAINED_BYTES // 2**20):
+        if not incoming.read(2**20):
+            return
