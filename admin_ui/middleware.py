@@ -1,6 +1,8 @@
+from collections.abc import Callable
+
 from django.http import HttpRequest, HttpResponseBase
 
-from gateway.middleware import View
+View = Callable[[HttpRequest], HttpResponseBase]
 
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -9,6 +11,7 @@ _POLICY = (
 
 def browser_protections(get_response: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponseBase:
+        request.get_host()  # Refuses a foreign Host, which is how a web page would reach a loopback server.
         response = get_response(request)
         # Swagger UI styles its elements inline.
         extra = "; style-src 'self' 'unsafe-inline'" if request.path == "/api/docs" else ""

@@ -33,7 +33,7 @@ def prepare_arguments(reply: Reply, version: Compiled) -> None:
         told = {detail["path"] for detail in details}
         problems = [problem for problem in problems if not problem.path or problem.path[0] not in told]
         outline = Outline.of(public_parameters(definition)) if definition["bind"] else validator.outline
-        raise invalid_input(details + explain(problems, outline))
+        raise invalid_input(details + explain(problems, outline, version.has_secrets))
     reply.arguments_checked = True
 
 

@@ -1,6 +1,6 @@
 """What a door hands to the pipeline, and what it gets back."""
 
-import os
+import random
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ from registry.identity import Identity
 
 def new_id() -> str:
     """A version 7 UUID. Ids made close in time sort close together, which keeps the log's indexes compact."""
-    moment, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    moment, noise = f"{time.time_ns() // 1_000_000:012x}", f"{random.getrandbits(72):018x}"
     return f"{moment[:8]}-{moment[8:]}-7{noise[:3]}-8{noise[3:6]}-{noise[6:]}"
 
 

@@ -6,6 +6,7 @@ from executor.arguments import BIND_SOURCES
 from executor.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
 from executor.limits import RATE_PATTERN
+from executor.schemas.masking import has_secrets
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
@@ -115,7 +116,9 @@ def defaults(schema: Schema) -> dict[str, Any]:
 def mistakes_in(document: Any, schema: Schema, prefix: str = "") -> list[Detail]:
     validator = Validator(schema)
     try:
-        details = explain(validator.problems(document, screen(document)), validator.outline)
+        details = explain(
+            validator.problems(document, screen(document)), validator.outline, has_secrets(schema)
+        )
     except Failure as unfit:
         if unfit.code != "invalid_input":
             raise

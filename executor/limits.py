@@ -106,15 +106,19 @@ INSERT INTO {_TABLE} (key, used, ends_at) VALUES (?, ?, ?) ON CONFLICT (key) DO 
     ends_at = CASE WHEN {_TABLE}.ends_at <= ? THEN excluded.ends_at ELSE {_TABLE}.ends_at END
 RETURNING used, ends_at
 """
+_GIVE_BACK = f"UPDATE {_TABLE} SET used = used - ? WHERE key = ? AND ends_at = ?"
 
 
 def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list[list[Allowance]]:
-    """Count the whole batch, which locks its rows, then give back what the refused calls did not use."""
+    """Count the whole batch, then give back what the refused calls did not use."""
     wanted = Counter((limit.window, limit.rate.period) for limits in calls for limit in limits)
     used, ends_at, refused = {}, {}, Counter[str]()
     answers = []
+    # With one limit, a count is too high only while that limit refuses everyone anyway.
+    interlocked = any(len(limits) > 1 for limits in calls)
     with database.writing():
-        database.execute("BEGIN IMMEDIATE" if database.sqlite else "BEGIN")
+        if interlocked:
+            database.execute("BEGIN IMMEDIATE" if database.sqlite else "BEGIN")
         now = time.time()
         for (window, period), count in sorted(wanted.items()):  # One order everywhere, so no deadlock.
             [(total, ends_at[window])] = database.execute(
@@ -134,8 +138,9 @@ def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list
                 ]
             )
         for window, count in refused.items():
-            database.execute(f"UPDATE {_TABLE} SET used = used - ? WHERE key = ?", (count, window))
-        database.execute("COMMIT")
+            database.execute(_GIVE_BACK, (count, window, ends_at[window]))
+        if interlocked:
+            database.execute("COMMIT")
     return answers
 
 

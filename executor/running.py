@@ -64,7 +64,7 @@ def _accept(reply: Reply, version: Compiled, result: Any) -> None:
         raise too_big_a_result(config.max_result_bytes)
     if returns := version.returns:
         try:
-            details = explain(returns.problems(result, screen(result)), returns.outline)
+            details = explain(returns.problems(result, screen(result)), returns.outline, version.has_secrets)
         except Failure as unfit:
             details = unfit.details or [{"path": "", "message": unfit.message}]
         if details:

@@ -6,22 +6,22 @@ from gateway.rest import access, audit, tools
 
 _api = [
     path("tools", tools.Tools.as_view()),
-    path("tools/<name>", tools.OneTool.as_view()),
-    path("tools/<name>/invoke", tools.Invoke.as_view()),
-    path("tools/<name>/versions", tools.Versions.as_view()),
-    path("tools/<name>/publish", tools.Publish.as_view()),
-    path("tools/<name>/rollback", tools.Rollback.as_view()),
-    path("tools/<name>/withdraw", tools.Withdraw.as_view()),
-    path("tools/<name>/test", tools.Trial.as_view()),
+    path("tools/<str:name>", tools.OneTool.as_view()),
+    path("tools/<str:name>/invoke", tools.Invoke.as_view()),
+    path("tools/<str:name>/versions", tools.Versions.as_view()),
+    path("tools/<str:name>/publish", tools.Publish.as_view()),
+    path("tools/<str:name>/rollback", tools.Rollback.as_view()),
+    path("tools/<str:name>/withdraw", tools.Withdraw.as_view()),
+    path("tools/<str:name>/test", tools.Trial.as_view()),
     path("calls", audit.Calls.as_view()),
-    path("calls/<call_id>", audit.OneCall.as_view()),
+    path("calls/<str:call_id>", audit.OneCall.as_view()),
     path("changes", audit.Changes.as_view()),
     path("roles", access.Roles.as_view()),
-    path("roles/<name>", access.OneRole.as_view()),
+    path("roles/<str:name>", access.OneRole.as_view()),
     path("callers", access.Callers.as_view()),
-    path("callers/<name>", access.OneCaller.as_view()),
+    path("callers/<str:name>", access.OneCaller.as_view()),
     path("keys", access.Keys.as_view()),
-    path("keys/<key_id>", access.OneKey.as_view()),
+    path("keys/<str:key_id>", access.OneKey.as_view()),
 ]
 
 urlpatterns = [

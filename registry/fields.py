@@ -11,8 +11,8 @@ class JSONTextField(models.Field):
     def get_internal_type(self) -> str:
         return "TextField"
 
-    def from_db_value(self, value: str, *_: object) -> Any:
-        return jsontext.loads(value)
+    def from_db_value(self, value: str | None, *_: object) -> Any:
+        return None if value is None else jsontext.loads(value)  # NULL comes only from an outer join.
 
     def get_prep_value(self, value: Any) -> str:
         return jsontext.dumps(value)

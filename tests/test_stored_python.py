@@ -154,7 +154,7 @@ REFUSED = [
     ("import requests", "no network"),
     ("import yaml", "These can: "),
     ("from json import decoder", "json.decoder is not available"),
-    ("from math import *", "Name what you import"),
+    ("from math import *", "only allowed at module level"),
     ("from operator import attrgetter", "lambda"),
     ("import string; string.Formatter", "f-string"),
     ("from pydantic import BaseModel", "dataclass"),

@@ -41,7 +41,6 @@ INSTALLED_APPS = [
     "toolcrib",
 ]
 MIDDLEWARE = [
-    "gateway.middleware.calls_first",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "admin_ui.middleware.browser_protections",

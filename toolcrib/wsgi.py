@@ -1,6 +1,5 @@
 """The application that each server process runs."""
 
-import contextlib
 import io
 import os
 from collections.abc import Callable, Iterable
@@ -13,6 +12,8 @@ from executor.config import config
 os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
 _django = get_wsgi_application()
 
+from gateway.shortcut import answer_call  # noqa: E402 (needs Django set up)
+
 _MOST_DRAINED_BYTES = 64 * 2**20
 
 
@@ -22,13 +23,18 @@ def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> 
         # Django reads only as much as Content-Length says, and a chunked body has none.
         body = incoming.read(config.max_request_bytes + 1)
         environ["wsgi.input"], environ["CONTENT_LENGTH"] = io.BytesIO(body), str(len(body))
-    response: Any = _django(environ, start_response)
+    response: Any = answer_call(environ)
+    if shortcut := response is not None:
+        start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
+    else:
+        response = _django(environ, start_response)
     if response.status_code == 413:
         _drain(incoming)
     if response.streaming:
         return response  # type: ignore[no-any-return]
-    with contextlib.closing(response):
-        return [response.content]  # granian sends a list in one step, with its length.
+    if not shortcut:
+        response.close()
+    return [response.content]  # granian sends a list in one step, with its length.
 
 
 def _drain(incoming: Any) -> None:

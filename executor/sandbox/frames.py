@@ -1,10 +1,13 @@
 """Messages between the server and a worker: a length, then that many bytes of JSON."""
 
+import contextlib
+import select
 import socket
 import struct
 import time
 
 _LENGTH = struct.Struct("!I")
+_SLICE_MICROSECONDS = 200_000
 
 
 class FrameTooLarge(ValueError):
@@ -12,13 +15,24 @@ class FrameTooLarge(ValueError):
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
+    """Python's socket timeouts cost three system calls an operation, and each hands over the interpreter.
+
+    So the socket blocks, and the kernel wakes it now and then to look at the deadline.
+    """
+
+    def __init__(self, connection: socket.socket, *, with_deadlines: bool = False) -> None:
         self.connection = connection
         self.unread = bytearray()
+        if with_deadlines:
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 0, _SLICE_MICROSECONDS))
 
     def send(self, body: bytes, deadline: float | None = None) -> None:
-        self._wait_until(deadline)
-        self.connection.sendall(_LENGTH.pack(len(body)) + body)
+        unsent = memoryview(_LENGTH.pack(len(body)) + body)
+        while unsent:
+            self._mind(deadline, select.POLLOUT)
+            with contextlib.suppress(BlockingIOError):
+                unsent = unsent[self.connection.send(unsent) :]
 
     def receive(self, limit: int, deadline: float | None = None) -> bytearray:
         self._fill(_LENGTH.size, deadline)
@@ -33,15 +47,19 @@ class Channel:
 
     def _fill(self, size: int, deadline: float | None) -> None:
         while len(self.unread) < size:
-            self._wait_until(deadline)
-            received = self.connection.recv(65536)
+            self._mind(deadline, select.POLLIN)
+            try:
+                received = self.connection.recv(65536)
+            except BlockingIOError:
+                continue
             if not received:
                 raise EOFError
             self.unread += received
 
-    def _wait_until(self, deadline: float | None) -> None:
-        if deadline is not None:
-            remaining = deadline - time.monotonic()
-            if remaining <= 0:
+    def _mind(self, deadline: float | None, event: int) -> None:
+        """In the last slice before the deadline, wait exactly."""
+        if deadline is not None and (remaining := deadline - time.monotonic()) < _SLICE_MICROSECONDS / 1e6:
+            poller = select.poll()
+            poller.register(self.connection, event)
+            if remaining <= 0 or not poller.poll(remaining * 1000):
                 raise TimeoutError
-            self.connection.settimeout(remaining)

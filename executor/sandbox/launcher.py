@@ -47,7 +47,7 @@ class Launcher:
                 except OSError:  # The template had died; this starts another.
                     process_id = self._order(START, cpu_seconds, theirs.fileno())
                 template = self.running
-            channel = Channel(ours)
+            channel = Channel(ours, with_deadlines=True)
             layers = json.loads(channel.receive(4096, time.monotonic() + _PATIENCE_SECONDS))
         except (OSError, EOFError) as error:
             ours.close()

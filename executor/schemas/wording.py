@@ -45,12 +45,13 @@ _FIXED = {
 }
 
 
-def explain(problems: list[Problem], outline: Outline) -> list[Detail]:
+def explain(problems: list[Problem], outline: Outline, discreet: bool = False) -> list[Detail]:
+    """With `discreet`, no value is quoted: a secret may have been put anywhere."""
     # A list of allowed values says all that a wrong type would.
     listed = {problem.path for problem in problems if problem.keyword == "enum"}
     told = [problem for problem in problems if problem.keyword != "type" or problem.path not in listed]
     pairs = dict.fromkeys(
-        (path_text(problem.path), _words(problem, outline)) for problem in told[:_MOST_DETAILS]
+        (path_text(problem.path), _words(problem, outline, discreet)) for problem in told[:_MOST_DETAILS]
     )
     details = [{"path": path, "message": message} for path, message in pairs]
     if len(told) > _MOST_DETAILS:
@@ -58,9 +59,8 @@ def explain(problems: list[Problem], outline: Outline) -> list[Detail]:
     return details
 
 
-def _words(problem: Problem, outline: Outline) -> str:
+def _words(problem: Problem, outline: Outline, secret: bool) -> str:
     keyword, facts, path = problem.keyword, problem.facts, problem.path
-    secret = any(outline.at(path[:length]).secret for length in range(len(path) + 1))
     sent = _TYPES[json_type(problem.value)] if secret else _shown(problem.value)
     if keyword in ("type", "enum"):
         return f"Must be {_expected(facts.get('types', []), facts.get('options', []))}, not {sent}."
@@ -87,7 +87,7 @@ def _words(problem: Problem, outline: Outline) -> str:
     if keyword == "not":
         return f"Must not match {brief(facts['schema'], 200)}."
     if keyword == "alternatives":
-        return _alternatives(facts["branches"], outline)
+        return _alternatives(facts["branches"], outline, secret)
     return _FIXED.get(keyword, f"Breaks the schema's `{keyword}` rule.")
 
 
@@ -125,10 +125,12 @@ def unknown_name(name: str, known: list[str]) -> str:
     return "Unknown name. Leave it out" + (f"; the names are {', '.join(known[:50])}." if known else ".")
 
 
-def _alternatives(branches: list[list[Problem]], outline: Outline) -> str:
+def _alternatives(branches: list[list[Problem]], outline: Outline, discreet: bool) -> str:
     ways = [
         f"({number}) "
-        + " ".join(f"{d['path']}: {d['message']}".lstrip(": ") for d in explain(branch[:3], outline))
+        + " ".join(
+            f"{d['path']}: {d['message']}".lstrip(": ") for d in explain(branch[:3], outline, discreet)
+        )
         for number, branch in enumerate(branches[:5], 1)
     ]
     return printable("Fits none of the allowed forms. Mend one of these: " + " ".join(ways), 1500)

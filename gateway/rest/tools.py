@@ -160,9 +160,10 @@ class Trial(Route):
 
 
 class Invoke(Route):
-    """Declares the route. `gateway.middleware` normally answers it before routing begins."""
+    """`gateway.shortcut` normally answers this route before Django sees it."""
 
-    open_to_anonymous = ("POST",)
+    def initial(self, request: Request, *arguments: Any, **keywords: Any) -> None:
+        """The view reads the key itself."""
 
     @operation("invoke_tool", "Call a tool.", {200: "Success"}, body="Invocation", headers=_CALL_HEADERS)
     def post(self, request: Request, name: str) -> HttpResponse:

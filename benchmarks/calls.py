@@ -1,0 +1,112 @@
+"""Calls per second through Toolcrib with every check on, beside a bare MCP server with none.
+
+Set TOOLCRIB_DATABASE_URL (an empty database) and TOOLCRIB_REDIS_URL to measure on those.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+
+import httpx2
+
+from benchmarks.load import Round, Target, load, serving
+
+TOOLCRIB = [sys.executable, "-c", "from toolcrib.cli import main; main()"]
+UVICORN = [sys.executable, "-m", "uvicorn", "--loop", "uvloop", "--http", "httptools", "--log-level", "error"]
+ARGUMENTS = {"a": 2, "b": 3}
+POLICY = {"roles": ["bench"], "rate_limit": "100000000/hour"}
+COUNT_RECORDS = "from registry.models import CallRecord as R; print(R.objects.filter(outcome='ok').count())"
+
+
+def mcp_targets(name: str, url: str, headers: dict[str, str]) -> list[Target]:
+    """One for each era of the protocol."""
+    call = {"name": "add", "arguments": ARGUMENTS}
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    headers = headers | {
+        "Accept": "application/json, text/event-stream",
+        "Mcp-Method": "tools/call",
+        "Mcp-Name": "add",
+    }
+    return [
+        Target(
+            f"{name} {revision}",
+            f"{url}/mcp",
+            {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params},
+            '"text":"5"',
+            headers | {"MCP-Protocol-Version": revision},
+        )
+        for revision, params in (("2026-07-28", call | {"_meta": meta}), ("2025-11-25", call))
+    ]
+
+
+def toolcrib_targets(stack: contextlib.ExitStack, environment: dict[str, str]) -> list[Target]:
+    def key(*arguments: str) -> dict[str, str]:
+        text = subprocess.check_output([*TOOLCRIB, "key", "create", *arguments], env=environment, text=True)
+        return {"Authorization": f"Bearer {text.strip()}"}
+
+    admin, app = key("admin", "--admin"), key("app", "--role", "bench")
+    url = stack.enter_context(serving([*TOOLCRIB, "serve", "--workers", "2", "--no-examples"], environment))
+    api = stack.enter_context(httpx2.Client(base_url=f"{url}/api/v1", headers=admin, trust_env=False))
+    code = "def add(a: int, b: int) -> int:\n    return a + b"
+    api.put("/tools/add", json={"kind": "python", "spec": {"code": code}} | POLICY).raise_for_status()
+    return [
+        Target(
+            "Toolcrib REST", f"{url}/api/v1/tools/add/invoke", {"arguments": ARGUMENTS}, '"result":5,', app
+        )
+    ]
+
+
+def report(rounds: dict[str, list[Round]], yardsticks: list[Target]) -> None:
+    rates = {name: statistics.median(each.per_second for each in done) for name, done in rounds.items()}
+    best = max(rates[target.name] for target in yardsticks)
+    print(f"{'':28}{'calls/s':>9}{'range':>14}{'ratio':>7}{'p50 ms':>8}{'p99 ms':>8}")
+    for name, done in rounds.items():
+        _, per_second, p50, p99 = zip(*done, strict=True)
+        spread = f"{min(per_second):.0f}-{max(per_second):.0f}"
+        latencies = f"{statistics.median(p50):8.1f}{statistics.median(p99):8.1f}"
+        print(f"{name:28}{rates[name]:9.0f}{spread:>14}{rates[name] / best:7.2f}{latencies}")
+    print("Medians of alternating rounds. Ratios are to the bare server's faster protocol revision.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=5)
+    parser.add_argument("--connections", type=int, default=32)
+    options = parser.parse_args()
+    if not shutil.which("wrk"):
+        raise SystemExit("The benchmark needs wrk. On Debian: apt-get install wrk")
+
+    with contextlib.ExitStack() as stack:
+        # Not in /tmp, which may be memory: the audit log's commits must reach a real disk.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="toolcrib-bench-", dir="/var/tmp"))
+        environment = os.environ | {"TOOLCRIB_DATA_DIR": folder}
+        bare = stack.enter_context(serving([*UVICORN, "benchmarks.bare_mcp:application", "--workers", "2"]))
+        yardsticks, ours = mcp_targets("Bare MCP", bare, {}), toolcrib_targets(stack, environment)
+        rounds: dict[str, list[Round]] = {target.name: [] for target in yardsticks + ours}
+        for target in yardsticks + ours:
+            load(target, 2, options.connections)
+        for _ in range(options.rounds):
+            for target in yardsticks + ours:
+                rounds[target.name].append(load(target, options.seconds, options.connections))
+        report(rounds, yardsticks)
+
+        answered = sum(each.calls for target in ours for each in rounds[target.name])
+        recorded = int(
+            subprocess.check_output([*TOOLCRIB, "shell", "-v0", "-c", COUNT_RECORDS], env=environment)
+        )
+        print(f"{answered:,} calls measured; {recorded:,} records, with the warm-up's.")
+        if recorded < answered:
+            raise SystemExit("Some calls have no record.")
+
+
+if __name__ == "__main__":
+    main()
