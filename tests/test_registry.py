@@ -135,6 +135,7 @@ def test_definitions_that_cannot_work(api):
         ({"cache": {"ttl_seconds": 5, "scope": "shared"}}, "cache.scope"),
         ({"parameters": {"type": "array"}}, "parameters.type"),
         ({"returns": {"$ref": "https://schemas.invalid/a.json"}}, "returns"),
+        ({"returns": {"items": {"$id": "a", "$schema": "https://schemas.invalid/meta"}}}, "returns"),
         ({"returns": {"pattern": "("}}, "returns.pattern"),
         ({"tests": [{"result": 1, "error": "x"}]}, "tests[0]"),
     ]:

@@ -34,6 +34,7 @@ _RULES = {
     "exclusiveMaximum": "Must be less than {limit}",
     "multipleOf": "Must be a multiple of {multiple_of}",
 }
+_CONTAINS = "items of the form that the schema gives under `contains`"
 _COUNTS = {"Length": "characters", "Items": "items", "Properties": "properties"}
 _FIXED = {
     "uniqueItems": "Must not hold the same item twice.",
@@ -70,6 +71,10 @@ def _words(problem: Problem, outline: Outline, secret: bool) -> str:
         return unknown_name(str(path[-1]), outline.at(path[:-1]).all("properties"))
     if keyword in _RULES:
         return _RULES[keyword].format(**facts) + ("." if secret else f", not {sent}.")
+    if keyword[3:] == "Contains":
+        return (
+            f"Must have at {'least' if keyword.startswith('min') else 'most'} {facts['limit']} {_CONTAINS}."
+        )
     if keyword[3:] in _COUNTS:
         bound = "least" if keyword.startswith("min") else "most"
         return f"Must have at {bound} {facts['limit']} {_COUNTS[keyword[3:]]}, not {len(problem.value)}."

@@ -1,0 +1,81 @@
+"""The docs name everything that exists, and their examples work."""
+
+import dataclasses
+import json
+import re
+
+import pytest
+
+from executor import documents
+from executor.config import Config
+from executor.errors import CODES
+from executor.kinds import KINDS
+from executor.sandbox.modules import MODULES
+from registry.identity import PERMISSIONS
+from tests.servers import ROOT
+from toolcrib.cli import COMMANDS
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+
+def text_of(name):
+    return PAGES[ROOT / name]
+
+
+def examples(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", text_of(name), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("api", CODES),
+        ("access", PERMISSIONS),
+        ("python-tools", MODULES.keys() - {"__future__", "urllib"}),
+        ("tools", [*KINDS, *documents.POLICY_FIELDS, *documents.DEFINITION_FIELDS.keys() - {"retries"}]),
+    ],
+)
+def test_everything_is_listed(page, names):
+    assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []
+
+
+def test_settings_and_commands():
+    text = text_of("docs/settings.md")
+    listed = dict(re.findall(r"^\| `TOOLCRIB_(\w+)` \| (.*?) \|", text, re.MULTILINE))
+    settings = {setting.name.upper(): setting for setting in dataclasses.fields(Config)}
+    assert listed.keys() == settings.keys()
+    assert all(
+        listed[name] == str(setting.default) for name, setting in settings.items() if setting.type is int
+    )
+    commands = {path.stem for path in (ROOT / "toolcrib/management/commands").glob("[a-z]*.py")}
+    assert set(re.findall(r"^\| `toolcrib (\w+)", text, re.MULTILINE)) == commands == COMMANDS.keys()
+
+
+def test_routes(api):
+    paths = api.get("/api/schema")["paths"]
+    routes = [
+        re.sub(r"{\w+_id}", "ID", path.removeprefix("/api/v1")).replace("{name}", "NAME") for path in paths
+    ]
+    assert [route for route in routes if f"{route}`" not in text_of("docs/api.md")] == []
+
+
+def test_links():
+    for path, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            linked = (path.parent / target if target else path).read_text()
+            headings = [
+                re.sub(r"[^\w-]", "", h.lower().replace(" ", "-"))
+                for h in re.findall(r"(?m)^#+ (.*)", linked)
+            ]
+            assert not anchor or anchor in headings, (path.name, target, anchor)
+
+
+def test_examples(api):
+    assert api.run(examples("README.md", "python")[0], {"net": 100}).result == 19
+    days_left, order = examples("docs/python-tools.md", "python")[:2]
+    assert api.run(days_left, {"deadline": "2001-01-01"}).refusal == (424, "too_late")
+    assert api.run(order, {"count": 2, "sku": "A-17", "token": "t"}).result == "2 of A-17"
+    tool, tests = map(json.loads, examples("docs/tools.md", "json")[:2])
+    api.put("roles/support", {})
+    api.put("tools/double", tool | {"tests": tests}).expect(201)
+    assert api.post("tools/double/test")["ok"]
