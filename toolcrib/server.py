@@ -1,12 +1,17 @@
 """Runs the application on granian."""
 
+import contextlib
+import fcntl
+import functools
 import os
+import resource
 import signal
 import socket
+import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
 from granian import Granian
 from granian.constants import HTTPModes, Interfaces
@@ -24,12 +29,31 @@ def claim_port(host: str, port: int) -> tuple[str, int]:
         return probe.getsockname()[:2]  # type: ignore[no-any-return]
 
 
-def _load_application() -> Any:
+@functools.cache
+def _core_claims(workers: int) -> IO[bytes] | None:
+    """A file whose bytes stand for the cores, if there is to be exactly one server process for each."""
+    if hasattr(os, "sched_getaffinity") and workers == len(os.sched_getaffinity(0)):
+        return tempfile.TemporaryFile()
+    return None
+
+
+def _keep_to_one_core(claims: IO[bytes]) -> None:
+    """A process's threads take turns anyway, and handing the turn to another core costs a quarter of its speed."""
+    for core in sorted(os.sched_getaffinity(0)):
+        with contextlib.suppress(OSError):
+            fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, core)  # Held until this process ends.
+            os.sched_setaffinity(0, {core})
+            return
+
+
+def _load_application(workers: int) -> Any:
     """Runs in each server process."""
     from toolcrib.wsgi import application  # Sets Django up, which the next import needs.
 
     from executor import housekeeping  # isort: skip
 
+    if claims := _core_claims(workers):
+        _keep_to_one_core(claims)
     housekeeping.start()
     threading.Thread(target=_follow_parent, args=[os.getppid()], daemon=True).start()
     return application
@@ -51,6 +75,10 @@ def serve(host: str, port: int, workers: int, when_listening: Callable[[], None]
                     when_listening()
                     return
 
+    _core_claims(workers)  # Before the fork, so that all share it.
+    with contextlib.suppress(ValueError, OSError):  # Every connection and sandbox worker needs a descriptor.
+        most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] % 2**63, 65536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     Server(
         "toolcrib.wsgi:application",
         address=host,
@@ -64,7 +92,7 @@ def serve(host: str, port: int, workers: int, when_listening: Callable[[], None]
         respawn_failed_workers=True,
         workers_kill_timeout=_DRAIN_SECONDS,
         log_level=LogLevels.error,
-    ).serve(target_loader=_load_application, wrap_loader=False)
+    ).serve(target_loader=functools.partial(_load_application, workers), wrap_loader=False)
 
 
 def reachable_host(host: str) -> str:

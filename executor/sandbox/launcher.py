@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -34,6 +35,7 @@ class Worker:
 class Launcher:
     def __init__(self, memory_bytes: int, work_module: str = "executor.sandbox.worker") -> None:
         self.arguments = (str(memory_bytes), work_module)
+        self.cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         self.lock = threading.Lock()
         self.running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
@@ -98,6 +100,8 @@ class Launcher:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl+C is for the server, which then closes the socket.
             )
+        if self.cores:  # A server process may since have been kept to one; its tools are not.
+            os.sched_setaffinity(process.pid, self.cores)
         return process, ours
 
     def _drop_template(self) -> None:

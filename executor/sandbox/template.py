@@ -34,7 +34,9 @@ def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
     confinement = Confinement(time_zones)
     gc.freeze()  # Or each worker's collector would touch, and so copy, every shared page.
 
-    control = socket.socket(fileno=control_descriptor)
+    # Its number came from the server, and may lie beyond the range that a worker closes.
+    control = socket.socket(fileno=os.dup(control_descriptor))
+    os.close(control_descriptor)
     workers: set[int] = set()
     try:
         while True:
