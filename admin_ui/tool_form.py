@@ -1,12 +1,14 @@
 """The editor's fields, to and from a tool's document. The actions judge the values; this only reads them."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from django.http import QueryDict
 
 from executor.errors import Detail, mistake
+from executor.upstream.http import METHODS
 from registry import jsontext
 
 
@@ -14,26 +16,88 @@ from registry import jsontext
 class Input:
     path: str
     label: str
-    widget: str = "text"  # text, number, words, json, code, prose, choice, switch or roles
+    widget: str = "text"  # text, number, words, json, code, prose, choice, switch, roles or hidden
     hint: str = ""
     placeholder: str = ""
     choices: tuple[str, ...] = ()
 
 
-SPEC_INPUTS = {"python": [Input("spec.code", "Code", "code")]}
+_CONNECTION = Input("spec.connection", "Connection", "choice")
+SPEC_INPUTS = {
+    "python": [
+        Input("spec.code", "Code", "code"),
+        Input(
+            "spec.connections", "Connections that it may use", "words", "For context.http and context.sql."
+        ),
+        Input("spec.tools", "Tools that it may call", "words", "For context.call."),
+    ],
+    "sql": [
+        _CONNECTION,
+        Input("spec.rows", "Rows", "choice", choices=("many", "one")),
+        Input("spec.max_rows", "At most", "number", placeholder="1000"),
+        Input("spec.query", "Query", "code", "One SELECT. Write :name for each argument."),
+        Input(
+            "spec.query_from",
+            "Query argument",
+            hint="Admins only: leave the query empty, and name the argument that holds it.",
+        ),
+    ],
+    "http": [
+        _CONNECTION,
+        Input("spec.method", "Method", "choice", choices=METHODS),
+        Input("spec.body", "Body", "choice", choices=("", "json", "form", "none")),
+        Input("spec.path", "Path", hint="Below the connection's address. Write {name} for an argument."),
+        Input("spec.pick", "Pick from the reply", placeholder="data.items"),
+        Input("spec.fields", "Keep only these fields", "words", placeholder="id, owner.name"),
+        Input(
+            "spec.arguments",
+            "Where arguments go",
+            "json",
+            "By default, to the query for GET and DELETE, else to the body.",
+            '{"size": {"in": "query", "name": "page[size]"}}',
+        ),
+        Input("spec.query", "Fixed query", "json", placeholder='{"format": "json"}'),
+        Input(
+            "spec.headers",
+            "Fixed headers",
+            "json",
+            "Secrets belong in the connection.",
+            '{"Accept-Language": "en"}',
+        ),
+        Input("spec.imported", "", "hidden"),
+    ],
+    "function": [],
+}
+# Not added to a spec while they hold this, so that saving an untouched form makes no new version.
+_IMPLIED = {
+    "spec.rows": "many",
+    "spec.method": "GET",
+    "spec.connections": [],
+    "spec.tools": [],
+    "spec.fields": [],
+}
 MAIN_INPUTS = [
     Input(
-        "description", "Description", "prose", "What a model reads. Left empty, it comes from the docstring."
+        "description",
+        "Description",
+        "prose",
+        "What a model reads. For code, it may be left to the docstring.",
     ),
 ]
 RUNNING_INPUTS = [
     Input("effect", "Effect", "choice", choices=("", "read", "write")),
     Input("timeout_seconds", "Timeout (seconds)", "number", placeholder="30"),
+    Input("retries", "Retries", "number", placeholder="0"),
     Input("cache.ttl_seconds", "Cache for (seconds)", "number", placeholder="No caching"),
     Input("cache.scope", "Cache scope", "choice", choices=("caller", "shared")),
 ]
 ADVANCED_INPUTS = [
-    Input("parameters", "Parameters", "json", "A JSON Schema. Left empty, it comes from the code."),
+    Input(
+        "parameters",
+        "Parameters",
+        "json",
+        "A JSON Schema. Left empty, it comes from the code, query or path.",
+    ),
     Input("returns", "Returns", "json", "A JSON Schema that every result must fit."),
     Input(
         "bind",
@@ -73,7 +137,9 @@ STARTERS: dict[str, dict[str, Any]] = {
     """
     return f"Hello, {name}" + ("!" if excited else ".")
 '''
-    }
+    },
+    "sql": {"query": "SELECT id, title, weeks\nFROM courses\nWHERE level = :level\n"},
+    "http": {"path": "/items/{id}"},
 }
 
 
@@ -111,13 +177,15 @@ def posted_texts(form: QueryDict, inputs: list[Input]) -> dict[str, Any]:
     return {field.path: read(field) for field in inputs}
 
 
-def document_of(texts: dict[str, Any], inputs: list[Input]) -> tuple[dict[str, Any], list[Detail]]:
+def document_of(
+    texts: dict[str, Any], inputs: list[Input], stored_spec: Collection[str] = ()
+) -> tuple[dict[str, Any], list[Detail]]:
     document: dict[str, Any] = {}
     mistakes = []
     for field in inputs:
         parent, _, name = field.path.rpartition(".")
         text = texts[field.path]
-        if isinstance(text, str) and not text.strip() and field.widget not in ("words", "code"):
+        if isinstance(text, str) and not text.strip() and field.widget != "words":
             if name in _WHEN_EMPTY:
                 document[name] = _WHEN_EMPTY[name]
             continue
@@ -130,6 +198,10 @@ def document_of(texts: dict[str, Any], inputs: list[Input]) -> tuple[dict[str, A
                 mistakes.append(mistake(field.path, f"Not valid JSON: {error.msg}.", error.lineno))
         except RecursionError:
             mistakes.append(mistake(field.path, "Nested too deeply."))
+    for path, implied in _IMPLIED.items():
+        name = path.removeprefix("spec.")
+        if document.get("spec", {}).get(name) == implied and name not in stored_spec:
+            del document["spec"][name]
     if "ttl_seconds" not in document.get("cache", ()):
         document.pop("cache", None)
     return document, mistakes

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from admin_ui.views import access, account, audit, editor, status, tools
+from admin_ui.views import access, account, audit, connections, editor, importing, status, tools
 
 urlpatterns = [
     path("", tools.tool_list, name="tools"),
@@ -11,6 +11,9 @@ urlpatterns = [
     path("tools/<name>/versions", tools.versions, name="versions"),
     path("tools/<name>/versions/change", tools.change_version, name="change-version"),
     path("tools/<name>/archive", tools.archive, name="archive"),
+    path("import", importing.import_openapi, name="import"),
+    path("connections", connections.connections, name="connections"),
+    path("connections/<name>", connections.connections, name="connection"),
     path("calls", audit.calls, name="calls"),
     path("calls/<call_id>", audit.call, name="call"),
     path("changes", audit.changes, name="changes"),

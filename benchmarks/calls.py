@@ -57,10 +57,19 @@ def toolcrib_targets(stack: contextlib.ExitStack, environment: dict[str, str]) -
     api = stack.enter_context(httpx2.Client(base_url=f"{url}/api/v1", headers=admin, trust_env=False))
     code = "def add(a: int, b: int) -> int:\n    return a + b"
     api.put("/tools/add", json={"kind": "python", "spec": {"code": code}} | POLICY).raise_for_status()
+    upstream = stack.enter_context(serving([*UVICORN, "benchmarks.trivial_upstream:application"]))
+    api.put(
+        "/connections/upstream", json={"kind": "http", "url": upstream, "allow_private": True}
+    ).raise_for_status()
+    relay = {
+        "kind": "http",
+        "description": "Ask upstream.",
+        "spec": {"connection": "upstream", "path": "/add"},
+    }
+    api.put("/tools/relay", json=relay | POLICY).raise_for_status()
     return [
-        Target(
-            "Toolcrib REST", f"{url}/api/v1/tools/add/invoke", {"arguments": ARGUMENTS}, '"result":5,', app
-        )
+        Target(name, f"{url}/api/v1/tools/{tool}/invoke", {"arguments": ARGUMENTS}, '"result":5,', app)
+        for name, tool in (("Toolcrib REST", "add"), ("Toolcrib REST, HTTP tool", "relay"))
     ]
 
 
@@ -74,6 +83,9 @@ def report(rounds: dict[str, list[Round]], yardsticks: list[Target]) -> None:
         latencies = f"{statistics.median(p50):8.1f}{statistics.median(p99):8.1f}"
         print(f"{name:28}{rates[name]:9.0f}{spread:>14}{rates[name] / best:7.2f}{latencies}")
     print("Medians of alternating rounds. Ratios are to the bare server's faster protocol revision.")
+    print(
+        f"HTTP tool against sandboxed add: {rates['Toolcrib REST, HTTP tool'] / rates['Toolcrib REST']:.2f}"
+    )
 
 
 def main() -> None:

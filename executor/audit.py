@@ -19,10 +19,10 @@ from registry.models.audit import RUNNING
 
 _FIXED = (
     *("id", "started_at", "door", "tool", "subject_id", "version"),
-    *("caller", "key_id", "user_id", "session_id", "request_id"),
+    *("caller", "key_id", "user_id", "session_id", "request_id", "parent_id"),
 )
 _FILLED_IN = (
-    *("arguments", "repairs", "outcome", "result", "error", "output", "traceback"),
+    *("arguments", "repairs", "outcome", "result", "error", "attempts", "output", "traceback"),
     *("cached", "duration_ms", "abandoned_after"),
 )
 _COLUMNS = _FIXED + _FILLED_IN
@@ -53,12 +53,20 @@ def record(reply: Reply, *, running_for: float | None = None) -> None:
     arguments, secrets = masked_arguments(reply)
     error, traceback = (failure.document(), failure.traceback) if failure else (None, None)
     output = "".join(reply.output) or None
-    result_text = "null" if failure else reply.result_text
+    attempts, result_text = reply.attempts, "null" if failure else reply.result_text
+    result, version = reply.result, reply.version
+    if not failure and version and version.returns_secrets and version.returns:
+        result = mask(result, version.returns.outline, secrets, checked=True)
+        result_text = jsontext.dumps(result)
     if secrets:
         scrubber = Scrubber(secrets)
         output, traceback = (text and scrubber.text(text) for text in (output, traceback))
         error = error and error | {name: scrubber.value(error[name]) for name in ("message", "details")}
-        result_text = "null" if failure else jsontext.dumps(scrubber.value(reply.result))
+        attempts = [
+            each | {"message": scrubber.text(each["message"])} if "message" in each else each
+            for each in attempts
+        ]
+        result_text = "null" if failure else jsontext.dumps(scrubber.value(result))
     finished = running_for is None
     outcome = failure.code if failure else "dry_run" if call.dry_run else "ok"
     _lane.submit(
@@ -74,11 +82,13 @@ def record(reply: Reply, *, running_for: float | None = None) -> None:
             call.user_id or "",
             call.session_id or "",
             reply.request_id,
+            call.parent.call_id if call.parent else "",
             _cut(_stored(arguments)),
             _stored(reply.repairs[:_MOST_REPAIRS]) if reply.repairs else "[]",
             outcome if finished else RUNNING,
             _cut(result_text),
             _stored(error and _cut_error(error)),
+            _stored(attempts),
             _stored(output and _cut_text(output)),
             _stored(traceback and _cut_text(traceback)),
             reply.cached,
@@ -98,8 +108,10 @@ def masked_arguments(reply: Reply) -> tuple[Any, set[str]]:
                 arguments = parse_arguments(arguments, False, [])
     secrets: set[str] = set()
     for version in (reply.version, reply.entry and reply.entry.version, *reply.lookalikes):
-        if version and version.has_secrets:
+        if version and version.takes_secrets:
             arguments = mask(arguments, version.parameters.outline, secrets, checked=reply.arguments_checked)
+    if reply.call.parent and (inherited := masked_arguments(reply.call.parent)[1]):
+        arguments, secrets = Scrubber(inherited).value(arguments), secrets | inherited
     return arguments, secrets
 
 

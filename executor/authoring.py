@@ -1,8 +1,12 @@
 """The names that tool code is written with. A sandbox worker imports this, so it must not need Django."""
 
+import abc
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, ClassVar, Literal, TypeVar, overload
+
+from executor.results import to_json
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS_ATTRIBUTE = "__toolcrib_options__"
@@ -25,13 +29,85 @@ class ToolError(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    """Who is calling. A tool receives it in any parameter annotated `Context`."""
+    """Who is calling, and the way to other systems. A tool receives it in any parameter annotated `Context`.
+
+    Each method raises ToolError when what it asked for fails.
+    """
 
     caller: str
     roles: tuple[str, ...]
     user_id: str | None
     session_id: str | None
     request_id: str
+
+    def http(
+        self,
+        connection: str,
+        method: str,
+        path: str,
+        *,
+        query: dict[str, Any] | None = None,
+        json: Any = None,
+        form: dict[str, Any] | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> Any:
+        """The decoded reply to a request below the connection's address."""
+        request = {"connection": connection, "method": method.upper(), "path": path}
+        return self._ask("http", **request, query=query, json=json, form=form, headers=headers)
+
+    def sql(
+        self,
+        connection: str,
+        query: str,
+        parameters: dict[str, Any] | None = None,
+        *,
+        rows: Literal["one", "many"] = "many",
+        max_rows: int = 1000,
+    ) -> Any:
+        """One row, or {"rows": [...], "truncated": bool}. Write :name for each parameter."""
+        return self._ask(
+            "sql", connection=connection, query=query, parameters=parameters, rows=rows, max_rows=max_rows
+        )
+
+    def call(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
+        """Another tool's result. It runs as the same caller, who must be allowed to call it."""
+        return self._ask("call", tool=name, arguments=arguments)
+
+    def _ask(self, service: str, **request: Any) -> Any:
+        if "_server" not in vars(self):
+            raise ToolError("tool_error", "This Context does not belong to a running call.")
+        outcome, *contents = vars(self)["_server"](service, to_json(request, 100))
+        if outcome == "raised":
+            raise ToolError(*contents)
+        return contents[0]
+
+
+def connect(context: Context, server: Callable[[str, Any], list[Any]]) -> Context:
+    """A copy whose requests go to `server`."""
+    connected = Context(
+        context.caller, tuple(context.roles), context.user_id, context.session_id, context.request_id
+    )
+    vars(connected)["_server"] = server
+    return connected
+
+
+class Tool(abc.ABC):
+    """A tool as a class, for a deployment's modules. Each call gets a new instance.
+
+    The name defaults to the class's in snake_case, and the description to a docstring.
+    """
+
+    name: ClassVar[str | None] = None
+    description: ClassVar[str | None] = None
+    effect: ClassVar[Literal["read", "write"] | None] = None
+
+    @abc.abstractmethod
+    def run(self, *arguments: Any, **keywords: Any) -> Any:
+        """Override it with annotated parameters. It may be async, and may yield."""
+
+    @classmethod
+    def tool_name(cls) -> str:
+        return vars(cls).get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
 
 @overload

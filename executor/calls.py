@@ -2,15 +2,19 @@
 
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from executor.catalog import Entry
 from executor.compiled import Compiled
+from executor.deadline import Deadline
 from executor.errors import Detail, Failure, printable
 from executor.limits import Allowance
 from registry import jsontext
 from registry.identity import Identity
+
+_NOT_BEGUN = Deadline(0)
 
 
 def new_id() -> str:
@@ -33,6 +37,10 @@ class Call:
     dry_run: bool = False
     refusal: Failure | None = None  # The door could not read the request; that too is limited and recorded.
     trial: Compiled | None = None  # An editor's run of this definition, without its policy or cache.
+    parent: "Reply | None" = None  # The call whose tool is making this one.
+    within: Deadline | None = None  # Ends this call early, if it passes or is cancelled.
+    on_start: Callable[["Reply"], None] | None = None
+    on_chunk: Callable[[Any], None] | None = None
 
 
 @dataclass(slots=True)
@@ -49,7 +57,11 @@ class Reply:
     arguments: dict[str, Any] | None = None  # Once parsed, repaired and bound.
     arguments_checked: bool = False
     repairs: list[Detail] = field(default_factory=list)
+    deadline: Deadline = _NOT_BEGUN
     ran: bool = False
+    attempts: list[Detail] = field(default_factory=list)
+    nested_calls: int = 0  # At any depth below this one.
+    called_a_write: bool = False
     output: list[str] = field(default_factory=list)
     result: Any = None
     result_text: str = "null"
@@ -68,6 +80,18 @@ class Reply:
     @property
     def status(self) -> int:
         return self.failure.status if self.failure else 200
+
+    def lineage(self) -> list["Reply"]:
+        """This call, its parent, and so on up."""
+        return [self, *(self.call.parent.lineage() if self.call.parent else ())]
+
+    def note_attempt(self, began: float, failure: Failure | None) -> None:
+        outcome = (
+            {"outcome": failure.code, "message": printable(failure.message, 500)}
+            if failure
+            else {"outcome": "ok"}
+        )
+        self.attempts.append(outcome | {"duration_ms": round((time.monotonic() - began) * 1000, 2)})
 
     def document(self) -> dict[str, Any]:
         head = {"ok": self.failure is None, "call_id": self.call_id, "tool": self.tool}

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
+from executor import vault
 from executor.compiled import Compiled
 from executor.errors import Failure, printable
 from executor.lanes import Database, Lane, release_connection
 from executor.limits import Limit, Rate
+from executor.upstream.link import Link
 from registry.identity import Identity
-from registry.models import ApiKey, Installation, Tool, ToolVersion
-from registry.names import TOOL_NAME
+from registry.models import ApiKey, Caller, Connection, Installation, Tool, ToolVersion
+from registry.names import ROLE_NAME, TOOL_NAME
 
 Loaded = TypeVar("Loaded")
 
@@ -78,6 +80,10 @@ class Catalog:
         except ApiKey.DoesNotExist:  # Not remembered, or wrong keys could push the right ones out.
             return None
 
+    def caller(self, name: str) -> Identity | None:
+        callers = Caller.objects.filter(name=printable(name, 200), is_active=True)
+        return self.remember(("caller", name), lambda: next((each.identity() for each in callers), None))
+
     def entry(self, identity: Identity, name: str) -> Entry | None:
         if not TOOL_NAME.fullmatch(name):
             return None
@@ -92,6 +98,20 @@ class Catalog:
                 return version
         current = entry.version.number
         raise Failure("not_found", f"Version {number} cannot be called. Leave version out to use {current}.")
+
+    def link(self, name: str, kind: str) -> Link:
+        link = self.remember(("link", name), lambda: _load_link(name)) if ROLE_NAME.fullmatch(name) else None
+        if link is None or link.kind != kind:
+            raise Failure(
+                "tool_error", f"There is no {kind} connection named '{printable(name, 80)}'.", started=True
+            )
+        return link
+
+    def connection_revisions(self) -> dict[str, list[int]]:
+        return self.remember(
+            "connection revisions",
+            lambda: {name: rest for name, *rest in Connection.objects.values_list("name", "pk", "revision")},
+        )
 
     def hidden(self, name: str) -> Entry | None:
         """A tool whoever may call it, so that a refused call is filed and masked as that tool's."""
@@ -132,6 +152,17 @@ def _load_entry(identity: Identity, name: str) -> Entry | None:
     rate = max(by_role, key=lambda rate: (rate.per_second, rate.calls), default=general)
     total_rate = Rate.parse(tool.total_rate_limit) if tool.total_rate_limit else None
     return Entry(tool.pk, compiled_version(tool.published_id), rate, total_rate)
+
+
+def _load_link(name: str) -> Link | None:
+    found = Connection.objects.filter(name=name).values_list("kind", "sealed").first()
+    return _link(name, *found) if found else None
+
+
+@functools.lru_cache(maxsize=512)
+def _link(name: str, kind: str, sealed: str) -> Link:
+    """Kept while the connection is unchanged, so that its open sockets outlast a generation."""
+    return Link(name, kind, vault.unseal(sealed))
 
 
 def _load_hidden(name: str) -> Entry | None:

@@ -16,7 +16,15 @@ class Compiled:
         self.digest = digest
         self.number = number  # None for a definition that has not been saved.
         self.writes = definition["effect"] == "write"
-        self.has_secrets = has_secrets(definition["parameters"])
+        self.returns_secrets = has_secrets(definition["returns"])
+        self.takes_secrets = has_secrets(definition["parameters"])
+        self.has_secrets = self.takes_secrets or self.returns_secrets
+
+    @property
+    def reaches_outside(self) -> bool:
+        return self.definition["kind"] == "function" or bool(
+            self.plan.get("connections") or self.plan.get("tools")
+        )
 
     @cached_property
     def parameters(self) -> Validator:

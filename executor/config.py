@@ -21,17 +21,23 @@ class Config:
     database_url: str = field(default="", repr=False)
     redis_url: str = field(default="", repr=False)
     secret_key: str = field(default="", repr=False)
+    old_secret_key: str = field(default="", repr=False)
     admin_password: str = field(default="", repr=False)
     allowed_hosts: str = "localhost"
+    tool_modules: str = ""
     require_confinement: bool = False
-    threads: int = 128
+    threads: int = 400
     sandbox_workers: int = 64
     worker_memory_mb: int = 256
     max_request_bytes: int = 2**20
     max_result_bytes: int = 4 * 2**20
     max_output_bytes: int = 2**20
     max_code_bytes: int = 256 * 2**10
+    max_upstream_bytes: int = 16 * 2**20
     max_nesting: int = 64
+    max_call_depth: int = 8
+    max_nested_calls: int = 256
+    sql_pool_size: int = 16
     audit_value_bytes: int = 16 * 2**10
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +49,7 @@ def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detai
     return []
 
 
-def check_definition(name: str, document: Any, earlier: Iterable[ToolVersion] = ()) -> Checked:
+def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = ()) -> Checked:
     """`earlier` are the versions that the author may have read this document from."""
     mistakes = name_mistakes(name, document, TOOL_NAME) + documents.mistakes_in(document, documents.TOOL)
     faulty = {re.split(r"[.\[]", found["path"])[0] for found in mistakes}
@@ -69,7 +69,12 @@ def check_definition(name: str, document: Any, earlier: Iterable[ToolVersion] = 
             mistakes += found
             faulty.add(field)
             del written[field]
-    findings = _ask_kind(name, written)
+    # Checking may run code, which a definition that is stored already does not need again.
+    known = next(
+        (version for version in earlier if jsontext.dumps(version.written) == jsontext.dumps(written)), None
+    )
+    reusable = known and written["kind"] != "function"
+    findings = Findings([], known.derived, known.plan) if known and reusable else _ask_kind(name, written)
     derived = {field: value for field, value in findings.derived.items() if field not in written}
     mistakes += findings.mistakes + _contradictions(written | derived, faulty)
     return Checked(written, derived, findings.plan, mistakes, sound)
@@ -94,6 +99,12 @@ def _ask_kind(name: str, written: dict[str, Any]) -> Findings:
 
 def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail]:
     mistakes = []
+    if (
+        definition.get("kind") in ("sql", "http")
+        and not definition.get("description")
+        and "description" not in faulty
+    ):
+        mistakes.append(mistake("description", "Required. A model chooses a tool by its description."))
     if definition["cache"] and definition.get("effect") == "write":
         mistakes.append(
             mistake("cache", "A tool that writes cannot be cached: a repeated call would do nothing.")

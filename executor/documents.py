@@ -50,7 +50,7 @@ DEFINITION_FIELDS: Schema = {
     "returns": {"type": ["object", "boolean", "null"], "default": None},
     "effect": {"enum": ["read", "write", None]},
     "timeout_seconds": {"type": "number", "exclusiveMinimum": 0, "maximum": 3600, "default": 30},
-    "retries": {"const": 0, "default": 0},
+    "retries": {"type": "integer", "minimum": 0, "maximum": 10, "default": 0},
     "cache": _CACHE | {"type": ["object", "null"], "default": None},
     "strict_arguments": {"type": "boolean", "default": False},
     "bind": {"type": "object", "additionalProperties": {"enum": list(BIND_SOURCES)}, "default": {}},
@@ -107,17 +107,43 @@ KEY = record(
     },
     "caller",
 )
+_SECRETS = {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": 50, "default": {}}
+_URL = {"type": "string", "maxLength": 4000}
+_PRIVATE = {"type": "boolean", "default": False}
+
+
+def _connection(kind: str, *required: str, **fields: Schema) -> Schema:
+    common = {"name": {"type": "string"}, "kind": {"const": kind}}
+    return record(common | fields | {"owner": POLICY_FIELDS["owner"]}, "kind", *required)
+
+
+CONNECTIONS = {
+    "http": _connection(
+        "http", "url", url=_URL, secret_headers=_SECRETS, secret_query=_SECRETS, allow_private=_PRIVATE
+    ),
+    "sql": _connection("sql", "url", url=_URL),
+    "llm": _connection(
+        "llm",
+        "provider",
+        "model",
+        provider={"enum": ["openai-responses", "openai-chat", "anthropic", "gemini"]},
+        model=LABEL,
+        url=_URL | {"type": ["string", "null"], "default": None},
+        api_key={"type": ["string", "null"], "pattern": r"^[\x21-\x7e]*$", "default": None},
+        allow_private=_PRIVATE,
+    ),
+}
 
 
 def defaults(schema: Schema) -> dict[str, Any]:
     return {name: item["default"] for name, item in schema["properties"].items() if "default" in item}
 
 
-def mistakes_in(document: Any, schema: Schema, prefix: str = "") -> list[Detail]:
+def mistakes_in(document: Any, schema: Schema, prefix: str = "", *, discreet: bool = False) -> list[Detail]:
     validator = Validator(schema)
     try:
         details = explain(
-            validator.problems(document, screen(document)), validator.outline, has_secrets(schema)
+            validator.problems(document, screen(document)), validator.outline, discreet or has_secrets(schema)
         )
     except Failure as unfit:
         if unfit.code != "invalid_input":

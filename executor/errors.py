@@ -32,6 +32,7 @@ CODES = {
     "resource_limit": Meaning(424, "tool"),
     "timeout": Meaning(424, "tool", retry=True),
     "outcome_unknown": Meaning(424, "tool"),
+    "cancelled": Meaning(424, "caller"),
     "upstream_error": Meaning(424, "upstream"),
     "internal": Meaning(500, "system"),
     "unavailable": Meaning(503, "system", retry=True),
@@ -58,6 +59,8 @@ class Failure(Exception):
         retry_after: int | None = None,
         started: bool = False,
         interrupted: bool = False,
+        never_left: bool = False,
+        transient: bool = False,
         traceback: str | None = None,
     ) -> None:
         super().__init__(message)
@@ -70,6 +73,8 @@ class Failure(Exception):
         # Proxies repeat a 5xx and eject the server, so nothing that befalls a started tool is one.
         self.status = 424 if started else meaning.status
         self.interrupted = interrupted  # Cut off midway, so a write may or may not have happened.
+        self.never_left = never_left  # Nothing was sent, so even a write may be repeated.
+        self.transient = transient  # Likely to pass, but the upstream may have acted before it failed.
         self.retry_after = retry_after
         self.traceback = traceback
 
@@ -128,3 +133,7 @@ def database_unavailable() -> Failure:
     return Failure(
         "unavailable", "Toolcrib cannot use its database just now. Try again shortly.", retry_after=1
     )
+
+
+def internal_failure() -> Failure:
+    return Failure("internal", "Toolcrib itself failed. The server's log has the cause.")

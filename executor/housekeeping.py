@@ -8,6 +8,7 @@ from django.db import Error, connection
 from django.utils import timezone
 
 from executor.errors import Failure
+from executor.upstream.idle import close_unused_connections
 from registry.models import CallRecord, RateWindow
 from registry.models.audit import RUNNING
 
@@ -17,6 +18,7 @@ _INTERVAL_SECONDS = 30
 
 
 def tidy() -> None:
+    close_unused_connections()
     lost = Failure("outcome_unknown", "The server stopped during this call. The action may have happened.")
     abandoned = CallRecord.objects.filter(outcome=RUNNING, abandoned_after__lt=timezone.now())
     abandoned.update(outcome=lost.code, error=lost.document(), abandoned_after=None)

@@ -140,6 +140,6 @@ class Lane(Generic[Item, Answer]):
 
 
 def release_connection() -> None:
-    """Hand this thread's ordinary connection back to PostgreSQL's pool before waiting on a tool."""
-    if connection.vendor == "postgresql" and not connection.in_atomic_block:
+    """Let go of this thread's ordinary connection before waiting on a tool."""
+    if not connection.in_atomic_block:
         connection.close()

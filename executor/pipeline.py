@@ -1,5 +1,6 @@
 """The one path that every call takes, whichever door it came in by."""
 
+import functools
 import logging
 import time
 from typing import Any
@@ -10,10 +11,13 @@ from executor import audit, cache, limits
 from executor.arguments import prepare_arguments
 from executor.authentication import turn_away_keyless
 from executor.calls import Call, Reply
-from executor.catalog import Catalog, Entry, unknown_tool
+from executor.catalog import Catalog, Entry, current_catalog, unknown_tool
 from executor.compiled import Compiled
-from executor.errors import Failure, database_unavailable
-from executor.running import run
+from executor.config import config
+from executor.crowding import flight_for, share_of_threads
+from executor.deadline import Deadline
+from executor.errors import Failure, database_unavailable, internal_failure
+from executor.running import out_of_time, run
 from executor.schemas.masking import Scrubber
 from registry import jsontext
 
@@ -38,7 +42,7 @@ def invoke(catalog: Catalog, call: Call) -> Reply:
         reply.failure = database_unavailable()
     except Exception:
         logger.exception("Call %s failed inside Toolcrib.", reply.call_id)
-        reply.failure = Failure("internal", "Toolcrib itself failed. The server's log has the cause.")
+        reply.failure = internal_failure()
     reply.duration_ms = round((time.monotonic() - began) * 1000, 2)
     _record(reply)
     return reply
@@ -55,15 +59,15 @@ def _pass_through(catalog: Catalog, call: Call, reply: Reply) -> None:
     prepare_arguments(reply, version)
     if call.dry_run:
         return
-    key = _cache_key(reply, version)
-    if key and (text := cache.read(key)) is not None:
-        reply.result, reply.result_text, reply.cached = jsontext.loads(text), text, True
+    reply.deadline = Deadline(version.definition["timeout_seconds"], call.within)
+    key = _cache_key(catalog, reply, version)
+    if key and _serve(reply, cache.read(key)):
         return
-    if version.writes:
-        audit.record(reply, running_for=version.definition["timeout_seconds"])
-    run(reply, version)
-    if key and not _echoes_a_secret(reply, version):
-        cache.write(key, reply.result_text, version.definition["cache"]["ttl_seconds"])
+    with share_of_threads(call.tool):
+        if key:
+            _run_once_for_all(catalog, reply, version, key)
+        else:
+            _run(catalog, reply, version)
 
 
 def _find(catalog: Catalog, call: Call, reply: Reply) -> Compiled:
@@ -73,7 +77,7 @@ def _find(catalog: Catalog, call: Call, reply: Reply) -> Compiled:
     if entry := catalog.entry(call.identity, call.tool):
         reply.entry, reply.version = entry, entry.version
         return entry.version
-    if call.identity.anonymous:
+    if call.identity.anonymous and call.parent is None:
         raise turn_away_keyless(call.identity.name)
     nearest = catalog.nearest(call.identity, call.tool)
     reply.entry = catalog.hidden(call.tool)
@@ -88,20 +92,86 @@ def _limit(entry: Entry, reply: Reply) -> None:
             raise reply.allowance.refusal(reply.call.tool)
 
 
-def _cache_key(reply: Reply, version: Compiled) -> str | None:
-    call, caching = reply.call, version.definition["cache"]
-    if caching is None or call.trial:
+def _cache_key(catalog: Catalog, reply: Reply, version: Compiled) -> str | None:
+    call, caching, plan = reply.call, version.definition["cache"], version.plan
+    # A tool that calls others is not cached, or their permissions and limits would be skipped.
+    if caching is None or call.trial or plan.get("tools"):
         return None
     audience: list[Any] = [] if caching["scope"] == "shared" else [call.identity.scope, call.user_id]
-    if version.plan.get("context_parameters"):  # The code can see these, so its result may depend on them.
+    if plan.get("context_parameters"):  # The code can see these, so its result may depend on them.
         audience += [sorted(call.identity.roles), call.session_id]
-    return cache.result_key(call.tool, version.number, version.digest, reply.arguments, audience)
+    revisions = catalog.connection_revisions()
+    if version.definition["kind"] != "function":  # Which may use any.
+        revisions = {name: revisions[name] for name in plan.get("connections", ()) if name in revisions}
+    return cache.result_key(call.tool, version.number, version.digest, revisions, reply.arguments, audience)
+
+
+def _serve(reply: Reply, text: str | None) -> bool:
+    if text is not None:
+        reply.result, reply.result_text, reply.cached = jsontext.loads(text), text, True
+    return text is not None
+
+
+def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: str) -> None:
+    with flight_for(key) as (flight, leading):
+        if leading:
+            # Another flight may have landed between the first look at the cache and this one.
+            if not _serve(reply, cache.read(key)):
+                try:
+                    _run(catalog, reply, version)
+                except Failure as failure:
+                    # Its caller's own deadline or departure is no reason for the others to fail.
+                    flight.outcome = None if reply.call.within or reply.nested_calls else failure
+                    raise
+                if reply.nested_calls or _echoes_a_secret(reply, version):
+                    return
+                cache.write(key, reply.result_text, version.definition["cache"]["ttl_seconds"])
+            flight.outcome = reply.result_text
+            return
+        try:
+            while not flight.landed.wait(reply.deadline.slice()):
+                pass
+        except TimeoutError:
+            raise out_of_time(reply, version) from None
+    if isinstance(flight.outcome, Failure):
+        raise flight.outcome
+    if not _serve(reply, flight.outcome):
+        _run(catalog, reply, version)
+
+
+def _run(catalog: Catalog, reply: Reply, version: Compiled) -> None:
+    if version.writes:
+        audit.record(reply, running_for=version.definition["timeout_seconds"])
+    run(catalog, reply, version, functools.partial(_call_from, reply))
+
+
+def _call_from(parent: Reply, tool: str, arguments: Any) -> Any:
+    """A nested call: as the original caller, under the parent's deadline, with a record of its own."""
+    outer, ancestors = parent.call, parent.lineage()
+    call = Call(outer.identity, tool, arguments, "nested", outer.key_id, outer.user_id, outer.session_id)
+    call.request_id, call.parent, call.within = parent.request_id, parent, parent.deadline
+    for ancestor in ancestors:
+        ancestor.nested_calls += 1
+    if len(ancestors) > config.max_call_depth:
+        raise Failure(
+            "resource_limit", f"Tools may call each other at most {config.max_call_depth} deep.", started=True
+        )
+    if ancestors[-1].nested_calls > config.max_nested_calls:
+        raise Failure(
+            "resource_limit", f"One call may lead to at most {config.max_nested_calls} others.", started=True
+        )
+    reply = invoke(current_catalog(), call)
+    if reply.ran and reply.version and reply.version.writes:
+        for ancestor in ancestors:
+            ancestor.called_a_write = True
+    if reply.failure:
+        raise reply.failure
+    return reply.result
 
 
 def _echoes_a_secret(reply: Reply, version: Compiled) -> bool:
-    return (
-        version.has_secrets and Scrubber(audit.masked_arguments(reply)[1]).value(reply.result) != reply.result
-    )
+    secrets = audit.masked_arguments(reply)[1] if version.has_secrets or reply.call.parent else None
+    return version.returns_secrets or bool(secrets and Scrubber(secrets).value(reply.result) != reply.result)
 
 
 def _record(reply: Reply) -> None:
@@ -109,7 +179,7 @@ def _record(reply: Reply) -> None:
         audit.record(reply)
     except DatabaseError as error:
         logger.error("Call %s could not be recorded: %s", reply.call_id, error)
-        if reply.ran and reply.version and reply.version.writes:
+        if reply.called_a_write or (reply.ran and reply.version and reply.version.writes):
             message = "The tool ran, but its outcome could not be recorded. The action may have happened."
             reply.failure = Failure("outcome_unknown", message, fault="system", started=True)
         else:

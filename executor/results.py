@@ -9,8 +9,11 @@ from collections.abc import Iterable, Mapping, Set
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
 from uuid import UUID
+
+from executor.signatures import foreign
 
 
 class NotJSON(ValueError):
@@ -28,7 +31,10 @@ def to_json(value: Any, depth: int) -> Any:
         return float(value) if math.isfinite(value) else json.dumps(float(value))
     if isinstance(value, int):
         return int(value)
-    if isinstance(value, str | Decimal | Fraction | UUID | tzinfo):
+    if isinstance(
+        value,
+        str | Decimal | Fraction | UUID | tzinfo | IPv4Address | IPv6Address | IPv4Network | IPv6Network,
+    ):
         return str(value)
     if isinstance(value, date | time):
         return value.isoformat()
@@ -38,6 +44,8 @@ def to_json(value: Any, depth: int) -> Any:
         return base64.b64encode(value).decode()
     if depth <= 0:
         raise NotJSON("it is nested too deeply, or contains itself")
+    if kind is not dict and kind is not list and (plain := foreign.plain(value)) is not value:
+        return to_json(plain, depth)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):

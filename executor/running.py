@@ -1,10 +1,13 @@
-"""Runs a tool within its deadline, and checks what comes back."""
+"""Runs a tool within its deadline, again if that is safe, and checks what comes back."""
 
+import random
 import time
+from collections.abc import Callable
 from typing import Any
 
 from executor.authoring import Context
 from executor.calls import Reply
+from executor.catalog import Catalog
 from executor.compiled import Compiled
 from executor.config import config
 from executor.errors import Failure, summarize, too_big_a_result
@@ -14,11 +17,14 @@ from executor.schemas.values import screen
 from executor.schemas.wording import explain
 from registry import jsontext
 
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10
+_MAY_HAVE_HAPPENED = "The action may have happened; check before you repeat it."
 
-def run(reply: Reply, version: Compiled) -> None:
-    call, definition = reply.call, version.definition
+
+def run(catalog: Catalog, reply: Reply, version: Compiled, call_tool: Callable[[str, Any], Any]) -> None:
+    call, identity = reply.call, reply.call.identity
     assert reply.arguments is not None
-    identity, timeout = call.identity, definition["timeout_seconds"]
+    chunks = _Chunks(call.on_chunk)
     job = Job(
         name=call.tool,
         version=version,
@@ -27,40 +33,110 @@ def run(reply: Reply, version: Compiled) -> None:
             identity.name, tuple(sorted(identity.roles)), call.user_id, call.session_id, reply.request_id
         ),
         caller_scope=identity.scope,
-        deadline=time.monotonic() + timeout,
+        nested=call.parent is not None,
+        deadline=reply.deadline,
         printed=reply.output.append,
+        emit=chunks.add,
+        link=catalog.link,
+        call=call_tool,
     )
     reply.ran = True
+    if call.on_start:
+        call.on_start(reply)
+    while True:
+        began = time.monotonic()
+        try:
+            result = _attempt(job, reply)
+        except Failure as failure:
+            reply.note_attempt(began, failure)
+            if not (_may_repeat(reply, version, failure) and not chunks.sent and _pause(reply, failure)):
+                raise
+        else:
+            reply.note_attempt(began, None)
+            return _accept(reply, version, chunks.sent if version.plan.get("streams") else result)
+
+
+class _Chunks:
+    def __init__(self, listener: Callable[[Any], None] | None) -> None:
+        self.listener = listener
+        self.sent: list[Any] = []
+        self.size = 0
+
+    def add(self, chunk: Any) -> None:
+        self.size += len(_json_text(chunk).encode()) + 1
+        if self.size > config.max_result_bytes:
+            raise too_big_a_result(config.max_result_bytes)
+        self.sent.append(chunk)
+        if self.listener:
+            self.listener(chunk)
+
+
+def _attempt(job: Job, reply: Reply) -> Any:
     try:
-        result = KINDS[definition["kind"]].run(job)
+        return KINDS[job.version.definition["kind"]].run(job)
     except TimeoutError:
-        raise _interrupted(
-            version, f"The tool did not finish within {timeout:g} s and was stopped."
-        ) from None
+        raise out_of_time(reply, job.version) from None
     except Failure as failure:
-        if failure.interrupted and version.writes:
-            raise _interrupted(version, failure.message) from None
+        if job.version.writes or reply.called_a_write:
+            if failure.interrupted:
+                raise _unknown(failure.message, failure.traceback) from None
+            if failure.transient:
+                failure.retry, failure.message = False, f"{failure.message} {_MAY_HAVE_HAPPENED}"
+        elif failure.transient:
+            failure.retry = True
         raise
-    _accept(reply, version, result)
 
 
-def _interrupted(version: Compiled, message: str) -> Failure:
-    if not version.writes:
-        return Failure("timeout", message, started=True)
-    advice = "The action may have happened; check before you repeat it."
-    return Failure("outcome_unknown", f"{message} {advice}", started=True)
+def out_of_time(reply: Reply, version: Compiled) -> Failure:
+    writes = reply.ran and (version.writes or reply.called_a_write)
+    if reply.deadline.cancelled:
+        message = "The client left, so the tool was stopped."
+        return Failure("cancelled", f"{message} {_MAY_HAVE_HAPPENED}" if writes else message, started=True)
+    parent = reply.deadline.parent
+    own = f"within {version.definition['timeout_seconds']:g} s"
+    message = f"The tool did not finish {'in the time that its caller had left' if parent and parent.passed else own}."
+    return _unknown(message) if writes else Failure("timeout", message, started=True)
 
 
-def _accept(reply: Reply, version: Compiled, result: Any) -> None:
+def _unknown(message: str, traceback: str | None = None) -> Failure:
+    return Failure("outcome_unknown", f"{message} {_MAY_HAVE_HAPPENED}", started=True, traceback=traceback)
+
+
+def _may_repeat(reply: Reply, version: Compiled, failure: Failure) -> bool:
+    if not failure.retry or len(reply.attempts) > version.definition["retries"] or reply.called_a_write:
+        return False
+    return failure.never_left or not version.writes
+
+
+def _pause(reply: Reply, failure: Failure) -> bool:
+    """Waits before another attempt, if the deadline leaves time for one."""
+    longest = min(_FIRST_PAUSE_SECONDS * 2 ** (len(reply.attempts) - 1), _LONGEST_PAUSE_SECONDS)
+    seconds = (failure.retry_after or 0) + random.uniform(longest / 2, longest)
+    try:
+        if seconds >= reply.deadline.remaining():
+            return False
+        reply.deadline.sleep(seconds)
+    except TimeoutError:
+        return False
+    return True
+
+
+def _json_text(result: Any) -> str:
     try:
         text = jsontext.dumps(result)
-        size = len(text.encode())
+        if not text.isascii():
+            text.encode()
     except (ValueError, RecursionError):
         message = (
             "The result cannot be sent as JSON: it holds half of a surrogate pair, or is nested too deeply."
         )
         raise Failure("invalid_output", message, started=True) from None
-    if size > config.max_result_bytes:
+    return text
+
+
+def _accept(reply: Reply, version: Compiled, result: Any) -> None:
+    text = _json_text(result)
+    if len(text.encode()) > config.max_result_bytes:
         raise too_big_a_result(config.max_result_bytes)
     if returns := version.returns:
         try:

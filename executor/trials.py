@@ -4,11 +4,12 @@ import dataclasses
 from typing import Any
 
 from executor.actions.changes import require
-from executor.actions.tools import check_tool
+from executor.actions.reach import reach_mistakes, require_reach
+from executor.actions.tools import check_tool, editable_tool, kind_mistakes
 from executor.calls import Call, Reply
 from executor.catalog import compiled_version, current_catalog
 from executor.compiled import Compiled
-from executor.errors import invalid_definition
+from executor.errors import Failure, invalid_definition
 from executor.lanes import release_connection
 from executor.listing import managed_tool, numbered_version
 from executor.pipeline import invoke
@@ -22,13 +23,15 @@ def saved_definition(actor: Identity, name: str, number: int | None) -> Compiled
     tool = managed_tool(actor, name)
     require(actor, "edit_tools", tool.owner_name, "Testing a tool")
     version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
+    require_reach(actor, name, version.plan)
     return compiled_version(version.pk)
 
 
 def unsaved_definition(actor: Identity, name: str, document: Any) -> Compiled:
     checked = check_tool(actor, name, document)
-    if checked.mistakes:
-        raise invalid_definition(checked.mistakes)
+    mistakes = checked.mistakes + kind_mistakes(actor, editable_tool(actor, name, document), checked)
+    if mistakes := mistakes + reach_mistakes(actor, name, checked.plan):
+        raise invalid_definition(mistakes)
     return checked.compiled()
 
 
@@ -47,6 +50,11 @@ def trial_document(reply: Reply) -> dict[str, Any]:
 
 def run_saved_tests(template: Call) -> dict[str, Any]:
     assert template.trial
+    if template.trial.writes and template.trial.definition["tests"] and template.trial.reaches_outside:
+        raise Failure(
+            "conflict",
+            "The tests of a tool that writes to other systems are not run: they would act for real.",
+        )
     results = []
     for test in template.trial.definition["tests"]:
         user_id = template.identity.fixed_user_id or test.get("user_id", template.user_id)

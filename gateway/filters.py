@@ -39,12 +39,16 @@ class _Filters(django_filters.FilterSet):  # type: ignore[misc]
 
 class CallFilters(_Filters):
     outcome = django_filters.CharFilter(method="with_outcome")
+    parent_id = django_filters.CharFilter(method="with_parent")
     since = _Moment("started_at", "gte")
     until = _Moment("started_at", "lt")
 
     class Meta:
         model = CallRecord
         fields = ("tool", "caller", "user_id", "session_id", "request_id", "door")
+
+    def with_parent(self, calls: QuerySet[CallRecord], name: str, parent_id: str) -> QuerySet[CallRecord]:
+        return calls.filter(door="nested", parent_id=parent_id)
 
     def with_outcome(self, calls: QuerySet[CallRecord], name: str, outcome: str) -> QuerySet[CallRecord]:
         if outcome == "error":

@@ -3,17 +3,18 @@
 import json
 import logging
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
 from django.db import Error as DatabaseError
-from django.http import HttpRequest, HttpResponse, UnreadablePostError
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse, UnreadablePostError
 
 from executor.authentication import authenticate
 from executor.calls import Call
 from executor.catalog import Catalog, Credential
 from executor.config import config
-from executor.errors import Failure, database_unavailable, invalid_input
+from executor.errors import Failure, database_unavailable, internal_failure, invalid_input
 from executor.schemas.values import too_deep
 from registry import jsontext
 from registry.identity import Identity
@@ -90,14 +91,18 @@ def _label(request: HttpRequest, body: dict[str, Any], name: str) -> str | None:
     if type(in_body) is int:
         in_body = str(in_body)
     value = in_header if in_body in (None, "") else in_body
-    if value is not None and not (isinstance(value, str) and _LABEL.fullmatch(value)):
-        message = "Must be a string of at most 256 characters, with no control characters."
-        raise invalid_input([{"path": name, "message": message}])
     if in_header and in_header != value:
         raise invalid_input(
             [{"path": name, "message": "The header and the body disagree. Send one of them."}]
         )
-    return value
+    return checked_label(name, value)
+
+
+def checked_label(name: str, value: Any) -> str | None:
+    if value is None or (isinstance(value, str) and _LABEL.fullmatch(value)):
+        return value
+    message = "Must be a string of at most 256 characters, with no control characters."
+    raise invalid_input([{"path": name, "message": message}])
 
 
 def json_response(text: str, status: int = 200, failure: Failure | None = None) -> HttpResponse:
@@ -108,6 +113,21 @@ def json_response(text: str, status: int = 200, failure: Failure | None = None) 
     if status == 401:
         response["WWW-Authenticate"] = "Bearer"
     return response
+
+
+class _Events:
+    """Django closes what it streams, even if the client left before the first event."""
+
+    def __init__(self, events: Iterator[bytes], close: Callable[[], None]) -> None:
+        self.events, self.close = events, close
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.events
+
+
+def event_stream(events: Iterator[bytes], on_close: Callable[[], None]) -> StreamingHttpResponse:
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingHttpResponse(_Events(events, on_close), content_type="text/event-stream", headers=headers)
 
 
 def failure_response(failure: Failure) -> HttpResponse:
@@ -121,7 +141,7 @@ def as_failure(error: Exception) -> Failure:
         logger.error("The database failed: %s", error)
         return database_unavailable()
     logger.error("A request failed inside Toolcrib.", exc_info=error)
-    return Failure("internal", "Toolcrib itself failed. The server's log has the cause.")
+    return internal_failure()
 
 
 def wrong_method(method: str | None, allowed: list[str]) -> HttpResponse:

@@ -2,7 +2,7 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from gateway import health
-from gateway.rest import access, audit, tools
+from gateway.rest import access, audit, connections, definitions, tools
 
 _api = [
     path("tools", tools.Tools.as_view()),
@@ -20,6 +20,11 @@ _api = [
     path("roles/<str:name>", access.OneRole.as_view()),
     path("callers", access.Callers.as_view()),
     path("callers/<str:name>", access.OneCaller.as_view()),
+    path("connections", connections.Connections.as_view()),
+    path("connections/<str:name>", connections.OneConnection.as_view()),
+    path("connections/<str:name>/test", connections.ConnectionTest.as_view()),
+    path("export", definitions.Export.as_view()),
+    path("apply", definitions.Apply.as_view()),
     path("keys", access.Keys.as_view()),
     path("keys/<str:key_id>", access.OneKey.as_view()),
 ]

@@ -58,3 +58,4 @@ class Identity:
 
 # Whoever can run a command on the server can also write to its database.
 COMMAND_LINE = Identity(name="system:command-line", admin=True)
+SYNC = Identity(name="system:sync", admin=True)

@@ -1,5 +1,6 @@
 """A small client for the REST API, as a test's author would want it."""
 
+import contextlib
 import itertools
 import json
 import textwrap
@@ -100,6 +101,28 @@ class Api:
 
     def run(self, code, arguments=None, **fields):
         return self.call(self.tool(code, **fields), arguments)
+
+    def connection(self, kind, url, **fields):
+        private = {"allow_private": True} if kind == "http" else {}
+        return self.put(
+            f"connections/{unique('link')}", {"kind": kind, "url": url, **private, **fields}
+        ).expect(201)["name"]
+
+    def define(self, kind, spec, name=None, **fields):
+        return self.put(
+            f"tools/{name or unique('tool')}",
+            {"kind": kind, "description": "A tool.", "spec": spec, **fields},
+        )
+
+    @contextlib.contextmanager
+    def stream(self, name, arguments=None):
+        """Yields the response, and its events as they arrive."""
+        headers = {"Authorization": f"Bearer {self.key}", "Accept": "text/event-stream"}
+        with _http.stream(
+            "POST", f"{self.url}/api/v1/tools/{name}/invoke", json={"arguments": arguments}, headers=headers
+        ) as response:
+            lines = (line.partition(": ")[2] for line in response.iter_lines() if line[:1].isalpha())
+            yield response, ((event, json.loads(next(lines))) for event in lines)
 
     def role(self, *permissions, **fields):
         return self.put(f"roles/{unique('role')}", {"permissions": permissions, **fields}).expect(201)["name"]

@@ -5,6 +5,7 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 from tests.servers import Postgres, Redis, Site, program
+from tests.upstream import Upstream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -71,6 +72,12 @@ def admin(server):
 def api(default_server):
     """An admin on the default set-up alone, for what does not depend on storage."""
     return default_server.admin
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as service:
+        yield service
 
 
 @pytest.fixture

@@ -111,7 +111,9 @@ class Site:
         self.servers = []
 
     def environment(self, **settings):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TOOLCRIB_")}
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("TOOLCRIB_", "DJANGO_"))
+        }
         own = {f"TOOLCRIB_{name.upper()}": str(value) for name, value in (self.settings | settings).items()}
         return inherited | own
 

@@ -184,6 +184,21 @@ def test_a_teams_manager_sees_only_its_callers(admin):
     assert {caller["name"] for caller in manager.rows("callers")} == {manager.name, colleague.name}
     assert manager.post("keys", {"caller": outsider.name}).status == 404
     assert manager.put(f"callers/{outsider.name}", {"roles": [role]}).refusal == FORBIDDEN
+    unused = admin.role()
+    assert manager.put(f"callers/{manager.name}", {"roles": [role, unused]}).refusal == FORBIDDEN
+    admin.put(f"callers/{manager.name}", {"roles": [role, unused]}).expect(200)
+    assert (
+        manager.delete(f"roles/{unused}").refusal == manager.put(f"roles/{unused}", {}).refusal == FORBIDDEN
+    )
+
+
+def test_a_higher_limit_is_not_a_managers_to_give(admin):
+    own, fast = admin.role("manage_access", scope="all"), admin.role()
+    name = admin.tool(ONE, roles=[own], rate_limit="1/hour", role_rate_limits={fast: "1000/hour"})
+    manager = admin.caller(own)
+    assert manager.put(f"callers/{manager.name}", {"roles": [own, fast]}).refusal == FORBIDDEN
+    admin.delete(f"roles/{fast}").expect(204)
+    assert admin.rows("changes", subject=name)[0]["after"]["role_rate_limits"] == {}
 
 
 def test_a_plain_key_reads_only_its_own_calls(admin):

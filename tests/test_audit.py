@@ -192,3 +192,31 @@ def test_no_record_no_result_and_no_write(new_site):
         assert api.call(read).refusal == (503, "unavailable")
         database.execute("DROP TRIGGER full")
     assert api.call(write).result == 1
+
+
+def test_secrets_in_other_forms_and_places(api):
+    token = "hunter2-" + "x" * 300
+    code = "def f(token: Annotated[str, {'writeOnly': True}], how: str): return int(token) if how else [token.encode()]"
+    name = api.tool(code, tests=[{"arguments": {"token": token, "how": ""}}])
+    assert (
+        "hunter2"
+        not in json.dumps(api.record(api.call(name, {"token": token, "how": "int"})))
+        + api.get("changes", subject=name).text
+    )
+    assert api.record(api.call(name, {"token": token, "how": ""}))["result"][0].startswith("[masked]")
+
+    issued = api.run(
+        "def f(): return {'key': 'hunter' + '2', 'n': 1}",
+        returns={"properties": {"key": {"writeOnly": True}}},
+    )
+    assert (issued.result["key"], api.record(issued)["result"]) == ("hunter2", {"key": "[masked]", "n": 1})
+    for schema in (
+        {"properties": {"a": {}}, "patternProperties": {"^a": {"writeOnly": True}}},
+        {
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            "properties": {"a": {"$ref": "#f"}},
+            "definitions": {"f": {"$id": "#f", "writeOnly": True}},
+        },
+    ):
+        answer = api.run("def f(**rest): pass", {"a": "hunter2"}, parameters={"type": "object", **schema})
+        assert api.record(answer)["arguments"] == {"a": "[masked]"}

@@ -1,10 +1,13 @@
 """The UI, in Chromium."""
 
+import json
+
 from playwright.sync_api import expect
 
 from tests.browsing import fill, follow, press, sign_in
 from tests.client import Api, unique
 from tests.servers import PASSWORD
+from tests.test_openapi_import import warehouse
 
 MARKUP = '<img src=x onerror="document.title=1"></textarea><b>bold</b>'
 
@@ -191,3 +194,54 @@ def test_status_and_api_reference(page, server):
     expect(page.locator("main")).to_contain_text("Landlock")
     follow(page, "API reference")
     expect(page.get_by_text("Call a tool.", exact=True)).to_be_visible()
+
+
+def test_connections_and_http_and_sql_tools(page, default_server, api, upstream):
+    link, http_tool, sql_tool = unique("shop"), unique("item"), unique("courses")
+    sign_in(page, default_server)
+    follow(page, "Connections")
+    fill(page, Name=link, Address=upstream.url, Secret_headers="X-Key: hunter2-key")
+    page.get_by_label("Allow private").check()
+    press(page, "Save connection")
+    press(page, "Test as saved")
+    expect(page.get_by_role("status")).to_have_text("It answered HTTP 200.")
+    assert "hunter2" not in page.content()
+    fill(page, Address=f"{upstream.url}/v2")
+    press(page, "Save connection")
+    expect(page.get_by_role("alert")).to_contain_text("enter this secret again")
+
+    for kind, name, connection, result in (
+        ("HTTP", http_tool, link, '"ok": 1'),
+        ("SQL", sql_tool, "catalog", "PY-101"),
+    ):
+        page.goto(f"{default_server.url}/new-tool")
+        follow(page, kind)
+        fill(page, Name=name, Description="Look it up.")
+        page.get_by_label("Connection", exact=True).select_option(connection)
+        press(page, "Run")
+        expect(page.locator("#outcome .result")).to_contain_text(result)
+        for _ in range(2):
+            with page.expect_navigation():
+                press(page, "Publish")
+            expect(page.get_by_role("status")).to_have_text("Published version 1.")
+    assert api.call(http_tool, {"id": 7}).status == api.call(sql_tool, {"level": "advanced"}).status == 200
+    assert (upstream.requests[-1].path, upstream.requests[-1].headers["X-Key"]) == ("/items/7", "hunter2-key")
+
+
+def test_importing_openapi(page, default_server, api, upstream):
+    link, prefix = api.connection("http", upstream.url), unique("w") + "_"
+    sign_in(page, default_server)
+    follow(page, "Import OpenAPI")
+    file = {"name": "api.json", "mimeType": "application/json", "buffer": json.dumps(warehouse()).encode()}
+    page.get_by_label("Document").set_input_files(file)
+    page.get_by_label("Connection").select_option(link)
+    fill(page, Name_prefix=prefix)
+    press(page, "Preview")
+    expect(page.locator("#operations")).to_contain_text("Its body is multipart")
+    page.get_by_label("All operations").uncheck()
+    page.get_by_label(f"{prefix}search").check()
+    press(page, "Import")
+    follow(page, f"{prefix}search")
+    press(page, "Publish")
+    expect(page.get_by_role("status")).to_have_text("Published version 1.")
+    assert [tool["name"] for tool in api.rows("tools", q=prefix, managed="true")] == [f"{prefix}search"]

@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -32,7 +34,7 @@ def examples(name, language):
         ("api", CODES),
         ("access", PERMISSIONS),
         ("python-tools", MODULES.keys() - {"__future__", "urllib"}),
-        ("tools", [*KINDS, *documents.POLICY_FIELDS, *documents.DEFINITION_FIELDS.keys() - {"retries"}]),
+        ("tools", [*KINDS, *documents.POLICY_FIELDS, *documents.DEFINITION_FIELDS]),
     ],
 )
 def test_everything_is_listed(page, names):
@@ -79,3 +81,24 @@ def test_examples(api):
     api.put("roles/support", {})
     api.put("tools/double", tool | {"tests": tests}).expect(201)
     assert api.post("tools/double/test")["ok"]
+
+
+def test_the_examples_of_other_kinds(new_site):
+    pages = ("git", "sql-tools", "http-tools")
+    for page in pages:
+        (new_site.folder / f"{page}.yaml").write_text(examples(f"docs/{page}.md", "yaml")[0])
+    module, program = examples("docs/function-tools.md", "python")
+    (new_site.folder / "shop.py").write_text(module)
+    new_site.settings["tool_modules"] = "shop"
+    api = new_site.serve().admin
+    applied = new_site.command("apply", *(f"{page}.yaml" for page in pages), environment={"SHOP_TOKEN": "t"})
+    assert applied.returncode == 0, applied.stderr
+    assert api.call("get_course", {"id": "PY-101"}).result == {"title": "Python Foundations", "weeks": 6}
+    assert api.call("send_reminder", {"customer": "c"}).result is True
+    new_site.command("key", "create", "shop-app", "--admin")
+    assert (
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=new_site.environment(), cwd=new_site.folder
+        )
+        == b"2.5\n"
+    )

@@ -5,10 +5,10 @@ import os
 import socket
 import subprocess
 import sys
-import time
 
 import pytest
 
+from executor.deadline import Deadline
 from executor.sandbox.launcher import Launcher
 
 DENIED = {"error": "PermissionError"}
@@ -22,7 +22,7 @@ def attempt(monkeypatch):
 
     def evaluate(expression):
         worker.channel.send(expression.encode())
-        return json.loads(worker.channel.receive(2**20, time.monotonic() + 30))
+        return json.loads(worker.channel.receive(2**20, Deadline(30)))
 
     try:
         if missing := {layer: why for layer, why in worker.layers.items() if why}:

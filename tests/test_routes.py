@@ -65,3 +65,19 @@ def test_replies_fit_the_openapi_document(api, openapi):
 def test_the_openapi_document_is_valid(new_site):
     checked = new_site.command("spectacular", "--validate", "--fail-on-warn", "--file", "/dev/null")
     assert checked.returncode == 0, checked.stderr
+
+
+def test_odd_content_types_and_dialects_are_no_fault_of_ours(api):
+    for content_type in ("application/json; a*=bogus''%41", "text/plain; charset=hex"):
+        assert (
+            api.post(
+                "tools/add/invoke",
+                {"arguments": {"a": 1, "b": 1}},
+                headers={"Content-Type": content_type},
+                x="y",
+            ).result
+            == 2
+        )
+    assert api.save("def f(): pass", parameters={"type": "object", "$schema": "http://[bad"}).paths == [
+        "parameters"
+    ]

@@ -159,3 +159,59 @@ def test_a_schema_given_by_hand_is_checked_against_the_signature(api):
     assert api.get(f"tools/{name}")["parameters"] == schema
     assert api.call(name, {"a": 5, "b": "x"}).result == [5, "x", 1]
     assert api.call(name, {"a": 6, "b": "x", "extra": 1}).paths == ["a", "extra"]
+
+
+def test_the_rest_of_a_docstring_stays_in_the_description(api):
+    text = "Pay.\n\nArgs:\n    sum: How much.\n\nNever call this twice.\n\nRaises:\n    ValueError\n\n: : x"
+    tool = api.save(f"def pay(sum: int): {text!r}")
+    assert tool["description"] == "Pay.\n\nNever call this twice.\n\nRaises:\n    ValueError\n\n: : x"
+    assert tool["parameters"]["properties"]["sum"]["description"] == "How much."
+
+
+CONVERSIONS = """
+    import enum
+    from datetime import date, datetime, timedelta
+    from decimal import Decimal
+    from annotated_types import Ge, Le
+    from pydantic import Field
+    class Level(enum.IntEnum): LOW = 1
+    class Bare(TypedDict): id: int
+    class Dated(TypedDict):
+        id: int
+        when: date
+    def run(v: {}): return repr(v)
+"""
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "arrives"),
+    [
+        ("str | date", "20240131", "'20240131'"),
+        ("str | date", "2024-01-31", "datetime.date(2024, 1, 31)"),
+        ("datetime | date", "2024-01-31", "datetime.date(2024, 1, 31)"),
+        ("Decimal | str", "nan", "'nan'"),
+        ("str | bytes", "test", "'test'"),
+        ("Bare | Dated", {"id": 1, "when": "2020-01-01"}, "{'id': 1, 'when': datetime.date(2020, 1, 1)}"),
+        ("dict[Level, str]", {"1": "a"}, "{<Level.LOW: 1>: 'a'}"),
+        ("timedelta", "-PT1H0.5S", "datetime.timedelta(days=-1, seconds=82799, microseconds=500000)"),
+        ("Annotated[Decimal, Ge(0), Le(100)]", "99.5", "Decimal('99.5')"),
+        ("Annotated[Decimal, Ge(0), Le(100)]", "-5", None),
+        ("Decimal = Field(1, gt=0)", "0", None),
+        ("Decimal", 12345678901234567.89, None),
+        ("Annotated[int, Field(default=3)]", None, "3"),
+    ],
+)
+def test_conversions(api, annotation, sent, arrives):
+    answer = api.run(CONVERSIONS.format(annotation), {"v": sent})
+    assert answer.paths == ["v"] if arrives is None else answer.result == arrives
+
+
+def test_what_a_schema_cannot_say_is_refused(api):
+    assert (
+        "Predicate"
+        in api.save(
+            "from annotated_types import Predicate\ndef f(n: Annotated[int, Predicate(bool)]): pass"
+        ).text
+    )
+    wider = {"type": "object", "properties": {"n": {"type": ["integer", "null"]}}, "required": ["n"]}
+    assert api.save("def f(n: int): pass", parameters=wider).paths == ["parameters.properties.n"]

@@ -54,6 +54,24 @@ ORDINARY = {
         """,
         [{"x": 2, "tags": []}, {"a": 1, "b": 3}],
     ),
+    "postponed annotations and frozen fields": (
+        """
+        from __future__ import annotations
+        import enum, ipaddress, typing
+        @dataclass(frozen=True)
+        class A:
+            n: typing.ClassVar[int] = 3
+            d: int = 1
+            def __post_init__(self): object.__setattr__(self, "d", self.d * 2)
+        class E(enum.Enum):
+            X = 1
+            @classmethod
+            def _missing_(cls, value): return cls.X
+        Kind = type[int] | None
+        def run(): return [A(5), E(9), isinstance(A, (type, str)), ipaddress.ip_network("10.0.0.0/8")]
+        """,
+        [{"d": 10}, 1, True, "10.0.0.0/8"],
+    ),
     "match": (
         """
         import enum
@@ -240,12 +258,13 @@ def test_code_as_editors_save_it(api, ending):
 
 def test_every_call_gets_fresh_globals(api):
     code = """
-        import decimal, random
+        import calendar, decimal, random
         seen = []
         def run(memo=[]):
             seen.append(1); memo.append(1)
-            state = [len(seen), len(memo), decimal.getcontext().prec, random.random()]
+            state = [len(seen), len(memo), decimal.getcontext().prec + calendar.firstweekday(), random.random()]
             decimal.getcontext().prec = 2; random.seed(1)
+            decimal.DefaultContext.prec -= 1; calendar.setfirstweekday(6)
             return state
     """
     name = api.tool(code)

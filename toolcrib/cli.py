@@ -9,6 +9,11 @@ from django.core.management import execute_from_command_line
 COMMANDS = {
     "serve": "Run the server.",
     "key": "Create an API key: key create CALLER [--role ROLE]... [--admin]",
+    "apply": "Make tools, roles and connections match YAML or JSON files.",
+    "export": "Print tools, roles and connections as YAML or JSON.",
+    "import_openapi": "Make a tool of each operation in an OpenAPI document.",
+    "sync": "Register the functions of TOOLCRIB_TOOL_MODULES.",
+    "rotate_secret": "Replace the secret key, and encrypt every connection anew.",
     "password": "Give someone a new password for the browser.",
 }
 
@@ -20,6 +25,10 @@ def main() -> None:
         print(f"usage: toolcrib COMMAND\n\n{listed}\n\nEach command explains itself with --help.")
     elif arguments == ["--version"]:
         print(version("toolcrib"))
+    elif arguments[0] in ("apply", "export") and any(word.startswith("--url") for word in arguments):
+        from toolcrib import remote  # Without Django, which would make a data folder here.
+
+        remote.main(arguments[0], arguments[1:])
     else:
         os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
         execute_from_command_line(["toolcrib", *arguments])

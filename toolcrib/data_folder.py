@@ -31,16 +31,31 @@ def locked() -> Iterator[None]:
         os.close(lock)
 
 
-def secret_key() -> str:
+def write_secret_file(*keys: str) -> None:
+    """Call while `locked`. The first key is the one in use; a second is one being rotated out."""
+    pending = SECRET_FILE.with_suffix(".new")
+    with open(private_file(pending), "w") as file:
+        file.truncate()
+        file.write("\n".join(keys) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    pending.replace(SECRET_FILE)
+
+
+def new_secret_key() -> str:
+    return secrets.token_urlsafe(48)
+
+
+def secret_keys() -> list[str]:
+    """The key in use, then any that stored secrets may still be encrypted with."""
+    former = [config.old_secret_key] if config.old_secret_key else []
     if config.secret_key:
-        return config.secret_key
+        return [config.secret_key, *former]
     try:
-        with locked(), open(private_file(SECRET_FILE), "r+", encoding="utf-8-sig") as file:
-            if not (key := file.read().strip()):
-                file.write(key := secrets.token_urlsafe(48))
-                file.flush()
-                os.fsync(file.fileno())
-            return key
+        with locked():
+            if not SECRET_FILE.exists():
+                write_secret_file(new_secret_key())
+            return (SECRET_FILE.read_text("utf-8-sig").split() or [""]) + former
     except OSError as error:
         raise SystemExit(
             f"toolcrib: cannot use {DATA_DIR}: {error.strerror}. Set TOOLCRIB_DATA_DIR."

@@ -1,18 +1,22 @@
 """What a new installation gets: an admin, a key, and tools to try."""
 
+import contextlib
+import os
 import secrets
+import sqlite3
 from dataclasses import dataclass
 
-import yaml
 from django.conf import settings
 from django.utils import timezone
 
 from executor.actions import access
 from executor.actions.changes import changing
-from executor.actions.tools import save_tool
 from executor.config import config
+from executor.portable.applying import apply_bundle
+from executor.portable.files import read_bundle
 from registry.identity import Identity
-from registry.models import Caller, Installation, Tool
+from registry.models import Caller, Connection, Installation, Tool
+from toolcrib.data_folder import DATA_DIR, private_file
 
 _SETUP = Identity(name="system:first-start", admin=True)
 
@@ -42,7 +46,14 @@ def set_up_once(with_examples: bool) -> Welcome | None:
 
 
 def _add_examples() -> None:
-    for path in sorted((settings.BUNDLED_DIR / "examples").glob("*.yaml")):
-        document = yaml.safe_load(path.read_bytes())
-        if not Tool.objects.named(document["name"]).exists():
-            save_tool(_SETUP, document["name"], document)
+    folder = settings.BUNDLED_DIR / "examples"
+    DATA_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.close(private_file(DATA_DIR / "courses.sqlite3"))
+    with contextlib.closing(sqlite3.connect(DATA_DIR / "courses.sqlite3")) as courses:
+        courses.executescript((folder / "courses.sql").read_text("utf-8"))
+    bundle = read_bundle([folder])
+    # Whatever was applied before the first start stays as it is.
+    if Connection.objects.filter(name="catalog").exists():
+        bundle = {"tools": [tool for tool in bundle["tools"] if "connection" not in tool["spec"]]}
+    bundle["tools"] = [tool for tool in bundle["tools"] if not Tool.objects.named(tool["name"]).exists()]
+    apply_bundle(_SETUP, bundle)

@@ -1,7 +1,6 @@
 """Brings a database up to date, and makes sure that it belongs with this secret key."""
 
 import contextlib
-import hmac
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +10,11 @@ from django.core.management import CommandError, call_command
 from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
 
+from executor import vault
+from executor.actions.changes import changing, log_change
 from executor.config import config
 from executor.lanes import Database
+from registry.identity import COMMAND_LINE
 from registry.models import Installation
 from toolcrib import data_folder
 
@@ -25,10 +27,11 @@ def prepare() -> None:
             migrations = MigrationExecutor(connection)
             if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
-            fingerprint = hmac.digest(settings.SECRET_KEY.encode(), b"fingerprint", "sha256").hex()
-            installation, _ = Installation.objects.get_or_create(
-                pk=1, defaults={"secret_fingerprint": fingerprint}
-            )
+            fingerprint = vault.fingerprint(settings.SECRET_KEY)
+            Installation.objects.get_or_create(pk=1, defaults={"secret_fingerprint": fingerprint})
+            for former in settings.FORMER_SECRET_KEYS:
+                rotate(former, settings.SECRET_KEY)
+            installation = Installation.objects.get()
     except (Error, OSError) as error:
         raise CommandError(f"The database cannot be used: {error}") from None
     if installation.secret_fingerprint != fingerprint:
@@ -37,6 +40,16 @@ def prepare() -> None:
             f"This database was set up with another secret key than the one in {source}. "
             "Give every server the same TOOLCRIB_SECRET_KEY, or restore the secret-key file."
         )
+
+
+def rotate(old_key: str, new_key: str) -> None:
+    if (
+        Installation.objects.filter(secret_fingerprint=vault.fingerprint(old_key)).exists()
+        and old_key != new_key
+    ):
+        with changing():
+            vault.reseal_all(old_key, new_key)
+            log_change(COMMAND_LINE, "rotate", "installation", "secret key", None, {"rotated": True})
 
 
 @contextlib.contextmanager

@@ -38,7 +38,7 @@ def _core_claims(workers: int) -> IO[bytes] | None:
 
 
 def _keep_to_one_core(claims: IO[bytes]) -> None:
-    """A process's threads take turns anyway, and handing the turn to another core costs a quarter of its speed."""
+    """A process's threads take turns anyway, and passing the turn between cores costs a quarter."""
     for core in sorted(os.sched_getaffinity(0)):
         with contextlib.suppress(OSError):
             fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, core)  # Held until this process ends.

@@ -8,14 +8,14 @@ from typing import Any
 import environ
 
 from executor.config import config
-from toolcrib.data_folder import DATA_DIR, secret_key
+from toolcrib.data_folder import DATA_DIR, secret_keys
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the templates and examples inside the package; a checkout has them at its top.
 BUNDLED_DIR = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
 DEBUG = False
-SECRET_KEY = secret_key()
+SECRET_KEY, *FORMER_SECRET_KEYS = secret_keys()
 ALLOWED_HOSTS = [host.strip() for host in config.allowed_hosts.split(",")] + [
     "localhost",
     "127.0.0.1",
@@ -91,7 +91,6 @@ def _database() -> dict[str, Any]:
     return {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": database.get("NAME") or str(DATA_DIR / "toolcrib.sqlite3"),
-        "CONN_MAX_AGE": None,
         "OPTIONS": {
             "transaction_mode": "IMMEDIATE",
             "timeout": 10,

@@ -23,6 +23,9 @@ def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> 
         # Django reads only as much as Content-Length says, and a chunked body has none.
         body = incoming.read(config.max_request_bytes + 1)
         environ["wsgi.input"], environ["CONTENT_LENGTH"] = io.BytesIO(body), str(len(body))
+    if ";" in environ.get("CONTENT_TYPE", "") and not environ["CONTENT_TYPE"].startswith("multipart/"):
+        # Everything is read as UTF-8, and Django would crash on some other charsets before any view ran.
+        environ["CONTENT_TYPE"] = environ["CONTENT_TYPE"].partition(";")[0]
     response: Any = answer_call(environ)
     if shortcut := response is not None:
         start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))

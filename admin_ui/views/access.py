@@ -10,7 +10,7 @@ from admin_ui.views.pages import PageRequest, one_page, page
 from executor.actions import access
 from executor.errors import Failure
 from registry.identity import PERMISSIONS
-from registry.models import Caller, Role
+from registry.models import Caller, Connection, Role
 
 _LIFETIMES = {"": "Never", "7": "In 7 days", "30": "In 30 days", "90": "In 90 days", "365": "In a year"}
 
@@ -61,7 +61,7 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
             if "delete" in form:
                 access.delete_caller(actor, target)
             else:
-                _refuse_if_taken(Caller, name, target)
+                refuse_if_taken(Caller, name, target)
                 access.save_caller(actor, target, document | password)
             messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("callers")
@@ -84,11 +84,12 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
             "permissions": form.getlist("permissions"),
             "scope": form.get("scope", "own"),
         }
+        document["connections"] = form.get("connections", "").replace(",", " ").split()
         try:
             if "delete" in form:
                 access.delete_role(actor, target)
             else:
-                _refuse_if_taken(Role, name, target)
+                refuse_if_taken(Role, name, target)
                 access.save_role(actor, target, document)
             messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("roles")
@@ -98,7 +99,7 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
     return render(request, "access/roles.html", context, status=_status(context))
 
 
-def _refuse_if_taken(model: type[Role | Caller], editing: str | None, name: str) -> None:
+def refuse_if_taken(model: type[Role | Caller | Connection], editing: str | None, name: str) -> None:
     """Saving replaces, which the form for a new one must not do."""
     if editing is None and model.objects.filter(name=name.replace("\0", "")).exists():
         raise Failure("conflict", f"{name} exists already. Open it from the list to change it.")

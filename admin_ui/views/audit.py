@@ -1,4 +1,3 @@
-import difflib
 from typing import Any
 
 from django.http import HttpResponse
@@ -7,9 +6,9 @@ from django.shortcuts import render
 from admin_ui.views.pages import PageRequest, one_page, page
 from executor.actions.changes import require_somewhere
 from executor.errors import CODES, Failure
+from executor.portable.diffs import diff_of
 from gateway.filters import CallFilters, ChangeFilters
 from gateway.rest.audit import readable_call
-from registry import jsontext
 from registry.models import CallRecord, Change
 
 
@@ -27,7 +26,13 @@ def calls(request: PageRequest) -> HttpResponse:
 @page()
 def call(request: PageRequest, call_id: str) -> HttpResponse:
     record = readable_call(request.actor, call_id)
-    return render(request, "audit/call.html", {"record": record, "call": record.document(request.actor)})
+    children = (
+        CallRecord.objects.readable_by(request.actor)
+        .filter(door="nested", parent_id=record.id)
+        .order_by("started_at")
+    )
+    context = {"record": record, "call": record.document(request.actor), "children": children}
+    return render(request, "audit/call.html", context)
 
 
 @page()
@@ -41,18 +46,5 @@ def changes(request: PageRequest) -> HttpResponse:
 
 
 def _diff(change: Change) -> list[tuple[str, str]]:
-    lines = list(difflib.unified_diff(_lines(change.before), _lines(change.after), n=1, lineterm=""))[2:]
     styles = {"+": "added", "-": "removed"}
-    return [(styles.get(line[0], ""), "…" if line[0] == "@" else line[:300]) for line in lines[1:400]]
-
-
-def _lines(document: dict[str, Any] | None, prefix: str = "") -> list[str]:
-    lines = []
-    for name, value in (document or {}).items():
-        if name == "spec":
-            lines += _lines(value, "spec.")
-        elif isinstance(value, str) and "\n" in value:
-            lines += [f"{prefix}{name}:", *(f"  {line}" for line in value.splitlines()[:1000])]
-        else:
-            lines.append(f"{prefix}{name}: {jsontext.dumps(value)}")
-    return lines
+    return [(styles.get(line[:1], ""), line[:300]) for line in diff_of(change).splitlines()[:400]]

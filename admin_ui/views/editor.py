@@ -19,14 +19,15 @@ from executor.errors import Detail, Failure, invalid_definition
 from gateway.http import name_user_and_session
 from registry import jsontext
 from registry.identity import Identity
-from registry.models import Role, Tool
+from registry.models import Connection, Role, Tool
 
+_FIRST_ARGUMENTS = {"python": '{"name": "Ada"}', "sql": '{"level": "beginner"}', "http": '{"id": 1}'}
 _EXAMPLES = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 
 
 def _kind(request: PageRequest, tool: Tool) -> str:
-    kind = tool.newest.definition["kind"] if tool.pk else request.GET.get("kind", "python")
-    if kind not in tool_form.SPEC_INPUTS:
+    kind = (tool.draft or tool.shown).kind if tool.pk else request.GET.get("kind", "python")
+    if not tool.pk and kind not in tool_form.STARTERS:
         raise Failure("not_found", "There is no such kind of tool.")
     return str(kind)
 
@@ -74,9 +75,14 @@ def edit(request: PageRequest, name: str | None = None) -> HttpResponse:
         return _editor(request, tool, kind, texts, tool.revision, failure)
 
 
-def _read_definition(kind: str, texts: dict[str, Any]) -> tuple[dict[str, Any], list[Detail]]:
-    definition, mistakes = tool_form.document_of(texts, tool_form.definition_inputs(kind))
-    return {"kind": kind, "spec": {}} | definition, mistakes
+def _read_definition(tool: Tool, kind: str, texts: dict[str, Any]) -> tuple[dict[str, Any], list[Detail]]:
+    stored = (tool.draft or tool.shown).written["spec"] if tool.pk else {}
+    definition, mistakes = tool_form.document_of(texts, tool_form.definition_inputs(kind), stored)
+    spec = definition.get("spec", {})
+    # In the stored order, which is part of a version.
+    return {"kind": kind} | definition | {
+        "spec": {name: spec[name] for name in stored if name in spec} | spec
+    }, mistakes
 
 
 def _save(
@@ -84,7 +90,7 @@ def _save(
 ) -> HttpResponse:
     actor, action = request.actor, request.POST.get("action")
     name = tool.name or request.POST.get("name", "").strip()
-    definition, mistakes = _read_definition(kind, texts)
+    definition, mistakes = _read_definition(tool, kind, texts)
     policy, policy_mistakes = tool_form.document_of(texts, touched)
     if action == "policy":
         if policy_mistakes:
@@ -122,6 +128,10 @@ def _editor(
     owners = (
         ["", *roles] if actor.may_everywhere("edit_tools") or tool.pk else sorted(actor.owners("edit_tools"))
     )
+    usable = (
+        Connection.objects.usable_by(actor).filter(kind=kind).order_by("name").values_list("name", flat=True)
+    )
+    connections = list(dict.fromkeys(filter(None, [*usable, texts.get("spec.connection")]))) or [""]
     editable = _policy_inputs(actor, tool)
 
     def fields(inputs: list[Input]) -> list[dict[str, Any]]:
@@ -129,7 +139,9 @@ def _editor(
             {
                 "input": field,
                 "text": texts[field.path],
-                "choices": {"roles": roles, "owner": owners}.get(field.path, field.choices),
+                "choices": {"roles": roles, "owner": owners, "spec.connection": connections}.get(
+                    field.path, field.choices
+                ),
                 "mistakes": [
                     m for m in mistakes if re.match(rf"{re.escape(field.path)}($|[.\[])", m["path"])
                 ],
@@ -143,6 +155,7 @@ def _editor(
     context = {
         "tool": tool,
         "kind": kind,
+        "kinds": tool_form.STARTERS,
         "name": tool.name or request.POST.get("name", ""),
         "revision": revision,
         "failure": failure,
@@ -155,14 +168,13 @@ def _editor(
         "may_set_policy": _may_set_policy(actor, tool),
         "definition": definition,
         "parameters": definition and public_parameters(definition),
-        "arguments": request.POST.get("arguments") or _example_arguments(definition),
+        "arguments": request.POST.get("arguments")
+        or (_example_arguments(definition) if definition else _FIRST_ARGUMENTS[kind]),
     }
     return render(request, "tools/editor.html", context, status=failure.status if failure else 200)
 
 
-def _example_arguments(definition: dict[str, Any] | None) -> str:
-    if definition is None:
-        return '{"name": "Ada"}'
+def _example_arguments(definition: dict[str, Any]) -> str:
     if definition["tests"]:
         return jsontext.pretty(definition["tests"][0].get("arguments", {}))
     schema = public_parameters(definition)
@@ -187,7 +199,7 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
     context: dict[str, Any]
     try:
         document, mistakes = _read_definition(
-            kind, tool_form.posted_texts(form, tool_form.definition_inputs(kind))
+            tool, kind, tool_form.posted_texts(form, tool_form.definition_inputs(kind))
         )
         if mistakes:
             raise invalid_definition(mistakes)

@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 
 from admin_ui.views.pages import failure_page
 from executor.config import config
-from executor.errors import Failure
+from executor.errors import Failure, internal_failure
 from gateway.http import failure_response
 
 
@@ -33,7 +33,7 @@ def no_such_address(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return _answer(request, Failure("internal", "Toolcrib itself failed. The server's log has the cause."))
+    return _answer(request, internal_failure())
 
 
 def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:

@@ -10,12 +10,12 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from executor import documents
-from executor.actions.changes import changing, log_change, require_somewhere
+from executor.actions.changes import changing, log_change, require, require_somewhere
 from executor.actions.policy import role_mistakes
 from executor.definitions import name_mistakes
 from executor.errors import Failure, invalid_definition, invalid_input, mistake, printable
 from registry.identity import Identity
-from registry.models import ApiKey, Caller, Role, Tool
+from registry.models import ApiKey, Caller, Connection, Role, Tool
 from registry.names import CALLER_NAME, ROLE_NAME
 
 KEY_PREFIX = "tcrib_"
@@ -60,16 +60,28 @@ def _require_to_hold(actor: Identity, roles: Iterable[Role], *, admin: bool = Fa
         lacking = sorted(
             grant.permission for grant in role.grants() if not actor.may(grant.permission, grant.owner)
         )
-        lacking += sorted(f"the connection {name}" for name in set(role.connections) - actor.connections)
-        if role.pk and role.name not in actor.roles and _opens_other_tools(actor, role):
-            lacking.append("tools that you may not call")
+        usable = {*actor.connections, *Connection.objects.usable_by(actor).values_list("name", flat=True)}
+        lacking += sorted(f"the connection {name}" for name in set(role.connections) - usable)
+        if role.pk and role.name not in actor.roles:
+            if not actor.may_everywhere("manage_access"):  # Another team may grant it a tool tomorrow.
+                lacking.append("the role itself")
+            elif _opens_other_tools(actor, role):
+                lacking.append("tools or limits that you do not have")
         if lacking:
             raise Failure("forbidden", f"The role {role.name} carries what you lack: {', '.join(lacking)}.")
 
 
+def _tools_naming(role: Role) -> list[Tool]:
+    limited = Tool.objects.exclude(role_rate_limits={}).exclude(roles=role).with_details()
+    return [*role.tools.with_details(), *(tool for tool in limited if role.name in tool.role_rate_limits)]
+
+
 def _opens_other_tools(actor: Identity, role: Role) -> bool:
-    within_reach = Tool.objects.covered_by(actor, "set_policy")
-    return role.tools.exclude(pk__in=within_reach).exclude(roles__name__in=actor.roles).exists()
+    return any(
+        role.name in tool.role_rate_limits or actor.roles.isdisjoint(tool.policy()["roles"])
+        for tool in _tools_naming(role)
+        if not actor.may("set_policy", tool.owner_name)
+    )
 
 
 def save_role(actor: Identity, name: str, document: Any) -> tuple[Role, bool]:
@@ -80,6 +92,8 @@ def save_role(actor: Identity, name: str, document: Any) -> tuple[Role, bool]:
     with changing():
         role = Role.objects.filter(name=name).first() or Role(name=name)
         before = role.document() if role.pk else None
+        if before:
+            require(actor, "manage_access", name, "Changing a role")
         _require_to_hold(actor, [role])
         role.permissions, role.connections = (
             sorted(set(wanted["permissions"])),
@@ -95,14 +109,23 @@ def save_role(actor: Identity, name: str, document: Any) -> tuple[Role, bool]:
 def delete_role(actor: Identity, name: str) -> None:
     with changing():
         role = find_role(actor, name)
+        require(actor, "manage_access", None, "Deleting a role")
         _require_to_hold(actor, [role])
-        if owned := list(role.owned_tools.values_list("name", flat=True)[:5]):
-            raise Failure("conflict", f"{name} owns tools, such as {', '.join(owned)}. Hand them over first.")
-        users = {
-            "callers": sorted(role.callers.values_list("name", flat=True)),
-            "tools": sorted(role.tools.values_list("name", flat=True)),
-        }
-        log_change(actor, "delete", "role", name, role.document() | users, None)
+        if owned := [
+            thing.name for things in (role.owned_tools, role.owned_connections) for thing in things.all()[:5]
+        ]:
+            raise Failure("conflict", f"{name} owns {', '.join(owned)}. Hand over all that it owns first.")
+        for tool in _tools_naming(role):
+            before = tool.policy()
+            tool.roles.remove(role)
+            tool.role_rate_limits = {
+                other: rate for other, rate in tool.role_rate_limits.items() if other != name
+            }
+            tool.revision += 1
+            tool.save()
+            log_change(actor, "policy", "tool", tool.name, before, tool.policy())
+        holders = sorted(role.callers.values_list("name", flat=True))
+        log_change(actor, "delete", "role", name, role.document() | {"callers": holders}, None)
         role.delete()
 
 

@@ -21,16 +21,14 @@ def policy_changes(tool: Tool, document: dict[str, Any]) -> dict[str, Any]:
     return {field: value for field, value in wanted.items() if value != current[field]}
 
 
-def first_owner(actor: Identity, document: dict[str, Any]) -> str | None:
-    """An editor for one team makes tools for that team, without having to say so."""
+def first_owner(actor: Identity, document: dict[str, Any], permission: str = "edit_tools") -> str | None:
+    """A member of one team makes things for that team, without having to say so."""
     named = document.get("owner")
-    if isinstance(named, str) or actor.may_everywhere("edit_tools"):
+    if isinstance(named, str) or actor.may_everywhere(permission):
         return named if isinstance(named, str) else None
-    teams = sorted(actor.owners("edit_tools"))
+    teams = sorted(actor.owners(permission))
     if len(teams) > 1:
-        raise Failure(
-            "forbidden", f"Say which of your teams the tool is for: set owner to {' or '.join(teams)}."
-        )
+        raise Failure("forbidden", f"Say which of your teams this is for: set owner to {' or '.join(teams)}.")
     return teams[0] if teams else None
 
 
@@ -73,3 +71,5 @@ def apply_policy(tool: Tool, changes: dict[str, Any]) -> None:
             tool.owner = Role.objects.filter(name=value).first()
         else:
             setattr(tool, field, "" if value is None else value)
+    if "enabled" in changes:
+        tool.function_missing = False

@@ -1,7 +1,7 @@
 """Saving, publishing, rolling back and archiving tools."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,13 @@ from django.utils import timezone
 from executor import documents
 from executor.actions import policy
 from executor.actions.changes import changing, log_change, require, require_somewhere
+from executor.actions.reach import reach_mistakes, require_reach
 from executor.definitions import Checked, check_definition
-from executor.errors import Failure, invalid_definition, printable
+from executor.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.listing import full_document, managed_tool, numbered_version
-from registry.identity import Identity
+from executor.schemas.masking import Scrubber, has_secrets, mask
+from executor.schemas.outline import Outline
+from registry.identity import SYNC, Identity
 from registry.models import Role, Tool, ToolVersion
 from registry.names import ROLE_NAME
 
@@ -48,6 +51,13 @@ def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
 
 def check_tool(actor: Identity, name: str, document: Any) -> Checked:
     tool = editable_tool(actor, name, document)
+    if (
+        isinstance(document, dict)
+        and document.get("kind") == "function"
+        and not document.get("spec")
+        and tool.pk
+    ):
+        document = document | {"spec": tool.shown.written["spec"]}
     return check_definition(name, document, [version for version in (tool.published, tool.latest) if version])
 
 
@@ -56,7 +66,21 @@ def save_tool(
 ) -> Saved:
     """`revision` is the one that the author started from; 0 for a tool that must not exist yet."""
     # Checking runs the code, so it happens before the transaction; permissions are checked again inside.
-    checked = check_tool(actor, name, document)
+    return store_tool(
+        actor, name, document, check_tool(actor, name, document), draft=draft, revision=revision
+    )
+
+
+def store_tool(
+    actor: Identity,
+    name: str,
+    document: Any,
+    checked: Checked,
+    *,
+    draft: bool = False,
+    revision: int | None = None,
+    pending: Collection[str] = (),
+) -> Saved:
     with changing():
         tool = editable_tool(actor, name, document)
         _require_revision(tool, revision)
@@ -68,7 +92,12 @@ def save_tool(
             changes, left_alone = {}, list(changes)
         policy.require_policy_rights(actor, tool, changes)
         fields = document if isinstance(document, dict) else {}
-        if mistakes := checked.mistakes + policy.policy_mistakes(tool, changes, fields):
+        mistakes = (
+            checked.mistakes
+            + kind_mistakes(actor, tool, checked)
+            + reach_mistakes(actor, name, checked.plan, pending)
+        )
+        if mistakes := mistakes + policy.policy_mistakes(tool, changes, fields):
             raise invalid_definition(mistakes)
 
         before = None if created else _logged(tool, tool.newest if draft else None)
@@ -86,6 +115,20 @@ def save_tool(
     return Saved(tool, version, created, left_alone)
 
 
+def kind_mistakes(actor: Identity, tool: Tool, checked: Checked) -> list[Detail]:
+    was_function = tool.pk is not None and tool.shown.kind == "function"
+    is_function = checked.written.get("kind") == "function"
+    if actor is SYNC or "kind" not in checked.written or is_function == was_function:
+        return []
+    if is_function:
+        return [mistake("kind", "Only toolcrib sync adds a function tool.")]
+    return (
+        []
+        if tool.archived_at
+        else [mistake("kind", "This name belongs to a function tool. Archive that first.")]
+    )
+
+
 def set_policy(actor: Identity, name: str, document: Any, *, revision: int | None = None) -> Tool:
     with _changing_tool(actor, "policy", name, revision, "set_policy") as tool:
         if mistakes := documents.mistakes_in(document, documents.record(documents.POLICY_FIELDS)):
@@ -100,13 +143,17 @@ def set_policy(actor: Identity, name: str, document: Any, *, revision: int | Non
 
 def publish(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
     with _changing_tool(actor, "publish", name, revision) as tool:
-        _make_live(tool, (tool.draft or tool.shown) if number is None else numbered_version(tool, number))
+        version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
+        require_reach(actor, name, version.plan)
+        _make_live(tool, version)
     return tool
 
 
 def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
     with _changing_tool(actor, "rollback", name, revision) as tool:
         leaving, target = tool.published, _earlier_version(tool, number)
+        if target.withdrawn_at:  # Its connection may have been deleted, and the name reused.
+            require_reach(actor, name, target.plan)
         _make_live(tool, target)
         if leaving:
             _withdraw(leaving)
@@ -159,6 +206,7 @@ def _store_version(actor: Identity, tool: Tool, checked: Checked) -> ToolVersion
         derived=checked.derived,
         plan=checked.plan,
         digest=checked.digest,
+        kind=checked.written["kind"],
         description=printable(checked.definition["description"], 20_000),
         created_by=actor.name,
     )
@@ -197,8 +245,18 @@ def _withdraw(version: ToolVersion) -> None:
 def _logged(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:
     document = full_document(tool, version)
     del document["revision"], document["updated_at"]
+    if has_secrets(document["parameters"]):
+        document["tests"] = [
+            _masked_test(test, Outline.of(document["parameters"])) for test in document["tests"]
+        ]
     withdrawn = tool.versions.filter(withdrawn_at__isnull=False).order_by("number")
     return document | {"withdrawn_versions": list(withdrawn.values_list("number", flat=True))}
+
+
+def _masked_test(test: dict[str, Any], outline: Outline) -> dict[str, Any]:
+    secrets: set[str] = set()
+    masked = test | {"arguments": mask(test.get("arguments", {}), outline, secrets, checked=False)}
+    return dict(Scrubber(secrets).value(masked))
 
 
 def _finish(

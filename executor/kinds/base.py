@@ -4,7 +4,9 @@ from typing import Any, Protocol
 
 from executor.authoring import Context
 from executor.compiled import Compiled
+from executor.deadline import Deadline
 from executor.errors import Detail
+from executor.upstream.link import Link
 
 
 @dataclass
@@ -15,7 +17,9 @@ class Findings:
     derived: dict[str, Any] = field(
         default_factory=dict
     )  # Values for the fields that the author may leave out.
-    plan: dict[str, Any] = field(default_factory=dict)  # Stored with the version, for `run`.
+    # Stored with the version. Besides the kind's own notes, the pipeline reads: `connections` (name to allowed
+    # kinds), `tools`, `accepts` (the only argument names), `context_parameters`, `streams` and `admin_only`.
+    plan: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -25,8 +29,12 @@ class Job:
     arguments: dict[str, Any]
     context: Context
     caller_scope: str
-    deadline: float  # On time.monotonic's clock.
+    nested: bool
+    deadline: Deadline
     printed: Callable[[str], None]
+    emit: Callable[[Any], None]  # Takes one chunk of a streaming tool.
+    link: Callable[[str, str], Link]  # By name and kind.
+    call: Callable[[str, Any], Any]  # Another tool's result, as the same caller.
 
 
 class Kind(Protocol):
@@ -37,3 +45,8 @@ class Kind(Protocol):
 
     def run(self, job: Job) -> Any:
         """Returns a JSON value. Raises Failure, or TimeoutError at the deadline."""
+
+
+def closed_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    required = {"required": list(properties)} if properties else {}
+    return {"type": "object", "properties": properties, **required, "additionalProperties": False}

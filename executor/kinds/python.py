@@ -1,21 +1,25 @@
 """Code stored in the database, run in the sandbox."""
 
-import time
+import functools
 from typing import Any
 
 from executor.config import config
+from executor.deadline import Deadline
 from executor.errors import Detail, Failure, invalid_input, mistake, printable, raised_by_tool
 from executor.kinds.base import Findings, Job
+from executor.kinds.services import Relay
+from executor.kinds.signature_checks import findings_for
 from executor.sandbox import session
 from executor.sandbox.pool import Berth
-from executor.schemas.check import schema_mistakes
-from executor.schemas.outline import Outline
 from executor.schemas.values import screen
 
+_GRANTS = {"type": "array", "items": {"type": "string"}, "maxItems": 100}
 SPEC = {
     "type": "object",
     "properties": {
-        "code": {"type": "string", "description": "Python source that defines the tool's function."}
+        "code": {"type": "string", "description": "Python source that defines the tool's function."},
+        "connections": _GRANTS | {"description": "Those that context.http and context.sql may use."},
+        "tools": _GRANTS | {"description": "Those that context.call may call."},
     },
     "required": ["code"],
     "additionalProperties": False,
@@ -33,6 +37,13 @@ def _code_mistake(message: str, line: int | None = None) -> Findings:
 
 
 def check(name: str, definition: dict[str, Any]) -> Findings:
+    spec, findings = definition["spec"], _check_code(name, definition)
+    findings.plan["connections"] = {connection: ["http", "sql"] for connection in spec.get("connections", ())}
+    findings.plan["tools"] = spec.get("tools", [])
+    return findings
+
+
+def _check_code(name: str, definition: dict[str, Any]) -> Findings:
     source = _source(name, definition)
     if len(source["code"].encode()) > config.max_code_bytes:
         raise Failure("too_large", f"The code is larger than {config.max_code_bytes:,} bytes.")
@@ -41,9 +52,11 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
         return _code_mistake(
             "The code holds a NUL character. Save it as UTF-8, and write \\0 in strings.", line
         )
-    berth, deadline = Berth(f"check {name}", None, _LOADING_SECONDS), time.monotonic() + _LOADING_SECONDS
+    berth, deadline = Berth(f"check {name}", None, _LOADING_SECONDS), Deadline(_LOADING_SECONDS)
     try:
-        message = session.exchange(berth, lambda: source, {}, deadline, lambda text: None, reuse=False)
+        message = session.exchange(
+            session.Errand(berth, lambda: source, {}, deadline, lambda _: None, reuse=False)
+        )
         screen(message)
     except TimeoutError:
         return _code_mistake(
@@ -64,9 +77,11 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
                 "context_parameters": list(),
                 "options": dict(),
                 "line": int(),
+                "streams": bool(),
             } as described,
         ]:
-            return _findings(described, definition)
+            granted = definition["spec"].get("connections") or definition["spec"].get("tools")
+            return findings_for(described, definition, "spec.code", effect="write" if granted else "read")
     return _code_mistake(session.garbled().message)
 
 
@@ -77,79 +92,20 @@ def _refusal(refusal: Any) -> Detail:
     return mistake("spec.code", session.garbled().message)
 
 
-def _findings(described: dict[str, Any], definition: dict[str, Any]) -> Findings:
-    signature, options, line = described["parameters"], described["options"], described["line"]
-    mistakes = [
-        mistake(
-            "spec.code",
-            f"The annotations give a schema that cannot be used. {m['path']}: {m['message']}",
-            line,
-        )
-        for m in schema_mistakes(signature, "parameters")
-    ]
-    if options.get("effect") not in (None, "read", "write"):
-        mistakes.append(mistake("spec.code", 'The effect in @tool must be "read" or "write".', line))
-    if "parameters" in definition and not mistakes:
-        mistakes += _disagreements(definition["parameters"], signature)
-    if described["context_parameters"] and (definition.get("cache") or {}).get("scope") == "shared":
-        mistakes.append(
-            mistake("cache.scope", "Code that takes a Context can tell callers apart. Use caller.")
-        )
-    derived = {
-        "description": str(options.get("description") or described["description"]),
-        "parameters": signature,
-        "effect": options.get("effect") or "read",
-    }
-    plan = {"context_parameters": described["context_parameters"]}
-    if "parameters" in definition and signature["additionalProperties"] is False:
-        plan["accepts"] = list(signature["properties"])
-    return Findings(mistakes, derived, plan)
-
-
-def _disagreements(schema: dict[str, Any], signature: dict[str, Any]) -> list[Detail]:
-    """Where a schema given by hand would let through a call that the function cannot take."""
-    given, taken = Outline.of(schema), Outline.of(signature)
-    mistakes = []
-    for name in dict.fromkeys(given.all("properties")):
-        path = f"parameters.properties.{printable(name, 100)}"
-        offered, wanted = (set(side.child(name).all("type")) - {"null"} for side in (given, taken))
-        if name not in signature["properties"] and signature["additionalProperties"] is False:
-            mistakes.append(
-                mistake(path, "The function has no such parameter. Add it there, or remove it here.")
-            )
-        elif offered and wanted and not _widened(offered) & _widened(wanted):
-            types = [" or ".join(sorted(side)) for side in (offered, wanted)]
-            mistakes.append(
-                mistake(path, f"This says {types[0]}, but the function's annotation says {types[1]}.")
-            )
-    mistakes += [
-        mistake(
-            "parameters.required", f"The function needs {name}. List it here, or give it a default there."
-        )
-        for name in signature.get("required", ())
-        if name not in given.all("required")
-    ]
-    return mistakes
-
-
-def _widened(types: set[str]) -> set[str]:
-    return types | {"integer"} if "number" in types else types
-
-
 def run(job: Job) -> Any:
     version, takers = job.version, job.version.plan["context_parameters"]
     holder = (version.digest, version.number, job.caller_scope, job.context.user_id)
-    request = {"arguments": job.arguments, "context_parameters": takers, "nesting": config.max_nesting}
-    if takers:
-        request["context"] = vars(job.context)
-    berth = Berth(job.name, holder, version.definition["timeout_seconds"])
+    request = {"arguments": job.arguments, "context_parameters": takers, "streams": version.plan["streams"]}
+    request |= {"nesting": config.max_nesting, "context": vars(job.context) if takers else None}
+    berth, relay = Berth(job.name, holder, version.definition["timeout_seconds"]), Relay(job)
+    source = functools.partial(_source, job.name, version.definition)
     match session.exchange(
-        berth, lambda: _source(job.name, version.definition), request, job.deadline, job.printed
+        session.Errand(berth, source, request, job.deadline, job.printed, job.emit, relay, job.nested)
     ):
         case ["result", result]:
             return result
         case ["raised", str(code), str(message), bool() | None as retry, str(traceback)]:
-            raise raised_by_tool(code, message, retry, traceback)
+            raise relay.enrich(raised_by_tool(code, message, retry, traceback))
         case ["crashed", str(summary), str(traceback)]:
             raise raised_by_tool("tool_error", f"The tool failed with {summary}", False, traceback)
         case ["bad_argument", str(path), str(message)]:

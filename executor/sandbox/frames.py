@@ -4,7 +4,8 @@ import contextlib
 import select
 import socket
 import struct
-import time
+
+from executor.deadline import Deadline
 
 _LENGTH = struct.Struct("!I")
 _SLICE_MICROSECONDS = 200_000
@@ -27,14 +28,14 @@ class Channel:
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 0, _SLICE_MICROSECONDS))
 
-    def send(self, body: bytes, deadline: float | None = None) -> None:
+    def send(self, body: bytes, deadline: Deadline | None = None) -> None:
         unsent = memoryview(_LENGTH.pack(len(body)) + body)
         while unsent:
             self._mind(deadline, select.POLLOUT)
             with contextlib.suppress(BlockingIOError):
                 unsent = unsent[self.connection.send(unsent) :]
 
-    def receive(self, limit: int, deadline: float | None = None) -> bytearray:
+    def receive(self, limit: int, deadline: Deadline | None = None) -> bytearray:
         self._fill(_LENGTH.size, deadline)
         (length,) = _LENGTH.unpack_from(self.unread)
         if length > limit:
@@ -45,7 +46,7 @@ class Channel:
         del self.unread[:end]
         return body
 
-    def _fill(self, size: int, deadline: float | None) -> None:
+    def _fill(self, size: int, deadline: Deadline | None) -> None:
         while len(self.unread) < size:
             self._mind(deadline, select.POLLIN)
             try:
@@ -56,10 +57,10 @@ class Channel:
                 raise EOFError
             self.unread += received
 
-    def _mind(self, deadline: float | None, event: int) -> None:
+    def _mind(self, deadline: Deadline | None, event: int) -> None:
         """In the last slice before the deadline, wait exactly."""
-        if deadline is not None and (remaining := deadline - time.monotonic()) < _SLICE_MICROSECONDS / 1e6:
+        if deadline is not None and (remaining := deadline.remaining()) < _SLICE_MICROSECONDS / 1e6:
             poller = select.poll()
             poller.register(self.connection, event)
-            if remaining <= 0 or not poller.poll(remaining * 1000):
+            if not poller.poll(remaining * 1000):
                 raise TimeoutError

@@ -53,6 +53,8 @@ def read_attribute(subject: Any, name: str) -> Any:
         # A subclass of str could show the guard one name and getattr another.
         raise TypeError(f"An attribute's name must be a str, not {type(name).__name__}.")
     if name[:1] == "_" or name in INSPECT_ATTRIBUTES:
+        if subject is object and name == "__setattr__":
+            return _set_own_attribute
         _check_readable(subject, name)
     value = getattr(subject, name)
     kind = type(value)
@@ -140,15 +142,29 @@ class _Target:
         _delattr(object.__getattribute__(self, "subject"), name)
 
 
-def _type(subject: Any, *rest: Any) -> Any:
-    if rest:
-        raise TypeError("type() takes one argument in stored code. Write a class statement.")
-    # A metaclass could build a class with any special method.
-    return _type if issubclass(type(subject), type) else type(subject)
+class _TypeStandIn(type):
+    """Makes `type` work in calls, isinstance and annotations without handing out a metaclass.
+
+    A metaclass could build a class with any special method.
+    """
+
+    def __call__(cls, subject: Any, *rest: Any) -> Any:
+        if rest:
+            raise TypeError("type() takes one argument in stored code. Write a class statement.")
+        return cls if issubclass(type(subject), type) else type(subject)
+
+    def __instancecheck__(cls, subject: Any) -> bool:
+        return isinstance(subject, type)
+
+    def __getitem__(cls, parameter: Any) -> Any:
+        return cls
 
 
-def _isinstance(subject: Any, kinds: Any, /) -> bool:
-    return isinstance(subject, type if kinds is _type else kinds)
+def _set_own_attribute(subject: Any, name: str, value: Any, /) -> None:
+    """object.__setattr__, which is how a frozen dataclass sets its fields."""
+    name = str.__str__(name)
+    _check_writable(subject, name)
+    object.__setattr__(subject, name, value)
 
 
 def _build_class(body: Any, name: str, *bases: Any, **keywords: Any) -> Any:
@@ -159,7 +175,8 @@ def _build_class(body: Any, name: str, *bases: Any, **keywords: Any) -> Any:
 
 _PLAIN = """
     Ellipsis NotImplemented abs all any ascii bin bool bytearray bytes callable chr classmethod complex dict
-    divmod enumerate filter float format frozenset hash hex id int issubclass iter len list map max memoryview
+    divmod enumerate filter float format frozenset hash hex id int isinstance
+    issubclass iter len list map max memoryview
     min next object oct ord pow property range repr reversed round set slice sorted staticmethod str sum super
     tuple zip
 """
@@ -181,8 +198,7 @@ BUILTINS: dict[str, Any] = {
     "hasattr": _hasattr,
     "setattr": _setattr,
     "delattr": _delattr,
-    "type": _type,
-    "isinstance": _isinstance,
+    "type": _TypeStandIn("type", (), {}),
     "__build_class__": _build_class,
     "__import__": import_module,
     "_getattr_": read_attribute,

@@ -7,9 +7,9 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from dataclasses import dataclass
 
+from executor.deadline import Deadline
 from executor.sandbox.frames import Channel
 from executor.sandbox.template import ANSWER, ORDER, START, STOP
 
@@ -50,7 +50,7 @@ class Launcher:
                     process_id = self._order(START, cpu_seconds, theirs.fileno())
                 template = self.running
             channel = Channel(ours, with_deadlines=True)
-            layers = json.loads(channel.receive(4096, time.monotonic() + _PATIENCE_SECONDS))
+            layers = json.loads(channel.receive(4096, Deadline(_PATIENCE_SECONDS)))
         except (OSError, EOFError) as error:
             ours.close()
             raise OSError(f"a sandbox worker could not be started ({error!r})") from error

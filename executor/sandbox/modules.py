@@ -23,7 +23,7 @@ _PARTS = {
     "enum": "Enum Flag IntEnum IntFlag StrEnum auto unique",
     "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering",
     "io": "BytesIO StringIO",
-    "time": "gmtime monotonic perf_counter sleep strftime strptime struct_time time time_ns",
+    "time": "gmtime localtime mktime monotonic perf_counter sleep strftime strptime struct_time time time_ns",
     "uuid": "NAMESPACE_DNS NAMESPACE_OID NAMESPACE_URL NAMESPACE_X500 UUID uuid3 uuid4 uuid5",
 }
 # These read attributes by name or evaluate text, out of the guards' sight.
@@ -31,6 +31,7 @@ WITHHELD = {
     "collections.UserString": "Use str.",
     "dataclasses.Field": "Use dataclasses.field().",
     "dataclasses.make_dataclass": "Write a class with @dataclass.",
+    "hashlib.scrypt": "Use hashlib.pbkdf2_hmac.",
     "operator.attrgetter": "Write lambda x: x.name.",
     "operator.methodcaller": "Write lambda x: x.method().",
     "string.Formatter": "Use str.format or an f-string.",
@@ -39,7 +40,7 @@ WITHHELD = {
     "typing.get_type_hints": "Use dataclasses.fields().",
     "zoneinfo.reset_tzpath": "The time-zone data is fixed; use ZoneInfo(name).",
 }
-_NO_NETWORK = "Stored code has no network of its own."
+_NO_NETWORK = "Stored code has no network of its own. Grant it a connection, and use context.http."
 _NO_MACHINE = "A tool has no files, processes or environment. Take what it needs as arguments."
 _ADVICE = {
     **dict.fromkeys(("requests", "httpx", "aiohttp", "http", "socket", "urllib", "urllib3"), _NO_NETWORK),
@@ -48,6 +49,9 @@ _ADVICE = {
     **dict.fromkeys(("pytz", "dateutil"), "Use datetime and zoneinfo."),
     **dict.fromkeys(("asyncio", "threading", "multiprocessing"), "Write plain sequential code."),
     "logging": "Use print; its output goes to the audit record.",
+    **dict.fromkeys(
+        ("sqlite3", "psycopg", "psycopg2", "sqlalchemy"), "Grant a connection, and use context.sql."
+    ),
     "pickle": "Use json.",
 }
 

@@ -13,14 +13,14 @@ SPECIAL_METHODS = frozenset(
     + [f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")]
 )
 READABLE = SPECIAL_METHODS | {"__name__", "__qualname__", "__doc__", "__members__", "__cause__"}
-ASSIGNABLE = SPECIAL_METHODS | {"__slots__", "__all__"}
+ASSIGNABLE = SPECIAL_METHODS | {"__slots__", "__all__", "__version__", "__author__", "_missing_"}
 
 _INSTEAD = {
     "__class__": "Write type(x).",
     "__dict__": "Write dataclasses.asdict(x), or keep the values in a dict.",
     "__new__": "Do the work in __init__ or in a classmethod.",
     "__getattr__": "Write a property, or __getitem__.",
-    "__setattr__": "Write a property with a setter.",
+    "__setattr__": "Write a property with a setter; in a frozen dataclass, object.__setattr__(self, ...).",
     "__del__": "Clean up in a finally block.",
     "__match_args__": "Make the class a dataclass, or match by keyword.",
     "__import__": "Write an import statement.",

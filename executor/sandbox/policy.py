@@ -5,6 +5,9 @@ unpacking and calls run as written. Syntax that neither this class nor its paren
 """
 
 import ast
+import copy
+import dataclasses
+import typing
 from typing import Any
 
 from RestrictedPython.transformer import RestrictingNodeTransformer, copy_locations
@@ -22,11 +25,30 @@ _REFUSED_SYNTAX = {
 }
 
 
+DATACLASS_MARKERS = {
+    "ClassVar": typing.ClassVar,
+    "InitVar": dataclasses.InitVar,
+    "KW_ONLY": dataclasses.KW_ONLY,
+}
+
+
+class _BareMarkers(ast.NodeTransformer):
+    """dataclasses knows `typing.ClassVar` only on the real module, but a bare `ClassVar` by its value."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return (
+            ast.copy_location(ast.Name(node.attr, ast.Load()), node)
+            if node.attr in DATACLASS_MARKERS
+            else node
+        )
+
+
 class Policy(RestrictingNodeTransformer):
     def __init__(self) -> None:
         super().__init__()
         self.mistakes: list[tuple[int, str]] = []
         self.imported: set[str] = set()
+        self.postpones_annotations = False
 
     def error(self, node: ast.AST, info: str) -> None:
         self.mistakes.append((getattr(node, "lineno", 1), info))
@@ -43,18 +65,29 @@ class Policy(RestrictingNodeTransformer):
         return self.node_contents_visit(node)
 
     guard_iter = visit_Subscript = visit_Call = visit_With = visit_Module = as_written
-    visit_Assign = visit_AugAssign = visit_AnnAssign = visit_Nonlocal = as_written
+    visit_Assign = visit_AugAssign = visit_Nonlocal = as_written
     visit_Match = visit_match_case = visit_MatchSingleton = visit_MatchSequence = visit_MatchOr = as_written
 
+    def keep_postponed_annotation(self, node: ast.AnnAssign | ast.arg) -> ast.AST:
+        """It is never run, only turned into text; and dataclasses looks for ClassVar in that text."""
+        original = copy.deepcopy(node.annotation)
+        self.node_contents_visit(node)
+        if self.postpones_annotations and original:
+            node.annotation = _BareMarkers().visit(original)
+        return node
+
+    visit_AnnAssign = visit_arg = keep_postponed_annotation
+
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        # A postponed annotation comes back as text with its guards already in it.
-        if not (isinstance(node.ctx, ast.Load) and node.id in ("__name__", "__doc__", "_getattr_")):
+        if not (isinstance(node.ctx, ast.Load) and node.id in ("__name__", "__doc__")):
             self.check_name(node, node.id)
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         reading = isinstance(node.ctx, ast.Load)
-        if names.is_hidden_attribute(node.attr) or (not reading and names.is_reserved(node.attr)):
+        if reading and node.attr == "__setattr__" and ast.unparse(node.value) == "object":
+            pass  # The guard hands out a checked one.
+        elif names.is_hidden_attribute(node.attr) or (not reading and names.is_reserved(node.attr)):
             self.error(node, names.refusal(node.attr))
         self.node_contents_visit(node)
         if reading:
@@ -87,6 +120,7 @@ class Policy(RestrictingNodeTransformer):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
         module = "." * node.level + (node.module or "")
+        self.postpones_annotations |= module == "__future__"
         if self.check_module(node, module):
             for alias in node.names:
                 if alias.name == "*":

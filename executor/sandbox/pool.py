@@ -36,16 +36,17 @@ class Pool:
         self.busy: Counter[str] = Counter()
         self.busy_total = 0
 
-    def take(self, berth: Berth, wait_until: float) -> Worker:
+    def take(self, berth: Berth, wait_until: float, *, nested: bool) -> Worker:
+        """A nested call never waits, since its parent holds a worker. The limit on depth bounds the excess."""
         with self.changed:
-            while self.busy_total >= self.size or self.busy[berth.tool] >= self.share:
+            while not nested and (self.busy_total >= self.size or self.busy[berth.tool] >= self.share):
                 if not self.changed.wait(wait_until - time.monotonic()):
                     raise PoolBusy
             self.busy[berth.tool] += 1
             self.busy_total += 1
             if warm := self.idle.get(berth):
                 return self._remove(warm[-1])
-            crowded = self.busy_total + len(self.by_age) > self.size
+            crowded = self.by_age and self.busy_total + len(self.by_age) > self.size
             oldest = self._remove(next(iter(self.by_age))) if crowded else None
         try:
             if oldest:
@@ -56,7 +57,7 @@ class Pool:
             raise
 
     def give_back(self, berth: Berth, worker: Worker) -> None:
-        if worker.busy_seconds > _RETIRE_AFTER_SECONDS:
+        if worker.busy_seconds > _RETIRE_AFTER_SECONDS or self.busy_total + len(self.by_age) > self.size:
             self.discard(berth, worker)
         else:
             self._vacate(berth, worker)

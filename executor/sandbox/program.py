@@ -1,6 +1,8 @@
 """Stored code, checked and compiled, inside a worker."""
 
 import ast
+import calendar
+import csv
 import decimal
 import difflib
 import random
@@ -14,9 +16,10 @@ from typing import Any
 from executor.sandbox import names
 from executor.sandbox.guards import BUILTINS, MODULE_NAME
 from executor.sandbox.modules import MODULES, missing_member
-from executor.sandbox.policy import Policy
+from executor.sandbox.policy import DATACLASS_MARKERS, Policy
 
 FILENAME = "<tool>"
+_DECIMAL_DEFAULTS, _CSV_FIELD_LIMIT = decimal.Context(), csv.field_size_limit()
 Mistakes = list[tuple[int, str]]
 
 
@@ -51,11 +54,19 @@ class Program:
         if "random" in self.imported:
             random.seed()
         if "decimal" in self.imported:
+            for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps"):
+                setattr(decimal.DefaultContext, name, getattr(_DECIMAL_DEFAULTS, name))
             decimal.setcontext(decimal.Context())
+        if "calendar" in self.imported:
+            calendar.setfirstweekday(calendar.MONDAY)
+        if "csv" in self.imported:
+            csv.field_size_limit(_CSV_FIELD_LIMIT)
         # dataclasses looks a class's module up by name.
         module = sys.modules[MODULE_NAME] = ModuleType(MODULE_NAME)
         namespace = vars(module)
         namespace["__builtins__"] = BUILTINS
+        if "__future__" in self.imported:
+            namespace |= DATACLASS_MARKERS
         exec(self.code, namespace)
         return namespace
 

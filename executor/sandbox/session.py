@@ -4,9 +4,11 @@ import logging
 import signal
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from executor.config import config
+from executor.deadline import Deadline
 from executor.errors import Failure, too_big_a_result
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
@@ -32,27 +34,32 @@ def confinement() -> dict[str, str | None]:
     return worker.layers
 
 
-def exchange(
-    berth: Berth,
-    source: Callable[[], dict[str, str]],
-    request: dict[str, Any],
-    deadline: float,
-    printed: Callable[[str], None],
-    *,
-    reuse: bool = True,
-) -> list[Any]:
+@dataclass(slots=True)
+class Errand:
+    berth: Berth
+    source: Callable[[], dict[str, str]]  # The code, for a worker that does not have it yet.
+    request: dict[str, Any]
+    deadline: Deadline
+    printed: Callable[[str], None]
+    chunk: Callable[[Any], None] | None = None
+    ask: Callable[[str, Any], list[Any]] | None = None
+    nested: bool = False
+    reuse: bool = True
+
+
+def exchange(errand: Errand) -> list[Any]:
     """Send a request and return the worker's last message. Raises TimeoutError at the deadline."""
-    worker = _deliver(berth, source, request, deadline)
+    berth, worker = errand.berth, _deliver(errand)
     began = time.monotonic()
     try:
-        message = _listen(worker, deadline, printed)
+        message = _listen(worker, errand)
     except (EOFError, ConnectionError):
         raise _died(_pool.discard(berth, worker)) from None
     except BaseException:
         _pool.discard(berth, worker)
         raise
     worker.busy_seconds += time.monotonic() - began
-    if reuse and message[0] not in ("exhausted", "refused"):
+    if errand.reuse and message[0] not in ("exhausted", "refused"):
         _pool.give_back(berth, worker)
     else:
         _pool.discard(berth, worker)
@@ -61,12 +68,12 @@ def exchange(
     return message
 
 
-def _deliver(
-    berth: Berth, source: Callable[[], dict[str, str]], request: dict[str, Any], deadline: float
-) -> Worker:
+def _deliver(errand: Errand) -> Worker:
+    berth, request, deadline = errand.berth, errand.request, errand.deadline
     while True:
         try:
-            worker = _pool.take(berth, min(deadline, time.monotonic() + _WAIT_FOR_WORKER_SECONDS))
+            wait_until = min(deadline.at, time.monotonic() + _WAIT_FOR_WORKER_SECONDS)
+            worker = _pool.take(berth, wait_until, nested=errand.nested)
         except PoolBusy:
             raise Failure(
                 "unavailable", "Every sandbox worker is busy. Try again shortly.", retry_after=1
@@ -79,7 +86,7 @@ def _deliver(
             if not was_warm and config.require_confinement and any(worker.layers.values()):
                 raise Failure("unavailable", "The sandbox could not be confined, so nothing was run.")
             worker.channel.send(
-                jsontext.dumps(request if was_warm else request | source()).encode(), deadline
+                jsontext.dumps(request if was_warm else request | errand.source()).encode(), deadline
             )
             worker.has_code = True
             return worker
@@ -93,11 +100,11 @@ def _deliver(
             raise
 
 
-def _listen(worker: Worker, deadline: float, printed: Callable[[str], None]) -> list[Any]:
+def _listen(worker: Worker, errand: Errand) -> list[Any]:
     output_bytes = 0
     while True:
         try:
-            frame = worker.channel.receive(config.max_result_bytes + _ENVELOPE_BYTES, deadline)
+            frame = worker.channel.receive(config.max_result_bytes + _ENVELOPE_BYTES, errand.deadline)
             message = jsontext.loads(frame.decode())
         except FrameTooLarge:
             raise too_big_a_result(config.max_result_bytes) from None
@@ -109,7 +116,14 @@ def _listen(worker: Worker, deadline: float, printed: Callable[[str], None]) -> 
                 if output_bytes > config.max_output_bytes:
                     flood = f"The tool printed more than {config.max_output_bytes:,} bytes and was stopped."
                     raise Failure("resource_limit", flood, started=True)
-                printed(text)
+                errand.printed(text)
+            case ["chunk", chunk] if errand.chunk:
+                errand.chunk(chunk)
+            case ["ask", str(service), request] if errand.ask:
+                answer = jsontext.dumps(errand.ask(service, request))
+                worker.channel.send(answer.encode("utf-8", "backslashreplace"), errand.deadline)
+            case ["chunk" | "ask", *_]:
+                raise garbled()
             case [str(), *_]:
                 return list(message)
             case _:

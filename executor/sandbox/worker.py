@@ -10,7 +10,7 @@ import sys
 import warnings
 from typing import Any
 
-from executor.authoring import OPTIONS_ATTRIBUTE, Context, ToolError
+from executor.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect
 from executor.results import NotJSON, to_json
 from executor.sandbox.frames import Channel
 from executor.sandbox.program import Program, Refused, evaluate, summary_of
@@ -59,7 +59,7 @@ def serve(channel: Channel) -> None:
             if "code" in request:
                 program = Program(request["code"], request["name"])
             assert program
-            reply = _call(program, request) if "arguments" in request else _frame(_describe(program))
+            reply = _call(program, request, channel) if "arguments" in request else _frame(_describe(program))
         except Refused as refused:
             reply = _frame(["refused", refused.mistakes[:100]])
         except MemoryError:
@@ -68,7 +68,12 @@ def serve(channel: Channel) -> None:
         channel.send(reply)
 
 
-def _call(program: Program, request: dict[str, Any]) -> bytes:
+def _ask(channel: Channel, service: str, request: Any) -> Message:
+    channel.send(_frame(["ask", service, request]))
+    return list(json.loads(channel.receive(_REQUEST_LIMIT)))
+
+
+def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
     try:
         namespace = program.load()
         function = namespace[program.entry.name]
@@ -79,8 +84,13 @@ def _call(program: Program, request: dict[str, Any]) -> bytes:
         except BadArgument as error:
             return _frame(["bad_argument", error.path, str(error)])
         for name in request["context_parameters"]:
-            arguments[name] = Context(**{**request["context"], "roles": tuple(request["context"]["roles"])})
-        return _frame(["result", to_json(function(**arguments), request["nesting"])])
+            arguments[name] = connect(Context(**request["context"]), functools.partial(_ask, channel))
+        result = function(**arguments)
+        if request["streams"]:
+            for chunk in result:
+                channel.send(_frame(["chunk", to_json(chunk, request["nesting"] - 1)]))
+            result = None
+        return _frame(["result", to_json(result, request["nesting"])])
     except MemoryError:
         raise
     except RecursionError:
@@ -107,7 +117,12 @@ def _describe(program: Program) -> Message:
         raise
     except BaseException as error:
         line = [(entry.lineno, ""), *program.frames_of(error)][-1][0]
-        raise Refused([(line, f"Loading the code raised {summary_of(error)}")]) from None
+        advice = (
+            ". Put `| None` inside: Annotated[str | None, {...}]."
+            if "unhashable type: 'dict'" in summary_of(error)
+            else ""
+        )
+        raise Refused([(line, f"Loading the code raised {summary_of(error)}{advice}")]) from None
     lines = {node.arg: node.lineno for node in ast.walk(entry.args) if isinstance(node, ast.arg)}
     mistakes = described.pop("mistakes")
     if mistakes:

@@ -16,8 +16,9 @@ _NO_FETCHING = "Toolcrib fetches no other documents."
 
 def schema_mistakes(schema: Any, field: str) -> list[Detail]:
     named = schema.get("$schema") if isinstance(schema, dict) else None
+    standard = isinstance(named, str) and not _unknown_dialect({"$schema": named})
     dialect = jsonschema.validators.validator_for(
-        {"$schema": named} if isinstance(named, str) else {}, default=jsonschema.Draft202012Validator
+        {"$schema": named} if standard else {}, jsonschema.Draft202012Validator
     )
     errors = dialect(dialect.META_SCHEMA, registry=Registry()).iter_errors(schema)
     found = dict.fromkeys(_located(error, field) for error in errors)

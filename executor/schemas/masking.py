@@ -1,5 +1,6 @@
 """Keeping `writeOnly` arguments, and any other known secret, out of what is stored or shown."""
 
+import base64
 import json
 import re
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from executor.schemas.outline import Outline
 MASK = "[masked]"
 # A shorter secret is replaced only where it is a whole value; inside text it would hit ordinary words.
 _SHORTEST_IN_TEXT = 4
+_TELLING_PREFIX = 20
 
 
 def has_secrets(schema: Any) -> bool:
@@ -65,10 +67,16 @@ class Scrubber:
         self.whole = set(secrets)
         forms = {form for secret in self.whole if len(secret) >= _SHORTEST_IN_TEXT for form in _forms(secret)}
         self.forms = sorted(forms, key=len, reverse=True)
+        self.long_forms = [form for form in self.forms if len(form) > _TELLING_PREFIX]
 
     def text(self, text: str) -> str:
         for form in self.forms:
             text = text.replace(form, MASK)
+        for form in self.long_forms:  # Error messages often quote only the beginning of a long value.
+            if form[:_TELLING_PREFIX] in text:
+                first, *rest = text.split(form[:_TELLING_PREFIX])
+                tail = form[_TELLING_PREFIX:]
+                text = MASK.join([first, *(_after_shared_start(part, tail) for part in rest)])
         return text
 
     def value(self, value: Any) -> Any:
@@ -83,9 +91,17 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
 
+def _after_shared_start(text: str, other: str) -> str:
+    differing = (
+        index for index, (ours, theirs) in enumerate(zip(text, other, strict=False)) if ours != theirs
+    )
+    return text[next(differing, len(other)) :]
+
+
 def _forms(secret: str) -> set[str]:
     raw = secret.encode("utf-8", "backslashreplace")
     encoded = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
     lowered = {re.sub("%[0-9A-F]{2}", lambda escape: escape[0].lower(), form) for form in encoded}
     escaped = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1]}
-    return {secret} | encoded | lowered | escaped
+    as_bytes = {repr(raw)[2:-1], base64.b64encode(raw).decode().rstrip("=")}
+    return {secret} | encoded | lowered | escaped | as_bytes

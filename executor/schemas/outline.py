@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from referencing import Registry
+import jsonschema_rs
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from executor.schemas.values import Path
+
+PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 
 
 class _Part(NamedTuple):
@@ -26,7 +29,7 @@ class Outline:
 
     @classmethod
     def of(cls, schema: Any) -> "Outline":
-        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+        resolver = Registry().resolver_with_root(Resource.from_contents(schema, DRAFT202012))
         return cls(list(_expand(schema, resolver, set(), entered=True)))
 
     def at(self, path: Path) -> "Outline":
@@ -68,6 +71,10 @@ def _positional(schema: dict[str, Any]) -> list[Any]:
     return items if isinstance(items, list) else []
 
 
+def _matches(pattern: str, name: str | None) -> bool:
+    return jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=PATTERNS).is_valid(name)
+
+
 def _child_schemas(schema: dict[str, Any], slot: str | int | None) -> list[Any]:
     if isinstance(slot, int):
         rest = [
@@ -75,8 +82,12 @@ def _child_schemas(schema: dict[str, Any], slot: str | int | None) -> list[Any]:
         ]
         return _positional(schema)[slot : slot + 1] or rest
     if slot in schema.get("properties", ()):
-        return [schema["properties"][slot]]
-    # Patterns are not run here, where no limit would stop a slow one: each is taken to match.
+        patterns = schema.get("patternProperties", {})
+        return [
+            schema["properties"][slot],
+            *(item for pattern, item in patterns.items() if _matches(pattern, slot)),
+        ]
+    # All unnamed properties share this answer, so each pattern is taken to match.
     patterned = schema.get("patternProperties", {}).values()
     return [*patterned, schema.get("additionalProperties"), schema.get("unevaluatedProperties")]
 
@@ -86,13 +97,14 @@ def _expand(schema: Any, resolver: Any, seen: set[int], entered: bool = False) -
         return
     seen.add(id(schema))
     if not entered:
-        resolver = resolver.in_subresource(DRAFT202012.create_resource(schema))
+        resolver = resolver.in_subresource(Resource.from_contents(schema, DRAFT202012))
     yield _Part(schema, resolver)
     for keyword in ("$ref", "$dynamicRef"):
         if keyword in schema:
             try:
                 target = resolver.lookup(schema[keyword])
-            except Unresolvable:  # A meta-schema, which the validator has built in.
+            except Unresolvable:  # Such as a meta-schema. What it says is unknown, so assume the worst.
+                yield _Part({"writeOnly": True}, resolver)
                 continue
             yield from _expand(target.contents, target.resolver, seen, entered=True)
     branches = [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in schema.get(keyword, ())]

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from executor.schemas.outline import Outline
+from executor.schemas.outline import PATTERNS, Outline
 from executor.schemas.values import Path
 
 # Finding every problem takes about ten microseconds for each, so a larger value is told only its first.
 _FULLY_EXPLAINED_VALUES = 20_000
-_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 _MISMATCH = ("type", "enum", "const")
 
 
@@ -27,7 +26,7 @@ class Validator:
         """Raises jsonschema_rs.ValidationError for a reference or pattern that cannot be used."""
         self.schema = schema
         self.compiled = jsonschema_rs.validator_for(
-            schema, offline=True, validate_formats=True, pattern_options=_PATTERNS
+            schema, offline=True, validate_formats=True, pattern_options=PATTERNS
         )
 
     @cached_property

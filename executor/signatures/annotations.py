@@ -1,6 +1,7 @@
 """What the schema and the conversion both need to know about an annotation."""
 
 import dataclasses
+import inspect
 import typing
 from collections import abc
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, NamedTuple, NotRequired, Required, Union
 
 from executor.authoring import Context
+from executor.signatures import foreign
 
 # Turns a quoted annotation into a type. typing.get_type_hints would do that with an unrestricted eval.
 Evaluate = Callable[[str], Any]
@@ -76,7 +78,10 @@ def shape_of(annotation: Any, evaluate: Evaluate) -> Shape:
         elif type(annotation).__name__ == "TypeAliasType":
             annotation = annotation.__value__
         elif origin is Annotated:
-            annotation, metadata = arguments[0], arguments[1:] + metadata
+            annotation, metadata = (
+                arguments[0],
+                (*(part for item in arguments[1:] for part in translated(item)), *metadata),
+            )
         elif origin in (Required, NotRequired):
             annotation, required = arguments[0], origin is Required
         else:
@@ -108,8 +113,10 @@ def is_record(origin: Any) -> bool:
 
 
 def members_of(record: Any, evaluate: Evaluate) -> list[Member]:
-    if dataclasses.is_dataclass(record):
-        return [_dataclass_member(field) for field in dataclasses.fields(record) if field.init]
+    if isinstance(record, type) and dataclasses.is_dataclass(record):
+        if set(inspect.signature(record).parameters) - {field.name for field in dataclasses.fields(record)}:
+            raise TypeError(f"{record.__name__} takes an InitVar; make it a plain field")
+        return [_dataclass_member(field, evaluate) for field in dataclasses.fields(record) if field.init]
     annotations = getattr(record, "__annotations__", {})
     if typing.is_typeddict(record):
         # __required_keys__ cannot see a NotRequired inside quotes.
@@ -119,16 +126,45 @@ def members_of(record: Any, evaluate: Evaluate) -> list[Member]:
             for name, mark in marks.items()
         ]
     defaults = record._field_defaults
-    return [member(name, annotations.get(name, Any), defaults.get(name, MISSING)) for name in record._fields]
+    return [
+        member(name, annotations.get(name, Any), defaults.get(name, MISSING), evaluate)
+        for name in record._fields
+    ]
 
 
-def _dataclass_member(field: "dataclasses.Field[Any]") -> Member:
+def _dataclass_member(field: "dataclasses.Field[Any]", evaluate: Evaluate) -> Member:
     if field.default_factory is not dataclasses.MISSING:
         return Member(field.name, field.type, required=False)
-    return member(field.name, field.type, MISSING if field.default is dataclasses.MISSING else field.default)
+    return member(
+        field.name, field.type, MISSING if field.default is dataclasses.MISSING else field.default, evaluate
+    )
 
 
-def member(name: str, annotation: Any, default: Any) -> Member:
+def translated(item: Any) -> list[Any]:
+    """A real pydantic Field as our stand-in, followed by its bounds."""
+    if not foreign.is_field(item):
+        return [item]
+    default = MISSING if item.is_required() else item.get_default(call_default_factory=True)
+    extra = item.json_schema_extra if isinstance(item.json_schema_extra, dict) else None
+    field = Field(
+        default,
+        description=item.description,
+        title=item.title,
+        examples=item.examples,
+        json_schema_extra=extra,
+    )
+    return [field, *item.metadata]
+
+
+def member(name: str, annotation: Any, default: Any, evaluate: Evaluate) -> Member:
+    if foreign.is_field(default):
+        default, *bounds = translated(default)
+        annotation = (
+            Annotated[(Any if annotation is MISSING else annotation, *bounds)] if bounds else annotation
+        )
+    if default is MISSING:
+        fields = [item for item in shape_of(annotation, evaluate).metadata if isinstance(item, Field)]
+        default = next((field.default for field in fields if field.default is not MISSING), MISSING)
     if isinstance(default, Field):
         annotation, default = (
             Annotated[Any if annotation is MISSING else annotation, default],

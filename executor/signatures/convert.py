@@ -3,7 +3,9 @@
 import base64
 import enum
 import inspect
+import operator
 import re
+import sys
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -12,20 +14,29 @@ from typing import Any, Literal, Union
 from uuid import UUID
 
 from executor.authoring import ToolError
+from executor.signatures import foreign
 from executor.signatures.annotations import (
     MAPPINGS,
     MISSING,
     SEQUENCES,
     SETS,
     Evaluate,
-    Field,
     Shape,
+    is_context,
     is_record,
+    member,
     members_of,
     shape_of,
 )
+from executor.signatures.schema import DURATION, schema_of
 
-_DURATION = re.compile(r"P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?")
+_BOUNDS = {
+    "minimum": ("at least", operator.ge),
+    "maximum": ("at most", operator.le),
+    "exclusiveMinimum": ("greater than", operator.gt),
+    "exclusiveMaximum": ("less than", operator.lt),
+    "multipleOf": ("a multiple of", lambda number, step: number % step == 0),
+}
 
 
 class BadArgument(ValueError):
@@ -34,12 +45,26 @@ class BadArgument(ValueError):
         self.path = path
 
 
+def _written_as(pattern: str, text: str) -> str:
+    """Python's parsers take more forms than the schema does, which matters when choosing from a union."""
+    if not re.match(pattern, text):
+        raise ValueError("it is not written in the expected form")
+    return text
+
+
 def _duration(text: str) -> timedelta:
-    match = _DURATION.fullmatch(text)
-    if not match:
+    match = re.match(DURATION, text)
+    if not match or not any(match.groups()[1:]):
         raise ValueError("give it in weeks, days, hours, minutes and seconds, such as P1DT12H")
-    units = zip(("weeks", "days", "hours", "minutes", "seconds"), match.groups(), strict=True)
-    return timedelta(**{unit: float(amount) for unit, amount in units if amount})
+    units = zip(("weeks", "days", "hours", "minutes", "seconds"), match.groups()[1:], strict=True)
+    return timedelta(**{unit: float(amount) for unit, amount in units if amount}) * (-1 if match[1] else 1)
+
+
+def _decimal(value: str | float) -> Decimal:
+    number = Decimal(_written_as(r"-?[0-9]+(\.[0-9]+)?\Z", value) if isinstance(value, str) else str(value))
+    if isinstance(value, float) and len(number.normalize().as_tuple().digits) > sys.float_info.dig:
+        raise ValueError("a JSON number may have lost digits at this length, so send it as text")
+    return number
 
 
 def _integer(number: float) -> int:
@@ -56,11 +81,11 @@ _SCALARS: dict[Any, tuple[tuple[type, ...], Callable[[Any], Any]]] = {
     float: ((int, float), float),
     str: ((str,), str),
     bytes: ((str,), lambda text: base64.b64decode(text, validate=True)),
-    Decimal: ((str, int, float), lambda value: Decimal(str(value))),
-    UUID: ((str,), UUID),
-    date: ((str,), date.fromisoformat),
-    datetime: ((str,), lambda text: datetime.fromisoformat(text.upper())),
-    time: ((str,), time.fromisoformat),
+    Decimal: ((str, int, float), _decimal),
+    UUID: ((str,), lambda text: UUID(_written_as(r"\w{8}-", text))),
+    date: ((str,), lambda text: date.fromisoformat(_written_as(r"\d{4}-\d\d-", text))),
+    datetime: ((str,), lambda text: datetime.fromisoformat(_written_as(r"\d{4}-\d\d-\d\dT", text.upper()))),
+    time: ((str,), lambda text: time.fromisoformat(_written_as(r"\d\d:", text))),
     timedelta: ((str,), _duration),
 }
 
@@ -74,9 +99,13 @@ def convert_arguments(
         if parameter.kind is parameter.VAR_KEYWORD:
             others = parameter.annotation
         elif name in arguments:
-            converted[name] = _convert(arguments[name], parameter.annotation, name, evaluate)
-        elif isinstance(parameter.default, Field) and parameter.default.default is not MISSING:
-            converted[name] = parameter.default.default
+            annotation = parameter.annotation
+            if parameter.default is not MISSING:
+                annotation = member(name, annotation, parameter.default, evaluate).annotation
+            converted[name] = _convert(arguments[name], annotation, name, evaluate)
+        elif not is_context(parameter.annotation, evaluate):
+            default = member(name, parameter.annotation, parameter.default, evaluate).default
+            converted |= {} if default is MISSING else {name: default}
     for name, value in arguments.items():
         if name not in converted:
             converted[name] = _convert(value, others, name, evaluate)
@@ -87,10 +116,17 @@ def _convert(value: Any, annotation: Any, path: str, evaluate: Evaluate) -> Any:
     if value is None or type(value) is annotation:
         return value
     shape = shape_of(annotation, evaluate)
-    if shape.origin is Union:
-        return _convert_union(value, shape, path, evaluate)
     try:
-        return _convert_shape(value, shape, path, evaluate)
+        converted = (_convert_union if shape.origin is Union else _convert_shape)(
+            value, shape, path, evaluate
+        )
+        if shape.metadata and isinstance(
+            converted, Decimal
+        ):  # A schema's bounds do not see a number sent as text.
+            for keyword, bound in schema_of(annotation, evaluate).items():
+                if keyword in _BOUNDS and not _BOUNDS[keyword][1](converted, Decimal(str(bound))):
+                    raise BadArgument(path, f"Must be {_BOUNDS[keyword][0]} {bound}.")
+        return converted
     except BadArgument:
         raise
     except (ValueError, TypeError, ArithmeticError, ToolError) as error:
@@ -120,13 +156,20 @@ def _convert_shape(value: Any, shape: Shape, path: str, evaluate: Evaluate) -> A
         return (SEQUENCES.get(origin) or SETS[origin])(items)
     if origin in MAPPINGS:
         key_type, item_type = arguments or (str, Any)
-        integer_keys = shape_of(key_type, evaluate).origin is int
+        numbered = key_type is not str and schema_of(key_type, evaluate).get("type") == "integer"
         return {
-            int(key) if integer_keys else _convert(key, key_type, path, evaluate): _convert(
+            _convert(int(key) if numbered else key, key_type, path, evaluate): _convert(
                 item, item_type, f"{path}.{key}", evaluate
             )
             for key, item in _expect(value, dict).items()
         }
+    if foreign.is_foreign(origin):
+        try:
+            return foreign.validate(origin, value)
+        except ValueError as error:
+            steps, message = error.args
+            inner = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+            raise BadArgument(path + inner, f"{message}.") from None
     if is_record(origin):
         return _convert_record(_expect(value, dict), origin, path, evaluate)
     return value
@@ -140,7 +183,10 @@ def _expect(value: Any, *sources: type) -> Any:
 
 def _convert_record(value: dict[str, Any], record: Any, path: str, evaluate: Evaluate) -> Any:
     fields = dict(value)
-    for field in members_of(record, evaluate):
+    members = members_of(record, evaluate)
+    if unknown := value.keys() - {field.name for field in members}:
+        raise ValueError(f"it has no field {min(unknown)}")
+    for field in members:
         if field.name in value:
             fields[field.name] = _convert(
                 value[field.name], field.annotation, f"{path}.{field.name}", evaluate
@@ -158,7 +204,7 @@ def _convert_union(value: Any, shape: Shape, path: str, evaluate: Evaluate) -> A
     if type(value) in options and not isinstance(value, str):
         return value
     failures = []
-    for option in sorted(options, key=lambda option: option is str):
+    for option in sorted(options, key=lambda option: (option is bytes, option is str)):
         try:
             return _convert(value, option, path, evaluate)
         except BadArgument as failure:

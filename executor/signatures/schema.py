@@ -10,6 +10,7 @@ from typing import Any, Literal, Union
 from uuid import UUID
 
 from executor.results import NotJSON, to_json
+from executor.signatures import foreign
 from executor.signatures.annotations import (
     MAPPINGS,
     MISSING,
@@ -28,6 +29,8 @@ from executor.signatures.docstrings import read_docstring
 
 Schema = dict[str, Any]
 
+DURATION = r"^(-?)P(?:([0-9]+)W)?(?:([0-9]+)D)?(?:T(?:([0-9]+)H)?(?:([0-9]+)M)?(?:([0-9]+(?:\.[0-9]+)?)S)?)?$"
+
 _SCALARS: dict[Any, Schema] = {
     Any: {},
     NoneType: {"type": "null"},
@@ -44,7 +47,8 @@ _SCALARS: dict[Any, Schema] = {
         "type": "string",
         "pattern": r"^([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?(Z|[+-].+)?$",
     },
-    timedelta: {"type": "string", "format": "duration"},
+    # The format "duration" would refuse fractions and signs, which results have.
+    timedelta: {"type": "string", "pattern": DURATION, "examples": ["PT1H30M"]},
 }
 _KEYWORDS = {
     "gt": "exclusiveMinimum",
@@ -82,7 +86,9 @@ def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]
                 raise Unsupported("arguments arrive by name; use a plain parameter, or a list for many")
             else:
                 writer.add(
-                    schema, member(parameter.name, parameter.annotation, parameter.default), docs.members
+                    schema,
+                    member(parameter.name, parameter.annotation, parameter.default, evaluate),
+                    docs.members,
                 )
         except (TypeError, NameError, SyntaxError, AttributeError, NotJSON) as error:
             mistakes[parameter.name] = str(error)
@@ -94,6 +100,10 @@ def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]
         "context_parameters": context_parameters,
         "mistakes": mistakes,
     }
+
+
+def schema_of(annotation: Any, evaluate: Evaluate) -> Schema:
+    return _SchemaWriter(evaluate).schema(annotation)
 
 
 class _SchemaWriter:
@@ -147,6 +157,8 @@ class _SchemaWriter:
             return {"type": "array", "items": self.schema(arguments[0] if arguments else Any), **unique}
         if origin in MAPPINGS:
             return self.mapping(*arguments)
+        if foreign.is_foreign(origin):
+            return foreign.schema_of(origin, self.definitions)
         if is_record(origin):
             return self.record(origin)
         raise Unsupported(
@@ -158,7 +170,8 @@ class _SchemaWriter:
         schema: Schema = {"type": "object"}
         names = self.schema(key)
         if names.get("type") == "integer":
-            schema["propertyNames"] = {"pattern": "^-?[0-9]+$"}
+            listed = {"enum": [str(number) for number in names["enum"]]} if "enum" in names else {}
+            schema["propertyNames"] = listed or {"pattern": "^-?[0-9]+$"}
         elif names.get("type", "string") != "string":
             raise Unsupported("the keys of a dict must be str or int")
         elif names.keys() - {"type"}:
@@ -239,6 +252,8 @@ def _annotate(schema: Schema, item: Any) -> None:
     if isinstance(item, dict):
         schema.update(to_json(item, _DEPTH))
         return
+    if type(item).__name__ in ("Predicate", "Timezone", "Not") or type(item).__name__.endswith("Validator"):
+        raise Unsupported(f"a schema cannot express {type(item).__name__}; check this in the function")
     for attribute, keyword in _KEYWORDS.items():
         if (value := getattr(item, attribute, None)) is not None:
             schema[keyword] = float(value) if isinstance(value, Decimal) else to_json(value, _DEPTH)

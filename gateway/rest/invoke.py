@@ -1,20 +1,23 @@
 """POST /api/v1/tools/NAME/invoke."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponseBase
 
 from executor.calls import Call, Reply
 from executor.catalog import current_catalog
 from executor.errors import Detail, Failure, invalid_input, printable
 from executor.pipeline import invoke
+from executor.streaming import QUIET, Stream
 from gateway import http
+from registry import jsontext
 
 _FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run"))
 
 
-def invoke_tool(request: HttpRequest, name: str) -> HttpResponse:
+def invoke_tool(request: HttpRequest, name: str) -> HttpResponseBase:
     if request.method != "POST":
         return http.wrong_method(request.method, ["POST"])
     try:
@@ -27,7 +30,11 @@ def invoke_tool(request: HttpRequest, name: str) -> HttpResponse:
             _read_into(call, request)
         except Failure as failure:
             call.refusal = failure
-        return reply_response(invoke(catalog, call))
+        if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
+            return _streamed(Stream(catalog, call))
+        return _with_headers(
+            reply := invoke(catalog, call), http.json_response(reply.text(), reply.status, reply.failure)
+        )
     except Exception as error:
         return http.failure_response(http.as_failure(error))
 
@@ -60,8 +67,26 @@ def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
     return details
 
 
-def reply_response(reply: Reply) -> HttpResponse:
-    response = http.json_response(reply.text(), reply.status, reply.failure)
+def _streamed(stream: Stream) -> HttpResponseBase:
+    """A call that is refused before it starts gets the usual status and JSON."""
+    reply = stream.wait_for_start()
+    if stream.refused:
+        return _with_headers(reply, http.json_response(reply.text(), reply.status, reply.failure))
+
+    def events() -> Iterator[bytes]:
+        for chunk in stream.chunks():
+            # A comment, since only a write can find out that the client has left.
+            yield b":\n\n" if chunk is QUIET else _event("chunk", jsontext.dumps({"data": chunk}))
+        yield _event("complete", reply.text())
+
+    return _with_headers(reply, http.event_stream(events(), stream.cancel))
+
+
+def _event(name: str, data: str) -> bytes:
+    return f"event: {name}\ndata: {data}\n\n".encode("utf-8", "backslashreplace")
+
+
+def _with_headers(reply: Reply, response: HttpResponseBase) -> HttpResponseBase:
     response["X-Request-ID"] = reply.request_id
     if allowance := reply.allowance:
         response["X-RateLimit-Limit"] = allowance.limit.rate.calls

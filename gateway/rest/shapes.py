@@ -5,6 +5,7 @@ from typing import Any
 from executor import documents
 from executor.documents import LABEL, Schema, record
 from executor.kinds import KINDS
+from executor.portable.applying import BUNDLE
 
 TEXT, NUMBER, FLAG, INTEGER = ({"type": name} for name in ("string", "number", "boolean", "integer"))
 MOMENT = {"type": "string", "format": "date-time"}
@@ -88,13 +89,23 @@ COMPONENTS: dict[str, Any] = {
     "TrialResult": _reply({"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT}),
     "Role": documents.ROLE,
     "Caller": documents.CALLER,
+    "Connection": {"anyOf": list(documents.CONNECTIONS.values())},
+    "ConnectionTest": _reply({"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}),
+    "Definitions": BUNDLE,
+    "Applied": _reply(
+        {
+            "dry_run": FLAG,
+            "changes": _list_of(_reply(dict.fromkeys(("action", "type", "name", "diff"), TEXT))),
+        }
+    ),
     "KeyRequest": documents.KEY,
     "Key": _reply(_KEY),
     "NewKey": _reply(_KEY | {"key": TEXT}),
     "Call": _reply(
         dict.fromkeys(("id", "door", "tool", "caller", "request_id", "outcome"), TEXT)
-        | dict.fromkeys(("key_id", "user_id", "session_id"), nullable(TEXT))
+        | dict.fromkeys(("key_id", "user_id", "session_id", "parent_id"), nullable(TEXT))
         | {"started_at": MOMENT, "version": VERSION, "arguments": {}, "repairs": _REPAIRS, "result": {}}
+        | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
         | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
         _OUTPUT,
     ),

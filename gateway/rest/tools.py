@@ -2,7 +2,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -166,5 +166,5 @@ class Invoke(Route):
         """The view reads the key itself."""
 
     @operation("invoke_tool", "Call a tool.", {200: "Success"}, body="Invocation", headers=_CALL_HEADERS)
-    def post(self, request: Request, name: str) -> HttpResponse:
+    def post(self, request: Request, name: str) -> HttpResponseBase:
         return invoke_tool(request._request, name)

@@ -1,5 +1,6 @@
 from registry.models.access import ApiKey, Caller, Role
 from registry.models.audit import CallRecord, Change
+from registry.models.connections import Connection
 from registry.models.state import Installation, RateWindow
 from registry.models.tools import Tool, ToolVersion
 
@@ -8,6 +9,7 @@ __all__ = [
     "CallRecord",
     "Caller",
     "Change",
+    "Connection",
     "Installation",
     "RateWindow",
     "Role",

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from registry.fields import JSONTextField
 from registry.identity import Identity
+from registry.models.connections import Connection
 from registry.models.tools import Tool
 
 RUNNING = "running"
@@ -41,11 +42,13 @@ class CallRecord(models.Model):
     user_id = models.CharField(max_length=256, blank=True)
     session_id = models.CharField(max_length=256, blank=True)
     request_id = models.CharField(max_length=256)
+    parent_id = models.CharField(max_length=36, blank=True)  # The call whose tool made this one.
     arguments = JSONTextField()
     repairs = JSONTextField()
     outcome = models.CharField(max_length=64)
     result = JSONTextField()
     error = JSONTextField()
+    attempts = JSONTextField()
     output = JSONTextField()
     traceback = JSONTextField()
     cached = models.BooleanField()
@@ -61,6 +64,7 @@ class CallRecord(models.Model):
             models.Index(fields=["caller", "started_at"], name="call_by_caller"),
             models.Index(fields=["outcome", "started_at"], name="call_by_outcome"),
             models.Index(fields=["request_id"], name="call_by_request"),
+            models.Index(fields=["parent_id"], name="call_by_parent", condition=Q(door="nested")),
         ]
 
     def __str__(self) -> str:
@@ -69,7 +73,7 @@ class CallRecord(models.Model):
     def shows_internals_to(self, identity: Identity) -> bool:
         """Prints and tracebacks reveal a tool's code, so having made the call is not enough."""
         owner = self.subject.owner_name if self.subject else None
-        return self.door == "console" or identity.may("read_audit", owner)
+        return (self.door == "console" and self.caller == identity.name) or identity.may("read_audit", owner)
 
     def document(self, reader: Identity) -> dict[str, Any]:
         internals = self.shows_internals_to(reader)
@@ -84,11 +88,13 @@ class CallRecord(models.Model):
             "user_id": self.user_id or None,
             "session_id": self.session_id or None,
             "request_id": self.request_id,
+            "parent_id": self.parent_id or None,
             "arguments": self.arguments,
             "repairs": self.repairs,
             "outcome": self.outcome,
             "result": self.result,
             "error": self.error,
+            "attempts": self.attempts,
             "cached": self.cached,
             "duration_ms": self.duration_ms,
             **({"output": self.output, "traceback": self.traceback} if internals else {}),
@@ -100,7 +106,11 @@ class ChangeQuerySet(models.QuerySet["Change"]):
         if identity.may_everywhere("read_audit"):
             return self.all()
         tools = Tool.objects.covered_by(identity, "read_audit")
-        return self.filter(subject_type="tool", subject__in=tools.values("name"))
+        connections = Connection.objects.filter(owner__name__in=identity.owners("read_audit"))
+        return self.filter(
+            Q(subject_type="tool", subject__in=tools.values("name"))
+            | Q(subject_type="connection", subject__in=connections.values("name"))
+        )
 
 
 class Change(models.Model):

@@ -46,6 +46,9 @@ class ToolQuerySet(models.QuerySet["Tool"]):
             tools = tools.filter(Q(name__icontains=word) | Q(published__description__icontains=word))
         return tools
 
+    def of_kind(self, kind: str) -> Self:
+        return self.filter(published__kind=kind)
+
     def with_details(self) -> Self:
         return self.select_related("owner", "published", "latest").prefetch_related("roles")
 
@@ -59,6 +62,7 @@ class Tool(models.Model):
     revision = models.PositiveIntegerField(default=0)  # Rises with every change; the ETag.
     updated_at = models.DateTimeField(default=timezone.now)
     archived_at = models.DateTimeField(null=True)
+    function_missing = models.BooleanField(default=False)  # Disabled by sync, which may enable it again.
 
     enabled = models.BooleanField(default=True)
     owner = models.ForeignKey(Role, models.PROTECT, null=True, related_name="owned_tools")
@@ -107,6 +111,16 @@ class Tool(models.Model):
         }
 
 
+class VersionQuerySet(models.QuerySet["ToolVersion"]):
+    def using_connection(self, name: str) -> list["ToolVersion"]:
+        likely = self.alias(text=Cast("plan", models.TextField())).filter(text__contains=jsontext.dumps(name))
+        return [
+            version
+            for version in likely.select_related("tool")
+            if name in version.plan.get("connections", ())
+        ]
+
+
 class ToolVersion(models.Model):
     """One definition. Only the two dates at the end ever change."""
 
@@ -116,11 +130,14 @@ class ToolVersion(models.Model):
     derived = JSONTextField()  # The fields that the author left to Toolcrib.
     plan = JSONTextField()  # What the kind learned while checking, and needs in order to run.
     digest = models.CharField(max_length=64)
-    description = models.TextField(blank=True)  # Repeated here so that it can be searched.
+    kind = models.CharField(max_length=16)  # These two are repeated here so that they can be searched.
+    description = models.TextField(blank=True)
     created_by = models.CharField(max_length=128)
     created_at = models.DateTimeField(default=timezone.now)
     published_at = models.DateTimeField(null=True)
     withdrawn_at = models.DateTimeField(null=True)
+
+    objects = VersionQuerySet.as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["tool", "number"], name="version_number_per_tool")]
@@ -131,6 +148,11 @@ class ToolVersion(models.Model):
     @property
     def definition(self) -> dict[str, Any]:
         return {**self.written, **self.derived}
+
+    @property
+    def is_in_use(self) -> bool:
+        is_draft = self.pk == self.tool.latest_id and self.published_at is None
+        return self.tool.archived_at is None and (self.pk == self.tool.published_id or is_draft)
 
     def state_in(self, tool: Tool) -> str:
         if self.pk == tool.published_id:

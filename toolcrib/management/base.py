@@ -4,6 +4,7 @@ from django.core.management import BaseCommand, CommandError
 
 from executor.errors import Failure
 from toolcrib import installation
+from toolcrib.definition_commands import failure_text
 
 
 class ToolcribCommand(BaseCommand):
@@ -16,12 +17,8 @@ class ToolcribCommand(BaseCommand):
     }
 
     def execute(self, *arguments: Any, **options: Any) -> Any:
-        if self.needs_database(options):
-            installation.prepare()
+        installation.prepare()
         try:
             return super().execute(*arguments, **options)
         except Failure as failure:
-            raise CommandError(failure.message) from None
-
-    def needs_database(self, options: dict[str, Any]) -> bool:
-        return True
+            raise CommandError(failure_text(failure)) from None

@@ -5,6 +5,7 @@ from django.core.management import CommandError
 from django.db import connection
 
 from executor import status
+from executor.actions.sync import sync_functions
 from executor.config import config
 from executor.sandbox import session
 from registry.models import Tool
@@ -37,6 +38,7 @@ class Command(ToolcribCommand):
         except OSError as error:
             raise CommandError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
         self.report_weak_parts()
+        sync_functions()
         welcome = set_up_once(with_examples=not no_examples)
         shown = server.reachable_host(host)
         banner = _banner(f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}", welcome)

@@ -1,0 +1,38 @@
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from admin_ui.views.pages import PageRequest, page
+from executor.actions.changes import require_somewhere
+from executor.errors import Failure
+from executor.portable import openapi
+from registry.models import Connection
+
+
+@page("GET", "POST")
+def import_openapi(request: PageRequest) -> HttpResponse:
+    """The page stays put and keeps the file; each POST answers with the list of operations."""
+    actor, form = request.actor, request.POST
+    require_somewhere(actor, "edit_tools", "Importing tools")
+    if request.method == "GET":
+        connections = Connection.objects.usable_by(actor).filter(kind="http").order_by("name")
+        teams = [] if actor.may_everywhere("edit_tools") else sorted(actor.owners("edit_tools"))
+        return render(request, "tools/import.html", {"connections": connections, "teams": teams})
+    context: dict[str, Any] = {"imported": form.get("action") == "import"}
+    try:
+        file = request.FILES.get("document")
+        if file is None:
+            raise Failure("invalid_input", "Choose an OpenAPI document.")
+        document = openapi.read_document(file.read(openapi.MAX_DOCUMENT_BYTES + 1), file.name or "")
+        operations = openapi.preview(
+            actor, document, form.get("connection", ""), form.get("prefix", "").strip()
+        )
+        if context["imported"]:
+            chosen = set(form.get("chosen", "").split())
+            operations = [operation for operation in operations if operation.name in chosen]
+            openapi.import_operations(actor, operations, publish="publish" in form, owner=form.get("owner"))
+        context["operations"] = operations
+    except Failure as failure:
+        context["failure"] = failure
+    return render(request, "tools/operations.html", context)

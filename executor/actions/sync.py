@@ -1,0 +1,50 @@
+"""Registers the deployment's functions as tools. Code comes from the module, and policy from the database."""
+
+from executor.actions.changes import changing, log_change
+from executor.actions.tools import save_tool
+from executor.errors import Failure
+from executor.functions import discovery
+from registry.identity import SYNC
+from registry.models import Tool
+
+
+def sync_functions() -> dict[str, list[str]]:
+    """The names of the tools that were added, updated and disabled. All or nothing."""
+    functions = discovery.functions()
+    report: dict[str, list[str]] = {"added": [], "updated": [], "disabled": []}
+    with changing():
+        for name, function in functions.items():
+            tool = Tool.objects.with_details().named(name).first()
+            if tool and tool.archived_at and tool.shown.kind == "function":
+                continue
+            is_function = tool is not None and tool.shown.kind == "function"
+            if tool and not is_function and not tool.archived_at:
+                kind = tool.shown.kind
+                raise Failure(
+                    "conflict", f"Two tools are named {name}: {function.place} and a stored {kind} tool."
+                )
+            written = tool.shown.written if tool and is_function else {"kind": "function"}
+            revived = {"enabled": True} if tool and tool.function_missing else {}
+            if written.get("spec") == function.spec and not revived and _derives_alike(tool, function):
+                continue
+            try:
+                saved = save_tool(SYNC, name, written | {"spec": function.spec} | revived)
+            except Failure as failure:
+                raise Failure(failure.code, f"{function.place}: {failure.message}") from None
+            Tool.objects.named(name).update(function_missing=False)
+            if tool is None or saved.tool.revision != tool.revision:
+                report["updated" if tool else "added"].append(name)
+        for tool in (
+            Tool.objects.current().of_kind("function").filter(enabled=True).exclude(name__in=functions)
+        ):
+            tool.enabled, tool.function_missing, tool.revision = False, True, tool.revision + 1
+            tool.save()
+            log_change(SYNC, "policy", "tool", tool.name, {"enabled": True}, {"enabled": False})
+            report["disabled"].append(tool.name)
+    return report
+
+
+def _derives_alike(tool: Tool | None, function: discovery.Function) -> bool:
+    """A model that the function takes may live in another module, and have changed there."""
+    parameters = function.described["parameters"]
+    return tool is not None and tool.shown.derived.get("parameters", parameters) == parameters

@@ -1,0 +1,41 @@
+"""When a call must be over. A sandbox worker imports this."""
+
+import time
+
+
+class Deadline:
+    """A nested call's deadline never outlasts its parent's, and is cancelled with it."""
+
+    __slots__ = ("_cancelled", "at", "parent")
+
+    def __init__(self, seconds: float, parent: "Deadline | None" = None) -> None:
+        self.at: float = min(time.monotonic() + seconds, parent.at if parent else float("inf"))
+        self.parent = parent
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled or (self.parent is not None and self.parent.cancelled)
+
+    @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self.at or self.cancelled
+
+    def remaining(self) -> float:
+        """Raises TimeoutError rather than return nothing."""
+        seconds = self.at - time.monotonic()
+        if seconds <= 0 or self.cancelled:
+            raise TimeoutError
+        return seconds
+
+    def slice(self) -> float:
+        """How long to wait at one go, so that a cancellation is noticed soon."""
+        return min(self.remaining(), 0.2)
+
+    def sleep(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, self.slice()))

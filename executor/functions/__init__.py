@@ -1,0 +1,1 @@
+"""Function tools: finding them in the deployment's modules, and running them under a deadline."""

@@ -1,0 +1,1 @@
+"""Definitions as files: export and apply, and OpenAPI import."""

@@ -1,0 +1,1 @@
+"""Reaching other systems: HTTP services and SQL databases, by way of a connection."""

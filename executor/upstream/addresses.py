@@ -1,0 +1,29 @@
+"""Which network addresses a connection may reach."""
+
+import ipaddress
+from ipaddress import IPv4Address, IPv6Address
+
+# Cloud metadata services that lie outside the link-local ranges.
+_METADATA = {ipaddress.ip_address(text) for text in ("100.100.100.200", "fd00:ec2::254", "fd20:ce::254")}
+_CARRIES_IPV4 = [ipaddress.ip_network(text) for text in ("64:ff9b::/96", "::/96")]
+
+
+def _unwrapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    if isinstance(address, IPv4Address) or int(address) <= 1:
+        return address
+    if any(address in network for network in _CARRIES_IPV4):
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def refusal(text: str, allow_private: bool) -> str | None:
+    """Why this IP address may not be connected to, or None if it may."""
+    address = _unwrapped(ipaddress.ip_address(text.partition("%")[0]))
+    if address.is_link_local or address in _METADATA:
+        return "it leads to a link-local or cloud metadata address, which is never allowed."
+    if address.is_multicast:
+        return "it leads to a multicast address."
+    site_local = isinstance(address, IPv6Address) and address.is_site_local
+    if (site_local or not address.is_global) and not allow_private:
+        return "it leads to a private or loopback address. Set allow_private on it if that is intended."
+    return None

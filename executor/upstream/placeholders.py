@@ -1,0 +1,29 @@
+"""Finds the :name parameters of a query. Safety never rests on this: the database enforces it."""
+
+import re
+from collections.abc import Callable
+
+_TOKEN = re.compile(
+    r"""
+      (?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'?            # A string with backslash escapes.
+    | '[^']*+'? | "[^"]*+"? | `[^`]*+`?
+    | --[^\n]*+ | /\*.*?(?:\*/|\Z)
+    | (?<!\w)\$(?P<tag>[A-Za-z_]\w*+|)\$.*?(?:\$(?P=tag)\$|\Z)
+    | ::+                                          # A cast.
+    | (?<![\w\]]):(?P<name>[^\W\d]\w*+)(?P<null_test>(?=\s+IS\s+(?:NOT\s+)?NULL\b))?
+    """,
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+
+
+def names_in(query: str) -> list[str]:
+    return list(dict.fromkeys(token["name"] for token in _TOKEN.finditer(query) if token["name"]))
+
+
+def rewrite(query: str, placeholder: Callable[[str, bool], str]) -> str:
+    """`placeholder` is told each name, and whether it is only being compared with NULL."""
+
+    def replace(token: re.Match[str]) -> str:
+        return placeholder(token["name"], token["null_test"] is not None) if token["name"] else token[0]
+
+    return _TOKEN.sub(replace, query)

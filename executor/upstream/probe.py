@@ -1,0 +1,53 @@
+"""Tries a connection out."""
+
+import time
+from typing import Any
+
+from executor.deadline import Deadline
+from executor.errors import Failure, printable
+from executor.upstream import http, sql
+from executor.upstream.link import Link
+
+_SECONDS = 10
+
+
+def probe(link: Link, seconds: float = _SECONDS) -> dict[str, Any]:
+    began = time.monotonic()
+    try:
+        with link.scrubbing_failures():
+            ok, message = (_try_sql if link.kind == "sql" else _try_http)(link, Deadline(seconds))
+    except Failure as failure:
+        ok, message = (
+            False,
+            failure.traceback if failure.code == "unavailable" and failure.traceback else failure.message,
+        )
+    except TimeoutError:
+        ok, message = False, f"No answer within {seconds:g} s."
+    return {
+        "ok": ok,
+        "message": printable(message, 1000),
+        "duration_ms": round((time.monotonic() - began) * 1000, 2),
+    }
+
+
+def _try_sql(link: Link, deadline: Deadline) -> tuple[bool, str]:
+    if sql.engine_of(link.fields["url"]) == "sqlite":
+        tables = sql.query(
+            link,
+            "SELECT count(*) AS n FROM sqlite_master WHERE type = 'table'",
+            {},
+            {"rows": "one"},
+            deadline,
+        )
+        return True, f"Opened the file. Tables: {tables['n']}."
+    user = sql.query(link, "SELECT current_setting('is_superuser') AS super", {}, {"rows": "one"}, deadline)
+    warning = " Its user is a superuser, who can read the server's files; use one with fewer rights."
+    return True, "Connected." + (warning if user["super"] == "on" else "")
+
+
+def _try_http(link: Link, deadline: Deadline) -> tuple[bool, str]:
+    """Many APIs have nothing at their base address, so any answer but a refusal or a fault will do."""
+    status = http.fetch(link, http.Request("GET", "/"), deadline).status
+    if status in (401, 403):
+        return False, f"It answered HTTP {status}: the credentials may be wrong."
+    return status < 500 or status == 501, f"It answered HTTP {status}."

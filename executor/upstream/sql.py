@@ -1,0 +1,43 @@
+"""Queries on a SQL connection."""
+
+import importlib
+import re
+from typing import Any
+
+from executor.deadline import Deadline
+from executor.errors import Failure
+from executor.upstream import placeholders
+from executor.upstream.link import Link
+from executor.upstream.rows import query_failure
+
+DEFAULT_MAX_ROWS = 1000
+ROW_OPTIONS = {
+    "rows": {"enum": ["one", "many"], "default": "many"},
+    "max_rows": {"type": "integer", "minimum": 1, "maximum": 100_000, "default": DEFAULT_MAX_ROWS},
+}
+
+
+def engine_of(url: str) -> str | None:
+    """SQLAlchemy's form of URL; any +driver in it is ignored."""
+    if re.match(r"sqlite(\+\w+)?:///[^?]", url):
+        return "sqlite"
+    return "postgres" if re.match(r"postgres(ql)?(\+\w+)?://", url) else None
+
+
+def query(link: Link, text: str, values: dict[str, Any], options: dict[str, Any], deadline: Deadline) -> Any:
+    """`options` may hold those of ROW_OPTIONS."""
+    if "\0" in text:
+        raise query_failure("it holds a NUL character.", bad_value=False)
+    if missing := [name for name in placeholders.names_in(text) if name not in values]:
+        raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
+    one, cap = options.get("rows") == "one", int(options.get("max_rows", DEFAULT_MAX_ROWS))
+    engine = importlib.import_module(f"executor.upstream.{engine_of(link.fields['url'])}")
+    with link.scrubbing_failures(), link.pool.turn(deadline):
+        rows = link.scrubbed(engine.fetch(link, text, values, 1 if one else cap + 1, deadline))
+    if not one:
+        return {"rows": rows[:cap], "truncated": len(rows) > cap}
+    if not rows:
+        raise Failure(
+            "not_found", "Nothing matches these arguments. Check them, or search first.", started=True
+        )
+    return rows[0]

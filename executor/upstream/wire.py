@@ -1,0 +1,149 @@
+"""One HTTP exchange with a connection's own origin, under a total deadline and a size cap."""
+
+import contextlib
+import functools
+import select
+import socket
+import ssl
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import httpcore2
+
+from executor.config import config
+from executor.deadline import Deadline
+from executor.errors import Failure
+from executor.upstream import addresses
+from executor.upstream.link import Link
+
+_CONNECT_SECONDS = 5
+_resolver = ThreadPoolExecutor(32, "resolver")  # A name lookup has no timeout of its own.
+
+
+class Received(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class _Stream(httpcore2.NetworkStream):
+    """httpcore's own timeouts start again with every byte, so a trickle could hold a call for ever."""
+
+    deadline: Deadline
+
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        self.outgoing: list[bytes] = []
+        self.poller = select.poll()
+        self.poller.register(connected, select.POLLIN)
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self.outgoing.append(buffer)  # Sent as one packet when the reply is first asked for.
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self.outgoing:
+            request, self.outgoing = b"".join(self.outgoing), []
+            self.socket.settimeout(self.deadline.remaining())
+            # A server may refuse a large body and close; its answer can still be read.
+            with contextlib.suppress(ConnectionError):
+                self.socket.sendall(request)
+        while True:
+            self.socket.settimeout(self.deadline.slice())
+            try:
+                return self.socket.recv(max_bytes)
+            except TimeoutError:
+                continue
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def get_extra_info(self, info: str) -> Any:
+        return bool(self.poller.poll(0)) if info == "is_readable" else None
+
+
+class _Connection(httpcore2.HTTP11Connection):
+    def __init__(self, origin: httpcore2.Origin, stream: _Stream) -> None:
+        super().__init__(origin, stream, keepalive_expiry=30)
+        self.wire = stream
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _connect(link: Link, origin: httpcore2.Origin, deadline: Deadline) -> _Connection:
+    """Connects to the very address that it has checked, so a changed DNS answer gains nothing."""
+    host = origin.host.decode()
+    try:
+        lookup = _resolver.submit(socket.getaddrinfo, host, origin.port, type=socket.SOCK_STREAM)
+        found = [str(entry[4][0]) for entry in lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))]
+        refusals = {address: addresses.refusal(address, link.fields["allow_private"]) for address in found}
+        allowed = [address for address, refusal in refusals.items() if refusal is None]
+        if not allowed:
+            raise link.misconfigured(str(refusals[found[0]]))
+        connected = _first_to_answer(allowed, origin.port, deadline)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if origin.scheme == b"https":
+            connected = _tls().wrap_socket(connected, server_hostname=host)
+    except ssl.SSLCertVerificationError as error:
+        raise link.misconfigured(f"its TLS certificate is not trusted ({error.verify_message}).") from None
+    except (OSError, UnicodeError) as error:
+        raise link.unreachable(f"Connecting to {host}:{origin.port}: {error or 'timed out'}") from None
+    return _Connection(origin, _Stream(connected))
+
+
+def _first_to_answer(allowed: list[str], port: int, deadline: Deadline) -> socket.socket:
+    try:
+        return socket.create_connection((allowed[0], port), min(deadline.remaining(), _CONNECT_SECONDS))
+    except OSError:
+        if len(allowed) == 1:
+            raise
+    return _first_to_answer(allowed[1:], port, deadline)
+
+
+def exchange(link: Link, request: httpcore2.Request, deadline: Deadline) -> Received:
+    while True:
+        kept = link.pool.take()
+        if kept and kept.has_expired():
+            kept.close()
+            continue
+        connection = kept or _connect(link, request.url.origin, deadline)
+        connection.wire.deadline = deadline
+        try:
+            received = _receive(connection.handle_request(request))
+        except httpcore2.ConnectionNotAvailable:  # It was closed while idle, and nothing has been sent.
+            continue
+        except TimeoutError:
+            raise
+        except (httpcore2.RemoteProtocolError, OSError) as error:
+            # The server may have closed a kept connection just as we used it. Only a GET is safe to resend.
+            if kept and request.method == b"GET":
+                continue
+            message = f"The system behind this tool ({link.name}) broke off its reply."
+            raise Failure(
+                "unavailable", message, fault="upstream", started=True, interrupted=True, traceback=str(error)
+            ) from None
+        if connection.is_available():
+            link.pool.keep(connection)
+        return received
+
+
+def _receive(response: httpcore2.Response) -> Received:
+    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
+    compressed = headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
+    inflater, limit, body = zlib.decompressobj(32 + zlib.MAX_WBITS), config.max_upstream_bytes, bytearray()
+    try:
+        for piece in response.iter_stream():
+            body += inflater.decompress(piece, limit + 1 - len(body)) if compressed else piece
+            if len(body) + len(inflater.unused_data) > limit:
+                message = f"The upstream's reply is larger than {limit:,} bytes. Ask for less at a time."
+                raise Failure("resource_limit", message, started=True)
+    except zlib.error:
+        raise Failure(
+            "upstream_error", "The upstream's reply could not be decompressed.", started=True
+        ) from None
+    finally:
+        response.close()
+    return Received(response.status, headers, bytes(body))

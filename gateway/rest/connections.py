@@ -1,0 +1,46 @@
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from executor.actions import connections
+from gateway.rest import shapes
+from gateway.rest.base import Route
+from gateway.rest.openapi import PAGING, operation
+from registry.models import Connection
+
+
+class Connections(Route):
+    @operation(
+        "list_connections",
+        "List connections, without their secrets.",
+        {200: shapes.page_of("Connection")},
+        query=PAGING,
+    )
+    def get(self, request: Request) -> Response:
+        return self.page(connections.visible_connections(self.actor), ("name",), Connection.document)
+
+
+class OneConnection(Route):
+    @operation("get_connection", "Read a connection. Each secret is shown as ***.", {200: "Connection"})
+    def get(self, request: Request, name: str) -> Response:
+        return Response(connections.find_connection(self.actor, name).document())
+
+    @operation(
+        "save_connection",
+        "Create or replace a connection. A secret that is left out, or sent as ***, is kept.",
+        {200: "Connection", 201: "Connection"},
+        body="Connection",
+    )
+    def put(self, request: Request, name: str) -> Response:
+        connection, created = connections.save_connection(self.actor, name, self.body())
+        return Response(connection.document(), 201 if created else 200)
+
+    @operation("delete_connection", "Delete a connection that no tool uses.", {204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        connections.delete_connection(self.actor, name)
+        return Response(status=204)
+
+
+class ConnectionTest(Route):
+    @operation("test_connection", "Try to reach a connection.", {200: "ConnectionTest"})
+    def post(self, request: Request, name: str) -> Response:
+        return Response(connections.test_connection(self.actor, name))

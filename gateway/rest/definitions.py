@@ -1,0 +1,30 @@
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from executor.portable.applying import apply_bundle
+from executor.portable.exporting import export_bundle
+from gateway.rest import shapes
+from gateway.rest.base import Route
+from gateway.rest.openapi import operation
+
+
+class Export(Route):
+    @operation(
+        "export_definitions", "The tools, roles and connections that you manage.", {200: "Definitions"}
+    )
+    def get(self, request: Request) -> Response:
+        return Response(export_bundle(self.actor))
+
+
+class Apply(Route):
+    @operation(
+        "apply_definitions",
+        "Save many tools, roles and connections: all of them, or none.",
+        {200: "Applied"},
+        body="Definitions",
+        query={"dry_run": shapes.FLAG, "prune": shapes.FLAG},
+    )
+    def post(self, request: Request) -> Response:
+        return Response(
+            apply_bundle(self.actor, self.body(), dry_run=self.flag("dry_run"), prune=self.flag("prune"))
+        )

@@ -1,0 +1,47 @@
+from typing import Any, Self
+
+from django.db import models
+from django.db.models import Q
+
+from registry.fields import JSONTextField
+from registry.identity import Identity
+from registry.models.access import Role
+
+
+class ConnectionQuerySet(models.QuerySet["Connection"]):
+    def managed_by(self, identity: Identity) -> Self:
+        if identity.may_everywhere("manage_connections"):
+            return self.all()
+        return self.filter(owner__name__in=identity.owners("manage_connections"))
+
+    def usable_by(self, identity: Identity) -> Self:
+        """Those that the identity may build tools on. Calling a tool needs no such right."""
+        if identity.may_everywhere("manage_connections"):
+            return self.all()
+        return self.filter(
+            Q(name__in=identity.connections) | Q(owner__name__in=identity.owners("manage_connections"))
+        )
+
+
+class Connection(models.Model):
+    """An address and its credentials, kept apart from the tools that use them."""
+
+    name = models.CharField(max_length=64, unique=True)
+    kind = models.CharField(max_length=8)
+    owner = models.ForeignKey(Role, models.PROTECT, null=True, related_name="owned_connections")
+    shown = JSONTextField()  # Its fields, with every secret replaced by a placeholder.
+    sealed = models.TextField()  # The same fields in full, encrypted.
+    references = JSONTextField(default=dict)  # For export: the ${VARIABLE} that each secret was applied from.
+    revision = models.PositiveIntegerField(default=0)
+
+    objects = ConnectionQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def owner_name(self) -> str | None:
+        return self.owner.name if self.owner else None
+
+    def document(self) -> dict[str, Any]:
+        return {"name": self.name, "kind": self.kind, **self.shown, "owner": self.owner_name}

@@ -1,0 +1,177 @@
+import json
+from urllib.parse import quote
+
+import pytest
+
+from tests.client import unique
+from tests.upstream import Upstream, reply
+
+TOKEN, KEY = "tok-5f3a/9c+1d", "key 77&b=ü"
+SECRETS = {"secret_headers": {"Authorization": f"Bearer {TOKEN}"}, "secret_query": {"api_key": KEY}}
+
+
+def echo(request):
+    return {
+        "url": request.target,
+        "auth": request.headers["Authorization"],
+        "token": TOKEN,
+        KEY: quote(TOKEN, safe=""),
+    }
+
+
+def test_secrets_are_sent_upstream_and_nowhere_else(server, admin, upstream):
+    link = admin.connection("http", upstream.url, **SECRETS)
+    name = admin.define("http", {"connection": link, "path": "/me"}, cache={"ttl_seconds": 60})["name"]
+    code = f"def f(c: Context): print(c.http('{link}', 'GET', '/me'))"
+    scripted = admin.put(
+        f"tools/{unique('tool')}", {"kind": "python", "spec": {"code": code, "connections": [link]}}
+    )["name"]
+    upstream.answers(reply(401, echo), reply(500, lambda r: b"x" * 490 + TOKEN.encode()), reply(200, echo))
+    answers = [admin.call(name, {"api_key": "mine"}) for _ in range(4)] + [admin.call(scripted)]
+    assert [answer.status for answer in answers] == [424, 424, 200, 200, 200]
+    assert (upstream.requests[0].headers["Authorization"], upstream.requests[0].query) == (
+        f"Bearer {TOKEN}",
+        [("api_key", KEY)],
+    )
+
+    shown = admin.get(f"connections/{link}")
+    assert (shown["secret_headers"], shown["secret_query"]) == ({"Authorization": "***"}, {"api_key": "***"})
+    texts = [answer.text + json.dumps(admin.record(answer)) for answer in answers]
+    texts += [admin.get(path).text for path in ("connections", "changes", "export")] + [server.log]
+    texts += [path.read_bytes().decode("latin-1") for path in server.site.data.iterdir()]
+    assert not [text[:300] for text in texts if "tok-5f" in text or "77&b" in text or "77%26b" in text]
+
+
+def test_rotation_needs_no_new_version_and_clears_the_cache(admin, other_server, upstream):
+    link = admin.connection("http", upstream.url, **SECRETS)
+    name = admin.define("http", {"connection": link, "path": "/"}, cache={"ttl_seconds": 600})["name"]
+    elsewhere = admin.at(other_server)
+    assert [elsewhere.call(name)["cached"] for _ in range(2)] == [False, True]
+    shown = admin.get(f"connections/{link}").body
+    admin.put(f"connections/{link}", shown).expect(200)
+    assert elsewhere.call(name)["cached"]
+    admin.put(f"connections/{link}", shown | {"secret_headers": {"Authorization": "Bearer rotated"}}).expect(
+        200
+    )
+    assert elsewhere.call(name)["version"] == 1
+    assert (upstream.requests[-1].headers["Authorization"], upstream.requests[-1].query) == (
+        "Bearer rotated",
+        [("api_key", KEY)],
+    )
+    assert admin.rows("changes", subject=link)[0]["after"]["secrets_changed"]
+
+
+def test_a_new_address_needs_the_secrets_again(api, upstream):
+    link = api.connection("http", upstream.url, **SECRETS)
+    with Upstream() as other:
+        moved = {"kind": "http", "url": other.url, "allow_private": True}
+        for document in (moved, api.get(f"connections/{link}").body | moved):
+            assert api.put(f"connections/{link}", document).paths == [
+                "secret_headers.Authorization",
+                "secret_query.api_key",
+            ]
+        api.put(f"connections/{link}", moved | {"secret_headers": {}, "secret_query": {}}).expect(200)
+        assert api.post(f"connections/{link}/test")["ok"]
+        assert (other.requests[0].headers["Authorization"], other.requests[0].query) == (None, [])
+
+    database = api.connection("sql", "postgresql://app:p%40ss-word@db.invalid/shop")
+    shown = api.get(f"connections/{database}").body
+    assert shown["url"] == "postgresql://app:***@db.invalid/shop"
+    assert api.put(f"connections/{database}", shown).status == 200
+    assert api.put(
+        f"connections/{database}", shown | {"url": shown["url"].replace("db.", "evil.")}
+    ).paths == ["url.password"]
+
+    model = {"kind": "llm", "provider": "anthropic", "model": "m"}
+    assert api.put("connections/model", model | {"api_key": "sk-123456"})["api_key"] == "***"
+    assert api.put("connections/model", model | {"provider": "gemini"}).paths == ["api_key"]
+
+
+@pytest.mark.parametrize(
+    ("document", "path"),
+    [
+        ({"kind": "ftp"}, "kind"),
+        ({"kind": "http", "url": "file:///etc"}, "url"),
+        ({"kind": "http", "url": "https://user:hunter2@example.invalid"}, "url"),
+        ({"kind": "http", "url": "https://example.invalid?key=hunter2"}, "url"),
+        (
+            {"kind": "http", "url": "https://example.invalid", "secret_headers": {"A": "hunter2\r\nB: c"}},
+            "secret_headers.A",
+        ),
+        ({"kind": "http", "url": "https://example.invalid", "secret_headers": "hunter2"}, "secret_headers"),
+        ({"kind": "sql", "url": "mysql://a:hunter2@b/c"}, "url"),
+        ({"kind": "sql", "url": "postgresql://a:hunter2@b/c?nonsense=1"}, "url"),
+    ],
+)
+def test_mistakes_never_quote_a_secret(api, document, path):
+    answer = api.put("connections/mistaken", document)
+    assert (answer.paths, "hunter2" in answer.text) == ([path], False)
+
+
+def test_a_connection_can_be_tested(api, upstream):
+    link = api.connection("http", upstream.url)
+    upstream.answers(reply(404), reply(401))
+    assert [api.post(f"connections/{link}/test")["ok"] for _ in range(2)] == [True, False]
+    assert api.post("connections/catalog/test")["ok"]
+    assert (
+        "No such file"
+        in api.post(f"connections/{api.connection('sql', 'sqlite:///missing.db')}/test")["message"]
+    )
+
+
+def test_a_connection_in_use_cannot_be_deleted(admin, upstream):
+    old, new = admin.connection("http", upstream.url), admin.connection("http", upstream.url)
+    role = admin.role(connections=[old])
+    name = admin.define("http", {"connection": old, "path": "/"})["name"]
+    refused = admin.delete(f"connections/{old}")
+    assert (refused.status, name in refused.error["message"]) == (409, True)
+    admin.define("http", {"connection": new, "path": "/"}, name)
+    admin.delete(f"connections/{old}").expect(204)
+    assert (admin.call(name, version=1).status, admin.get(f"roles/{role}")["connections"]) == (404, [])
+    assert admin.post(f"tools/{name}/rollback", {"version": 1}).paths == ["spec.connection"]
+
+
+def test_building_on_a_connection_needs_its_use(admin, upstream):
+    ours, theirs = (admin.caller(admin.role("edit_tools", "manage_connections")) for _ in range(2))
+    link = theirs.connection("http", upstream.url, **SECRETS)
+    their_tool = theirs.define("http", {"connection": link, "path": "/"}).expect(201)["name"]
+    attempts = [
+        ours.define("http", {"connection": link, "path": "/"}),
+        ours.define("python", {"code": "def f(): pass", "connections": [link]}),
+        ours.define("python", {"code": "def f(): pass", "tools": [their_tool]}),
+        ours.put(f"connections/{link}", {"kind": "http", "url": upstream.url}),
+    ]
+    assert {attempt.refusal for attempt in attempts} == {(403, "forbidden")}
+    assert ours.get(f"connections/{link}").status == ours.post(f"connections/{link}/test").status == 404
+    assert ours.rows("connections") == []
+
+    role = admin.role("edit_tools", connections=[link])
+    guest = admin.caller(role)
+    name = guest.define("http", {"connection": link, "path": "/"}).expect(201)["name"]
+    assert guest.delete(f"connections/{link}").status == 403
+    admin.put(f"roles/{role}", {"permissions": ["edit_tools"]})
+    assert guest.post(f"tools/{name}/test", {"arguments": {}}).refusal == (403, "forbidden")
+    assert admin.define("sql", {"connection": link, "query": "SELECT 1"}).paths == ["spec.connection"]
+
+
+@pytest.mark.parametrize("from_environment", [False, True])
+def test_the_encryption_key_can_be_rotated(new_site, upstream, from_environment):
+    new_site.settings |= {"secret_key": "first"} if from_environment else {}
+    stale = new_site.serve("--no-examples").admin
+    link = stale.connection("http", upstream.url, **SECRETS)
+    name = stale.define("http", {"connection": link, "path": "/"})["name"]
+    old_key = "first" if from_environment else (new_site.data / "secret-key").read_text().strip()
+    if from_environment:
+        assert "TOOLCRIB_OLD_SECRET_KEY" in new_site.command("rotate_secret").stderr
+        new_site.settings["secret_key"] = "second"
+    assert (
+        new_site.command(
+            "rotate_secret", **({"old_secret_key": "first"} if from_environment else {})
+        ).returncode
+        == 0
+    )
+
+    assert "Restart" in stale.put("connections/late", {"kind": "http", "url": upstream.url}).error["message"]
+    assert "another secret key" in new_site.command("sync", secret_key=old_key).stderr
+    assert new_site.serve().admin.call(name).result == {"ok": 1}
+    assert upstream.requests[-1].headers["Authorization"] == f"Bearer {TOKEN}"

@@ -1,0 +1,250 @@
+import contextlib
+import os
+import sqlite3
+from types import SimpleNamespace
+
+import psycopg
+import pytest
+
+from tests.servers import Postgres, wait_for
+
+SETUP = (
+    "CREATE TABLE scratch (id INTEGER, name TEXT); INSERT INTO scratch VALUES (1, 'a'), (2, 'b'), (3, 'c')"
+)
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+
+
+def database_at(api, url, execute):
+    link = api.connection("sql", url)
+
+    def tool(query, fields=None, **spec):
+        return api.define("sql", {"connection": link, "query": query, **spec}, **(fields or {})).expect(201)[
+            "name"
+        ]
+
+    return SimpleNamespace(
+        link=link,
+        tool=tool,
+        execute=execute,
+        run=lambda query, arguments=None, **spec: api.call(tool(query, **spec), arguments),
+    )
+
+
+@pytest.fixture
+def pg(api, postgres):
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(SETUP)
+        yield database_at(
+            api,
+            url.replace("postgresql:", "postgresql+psycopg:"),
+            lambda query: connection.execute(query).fetchall(),
+        )
+
+
+@pytest.fixture
+def lite(api, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+        connection.executescript(SETUP)
+        yield database_at(
+            api, f"sqlite:///{tmp_path}/shop.db", lambda query: connection.execute(query).fetchall()
+        )
+
+
+@pytest.fixture(params=["lite", "pg"])
+def db(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_parameters_are_bound(db):
+    query = "SELECT id, ' :no 5%' AS \":quoted\" FROM scratch WHERE name = :name -- or :this\n;"
+    assert db.run(query, {"name": "b"}).result == {
+        "rows": [{"id": 2, ":quoted": " :no 5%"}],
+        "truncated": False,
+    }
+    assert db.run(query, {"name": "b' OR '1'='1"}).result["rows"] == []
+    assert db.run(query, {}).paths == ["name"]
+
+
+def test_optional_parameters_are_their_default_or_null(api, db):
+    schema = {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "most": {"type": "integer", "default": 2}},
+    }
+    name = db.tool(
+        "SELECT id FROM scratch WHERE :name IS NULL OR name = :name ORDER BY id LIMIT :most",
+        {"parameters": schema},
+    )
+    assert [api.call(name, arguments).result["rows"] for arguments in ({}, {"name": "c"})] == [
+        [{"id": 1}, {"id": 2}],
+        [{"id": 3}],
+    ]
+
+
+def test_one_row_and_the_row_cap(db):
+    assert db.run("SELECT id, id FROM scratch WHERE id = :id", {"id": 1}, rows="one").result == {
+        "id": 1,
+        "id_2": 1,
+    }
+    missing = db.run("SELECT id FROM scratch WHERE id = 9", rows="one")
+    assert (missing.refusal, missing.error["retry"]) == ((424, "not_found"), False)
+    assert [db.run("SELECT id FROM scratch", max_rows=cap).result["truncated"] for cap in (2, 3)] == [
+        True,
+        False,
+    ]
+    endless = db.run(ENDLESS.replace("count(*)", "i"), max_rows=250).result
+    assert (len(endless["rows"]), endless["truncated"]) == (250, True)
+    assert db.run(ENDLESS.replace("count(*)", f"'{'x' * 50_000}' AS x")).refusal == (424, "resource_limit")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT 1; COMMIT; DELETE FROM scratch",
+        "WITH g AS (DELETE FROM scratch RETURNING 1) SELECT * FROM g",
+        "WITH g AS (SELECT 1) DELETE FROM scratch",
+        "DELETE FROM scratch RETURNING id",
+        "DROP TABLE scratch",
+        "PRAGMA query_only = 0",
+        "SELECT * INTO copied FROM scratch",
+        "VACUUM INTO '{folder}/copy.db'",
+        "ATTACH '{folder}/copy.db' AS other",
+        "COPY scratch TO '{folder}/copy.db'",
+    ],
+)
+def test_the_database_itself_refuses_to_write(db, tmp_path, query):
+    assert db.run(query.format(folder=tmp_path)).refusal == (424, "tool_error")
+    assert (db.execute("SELECT count(*) FROM scratch"), (tmp_path / "copy.db").exists()) == ([(3,)], False)
+    assert db.run("SELECT 'a;b' AS update_note;", rows="one").result == {"update_note": "a;b"}
+
+
+def test_a_function_cannot_write_or_leave_state_behind(pg):
+    with contextlib.suppress(psycopg.ProgrammingError):  # It returns no rows.
+        pg.execute("CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM scratch; SELECT 1' LANGUAGE sql")
+    assert "read-only" in pg.run("SELECT wipe()").error["message"]
+    assert pg.run("SELECT set_config('transaction_read_only', 'off', true), wipe()").status == 424
+    first = pg.run(
+        "SELECT pg_backend_pid() AS pid, pg_advisory_lock(1), set_config('search_path', 'x', false)",
+        rows="one",
+    ).result
+    assert pg.run("SELECT pg_backend_pid() AS pid FROM scratch", rows="one").result["pid"] == first["pid"]
+    assert pg.execute("SELECT pg_try_advisory_lock(1)") == [(True,)]
+
+
+def test_the_time_limit(api, db):
+    assert api.call(db.tool(ENDLESS, {"timeout_seconds": 0.5})).refusal == (424, "timeout")
+    assert db.run("SELECT 1 AS n", rows="one").result == {"n": 1}
+
+
+def test_the_time_limit_cancels_the_query_itself(api, pg):
+    dodging = "SELECT set_config('statement_timeout', '0', true), pg_sleep(CASE WHEN i > 100 THEN 60 ELSE 0 END) FROM generate_series(1, 200) i"
+    for query in ("SELECT pg_sleep(60)", dodging):
+        assert api.call(pg.tool(query, {"timeout_seconds": 0.5})).refusal == (424, "timeout")
+        wait_for(
+            lambda: not pg.execute("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"),
+            "the query to stop",
+            10,
+        )
+
+
+def test_column_and_parameter_types(api, pg, lite):
+    query = r"""SELECT '00000000-0000-4000-8000-00000000000a'::uuid AS u, 2.50::numeric AS p, DATE '2030-01-02' AS d,
+        INTERVAL '90 minutes' AS i, '\xff'::bytea AS b, '{"a":1}'::jsonb AS j, int4range(1, 3) AS r, :n::int + 1 AS n"""
+    expected = {
+        "u": "00000000-0000-4000-8000-00000000000a",
+        "p": "2.50",
+        "d": "2030-01-02",
+        "i": "PT1H30M",
+        "b": "/w==",
+    }
+    assert pg.run(query, {"n": "1"}, rows="one").result == expected | {"j": {"a": 1}, "r": "[1, 3)", "n": 2}
+    assert (
+        pg.run("SELECT :n::int", {"n": "x"}).error["fault"]
+        == pg.run("SELECT :t", {"t": "\0"}).error["fault"]
+        == "caller"
+    )
+    assert lite.run("SELECT :n", {"n": 2**70}).error["fault"] == "caller"
+    fields = {"parameters": {"type": "object", "properties": {"ids": {"type": "array"}}}}
+    for db, test in ((pg, "= ANY(:ids)"), (lite, "IN (SELECT value FROM json_each(:ids))")):
+        assert (
+            len(
+                api.call(db.tool(f"SELECT id FROM scratch WHERE id {test}", fields), {"ids": [1, 3]}).result[
+                    "rows"
+                ]
+            )
+            == 2
+        )
+
+
+def test_a_database_that_is_down_and_comes_back(api):
+    postgres = Postgres()
+    try:
+        name = database_at(api, postgres.new_database(), None).tool("SELECT 1 AS n", rows="one")
+        assert api.call(name).result == {"n": 1}
+        postgres.stop()
+        down = api.call(name)
+        postgres.start()
+        assert (down.refusal, down.error["retry"], down.error["fault"]) == (
+            (424, "unavailable"),
+            True,
+            "upstream",
+        )
+        assert api.call(name).result == {"n": 1}
+    finally:
+        postgres.remove()
+
+
+def test_never_toolcribs_own_sqlite_file(default_server, api, tmp_path):
+    own = default_server.site.data / "toolcrib.sqlite3"
+    for url in (f"sqlite:///{own}", "sqlite:///toolcrib.sqlite3", f"sqlite:///file:{own}?mode=ro&uri=true"):
+        assert "own database" in api.put("connections/own", {"kind": "sql", "url": url}).error["message"]
+    later = database_at(api, f"sqlite:///{tmp_path}/later.db", None)
+    os.symlink(own, tmp_path / "later.db")
+    assert "own database" in later.run("SELECT * FROM registry_apikey").error["message"]
+    attach = api.define("sql", {"connection": "catalog", "query": f"ATTACH '{own}' AS own"})["name"]
+    assert api.call(attach).refusal == (424, "tool_error")
+
+
+def test_never_toolcribs_own_postgres_database(production_server):
+    url = production_server.site.settings["database_url"]
+    for alias in (url, url.replace("127.0.0.1", "localhost")):
+        assert (
+            "own database"
+            in production_server.admin.put("connections/own", {"kind": "sql", "url": alias}).error["message"]
+        )
+
+
+def test_an_admin_may_opt_in_to_whole_queries(api, db):
+    spec = {"connection": db.link, "query_from": "sql", "max_rows": 2}
+    assert api.caller(api.role("edit_tools", connections=[db.link])).define("sql", spec).refusal == (
+        403,
+        "forbidden",
+    )
+    name = api.define("sql", spec)["name"]
+    assert api.call(name, {"sql": "SELECT id FROM scratch"}).result["truncated"]
+    assert "nope" in api.call(name, {"sql": "SELECT nope FROM scratch"}).error["message"]
+    for query in ("DELETE FROM scratch", "SELECT :x", "\0"):
+        assert api.call(name, {"sql": query}).status == 424
+    assert db.execute("SELECT count(*) FROM scratch") == [(3,)]
+
+
+def test_the_course_catalogue(new_site):
+    api = new_site.serve().admin
+    assert api.call("get_course", {"id": "PY-101"}).result["title"] == "Python Foundations"
+    assert [row["id"] for row in api.call("search_courses", {"query": "SQL"}).result["rows"]] == [
+        "DB-101",
+        "DB-201",
+    ]
+    answers = [
+        api.call("get_courses"),
+        api.call("get_course", '{"id": "PY'),
+        api.call("get_course", {"id": "python"}),
+    ]
+    answers.append(api.call("get_course", {"id": "PY-999"}))
+    (new_site.data / "courses.sqlite3").unlink()
+    answers.append(api.call("get_course", {"id": "PY-101"}))
+    codes = ["unknown_tool", "bad_json", "invalid_input", "not_found", "unavailable"]
+    assert [(answer.error["code"], answer.error["retry"]) for answer in answers] == [
+        (code, code == "unavailable") for code in codes
+    ]
+    assert [api.record(answer)["outcome"] for answer in answers] == codes

@@ -1,0 +1,112 @@
+"""The pipeline for Python programs, without HTTP. It uses the same settings and database as the commands."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_SETTINGS = "toolcrib.settings"
+_lock = threading.Lock()
+
+
+@functools.cache
+def _set_up() -> None:
+    import django
+
+    if os.environ.setdefault("DJANGO_SETTINGS_MODULE", _SETTINGS) != _SETTINGS:
+        raise RuntimeError(
+            "toolcrib.call cannot share a process with another Django project. Use the REST API."
+        )
+    django.setup()
+    from executor.actions.sync import sync_functions
+    from executor.config import config
+    from toolcrib import installation
+
+    installation.prepare()
+    if config.tool_modules:
+        sync_functions()
+
+
+def _prepared(work: Callable[[], Result]) -> Result:
+    import asyncio
+
+    def prepare_and_work() -> Result:
+        with _lock:
+            _set_up()
+        return work()
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return prepare_and_work()
+    with ThreadPoolExecutor(
+        1
+    ) as thread:  # Django refuses a thread that runs an event loop, as a notebook's does.
+        return thread.submit(prepare_and_work).result()
+
+
+def _identity(catalog: Any, caller: str) -> Any:
+    identity = catalog.caller(caller)
+    if identity is None:
+        raise LookupError(
+            f"There is no enabled caller named {caller!r}. Create one: toolcrib key create {caller}"
+        )
+    return identity
+
+
+def call(
+    name: str,
+    arguments: dict[str, Any] | str | None = None,
+    *,
+    caller: str,
+    user_id: str | None = None,
+    session_id: str | None = None,
+) -> dict[str, Any]:
+    """Call a tool as that caller, and return the reply that REST would send. Look at its `ok`."""
+
+    def work() -> dict[str, Any]:
+        from executor.calls import Call
+        from executor.catalog import current_catalog
+        from executor.config import config
+        from executor.errors import Failure
+        from executor.pipeline import invoke
+        from executor.results import NotJSON, to_json
+        from gateway.http import checked_label
+
+        catalog = current_catalog()
+        request = Call(_identity(catalog, caller), name, None, "python")
+        try:
+            request.user_id, request.session_id = (
+                checked_label("user_id", user_id),
+                checked_label("session_id", session_id),
+            )
+            request.arguments = to_json(arguments, config.max_nesting)
+        except NotJSON as error:
+            request.refusal = Failure("invalid_input", f"The arguments cannot be sent as JSON: {error}.")
+        except Failure as failure:
+            request.refusal = failure
+        return invoke(catalog, request).document()
+
+    return _prepared(work)
+
+
+def list_tools(caller: str) -> list[dict[str, Any]]:
+    """The name, description and parameters of each tool that this caller may call."""
+
+    def work() -> list[dict[str, Any]]:
+        from executor.catalog import current_catalog
+        from executor.lanes import release_connection
+        from executor.listing import public_document
+        from registry.models import Tool
+
+        tools = Tool.objects.callable_by(_identity(current_catalog(), caller)).with_details().order_by("name")
+        try:
+            return [public_document(tool) for tool in tools]
+        finally:
+            release_connection()
+
+    return _prepared(work)

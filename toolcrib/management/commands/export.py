@@ -1,0 +1,18 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from executor.portable.exporting import export_bundle
+from registry.identity import COMMAND_LINE
+from toolcrib import definition_commands
+from toolcrib.management.base import ToolcribCommand
+
+
+class Command(ToolcribCommand):
+    help = definition_commands.HELP["export"]
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.allow_abbrev = False
+        definition_commands.add_arguments("export", parser)
+
+    def handle(self, **options: Any) -> None:
+        self.stdout.write(definition_commands.exported_text(export_bundle(COMMAND_LINE), options["format"]))

@@ -1,0 +1,12 @@
+from typing import Any
+
+from executor.actions.sync import sync_functions
+from toolcrib.management.base import ToolcribCommand
+
+
+class Command(ToolcribCommand):
+    help = "Register the functions of TOOLCRIB_TOOL_MODULES, and disable the tools whose function is gone."
+
+    def handle(self, **options: Any) -> None:
+        lines = [f"{outcome} {name}" for outcome, names in sync_functions().items() for name in names]
+        self.stdout.write("\n".join(lines) or "No changes.")
