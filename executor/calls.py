@@ -61,7 +61,7 @@ class Reply:
     ran: bool = False
     attempts: list[Detail] = field(default_factory=list)
     nested_calls: int = 0  # At any depth below this one.
-    called_a_write: bool = False
+    has_acted: bool = False  # An upstream or a nested tool has accepted a change.
     output: list[str] = field(default_factory=list)
     result: Any = None
     result_text: str = "null"
@@ -84,6 +84,10 @@ class Reply:
     def lineage(self) -> list["Reply"]:
         """This call, its parent, and so on up."""
         return [self, *(self.call.parent.lineage() if self.call.parent else ())]
+
+    def note_action(self) -> None:
+        for each in self.lineage():
+            each.has_acted = True
 
     def note_attempt(self, began: float, failure: Failure | None) -> None:
         outcome = (

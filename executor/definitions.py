@@ -62,6 +62,11 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
             given.pop(field, None)
     if given["cache"]:
         given["cache"] = {"ttl_seconds": given["cache"]["ttl_seconds"], "scope": "caller"} | given["cache"]
+    if (
+        "kind" in given and "spec" in given
+    ):  # The order of these keys means nothing, and must make no version.
+        order = KINDS[given["kind"]].SPEC["properties"]
+        given["spec"] = {key: given["spec"][key] for key in order if key in given["spec"]} | given["spec"]
     written = {field: given[field] for field in documents.DEFINITION_FIELDS if field in given}
 
     for field in ("parameters", "returns"):
@@ -73,8 +78,7 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
     known = next(
         (version for version in earlier if jsontext.dumps(version.written) == jsontext.dumps(written)), None
     )
-    reusable = known and written["kind"] != "function"
-    findings = Findings([], known.derived, known.plan) if known and reusable else _ask_kind(name, written)
+    findings = Findings([], known.derived, known.plan) if known else _ask_kind(name, written)
     derived = {field: value for field, value in findings.derived.items() if field not in written}
     mistakes += findings.mistakes + _contradictions(written | derived, faulty)
     return Checked(written, derived, findings.plan, mistakes, sound)

@@ -161,9 +161,8 @@ def _call_from(parent: Reply, tool: str, arguments: Any) -> Any:
             "resource_limit", f"One call may lead to at most {config.max_nested_calls} others.", started=True
         )
     reply = invoke(current_catalog(), call)
-    if reply.ran and reply.version and reply.version.writes:
-        for ancestor in ancestors:
-            ancestor.called_a_write = True
+    if reply.ran and reply.version and reply.version.writes and not (reply.failure and reply.failure.retry):
+        parent.note_action()
     if reply.failure:
         raise reply.failure
     return reply.result
@@ -179,7 +178,7 @@ def _record(reply: Reply) -> None:
         audit.record(reply)
     except DatabaseError as error:
         logger.error("Call %s could not be recorded: %s", reply.call_id, error)
-        if reply.called_a_write or (reply.ran and reply.version and reply.version.writes):
+        if reply.has_acted or (reply.ran and reply.version and reply.version.writes):
             message = "The tool ran, but its outcome could not be recorded. The action may have happened."
             reply.failure = Failure("outcome_unknown", message, fault="system", started=True)
         else:

@@ -37,6 +37,7 @@ def run(catalog: Catalog, reply: Reply, version: Compiled, call_tool: Callable[[
         deadline=reply.deadline,
         printed=reply.output.append,
         emit=chunks.add,
+        acted=reply.note_action,
         link=catalog.link,
         call=call_tool,
     )
@@ -77,10 +78,12 @@ def _attempt(job: Job, reply: Reply) -> Any:
     except TimeoutError:
         raise out_of_time(reply, job.version) from None
     except Failure as failure:
-        if job.version.writes or reply.called_a_write:
+        if job.version.writes or reply.has_acted:
             if failure.interrupted:
                 raise _unknown(failure.message, failure.traceback) from None
-            if failure.transient:
+            caused_upstream = failure.code in ("upstream_error", "not_found", "resource_limit")
+            doubtful = failure.transient or (reply.has_acted and (failure.retry or caused_upstream))
+            if doubtful and _MAY_HAVE_HAPPENED not in failure.message:
                 failure.retry, failure.message = False, f"{failure.message} {_MAY_HAVE_HAPPENED}"
         elif failure.transient:
             failure.retry = True
@@ -88,7 +91,7 @@ def _attempt(job: Job, reply: Reply) -> Any:
 
 
 def out_of_time(reply: Reply, version: Compiled) -> Failure:
-    writes = reply.ran and (version.writes or reply.called_a_write)
+    writes = reply.ran and (version.writes or reply.has_acted)
     if reply.deadline.cancelled:
         message = "The client left, so the tool was stopped."
         return Failure("cancelled", f"{message} {_MAY_HAVE_HAPPENED}" if writes else message, started=True)
@@ -103,7 +106,7 @@ def _unknown(message: str, traceback: str | None = None) -> Failure:
 
 
 def _may_repeat(reply: Reply, version: Compiled, failure: Failure) -> bool:
-    if not failure.retry or len(reply.attempts) > version.definition["retries"] or reply.called_a_write:
+    if not failure.retry or len(reply.attempts) > version.definition["retries"] or reply.has_acted:
         return False
     return failure.never_left or not version.writes
 

@@ -166,3 +166,31 @@ def test_any_value_survives_yaml(value):
     assert json.dumps(yamltext.load_all(yamltext.dump([value, awkward]).encode(), "a.yaml")) == json.dumps(
         [[value, awkward]]
     )
+
+
+def test_an_export_holds_no_literal_secret_and_applies_in_any_state(new_site):
+    api = new_site.serve().admin
+    connections = [
+        {
+            "name": name,
+            "kind": "http",
+            "url": "https://a.invalid",
+            "secret_headers": {"key": "hunter2-${REST}"},
+        }
+        for name in ("shop-eu", "shop_eu")
+    ]
+    connections.append({"name": "db", "kind": "sql", "url": "postgresql://app:hunter2@${HOST}/shop"})
+    (new_site.folder / "in.json").write_text(json.dumps({"connections": connections}))
+    assert (
+        new_site.command("apply", "in.json", environment={"HOST": "db.invalid", "REST": "x"}).returncode == 0
+    )
+    api.define("python", {"code": "def f(): 'Größe'", "tools": ["add"]}).expect(201)
+    api.delete("tools/add")
+    exported = new_site.command("export", environment={"PYTHONIOENCODING": "ascii"}).stdout
+    assert ("hunter2" in exported, "${SHOP_EU_KEY}" in exported, "${SHOP_EU_KEY_2}" in exported) == (
+        False,
+        True,
+        True,
+    )
+    (new_site.folder / "out.yaml").write_text(exported)
+    assert new_site.command("apply", "out.yaml").stdout == "No changes.\n"

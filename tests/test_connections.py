@@ -175,3 +175,35 @@ def test_the_encryption_key_can_be_rotated(new_site, upstream, from_environment)
     assert "another secret key" in new_site.command("sync", secret_key=old_key).stderr
     assert new_site.serve().admin.call(name).result == {"ok": 1}
     assert upstream.requests[-1].headers["Authorization"] == f"Bearer {TOKEN}"
+
+
+def test_secrets_are_found_however_an_upstream_escapes_them(api, upstream):
+    link = api.connection("http", upstream.url, secret_query={"key": "id42,Zx9/Qw+7Lm=="})
+    name = api.define("http", {"connection": link, "path": "/"})["name"]
+    upstream.answers(reply(404, lambda r: f"{r.target} {quote(r.target)} id42,Zx9\\/Qw+7Lm\\u003d=".encode()))
+    message = api.call(name).error["message"]
+    assert ("Zx9" in message, message.count("[masked]")) == (False, 3)
+
+
+def test_where_a_password_ends(api):
+    def saved(url):
+        return api.put(f"connections/{unique('db')}", {"kind": "sql", "url": f"postgresql://{url}"})
+
+    assert saved("db.invalid:5432/shop?application_name=etl@corp")["url"].endswith(
+        "5432/shop?application_name=etl@corp"
+    )
+    assert (
+        saved("app:p@ss@db.invalid/shop?sslpassword=x")["url"]
+        == "postgresql://app:***@db.invalid/shop?sslpassword=***"
+    )
+    for url in ("app@srv:hunter2@db.invalid/shop", "app:hunter2/x@db.invalid/shop", "%ff@db.invalid/shop"):
+        assert (saved(url).paths, "hunter2" in saved(url).text) == (["url"], False)
+
+
+def test_a_rollback_needs_the_use_of_the_connection_too(api, upstream):
+    role = api.role("edit_tools")
+    name = api.define("http", {"connection": api.connection("http", upstream.url), "path": "/"}, owner=role)[
+        "name"
+    ]
+    api.tool("def f(): pass", name)
+    assert api.caller(role).post(f"tools/{name}/rollback").refusal == (403, "forbidden")

@@ -76,7 +76,7 @@ def test_an_argument_cannot_climb_or_pass_for_another(api, define, upstream):
         parameters=schema,
         bind={"who": "user_id"},
     )
-    api.call(bound, {"customer": "bob", "scope": "all"}, user_id="ada")
+    api.call(bound, {"customer": "bob", "customer[]": "bob", "scope": {"ne": "public"}}, user_id="ada")
     assert sorted(upstream.requests[0].query) == [("customer", "ada"), ("scope", "public")]
 
 
@@ -120,7 +120,8 @@ def test_definitions_that_cannot_work(api, upstream):
         (reply(204), None),
         (reply(200, b"done", Content_Type="text/plain"), "done"),
         (reply(200, b"42", Content_Type="text/plain"), "42"),
-        (reply(200, b"{not json"), "{not json"),
+        (reply(200, b"{not json", Content_Type="text/plain"), "{not json"),
+        (reply(200, gzip.compress(b"[1,") + gzip.compress(b"2]"), Content_Encoding="gzip"), [1, 2]),
         (
             reply(200, b'\xef\xbb\xbf{"n": NaN, "big": 1152921504606846977}'),
             {"n": "NaN", "big": 1152921504606846977},
@@ -148,6 +149,14 @@ def test_replies(api, define, upstream, answer, result):
             True,
             "upstream",
             "502: Bad Gateway",
+        ),
+        (reply(200, b'{"a":'), "upstream_error", False, "upstream", "cut off"),
+        (
+            reply(200, gzip.compress(b"text")[:-9], Content_Encoding="gzip"),
+            "upstream_error",
+            False,
+            "upstream",
+            "decompressed",
         ),
         (reply(503), "unavailable", True, "upstream", "503"),
         (hang_up, "unavailable", True, "upstream", "broke off"),
@@ -333,3 +342,35 @@ def test_a_slow_tool_leaves_threads_for_the_others(new_site, upstream):
         assert api.call("add", {"a": 1, "b": 1}).result == 2
         released.append(1)
     assert sorted(each.result().status for each in pending) == [200] * 6 + [503] * 14
+
+
+def test_a_kept_connection_that_breaks_resends_a_read_once_and_a_write_never(api, define, upstream):
+    read, write = define({}), define({}, effect="write")
+    for name, sent, status in ((read, 2, 200), (write, 1, 424)):
+        api.call(read).expect(200)
+        upstream.requests.clear()
+        upstream.answers(hang_up, reply(body=1))
+        assert (api.call(name).status, len(upstream.requests)) == (status, sent)
+
+
+def test_a_failure_after_a_write_was_accepted_invites_no_retry(api, define, upstream):
+    link = api.connection("http", upstream.url)
+    code = f"def f(c: Context): c.http('{link}', 'POST', '/orders'); c.http('{link}', 'GET', '/orders')"
+    for name, script in [
+        (define({"method": "POST"}), [reply(303, Location="/v1/done"), reply(503)]),
+        (define({"method": "POST", "pick": "id"}), [reply(201, {})]),
+        (api.define("python", {"code": code, "connections": [link]})["name"], [reply(201), reply(503)]),
+    ]:
+        upstream.answers(*script)
+        error = api.call(name).error
+        assert (error["retry"], "may have happened" in error["message"]) == (False, True)
+
+
+def test_a_whole_body_cannot_shed_a_bound_field(api, define):
+    schema = {"type": "object", "properties": {"who": {}, "rows": {}}}
+    name = define(
+        {"method": "POST", "arguments": {"rows": {"in": "whole_body"}}},
+        parameters=schema,
+        bind={"who": "caller"},
+    )
+    assert api.call(name, {"rows": [{"who": "other"}]}).paths == ["rows"]

@@ -193,3 +193,22 @@ def test_toolcribs_own_api_as_tools_against_a_second_toolcrib(new_site, default_
     assert len(manager.call("list_calls", {"tool": name, "limit": 5}).result["results"]) == 1
     assert manager.call("archive_tool", {"name": name}).result is None
     assert manager.call("get_tool", {"name": name}).refusal == (424, "not_found")
+
+
+def test_media_types_servers_inherited_read_only_and_archived_tools(api, imported, upstream):
+    document = warehouse()
+    patch = {
+        "requestBody": body(
+            {"allOf": [ref("Crate"), {"required": ["id", "kg"]}]}, "application/merge-patch+json"
+        )
+    }
+    document["paths"] = {
+        "/crate": {"patch": patch},
+        "/far": {"servers": [{"url": "https://b.invalid"}], "get": {}},
+    }
+    [(_, name)] = imported(document, "--publish").values()
+    assert "skipped GET /far: It has servers" in imported.output
+    api.call(name, {"body": {"kg": 1}}).expect(200)
+    assert upstream.requests[0].headers["Content-Type"] == "application/merge-patch+json"
+    api.delete(f"tools/{name}")
+    assert (imported(document, "--publish"), "is archived" in imported.output) == ({}, True)

@@ -248,3 +248,20 @@ def test_the_course_catalogue(new_site):
         (code, code == "unavailable") for code in codes
     ]
     assert [api.record(answer)["outcome"] for answer in answers] == codes
+
+
+def test_postgres_arithmetic_months_and_infinity(pg):
+    query = "SELECT :a * :b AS n, interval '1 year 1 month' AS i, 'infinity'::timestamptz AS t, timestamp '2030-01-02 03:04' AS m"
+    assert pg.run(query, {"a": 400, "b": 100}, rows="one").result == {
+        "n": 40000,
+        "i": "P1Y1M",
+        "t": "infinity",
+        "m": "2030-01-02T03:04:00",
+    }
+
+
+def test_a_client_that_leaves_cancels_the_query(api, pg):
+    sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    with api.stream(pg.tool("SELECT pg_sleep(200)", {"timeout_seconds": 300})):
+        wait_for(lambda: pg.execute(sleeping), "the query to begin")
+    wait_for(lambda: not pg.execute(sleeping), "the query to stop", 20)

@@ -58,6 +58,9 @@ class Upstream(ThreadingHTTPServer):
         """In turn; the last one repeats."""
         self.script = list(script)
 
+    def handle_error(self, request, client_address):
+        """Toolcrib hangs up on purpose in several tests."""
+
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
         return self

@@ -19,6 +19,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr] # An export is UTF-8 in any locale.
     arguments = sys.argv[1:]
     if arguments in ([], ["help"], ["-h"], ["--help"]):
         listed = "\n".join(f"  {name:16}{summary}" for name, summary in COMMANDS.items())

@@ -78,11 +78,7 @@ def edit(request: PageRequest, name: str | None = None) -> HttpResponse:
 def _read_definition(tool: Tool, kind: str, texts: dict[str, Any]) -> tuple[dict[str, Any], list[Detail]]:
     stored = (tool.draft or tool.shown).written["spec"] if tool.pk else {}
     definition, mistakes = tool_form.document_of(texts, tool_form.definition_inputs(kind), stored)
-    spec = definition.get("spec", {})
-    # In the stored order, which is part of a version.
-    return {"kind": kind} | definition | {
-        "spec": {name: spec[name] for name in stored if name in spec} | spec
-    }, mistakes
+    return {"kind": kind, "spec": {}} | definition, mistakes
 
 
 def _save(

@@ -15,7 +15,14 @@ from executor.definitions import name_mistakes
 from executor.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.lanes import release_connection
 from executor.upstream import addresses, http, postgres, sql, sqlite
-from executor.upstream.credentials import HIDDEN, MAPS, hide_secrets, replace_secrets, secrets_of
+from executor.upstream.credentials import (
+    HIDDEN,
+    MAPS,
+    hide_secrets,
+    is_placeholder,
+    replace_secrets,
+    secrets_of,
+)
 from executor.upstream.link import Link
 from executor.upstream.probe import probe
 from registry.identity import Identity
@@ -66,7 +73,7 @@ def save_connection(
             connection.sealed, connection.shown = vault.seal(fields), hide_secrets(fields)
             connection.revision += 1
         kept = connection.references if before and before["url"] == connection.shown["url"] else {}
-        connection.references = kept if references is None else references
+        connection.references = kept if references is None else _without_literals(references)
         connection.save()
         rotated = {"secrets_changed": True} if before and secrets_of(fields) != secrets_of(stored) else {}
         log_change(
@@ -78,6 +85,17 @@ def save_connection(
             connection.document() | rotated,
         )
     return connection, before is None
+
+
+def _without_literals(references: dict[str, str]) -> dict[str, str]:
+    """References are stored unencrypted and exported, so one that holds part of a secret is not kept."""
+
+    def is_clean(place: str, text: str) -> bool:
+        if place == "url":
+            return all(map(is_placeholder, secrets_of({"url": text}).values()))
+        return re.fullmatch(r"([A-Za-z-]{1,16} )?\$\{\w+\}", text) is not None
+
+    return {place: text for place, text in references.items() if is_clean(place, text)}
 
 
 def _shape_mistakes(document: Any) -> list[Detail]:
@@ -162,12 +180,16 @@ def _sql_problem(name: str, fields: dict[str, Any]) -> str | None:
     if engine is None or url.endswith(":memory:"):
         return "Must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
     if engine == "postgres":
+        authority, _, rest = url.partition("://")[2].partition("/")
+        host_part, _, early_query = authority.partition("?")
+        if host_part.count("@") > 1 or "@" in early_query + rest.partition("?")[0]:
+            return "It is unclear where the password ends. Percent-encode any @, / or ? in the user and password."
         try:
             own = (
                 postgres.may_be_own_database(url)
                 and sqlite.OWN_DATABASE in probe(Link(name, "sql", fields), 2)["message"]
             )
-        except psycopg.ProgrammingError:  # Its message may quote the password.
+        except (psycopg.ProgrammingError, UnicodeError):  # Its message may quote the password.
             return "Not a valid PostgreSQL URL. Check its options, and percent-encode special characters."
     else:
         own = sqlite.is_own_database(url)

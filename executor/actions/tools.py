@@ -58,7 +58,8 @@ def check_tool(actor: Identity, name: str, document: Any) -> Checked:
         and tool.pk
     ):
         document = document | {"spec": tool.shown.written["spec"]}
-    return check_definition(name, document, [version for version in (tool.published, tool.latest) if version])
+    earlier = [] if actor is SYNC else [version for version in (tool.published, tool.latest) if version]
+    return check_definition(name, document, earlier)
 
 
 def save_tool(
@@ -92,11 +93,9 @@ def store_tool(
             changes, left_alone = {}, list(changes)
         policy.require_policy_rights(actor, tool, changes)
         fields = document if isinstance(document, dict) else {}
-        mistakes = (
-            checked.mistakes
-            + kind_mistakes(actor, tool, checked)
-            + reach_mistakes(actor, name, checked.plan, pending)
-        )
+        mistakes = checked.mistakes + kind_mistakes(actor, tool, checked)
+        if not (tool.published and tool.published.digest == checked.digest and not tool.archived_at):
+            mistakes += reach_mistakes(actor, name, checked.plan, pending)
         if mistakes := mistakes + policy.policy_mistakes(tool, changes, fields):
             raise invalid_definition(mistakes)
 
@@ -152,8 +151,9 @@ def publish(actor: Identity, name: str, number: int | None = None, *, revision: 
 def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
     with _changing_tool(actor, "rollback", name, revision) as tool:
         leaving, target = tool.published, _earlier_version(tool, number)
-        if target.withdrawn_at:  # Its connection may have been deleted, and the name reused.
-            require_reach(actor, name, target.plan)
+        # Something missing must not block a rollback, unless the version was withdrawn for that very reason.
+        if (mistakes := reach_mistakes(actor, name, target.plan)) and target.withdrawn_at:
+            raise invalid_definition(mistakes)
         _make_live(tool, target)
         if leaving:
             _withdraw(leaving)

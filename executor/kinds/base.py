@@ -33,6 +33,7 @@ class Job:
     deadline: Deadline
     printed: Callable[[str], None]
     emit: Callable[[Any], None]  # Takes one chunk of a streaming tool.
+    acted: Callable[[], None]  # Says that another system has accepted a change.
     link: Callable[[str, str], Link]  # By name and kind.
     call: Callable[[str, Any], Any]  # Another tool's result, as the same caller.
 

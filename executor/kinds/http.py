@@ -83,6 +83,10 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
         for name in in_path
         if name not in schema.get("required", ())
     ]
+    if any(re.search(r"(^|[.\[])[0-9]+($|[.\]])", path) for path in spec.get("fields", ())):
+        problems.append(
+            ("spec.fields", "A field applies to every item of an array. Use pick to choose one item.")
+        )
     problems += [("spec.headers", http.header_problem(*header)) for header in spec.get("headers", {}).items()]
     places = {name: _place_of(name, spec) for name in spec.get("arguments", {})}
     for argument, place in places.items():
@@ -101,6 +105,8 @@ def run(job: Job) -> Any:
     spec = job.version.definition["spec"]
     request = _request(spec, job.arguments, job.version.definition["bind"])
     request.headers.setdefault("X-Request-ID", job.context.request_id)
+    if job.version.writes:
+        request.on_accepted, request.resendable = job.acted, False
     reply = http.send(job.link(spec["connection"], "http"), request, job.deadline)
     try:
         reply = pick(reply, spec["pick"]) if "pick" in spec and reply is not None else reply
@@ -122,21 +128,30 @@ def _request(spec: dict[str, Any], arguments: dict[str, Any], bound: dict[str, s
     }
     fields: dict[str, Any] = {}
     whole: list[Any] = []
+    whole_name = ""
+    guarded = {*spec.get("query", ()), *(_place_of(name, spec)["name"] for name in bound)}
     # Later ones win: no argument may pass itself off as one that is bound, or as a fixed parameter.
     for name in sorted(arguments, key=lambda name: (name in bound, name in mapped)):
         value, place = arguments[name], _place_of(name, spec)
         if name in in_path and name not in mapped:
             continue
+        # Many servers read status[ne] or customer[] as status or customer.
+        pairs = _pairs(place, value) if place["in"] == "query" or form == "form" else []
+        pairs = [pair for pair in pairs if name in bound or pair[0].partition("[")[0] not in guarded]
         if place["in"] == "query":
-            query |= _grouped(_pairs(place, value))
+            query |= _grouped(pairs)
         elif place["in"] == "whole_body":
-            whole = [value]
+            whole, whole_name = [value], name
         elif place["in"] == "body":
-            fields |= {place["name"]: value} if form == "json" else _grouped(_pairs(place, value))
+            fields |= {place["name"]: value} if form == "json" else _grouped(pairs)
         elif value is not None:
             text = request.headers[place["name"]] = encoding.joined(value)
             if problem := http.header_problem(place["name"], text):
                 problems.append({"path": name, "message": problem})
+    if whole and fields and not isinstance(whole[0], dict):
+        problems.append(
+            {"path": whole_name, "message": "Must be an object, because other fields are added to it."}
+        )
     if problems:
         raise invalid_input(problems)
     query |= _grouped(encoding.all_pairs(spec.get("query", {})))

@@ -62,6 +62,9 @@ def _http_request(asked: dict[str, Any], job: Job) -> http.Request:
         if problem := http.header_problem(name, value):
             raise _misuse("http", f"headers: {problem}")
     request = http.Request(asked["method"], asked["path"], encoding.all_pairs(asked["query"] or {}))
+    if job.version.writes and asked["method"] not in http.SAFE_METHODS:
+        request.on_accepted = job.acted
+    request.resendable = not job.version.writes
     request.headers["X-Request-ID"] = job.context.request_id
     if asked["form"] is not None:
         request.body = urlencode(encoding.all_pairs(asked["form"])).encode()

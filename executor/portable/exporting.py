@@ -1,5 +1,6 @@
 """Everything that someone manages, in a form that `apply` takes back unchanged."""
 
+import itertools
 import re
 from typing import Any
 
@@ -30,9 +31,9 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
     if actor.may_somewhere("manage_access"):
         bundle["roles"] = [role.document() for role in managed_roles(actor)]
     if actor.may_somewhere("manage_connections"):
-        bundle["connections"] = [
-            _connection(each) for each in Connection.objects.managed_by(actor).order_by("name")
-        ]
+        managed = Connection.objects.managed_by(actor).order_by("name")
+        variables = {name for each in managed for name in re.findall(r"\$\{(\w+)\}", str(each.references))}
+        bundle["connections"] = [_connection(each, variables) for each in managed]
     if actor.may_somewhere(*TOOL_PERMISSIONS):
         bundle["tools"] = [_tool(tool) for tool in managed_tools(actor)]
     if not bundle:
@@ -53,12 +54,18 @@ def _tool(tool: Tool) -> dict[str, Any]:
     return {"name": tool.name, **written, **tool.policy()}
 
 
-def _connection(connection: Connection) -> dict[str, Any]:
+def _connection(connection: Connection, variables: set[str]) -> dict[str, Any]:
+    """`variables` are those in use. Two secrets under one name would be given the same value."""
+
     def reference(place: str, hidden: str) -> str:
+        if place in connection.references:
+            return str(connection.references[place])
         variable = re.sub(
             r"\W+", "_", f"{connection.name}_{place.rpartition('.')[2]}", flags=re.ASCII
         ).upper()
-        return str(connection.references.get(place) or f"${{{variable}}}")
+        variable = next(v for n in itertools.count(1) if (v := variable + f"_{n}" * (n > 1)) not in variables)
+        variables.add(variable)
+        return f"${{{variable}}}"
 
     document = replace_secrets(connection.document(), reference)
     return document | {"url": connection.references.get("url", document["url"])}

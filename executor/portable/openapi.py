@@ -74,7 +74,9 @@ def preview(
     ]
     _assign_names(actor, operations, connection_name, prefix)
     for operation in operations:
-        if operation.definition:
+        if operation.existing and operation.existing.archived_at:
+            operation.problem = f"Its tool, {operation.name}, is archived. Publish that again to update it."
+        elif operation.definition:
             operation.definition["spec"] = {
                 "connection": connection_name,
                 **operation.definition["spec"],

@@ -89,6 +89,8 @@ class _Tool:
                 )
             return
         self.spec["body"] = "form" if media == _FORM else "json"
+        if media.endswith("+json") and "*" not in media:
+            self.spec["headers"] = {"Content-Type": media}
         schema = content[media].get("schema", {})
         shape = resolved(self.document, schema)
         if isinstance(shape, dict) and self.can_spread(shape, bool(body.get("required"))):
@@ -136,6 +138,8 @@ def definition_of(
 ) -> dict[str, Any]:
     """`item` is the path's entry. `prefix` goes before the path."""
     operation, tool = item[method.lower()], _Tool(document, method, path)
+    if (operation.get("servers") or item.get("servers")) not in (None, [], document.get("servers")):
+        raise Inexpressible("It has servers of its own, but every tool goes to the connection's address.")
     listed = [
         resolved(document, each) for each in (*item.get("parameters", ()), *operation.get("parameters", ()))
     ]

@@ -103,18 +103,16 @@ class SchemaConverter:
 
     def writable(self, schema: dict[str, Any]) -> dict[str, Any]:
         """Without the properties that only replies have."""
-        properties = schema.get("properties", {})
-        targets = {name: resolved(self.document, item) for name, item in properties.items()}
-        read_only = {
-            name for name, item in targets.items() if isinstance(item, dict) and item.get("readOnly")
-        }
-        if not read_only:
-            return schema
-        kept = {name: item for name, item in properties.items() if name not in read_only}
-        return schema | {
-            "properties": kept,
-            "required": [n for n in schema.get("required", ()) if n not in read_only],
-        }
+        read_only = self.read_only(schema)
+        return _without(schema, read_only) if read_only else schema
+
+    def read_only(self, schema: Any, depth: int = 0) -> set[str]:
+        schema = resolved(self.document, schema) if depth else schema
+        if not isinstance(schema, dict) or depth > 4:
+            return set()
+        targets = {name: resolved(self.document, item) for name, item in schema.get("properties", {}).items()}
+        names = {name for name, item in targets.items() if isinstance(item, dict) and item.get("readOnly")}
+        return names.union(*(self.read_only(part, depth + 1) for part in schema.get("allOf", ())))
 
     def convert(self, schema: Any, depth: int = 0) -> Any:
         if not isinstance(schema, dict):
@@ -141,6 +139,19 @@ class SchemaConverter:
         name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
         taken = name in self.names.values()
         return self.names.setdefault(reference, f"{name}_{len(self.names)}" if taken else name)
+
+
+def _without(schema: Any, names: set[str]) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    kept = dict(schema)
+    if "properties" in schema:
+        kept["properties"] = {name: item for name, item in schema["properties"].items() if name not in names}
+    if isinstance(schema.get("required"), list):
+        kept["required"] = [name for name in schema["required"] if name not in names]
+    if "allOf" in schema:
+        kept["allOf"] = [_without(part, names) for part in schema["allOf"]]
+    return kept
 
 
 def _modern(schema: dict[str, Any]) -> dict[str, Any]:

@@ -67,11 +67,21 @@ class Scrubber:
         self.whole = set(secrets)
         forms = {form for secret in self.whole if len(secret) >= _SHORTEST_IN_TEXT for form in _forms(secret)}
         self.forms = sorted(forms, key=len, reverse=True)
+        punctuated = [
+            secret
+            for secret in self.whole
+            if _SHORTEST_IN_TEXT <= len(secret) <= 512 and not secret.isalnum()
+        ]
+        self.mixed = (
+            re.compile("|".join(map(_any_encoding, punctuated)), re.IGNORECASE) if punctuated else None
+        )
         self.long_forms = [form for form in self.forms if len(form) > _TELLING_PREFIX]
 
     def text(self, text: str) -> str:
         for form in self.forms:
             text = text.replace(form, MASK)
+        if self.mixed:
+            text = self.mixed.sub(MASK, text)
         for form in self.long_forms:  # Error messages often quote only the beginning of a long value.
             if form[:_TELLING_PREFIX] in text:
                 first, *rest = text.split(form[:_TELLING_PREFIX])
@@ -89,6 +99,24 @@ class Scrubber:
         if str(value) in self.whole:
             return MASK
         return self.text(value) if isinstance(value, str) else value
+
+
+def _any_encoding(secret: str) -> str:
+    """Encoders differ over which characters they escape, so each may appear in any of its forms."""
+
+    def forms(character: str) -> str:
+        if character.isascii() and character.isalnum():
+            return character
+        percent = "".join(f"%(?:25)?{byte:02x}" for byte in character.encode("utf-8", "replace"))
+        others = [
+            rf"\\u{ord(character):04x}",
+            f"&#x?0*(?:{ord(character)}|{ord(character):x});",
+            *(["&amp;"] if character == "&" else []),
+            *([r"\+", "%2b"] if character == " " else []),
+        ]
+        return f"(?>{percent}|{'|'.join(others)}|\\\\?{re.escape(character)})"
+
+    return "".join(map(forms, secret))
 
 
 def _after_shared_start(text: str, other: str) -> str:

@@ -10,9 +10,10 @@ from urllib.parse import quote, unquote
 HIDDEN = "***"  # Shown in place of a secret. Sent back, it means "keep the stored one".
 MAPS = ("secret_headers", "secret_query")
 
-# The password of user:password@host, or of ?password=. The last @ ends it, as people leave theirs unescaped.
+# The password of user:password@host, or of ?password=.
+# The last @ before the path ends it, as people leave theirs unescaped.
 _URL_SECRET = re.compile(
-    r"(?P<before>^[^:/]+://[^:/@]*:)(?P<secret>.+)(?=@)|(?P<key>[?&]\w*(?:password|secret)=)(?P<value>[^&]+)"
+    r"(?P<before>^[^:/]+://[^:/?\[]*:)(?P<secret>[^/?]+)(?=@)|(?P<key>[?&]\w*(?:password|secret)=)(?P<value>[^&]+)"
 )
 
 

@@ -1,11 +1,11 @@
 """Requests to an HTTP connection: where they may go, and what their replies mean."""
 
 import base64
-import contextlib
 import json
 import math
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from email.message import Message
 from email.utils import parsedate_to_datetime
@@ -22,6 +22,7 @@ from executor.upstream.link import Link
 from executor.upstream.wire import Received, exchange
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 HEADER_VALUE = r"^[\x20-\x7e]*$"
 # These decide where a request goes, or where it ends.
@@ -41,6 +42,9 @@ class Request:
     query: list[tuple[str, str]] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
+    resendable: bool = True  # Whether a GET may be sent again if a kept connection breaks.
+    # For a request that changes something: called once the upstream has taken it.
+    on_accepted: Callable[[], None] | None = None
 
 
 def climbs(path: str) -> bool:
@@ -71,7 +75,7 @@ def send(link: Link, request: Request, deadline: Deadline) -> Any:
     with link.scrubbing_failures():
         received = fetch(link, request, deadline)
         if received.status >= 300:
-            raise _failure(link, received, request.method in ("GET", "HEAD", "OPTIONS"))
+            raise _failure(link, received, request.method in SAFE_METHODS)
         return link.scrubbed(_decoded(link, received))
 
 
@@ -81,10 +85,13 @@ def fetch(link: Link, request: Request, deadline: Deadline) -> Received:
     path = quote(base.path.rstrip("/") + request.path, _PATH_CHARACTERS)
     for hop in range(_MOST_REDIRECTS + 1):
         try:
-            received = exchange(link, _assemble(link, method, path, query, request.headers, body), deadline)
+            assembled = _assemble(link, method, path, query, request.headers, body)
+            received = exchange(link, assembled, deadline, method == "GET" and request.resendable)
         except Failure as failure:
             failure.never_left &= hop == 0
             raise
+        if request.on_accepted and received.status < 400 and received.status not in (307, 308):
+            request.on_accepted()
         if received.status not in (301, 302, 303, 307, 308) or "location" not in received.headers:
             return received
         try:
@@ -94,7 +101,12 @@ def fetch(link: Link, request: Request, deadline: Deadline) -> Received:
             at_home = False
         if not at_home:
             message = f"The upstream answered {received.status}, pointing to another origin. That is never followed."
-            raise Failure("upstream_error", message, started=True, traceback=received.headers["location"])
+            raise Failure(
+                "upstream_error",
+                message,
+                started=True,
+                traceback=re.split("[?#]", received.headers["location"])[0],
+            )
         path, query = (
             quote(target.path or "/", _PATH_CHARACTERS),
             parse_qsl(target.query, keep_blank_values=True),
@@ -121,7 +133,11 @@ def _assemble(
 ) -> httpcore2.Request:
     """The connection's credentials go in last, so that no argument can replace them."""
     url, secret_query = link.fields["url"], link.fields.get("secret_query", {})
-    query = [pair for pair in query if pair[0] not in secret_query] + list(secret_query.items())
+    query = [
+        pair
+        for pair in query
+        if pair[0].partition("[")[0] not in secret_query and pair[0] not in secret_query
+    ] + list(secret_query.items())
     layers = [
         {"Host": urlsplit(url).netloc, "Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"},
         {"User-Agent": "toolcrib"},
@@ -159,10 +175,17 @@ def _decoded(link: Link, received: Received) -> Any:
     if not text.strip():
         return None
     # Many services label their JSON as text; but the text `42` is not a number.
-    if "json" in received.headers.get("content-type", "") or text.lstrip()[0] in "{[":
+    labelled, opens_like_json = "json" in received.headers.get("content-type", ""), text.lstrip()[0] in "{["
+    if labelled or opens_like_json:
         try:
-            with contextlib.suppress(json.JSONDecodeError):
-                return to_json(json.loads(text), config.max_nesting)
+            return to_json(json.loads(text), config.max_nesting)
+        except json.JSONDecodeError as error:
+            if labelled and opens_like_json and received.status < 300:
+                raise Failure(
+                    "upstream_error",
+                    f"The upstream's JSON is malformed or cut off: {error.msg}.",
+                    started=True,
+                ) from None
         except (NotJSON, RecursionError, ValueError):
             message = "The upstream's JSON is nested too deeply, or holds too long a number."
             raise Failure("upstream_error", message, started=True) from None

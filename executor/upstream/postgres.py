@@ -7,12 +7,16 @@ import os
 import re
 import socket
 import threading
+import time
 from collections.abc import Iterator
+from datetime import date, datetime
 from typing import Any
 
 import psycopg
 from django.db import connection as own_connection
 from psycopg.types.json import Jsonb
+from psycopg.types.numeric import Int4
+from psycopg.types.string import TextLoader
 
 from executor.deadline import Deadline
 from executor.errors import Failure
@@ -53,14 +57,27 @@ def may_be_own_database(url: str) -> bool:
     return own_connection.vendor == "postgresql" and name in (None, own_connection.settings_dict["NAME"])
 
 
+class _MomentLoader(TextLoader):
+    def load(self, data: Any) -> Any:
+        text = str(super().load(data))
+        try:
+            return (datetime if " " in text else date).fromisoformat(text)
+        except ValueError:  # Such as infinity.
+            return text
+
+
 def _connect(link: Link, deadline: Deadline) -> Connection:
     """The server is asked who it is, because one database can have many addresses."""
     own = _own_signature()
     options = options_of(link.fields["url"])
     options["connect_timeout"] = min(5, math.ceil(deadline.remaining()))
     connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+    for name in ("date", "timestamp", "timestamptz"):
+        connection.adapters.register_loader(name, _MomentLoader)
+    connection.adapters.register_loader("interval", TextLoader)  # A timedelta would turn months into 30 days.
     try:
         with _stopped_at(deadline, connection):
+            connection.execute("SET IntervalStyle = iso_8601; SET DateStyle = ISO")
             if own and connection.info.dbname == own[0] and connection.execute(_SIGNATURE).fetchone() == own:
                 raise link.misconfigured(OWN_DATABASE)
     except BaseException:
@@ -71,25 +88,30 @@ def _connect(link: Link, deadline: Deadline) -> Connection:
 
 @contextlib.contextmanager
 def _stopped_at(deadline: Deadline, connection: Connection) -> Iterator[None]:
-    """statement_timeout normally ends the query. This covers one that has changed it, and a frozen server."""
+    """statement_timeout normally ends the query. This covers a changed one, a frozen server and a lost client."""
 
-    def stop() -> None:
-        with contextlib.suppress(psycopg.Error, OSError):
-            connection.cancel_safe(timeout=1)
-        with (
-            contextlib.suppress(psycopg.Error, OSError),
-            socket.socket(fileno=os.dup(connection.fileno())) as raw,
-        ):
-            raw.shutdown(socket.SHUT_RDWR)
+    over = threading.Event()
 
-    alarm = threading.Timer(deadline.remaining() + _GRACE_SECONDS, stop)
-    alarm.daemon = True
-    alarm.start()
+    def watch() -> None:
+        while not over.wait(0.2):
+            if deadline.cancelled or time.monotonic() > deadline.at + _GRACE_SECONDS:
+                with contextlib.suppress(psycopg.Error, OSError):
+                    connection.cancel_safe(timeout=1)
+                if not over.wait(_GRACE_SECONDS):
+                    with (
+                        contextlib.suppress(psycopg.Error, OSError),
+                        socket.socket(fileno=os.dup(connection.fileno())) as raw,
+                    ):
+                        raw.shutdown(socket.SHUT_RDWR)
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         yield
     finally:
-        alarm.cancel()
-        alarm.join()
+        over.set()
+        watcher.join()
 
 
 def _numbered(query: str, values: dict[str, Any]) -> tuple[str, list[Any]]:
@@ -107,6 +129,8 @@ def _numbered(query: str, values: dict[str, Any]) -> tuple[str, list[Any]]:
 
 
 def _adapted(value: Any) -> Any:
+    if type(value) is int and abs(value) < 2**31:
+        return Int4(value)  # As a literal would be. The driver's smallint overflows in `:page * :size`.
     if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
         return Jsonb(value)
     if isinstance(value, list) and any(isinstance(item, float) for item in value):

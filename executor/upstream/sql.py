@@ -34,6 +34,7 @@ def query(link: Link, text: str, values: dict[str, Any], options: dict[str, Any]
     engine = importlib.import_module(f"executor.upstream.{engine_of(link.fields['url'])}")
     with link.scrubbing_failures(), link.pool.turn(deadline):
         rows = link.scrubbed(engine.fetch(link, text, values, 1 if one else cap + 1, deadline))
+    deadline.remaining()  # One slow function inside SQLite cannot be interrupted.
     if not one:
         return {"rows": rows[:cap], "truncated": len(rows) > cap}
     if not rows:

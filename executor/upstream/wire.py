@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gzip
+import io
 import select
 import socket
 import ssl
@@ -103,9 +105,10 @@ def _first_to_answer(allowed: list[str], port: int, deadline: Deadline) -> socke
     return _first_to_answer(allowed[1:], port, deadline)
 
 
-def exchange(link: Link, request: httpcore2.Request, deadline: Deadline) -> Received:
+def exchange(link: Link, request: httpcore2.Request, deadline: Deadline, resendable: bool) -> Received:
+    resending = False
     while True:
-        kept = link.pool.take()
+        kept = None if resending else link.pool.take()
         if kept and kept.has_expired():
             kept.close()
             continue
@@ -118,8 +121,9 @@ def exchange(link: Link, request: httpcore2.Request, deadline: Deadline) -> Rece
         except TimeoutError:
             raise
         except (httpcore2.RemoteProtocolError, OSError) as error:
-            # The server may have closed a kept connection just as we used it. Only a GET is safe to resend.
-            if kept and request.method == b"GET":
+            # The server may have closed a kept connection just as we used it.
+            if kept and resendable:
+                resending = True
                 continue
             message = f"The system behind this tool ({link.name}) broke off its reply."
             raise Failure(
@@ -132,18 +136,23 @@ def exchange(link: Link, request: httpcore2.Request, deadline: Deadline) -> Rece
 
 def _receive(response: httpcore2.Response) -> Received:
     headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
-    compressed = headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
-    inflater, limit, body = zlib.decompressobj(32 + zlib.MAX_WBITS), config.max_upstream_bytes, bytearray()
-    try:
+    body = bytearray()
+    with contextlib.closing(response):
         for piece in response.iter_stream():
-            body += inflater.decompress(piece, limit + 1 - len(body)) if compressed else piece
-            if len(body) + len(inflater.unused_data) > limit:
-                message = f"The upstream's reply is larger than {limit:,} bytes. Ask for less at a time."
-                raise Failure("resource_limit", message, started=True)
-    except zlib.error:
-        raise Failure(
-            "upstream_error", "The upstream's reply could not be decompressed.", started=True
-        ) from None
-    finally:
-        response.close()
+            body += piece
+            _check_size(body)
+    if body and headers.get("content-encoding", "").lower() in ("gzip", "x-gzip"):
+        try:
+            body = bytearray(gzip.GzipFile(fileobj=io.BytesIO(body)).read(config.max_upstream_bytes + 1))
+        except (zlib.error, EOFError, gzip.BadGzipFile):
+            raise Failure(
+                "upstream_error", "The upstream's reply could not be decompressed.", started=True
+            ) from None
+        _check_size(body)
     return Received(response.status, headers, bytes(body))
+
+
+def _check_size(body: bytes | bytearray) -> None:
+    if len(body) > config.max_upstream_bytes:
+        message = f"The upstream's reply is larger than {config.max_upstream_bytes:,} bytes. Ask for less at a time."
+        raise Failure("resource_limit", message, started=True)
