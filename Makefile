@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench lock
+.PHONY: run test lint bench conformance lock
 
 run: .venv/.installed
 	$(BIN)/toolcrib serve $(ARGS)
@@ -17,6 +17,11 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.calls $(ARGS)
+	$(BIN)/python -m benchmarks.catalog
+
+# Needs Node 22.
+conformance: .venv/.installed-dev
+	$(BIN)/python -m tests.conformance
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

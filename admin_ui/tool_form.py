@@ -66,11 +66,19 @@ SPEC_INPUTS = {
         ),
         Input("spec.imported", "", "hidden"),
     ],
+    "workflow": [
+        Input(
+            "spec.steps", "Steps", "json", "Arguments may use {{input.NAME}} and {{steps.ID.result.PATH}}."
+        ),
+        Input("spec.output", "Output", "json", "Left empty, it is the last step's result."),
+        Input("spec.sequential", "One step at a time, in this order", "switch"),
+    ],
     "function": [],
 }
 # Not added to a spec while they hold this, so that saving an untouched form makes no new version.
 _IMPLIED = {
     "spec.rows": "many",
+    "spec.sequential": False,
     "spec.method": "GET",
     "spec.connections": [],
     "spec.tools": [],
@@ -140,6 +148,12 @@ STARTERS: dict[str, dict[str, Any]] = {
     },
     "sql": {"query": "SELECT id, title, weeks\nFROM courses\nWHERE level = :level\n"},
     "http": {"path": "/items/{id}"},
+    "workflow": {
+        "steps": [
+            {"id": "found", "tool": "search_courses", "arguments": {"query": "{{input.topic}}"}},
+            {"id": "first", "tool": "get_course", "arguments": {"id": "{{steps.found.result.rows.0.id}}"}},
+        ]
+    },
 }
 
 

@@ -5,21 +5,13 @@ Set TOOLCRIB_DATABASE_URL (an empty database) and TOOLCRIB_REDIS_URL to measure 
 
 import argparse
 import contextlib
-import os
 import shutil
 import statistics
-import subprocess
-import sys
-import tempfile
-
-import httpx2
 
 from benchmarks.load import Round, Target, load, serving
+from benchmarks.site import ADD, POLICY, UVICORN, Site
 
-TOOLCRIB = [sys.executable, "-c", "from toolcrib.cli import main; main()"]
-UVICORN = [sys.executable, "-m", "uvicorn", "--loop", "uvloop", "--http", "httptools", "--log-level", "error"]
 ARGUMENTS = {"a": 2, "b": 3}
-POLICY = {"roles": ["bench"], "rate_limit": "100000000/hour"}
 COUNT_RECORDS = "from registry.models import CallRecord as R; print(R.objects.filter(outcome='ok').count())"
 
 
@@ -47,28 +39,20 @@ def mcp_targets(name: str, url: str, headers: dict[str, str]) -> list[Target]:
     ]
 
 
-def toolcrib_targets(stack: contextlib.ExitStack, environment: dict[str, str]) -> list[Target]:
-    def key(*arguments: str) -> dict[str, str]:
-        text = subprocess.check_output([*TOOLCRIB, "key", "create", *arguments], env=environment, text=True)
-        return {"Authorization": f"Bearer {text.strip()}"}
-
-    admin, app = key("admin", "--admin"), key("app", "--role", "bench")
-    url = stack.enter_context(serving([*TOOLCRIB, "serve", "--workers", "2", "--no-examples"], environment))
-    api = stack.enter_context(httpx2.Client(base_url=f"{url}/api/v1", headers=admin, trust_env=False))
-    code = "def add(a: int, b: int) -> int:\n    return a + b"
-    api.put("/tools/add", json={"kind": "python", "spec": {"code": code}} | POLICY).raise_for_status()
+def toolcrib_targets(stack: contextlib.ExitStack, site: Site) -> list[Target]:
+    site.put("/tools/add", ADD | POLICY)
     upstream = stack.enter_context(serving([*UVICORN, "benchmarks.trivial_upstream:application"]))
-    api.put(
-        "/connections/upstream", json={"kind": "http", "url": upstream, "allow_private": True}
-    ).raise_for_status()
+    site.put("/connections/upstream", {"kind": "http", "url": upstream, "allow_private": True})
     relay = {
         "kind": "http",
         "description": "Ask upstream.",
         "spec": {"connection": "upstream", "path": "/add"},
     }
-    api.put("/tools/relay", json=relay | POLICY).raise_for_status()
-    return [
-        Target(name, f"{url}/api/v1/tools/{tool}/invoke", {"arguments": ARGUMENTS}, '"result":5,', app)
+    site.put("/tools/relay", relay | POLICY)
+    return mcp_targets("Toolcrib MCP", site.url, site.app) + [
+        Target(
+            name, f"{site.url}/api/v1/tools/{tool}/invoke", {"arguments": ARGUMENTS}, '"result":5,', site.app
+        )
         for name, tool in (("Toolcrib REST", "add"), ("Toolcrib REST, HTTP tool", "relay"))
     ]
 
@@ -98,11 +82,9 @@ def main() -> None:
         raise SystemExit("The benchmark needs wrk. On Debian: apt-get install wrk")
 
     with contextlib.ExitStack() as stack:
-        # Not in /tmp, which may be memory: the audit log's commits must reach a real disk.
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="toolcrib-bench-", dir="/var/tmp"))
-        environment = os.environ | {"TOOLCRIB_DATA_DIR": folder}
+        site = Site(stack)
         bare = stack.enter_context(serving([*UVICORN, "benchmarks.bare_mcp:application", "--workers", "2"]))
-        yardsticks, ours = mcp_targets("Bare MCP", bare, {}), toolcrib_targets(stack, environment)
+        yardsticks, ours = mcp_targets("Bare MCP", bare, {}), toolcrib_targets(stack, site)
         rounds: dict[str, list[Round]] = {target.name: [] for target in yardsticks + ours}
         for target in yardsticks + ours:
             load(target, 2, options.connections)
@@ -112,9 +94,7 @@ def main() -> None:
         report(rounds, yardsticks)
 
         answered = sum(each.calls for target in ours for each in rounds[target.name])
-        recorded = int(
-            subprocess.check_output([*TOOLCRIB, "shell", "-v0", "-c", COUNT_RECORDS], env=environment)
-        )
+        recorded = int(site.command("shell", "-v0", "-c", COUNT_RECORDS))
         print(f"{answered:,} calls measured; {recorded:,} records, with the warm-up's.")
         if recorded < answered:
             raise SystemExit("Some calls have no record.")

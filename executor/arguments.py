@@ -21,6 +21,10 @@ def prepare_arguments(reply: Reply, version: Compiled) -> None:
     definition, validator = version.definition, version.parameters
     strict = definition["strict_arguments"]
     arguments = reply.arguments = dict(parse_arguments(reply.call.arguments, strict, reply.repairs))
+    if reply.call.takes_aliases and version.real_names:
+        arguments = reply.arguments = {
+            version.real_names.get(name, name): value for name, value in arguments.items()
+        }
     size = screen(arguments)
     details = _bind(reply, definition["bind"]) if definition["bind"] else []
     problems = validator.problems(arguments, size)

@@ -135,6 +135,10 @@ def _stored(value: Any) -> str:
     return text
 
 
+def storable(value: Any) -> Any:
+    return jsontext.loads(_stored(value))
+
+
 def _cut(text: str) -> str:
     encoded = text.encode()
     if len(encoded) <= config.audit_value_bytes:

@@ -71,7 +71,23 @@ class Context:
 
     def call(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
         """Another tool's result. It runs as the same caller, who must be allowed to call it."""
-        return self._ask("call", tool=name, arguments=arguments)
+        held = vars(self).get("_session")
+        save_session(self)  # That tool may want the session too.
+        try:
+            return self._ask("call", tool=name, arguments=arguments)
+        finally:
+            if held is not None:
+                latest = self._ask("session", value=None)
+                held.clear()
+                held.update(latest)
+
+    @property
+    def session(self) -> dict[str, Any]:
+        """Shared by calls with this session id. It is saved if the call succeeds; meanwhile other calls wait."""
+        if "_session" not in vars(self):
+            vars(self)["_session"] = self._ask("session", value=None)
+        held: dict[str, Any] = vars(self)["_session"]
+        return held
 
     def _ask(self, service: str, **request: Any) -> Any:
         if "_server" not in vars(self):
@@ -80,6 +96,11 @@ class Context:
         if outcome == "raised":
             raise ToolError(*contents)
         return contents[0]
+
+
+def save_session(context: Context) -> None:
+    if "_session" in vars(context):
+        context._ask("session", value=vars(context)["_session"])
 
 
 def connect(context: Context, server: Callable[[str, Any], list[Any]]) -> Context:

@@ -37,6 +37,7 @@ class Call:
     dry_run: bool = False
     refusal: Failure | None = None  # The door could not read the request; that too is limited and recorded.
     trial: Compiled | None = None  # An editor's run of this definition, without its policy or cache.
+    takes_aliases: bool = False  # Parameters may come under the names that providers were given.
     parent: "Reply | None" = None  # The call whose tool is making this one.
     within: Deadline | None = None  # Ends this call early, if it passes or is cancelled.
     on_start: Callable[["Reply"], None] | None = None
@@ -60,6 +61,7 @@ class Reply:
     deadline: Deadline = _NOT_BEGUN
     ran: bool = False
     attempts: list[Detail] = field(default_factory=list)
+    used_session: bool = False
     nested_calls: int = 0  # At any depth below this one.
     has_acted: bool = False  # An upstream or a nested tool has accepted a change.
     output: list[str] = field(default_factory=list)

@@ -3,7 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+from executor.schemas.aliases import aliases_of
 from executor.schemas.masking import has_secrets
+from executor.schemas.outline import Outline
 from executor.schemas.validator import Validator
 
 
@@ -29,6 +31,11 @@ class Compiled:
     @cached_property
     def parameters(self) -> Validator:
         return Validator(self.definition["parameters"])
+
+    @cached_property
+    def real_names(self) -> dict[str, str]:
+        names = Outline.of(public_parameters(self.definition)).all("properties")
+        return {alias: name for name, alias in aliases_of(names).items()}
 
     @cached_property
     def returns(self) -> Validator | None:

@@ -37,6 +37,10 @@ class Config:
     max_nesting: int = 64
     max_call_depth: int = 8
     max_nested_calls: int = 256
+    max_batch_calls: int = 128
+    max_session_bytes: int = 256 * 2**10
+    session_seconds: int = 86400
+    agent_history_characters: int = 100_000
     sql_pool_size: int = 16
     audit_value_bytes: int = 16 * 2**10
 

@@ -104,7 +104,7 @@ def _ask_kind(name: str, written: dict[str, Any]) -> Findings:
 def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail]:
     mistakes = []
     if (
-        definition.get("kind") in ("sql", "http")
+        definition.get("kind") in ("sql", "http", "workflow")
         and not definition.get("description")
         and "description" not in faulty
     ):

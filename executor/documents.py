@@ -75,7 +75,9 @@ TOOL = record(
         "requires_approval": {"const": False},
         "derived": _names()
         | {"description": "Fields that follow the code while their values are unchanged."},
-        **_read_only("version", "state", "published_version", "draft_version", "archived", "warnings"),
+        **_read_only(
+            "version", "state", "published_version", "draft_version", "archived", "warnings", "advice"
+        ),
         **_read_only("revision", "updated_at"),
     },
     "kind",
@@ -128,6 +130,7 @@ CONNECTIONS = {
         "model",
         provider={"enum": ["openai-responses", "openai-chat", "anthropic", "gemini"]},
         model=LABEL,
+        api_version=LABEL | {"type": ["string", "null"], "default": None, "description": "For Azure OpenAI."},
         url=_URL | {"type": ["string", "null"], "default": None},
         api_key={"type": ["string", "null"], "pattern": r"^[\x21-\x7e]*$", "default": None},
         allow_private=_PRIVATE,

@@ -32,6 +32,7 @@ CODES = {
     "resource_limit": Meaning(424, "tool"),
     "timeout": Meaning(424, "tool", retry=True),
     "outcome_unknown": Meaning(424, "tool"),
+    "skipped": Meaning(424, "caller"),
     "cancelled": Meaning(424, "caller"),
     "upstream_error": Meaning(424, "upstream"),
     "internal": Meaning(500, "system"),

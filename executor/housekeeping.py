@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from executor.errors import Failure
 from executor.upstream.idle import close_unused_connections
-from registry.models import CallRecord, RateWindow
+from registry.models import CallRecord, RateWindow, SessionState
 from registry.models.audit import RUNNING
 
 logger = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ def tidy() -> None:
     lost = Failure("outcome_unknown", "The server stopped during this call. The action may have happened.")
     abandoned = CallRecord.objects.filter(outcome=RUNNING, abandoned_after__lt=timezone.now())
     abandoned.update(outcome=lost.code, error=lost.document(), abandoned_after=None)
+    SessionState.objects.filter(expires_at__lt=time.time(), leased_until__lt=time.time()).delete()
     RateWindow.objects.filter(ends_at__lt=time.time()).delete()
 
 

@@ -50,7 +50,7 @@ def invoke(catalog: Catalog, call: Call) -> Reply:
 
 def _pass_through(catalog: Catalog, call: Call, reply: Reply) -> None:
     version = _find(catalog, call, reply)
-    if reply.entry and not call.trial:
+    if reply.entry and not call.trial and not (call.refusal and call.refusal.code == "skipped"):
         _limit(reply.entry, reply)
         if call.version is not None:
             version = reply.version = catalog.pinned(reply.entry, call.version)
@@ -121,9 +121,11 @@ def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: st
                     _run(catalog, reply, version)
                 except Failure as failure:
                     # Its caller's own deadline or departure is no reason for the others to fail.
-                    flight.outcome = None if reply.call.within or reply.nested_calls else failure
+                    flight.outcome = (
+                        None if reply.call.within or reply.nested_calls or reply.used_session else failure
+                    )
                     raise
-                if reply.nested_calls or _echoes_a_secret(reply, version):
+                if reply.nested_calls or reply.used_session or _echoes_a_secret(reply, version):
                     return
                 cache.write(key, reply.result_text, version.definition["cache"]["ttl_seconds"])
             flight.outcome = reply.result_text
@@ -145,11 +147,12 @@ def _run(catalog: Catalog, reply: Reply, version: Compiled) -> None:
     run(catalog, reply, version, functools.partial(_call_from, reply))
 
 
-def _call_from(parent: Reply, tool: str, arguments: Any) -> Any:
+def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None) -> Any:
     """A nested call: as the original caller, under the parent's deadline, with a record of its own."""
     outer, ancestors = parent.call, parent.lineage()
     call = Call(outer.identity, tool, arguments, "nested", outer.key_id, outer.user_id, outer.session_id)
     call.request_id, call.parent, call.within = parent.request_id, parent, parent.deadline
+    call.refusal = refusal
     for ancestor in ancestors:
         ancestor.nested_calls += 1
     if len(ancestors) > config.max_call_depth:

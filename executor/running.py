@@ -15,16 +15,35 @@ from executor.kinds import KINDS
 from executor.kinds.base import Job
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
+from executor.sessions import Session
 from registry import jsontext
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10
 _MAY_HAVE_HAPPENED = "The action may have happened; check before you repeat it."
 
 
-def run(catalog: Catalog, reply: Reply, version: Compiled, call_tool: Callable[[str, Any], Any]) -> None:
+def run(
+    catalog: Catalog, reply: Reply, version: Compiled, call_tool: Callable[[str, Any, Failure | None], Any]
+) -> None:
     call, identity = reply.call, reply.call.identity
     assert reply.arguments is not None
     chunks = _Chunks(call.on_chunk)
+    # Without a session id, each call has a session of its own that is not kept.
+    session = Session(identity, call.user_id, call.session_id) if call.session_id else None
+    unkept: dict[str, Any] = {}
+
+    def take_session() -> dict[str, Any]:
+        for each in reply.lineage():
+            each.used_session = True
+        return session.take(reply.deadline) if session else unkept
+
+    def put_session(value: dict[str, Any]) -> None:
+        if session:
+            session.put(value, config.max_session_bytes)
+        else:
+            unkept.clear()
+            unkept.update(value)
+
     job = Job(
         name=call.tool,
         version=version,
@@ -40,6 +59,8 @@ def run(catalog: Catalog, reply: Reply, version: Compiled, call_tool: Callable[[
         acted=reply.note_action,
         link=catalog.link,
         call=call_tool,
+        take_session=take_session,
+        put_session=put_session,
     )
     reply.ran = True
     if call.on_start:
@@ -47,7 +68,11 @@ def run(catalog: Catalog, reply: Reply, version: Compiled, call_tool: Callable[[
     while True:
         began = time.monotonic()
         try:
-            result = _attempt(job, reply)
+            try:
+                result = _attempt(job, reply)
+            finally:
+                if session:
+                    session.release()
         except Failure as failure:
             reply.note_attempt(began, failure)
             if not (_may_repeat(reply, version, failure) and not chunks.sent and _pause(reply, failure)):

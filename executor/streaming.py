@@ -1,8 +1,8 @@
-"""A call whose chunks are read as they happen. The pipeline runs on a thread of its own meanwhile."""
+"""Work whose chunks are read as they happen. It runs on a thread of its own meanwhile."""
 
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from executor.calls import Call, Reply
@@ -16,33 +16,18 @@ _QUIET_SECONDS = 0.5
 
 
 class Stream:
-    def __init__(self, catalog: Catalog, call: Call) -> None:
+    def __init__(self) -> None:
         self.events: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.openings: queue.SimpleQueue[Reply | Exception] = queue.SimpleQueue()
-        self.within = call.within = Deadline(float("inf"))
-        self.refused = False
-        call.on_start, call.on_chunk = self.openings.put, self.events.put
-        threading.Thread(target=self._run, args=[catalog, call], name="stream").start()
+        self.within = Deadline(float("inf"))
 
-    def _run(self, catalog: Catalog, call: Call) -> None:
-        try:
-            reply = invoke(catalog, call)
-            if reply.cached and reply.version and reply.version.plan.get("streams") and not reply.failure:
-                for chunk in reply.result:
-                    self.events.put(chunk)
-            self.refused = reply.failure is not None and not reply.ran
-            self.openings.put(reply)
-        except Exception as error:
-            self.openings.put(error)
-        finally:
-            self.events.put(_END)
+    def start(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self.events.put(_END)
 
-    def wait_for_start(self) -> Reply:
-        """The reply, which is complete once `chunks` has ended."""
-        opening = self.openings.get()
-        if isinstance(opening, Exception):
-            raise opening
-        return opening
+        threading.Thread(target=run, name="stream").start()
 
     def chunks(self) -> Iterator[Any]:
         while True:
@@ -56,3 +41,31 @@ class Stream:
 
     def cancel(self) -> None:
         self.within.cancel()
+
+
+class CallStream(Stream):
+    def __init__(self, catalog: Catalog, call: Call) -> None:
+        super().__init__()
+        self.openings: queue.SimpleQueue[Reply | Exception] = queue.SimpleQueue()
+        self.refused = False
+        call.within, call.on_start, call.on_chunk = self.within, self.openings.put, self.events.put
+        self.start(lambda: self._invoke(catalog, call))
+
+    def _invoke(self, catalog: Catalog, call: Call) -> None:
+        try:
+            reply = invoke(catalog, call)
+        except Exception as error:
+            self.openings.put(error)
+            return
+        if reply.cached and reply.version and reply.version.plan.get("streams") and not reply.failure:
+            for chunk in reply.result:
+                self.events.put(chunk)
+        self.refused = reply.failure is not None and not reply.ran
+        self.openings.put(reply)
+
+    def wait_for_start(self) -> Reply:
+        """The reply, which is complete once `chunks` has ended."""
+        opening = self.openings.get()
+        if isinstance(opening, Exception):
+            raise opening
+        return opening

@@ -75,15 +75,15 @@ def run_saved_tests(template: Call) -> dict[str, Any]:
 def _passed(test: dict[str, Any], reply: Reply) -> bool:
     if reply.failure:
         return reply.failure.code == test.get("error")
-    return "error" not in test and ("result" not in test or _same(test["result"], reply.result))
+    return "error" not in test and ("result" not in test or same_json(test["result"], reply.result))
 
 
-def _same(expected: Any, actual: Any) -> bool:
+def same_json(expected: Any, actual: Any) -> bool:
     """Equal as JSON: 1 equals 1.0, but true does not equal 1."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         return expected.keys() == actual.keys() and all(
-            _same(item, actual[key]) for key, item in expected.items()
+            same_json(item, actual[key]) for key, item in expected.items()
         )
     if isinstance(expected, list) and isinstance(actual, list):
-        return len(expected) == len(actual) and all(map(_same, expected, actual))
+        return len(expected) == len(actual) and all(map(same_json, expected, actual))
     return bool(expected == actual and isinstance(expected, bool) == isinstance(actual, bool))

@@ -21,6 +21,8 @@ from registry.identity import Identity
 
 logger = logging.getLogger(__name__)
 
+HEARTBEAT = b":\n\n"  # A comment, since only a write can find out that a client has left.
+
 _LABEL = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,256}")
 _REQUEST_ID = re.compile(r"[\x21-\x7e]{1,256}")
 _LABEL_HEADERS = {"user_id": "HTTP_TOOLCRIB_USER", "session_id": "HTTP_TOOLCRIB_SESSION"}
@@ -113,6 +115,10 @@ def json_response(text: str, status: int = 200, failure: Failure | None = None) 
     if status == 401:
         response["WWW-Authenticate"] = "Bearer"
     return response
+
+
+def event(name: str, data: Any) -> bytes:
+    return f"event: {name}\ndata: {jsontext.dumps(data)}\n\n".encode("utf-8", "backslashreplace")
 
 
 class _Events:

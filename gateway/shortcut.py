@@ -13,6 +13,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponseBase
 from django.http.request import split_domain_port, validate_host
 
+from gateway.mcp.view import mcp
 from gateway.rest.invoke import invoke_tool
 
 _INVOKE = re.compile(r"/api/v1/tools/([\w-]+)/invoke", re.ASCII)
@@ -25,7 +26,10 @@ def _is_our_host(host: str) -> bool:
 
 def answer_call(environ: dict[str, Any]) -> HttpResponseBase | None:
     """None leaves the request to Django."""
-    route = _INVOKE.fullmatch(environ["PATH_INFO"])
-    if route and _is_our_host(environ.get("HTTP_HOST", "")):
-        return invoke_tool(WSGIRequest(environ), route[1])
-    return None
+    path = environ["PATH_INFO"]
+    if not _is_our_host(environ.get("HTTP_HOST", "")):
+        return None
+    if path == "/mcp":
+        return mcp(WSGIRequest(environ))
+    route = _INVOKE.fullmatch(path)
+    return invoke_tool(WSGIRequest(environ), route[1]) if route else None

@@ -2,7 +2,8 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from gateway import health
-from gateway.rest import access, audit, connections, definitions, tools
+from gateway.mcp.view import mcp
+from gateway.rest import access, audit, connections, definitions, models, tools
 
 _api = [
     path("tools", tools.Tools.as_view()),
@@ -13,6 +14,10 @@ _api = [
     path("tools/<str:name>/rollback", tools.Rollback.as_view()),
     path("tools/<str:name>/withdraw", tools.Withdraw.as_view()),
     path("tools/<str:name>/test", tools.Trial.as_view()),
+    path("tool-calls", models.ToolCalls.as_view()),
+    path("batch", models.Batch.as_view()),
+    path("agent/runs", models.AgentRuns.as_view()),
+    path("sessions/<path:session_id>", models.OneSession.as_view()),
     path("calls", audit.Calls.as_view()),
     path("calls/<str:call_id>", audit.OneCall.as_view()),
     path("changes", audit.Changes.as_view()),
@@ -33,6 +38,8 @@ urlpatterns = [
     path("api/v1/", include(_api)),
     path("api/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/docs", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="api-docs"),
+    path("mcp", mcp),
+    path("mcp/", mcp),
     path("healthz", health.healthz),
     path("readyz", health.readyz),
 ]

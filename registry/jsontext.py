@@ -37,7 +37,7 @@ def pretty(value: Any) -> str:
 
 def canonical(value: Any) -> str:
     """The same text whatever the order of the keys."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return json.dumps(value, sort_keys=True, default=str, separators=(",", ":"))
 
 
 def _dumps_with_long_integers(value: Any, **layout: Any) -> str:

@@ -132,6 +132,13 @@ class Api:
         self.put(f"callers/{name}", {"roles": roles, "password": password}).expect(201)
         return Api(self.url, self.post("keys", {"caller": name, **key_fields}).expect(201)["key"], name)
 
+    def user_of(self, *tools, **role_fields):
+        """A new caller who may call just these."""
+        role = self.role(**role_fields)
+        for name in tools:
+            self.patch(f"tools/{name}", {"roles": [*self.get(f"tools/{name}")["roles"], role]}).expect(200)
+        return self.caller(role)
+
     def at(self, server):
         return Api(server.url, self.key, self.name)
 

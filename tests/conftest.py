@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
+from tests.provider import Provider
 from tests.servers import Postgres, Redis, Site, program
 from tests.upstream import Upstream
 
@@ -78,6 +79,13 @@ def api(default_server):
 def upstream():
     with Upstream() as service:
         yield service
+
+
+@pytest.fixture
+def provider():
+    with Provider() as service:
+        yield service
+    assert not service.complaints
 
 
 @pytest.fixture

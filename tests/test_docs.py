@@ -64,7 +64,9 @@ def test_routes(api):
 def test_links():
     for path, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-            linked = (path.parent / target if target else path).read_text()
+            linked = path.parent / target if target else path
+            assert linked.exists(), (path.name, target)
+            linked = linked.read_text() if anchor else ""
             headings = [
                 re.sub(r"[^\w-]", "", h.lower().replace(" ", "-"))
                 for h in re.findall(r"(?m)^#+ (.*)", linked)
@@ -84,7 +86,7 @@ def test_examples(api):
 
 
 def test_the_examples_of_other_kinds(new_site):
-    pages = ("git", "sql-tools", "http-tools")
+    pages = ("git", "sql-tools", "http-tools", "chains")
     for page in pages:
         (new_site.folder / f"{page}.yaml").write_text(examples(f"docs/{page}.md", "yaml")[0])
     module, program = examples("docs/function-tools.md", "python")
@@ -94,6 +96,9 @@ def test_the_examples_of_other_kinds(new_site):
     applied = new_site.command("apply", *(f"{page}.yaml" for page in pages), environment={"SHOP_TOKEN": "t"})
     assert applied.returncode == 0, applied.stderr
     assert api.call("get_course", {"id": "PY-101"}).result == {"title": "Python Foundations", "weeks": 6}
+    assert api.call("weeks_for_topic", {"topic": "foundations"}).result == {"weeks": 6}
+    assert api.post("batch", content=examples("docs/chains.md", "json")[0])["results"][1]["ok"]
+    assert api.run(examples("docs/chains.md", "python")[0], {"item": "tea"}).result == ["tea"]
     assert api.call("send_reminder", {"customer": "c"}).result is True
     new_site.command("key", "create", "shop-app", "--admin")
     assert (

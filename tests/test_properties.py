@@ -28,6 +28,7 @@ TYPED = st.fixed_dictionaries(
 @pytest.fixture(scope="module")
 def api(default_server):
     api = default_server.admin
+    api.tool("def f(value): return value", "carry")
     api.tool("def echo(value): return value", "echo_anything")
     code = "def echo(n: int, flag: bool, text: str, rows: list[dict[str, int]] = []): return [n, flag, text, rows]"
     api.tool(code, "echo_typed")
@@ -77,3 +78,14 @@ def test_any_definition_is_saved_and_callable_or_refused_by_field(api, fields):
     else:
         answer.expect(200, 201)
         assert api.call("fuzzed").status < 500
+
+
+@given(value=JSON, noise=st.text("{}[]. steps.input0a", max_size=20))
+def test_a_reference_carries_any_value_and_any_template_gets_an_answer(api, value, noise):
+    calls = [{"id": "a", "tool": "carry", "arguments": {"value": value}}]
+    calls.append({"tool": "carry", "arguments": {"value": "{{steps.a.result}}"}})
+    first, second = api.post("batch", {"calls": calls})["results"]
+    assert first["result"] == second["result"] == value
+    calls[1]["arguments"]["value"] = "{{steps.a.result" + noise + "}}"
+    answer = api.post("batch", {"calls": calls}).expect(200, 422)
+    assert '"internal"' not in answer.text

@@ -40,7 +40,11 @@ def test_every_operation_needs_a_key_and_survives_odd_names(admin, openapi):
             )
             for name in ("%00", "%F0%9F%98%80%FF", "x" * 500) if "{" in path else ():
                 answer = admin.request(method, re.sub(r"{\w+}", name, path), {})
-                assert answer.status in (404, 422), (method, path, answer.text)
+                assert answer.status in ((204,) if "sessions" in path else (404, 422)), (
+                    method,
+                    path,
+                    answer.text,
+                )
 
 
 def test_replies_fit_the_openapi_document(api, openapi):

@@ -1,8 +1,10 @@
 """The pipeline for Python programs, without HTTP. It uses the same settings and database as the commands."""
 
+import copy
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -94,15 +96,29 @@ def call(
     return _prepared(work)
 
 
-def list_tools(caller: str) -> list[dict[str, Any]]:
-    """The name, description and parameters of each tool that this caller may call."""
+def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]:
+    """The name, description and parameters of each tool that this caller may call.
+
+    With a provider, the list is ready for that SDK's `tools`.
+    """
 
     def work() -> list[dict[str, Any]]:
         from executor.catalog import current_catalog
         from executor.lanes import release_connection
         from executor.listing import public_document
+        from executor.offers import offers_to
+        from gateway.providers import PROVIDERS
+        from gateway.providers.exchange import export_tools
         from registry.models import Tool
 
+        if provider is not None:
+            if provider not in PROVIDERS:
+                raise ValueError(f"provider must be one of {', '.join(PROVIDERS)}.")
+            catalog = current_catalog()
+            exported = export_tools(provider, list(offers_to(catalog, _identity(catalog, caller)).values()))
+            for warning in exported["warnings"]:
+                warnings.warn(warning, stacklevel=2)
+            return copy.deepcopy(list(exported["tools"]))
         tools = Tool.objects.callable_by(_identity(current_catalog(), caller)).with_details().order_by("name")
         try:
             return [public_document(tool) for tool in tools]

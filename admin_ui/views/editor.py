@@ -13,15 +13,22 @@ from admin_ui.views.pages import PageRequest, page
 from executor import listing, trials
 from executor.actions import tools as actions
 from executor.actions.changes import require_somewhere
+from executor.advice import advise
 from executor.calls import Call
 from executor.compiled import public_parameters
 from executor.errors import Detail, Failure, invalid_definition
 from gateway.http import name_user_and_session
+from gateway.providers.exchange import export_warnings
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import Connection, Role, Tool
 
-_FIRST_ARGUMENTS = {"python": '{"name": "Ada"}', "sql": '{"level": "beginner"}', "http": '{"id": 1}'}
+_FIRST_ARGUMENTS = {
+    "python": '{"name": "Ada"}',
+    "sql": '{"level": "beginner"}',
+    "http": '{"id": 1}',
+    "workflow": '{"topic": "SQL"}',
+}
 _EXAMPLES = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 
 
@@ -163,11 +170,16 @@ def _editor(
         "may_edit": actor.may("edit_tools", tool.owner_name),
         "may_set_policy": _may_set_policy(actor, tool),
         "definition": definition,
+        "notes": _notes(actor, tool.name, definition) if definition else [],
         "parameters": definition and public_parameters(definition),
         "arguments": request.POST.get("arguments")
         or (_example_arguments(definition) if definition else _FIRST_ARGUMENTS[kind]),
     }
     return render(request, "tools/editor.html", context, status=failure.status if failure else 200)
+
+
+def _notes(actor: Identity, name: str, definition: dict[str, Any]) -> list[str]:
+    return export_warnings(name, definition) + advise(actor, name, definition)
 
 
 def _example_arguments(definition: dict[str, Any]) -> str:
@@ -206,6 +218,7 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
             "parameters": public_parameters(call.trial.definition),
             "definition": call.trial.definition,
         }
+        context["notes"] = _notes(request.actor, name, call.trial.definition)
         if form.get("run") == "tests":
             context["tests"] = trials.run_saved_tests(call)
         elif call.trial.writes and form.get("run") != "for-real":

@@ -32,7 +32,7 @@ from registry.names import ROLE_NAME
 PERMISSION = "manage_connections"
 _PROVIDER_ADDRESSES = {
     "anthropic": "https://api.anthropic.com",
-    "gemini": "https://generativelanguage.googleapis.com",
+    "gemini": "https://generativelanguage.googleapis.com/v1beta/openai",
 }
 
 
@@ -200,7 +200,7 @@ def test_connection(actor: Identity, name: str) -> dict[str, Any]:
     connection = find_connection(actor, name)
     fields = vault.unseal(connection.sealed)
     if connection.kind == "llm":
-        header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(fields["provider"])
+        header = "api-key" if fields["api_version"] else {"anthropic": "x-api-key"}.get(fields["provider"])
         key = {header: fields["api_key"]} if header else {"Authorization": f"Bearer {fields['api_key']}"}
         fields["secret_headers"] = key if fields["api_key"] else {}
     release_connection()

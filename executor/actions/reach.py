@@ -43,7 +43,7 @@ def reach_mistakes(
         if not (tools.callable_by(actor).exists() or tools.covered_by(actor, "edit_tools").exists()):
             if not actor.may_everywhere("edit_tools"):
                 raise Failure("forbidden", f"You may not use a tool named '{printable(wanted, 80)}'.")
-            mistakes.append(mistake("spec.tools", f"There is no tool named '{printable(wanted, 80)}'."))
+            mistakes.append(mistake("spec", f"There is no tool named '{printable(wanted, 80)}'."))
     return mistakes
 
 

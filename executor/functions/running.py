@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from executor.authoring import Context, ToolError, connect
+from executor.authoring import Context, ToolError, connect, save_session
 from executor.config import config
 from executor.deadline import Deadline
 from executor.errors import Failure, invalid_input, raised_by_tool
@@ -44,7 +44,9 @@ class _Run:
 
     def work(self) -> None:
         try:
-            self.messages.put((None, self.result(), None))
+            result = self.result()
+            save_session(self.context)
+            self.messages.put((None, result, None))
         except BaseException as error:
             self.messages.put((None, None, error))
         finally:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from executor.authoring import Context
 from executor.compiled import Compiled
 from executor.deadline import Deadline
-from executor.errors import Detail
+from executor.errors import Detail, Failure
 from executor.upstream.link import Link
 
 
@@ -35,7 +35,11 @@ class Job:
     emit: Callable[[Any], None]  # Takes one chunk of a streaming tool.
     acted: Callable[[], None]  # Says that another system has accepted a change.
     link: Callable[[str, str], Link]  # By name and kind.
-    call: Callable[[str, Any], Any]  # Another tool's result, as the same caller.
+    call: Callable[
+        [str, Any, Failure | None], Any
+    ]  # Another tool's result; or records a refusal, and raises it.
+    take_session: Callable[[], dict[str, Any]]
+    put_session: Callable[[dict[str, Any]], None]
 
 
 class Kind(Protocol):

@@ -16,6 +16,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
     "http": {"connection": _TEXT, "method": {"enum": list(http.METHODS)}, "path": _TEXT, "json": {}}
     | dict.fromkeys(("query", "form", "headers"), _OBJECT),
     "sql": {"connection": _TEXT, "query": _TEXT, "parameters": _OBJECT, **sql.ROW_OPTIONS},
+    "session": {"value": _OBJECT},
     "call": {"tool": _TEXT, "arguments": {}},
 }
 _VALIDATORS = {
@@ -35,6 +36,8 @@ def answer(job: Job, service: str, request: Any, *, trusted: bool = False) -> An
         raise _misuse(service, unfit.message) from None
     if details:
         raise _misuse(service, summarize(details))
+    if service == "session":
+        return job.take_session() if request["value"] is None else job.put_session(request["value"])
     grants, target = (
         ("tools", request["tool"]) if service == "call" else ("connections", request["connection"])
     )
@@ -43,7 +46,7 @@ def answer(job: Job, service: str, request: Any, *, trusted: bool = False) -> An
             service, f"This tool was not granted '{printable(target, 80)}'. List it in spec.{grants}."
         )
     if service == "call":
-        return job.call(target, request["arguments"])
+        return job.call(target, request["arguments"], None)
     link = job.link(target, service)
     if service == "sql":
         return sql.query(link, request["query"], request["parameters"] or {}, request, job.deadline)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from executor.portable.openapi_schemas import Inexpressible, SchemaConverter, resolved
+from executor.schemas.aliases import identifier_for
 from executor.upstream.encoding import STYLES
 from executor.upstream.http import RESERVED_HEADERS
 
@@ -33,19 +34,7 @@ class _Tool:
 
     def add(self, name: str, schema: Any, required: bool, place: dict[str, Any] | None) -> str:
         """Under a name that every model provider accepts, and that no other parameter has."""
-        stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:58] or "value"
-        stem = (
-            name
-            if re.fullmatch(r"[A-Za-z_]\w{0,63}", name, re.ASCII)
-            else f"_{stem}"
-            if stem[0].isdigit()
-            else stem
-        )
-        alias = next(
-            a
-            for n in range(1, 10_000)
-            if (a := stem if n == 1 else f"{stem[:58]}_{n}") not in self.properties
-        )
+        alias = identifier_for(name, self.properties)
         self.properties[alias] = schema
         self.required += [alias] if required else []
         if place:

@@ -2,24 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
-_ONE = (
-    "items",
-    "additionalProperties",
-    "not",
-    "if",
-    "then",
-    "else",
-    "contains",
-    "propertyNames",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-)
-_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
-_MAPS = ("properties", "patternProperties", "dependentSchemas")
+from executor.schemas.walking import HOLDERS, LISTS, map_subschemas
+
 _DROPPED = (
     "nullable",
     "example",
@@ -66,18 +53,6 @@ def resolved(document: Any, part: Any) -> Any:
     raise Inexpressible("Its references go round in a circle.")
 
 
-def _map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
-    mapped = dict(schema)
-    for keyword, value in schema.items():
-        if keyword in _ONE:
-            mapped[keyword] = change(value)
-        elif keyword in _LISTS:
-            mapped[keyword] = [change(item) for item in value]
-        elif keyword in _MAPS:
-            mapped[keyword] = {name: change(item) for name, item in value.items()}
-    return mapped
-
-
 class SchemaConverter:
     """For one tool. What is used once is written in place, which models read best; the rest goes to $defs."""
 
@@ -90,7 +65,7 @@ class SchemaConverter:
         pending = [schema]
         while pending:
             if isinstance(part := pending.pop(), dict):
-                _map_subschemas(self.writable(part), pending.append)
+                map_subschemas(_modern(self.writable(part)), pending.append)
                 if "$ref" in part:
                     target = look_up(self.document, part["$ref"])
                     self.uses[part["$ref"]] += 1
@@ -117,12 +92,10 @@ class SchemaConverter:
     def convert(self, schema: Any, depth: int = 0) -> Any:
         if not isinstance(schema, dict):
             return schema
-        plain = _map_subschemas(_modern(self.writable(schema)), lambda part: self.convert(part, depth + 1))
+        plain = map_subschemas(_modern(self.writable(schema)), lambda part: self.convert(part, depth + 1))
         if reference := plain.pop("$ref", None):
             target = look_up(self.document, reference)
-            is_leaf = not isinstance(target, dict) or target.keys().isdisjoint(
-                ("$ref", *_ONE, *_LISTS, *_MAPS)
-            )
+            is_leaf = not isinstance(target, dict) or target.keys().isdisjoint(("$ref", *HOLDERS))
             if is_leaf or (self.uses[reference] == 1 and depth < 12):
                 inner = self.convert(target, depth + 1)
                 clash = not isinstance(inner, dict) or (plain.keys() & inner.keys()) - {
@@ -175,7 +148,7 @@ def _modern(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(schema.get("type"), str) and schema.keys().isdisjoint(("$ref", *_LISTS)):
+    if isinstance(schema.get("type"), str) and schema.keys().isdisjoint(("$ref", *LISTS)):
         options = {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}
         return schema | {"type": [schema["type"], "null"]} | options
     return {"anyOf": [schema, {"type": "null"}]}

@@ -10,7 +10,7 @@ import sys
 import warnings
 from typing import Any
 
-from executor.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect
+from executor.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect, save_session
 from executor.results import NotJSON, to_json
 from executor.sandbox.frames import Channel
 from executor.sandbox.program import Program, Refused, evaluate, summary_of
@@ -83,14 +83,18 @@ def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
             )
         except BadArgument as error:
             return _frame(["bad_argument", error.path, str(error)])
-        for name in request["context_parameters"]:
-            arguments[name] = connect(Context(**request["context"]), functools.partial(_ask, channel))
+        takers = request["context_parameters"]
+        context = connect(Context(**request["context"]), functools.partial(_ask, channel)) if takers else None
+        arguments |= dict.fromkeys(takers, context)
         result = function(**arguments)
         if request["streams"]:
             for chunk in result:
                 channel.send(_frame(["chunk", to_json(chunk, request["nesting"] - 1)]))
             result = None
-        return _frame(["result", to_json(result, request["nesting"])])
+        result = to_json(result, request["nesting"])
+        if context:
+            save_session(context)
+        return _frame(["result", result])
     except MemoryError:
         raise
     except RecursionError:

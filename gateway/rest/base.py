@@ -89,8 +89,8 @@ class Route(APIView):
 
     def text(self, name: str) -> str:
         value = self.request.query_params.get(name, "")
-        if "\0" in value or len(value) > 1000:
-            raise invalid_input([mistake(name, "Must be at most 1,000 characters, with no NUL.")])
+        if "\0" in value or len(value) > 4000:
+            raise invalid_input([mistake(name, "Must be at most 4,000 characters, with no NUL.")])
         return value
 
     def flag(self, name: str) -> bool:

@@ -10,9 +10,8 @@ from executor.calls import Call, Reply
 from executor.catalog import current_catalog
 from executor.errors import Detail, Failure, invalid_input, printable
 from executor.pipeline import invoke
-from executor.streaming import QUIET, Stream
+from executor.streaming import QUIET, CallStream
 from gateway import http
-from registry import jsontext
 
 _FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run"))
 
@@ -31,10 +30,8 @@ def invoke_tool(request: HttpRequest, name: str) -> HttpResponseBase:
         except Failure as failure:
             call.refusal = failure
         if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
-            return _streamed(Stream(catalog, call))
-        return _with_headers(
-            reply := invoke(catalog, call), http.json_response(reply.text(), reply.status, reply.failure)
-        )
+            return _streamed(CallStream(catalog, call))
+        return _as_json(invoke(catalog, call))
     except Exception as error:
         return http.failure_response(http.as_failure(error))
 
@@ -67,23 +64,22 @@ def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
     return details
 
 
-def _streamed(stream: Stream) -> HttpResponseBase:
+def _as_json(reply: Reply) -> HttpResponseBase:
+    return _with_headers(reply, http.json_response(reply.text(), reply.status, reply.failure))
+
+
+def _streamed(stream: CallStream) -> HttpResponseBase:
     """A call that is refused before it starts gets the usual status and JSON."""
     reply = stream.wait_for_start()
     if stream.refused:
-        return _with_headers(reply, http.json_response(reply.text(), reply.status, reply.failure))
+        return _as_json(reply)
 
     def events() -> Iterator[bytes]:
         for chunk in stream.chunks():
-            # A comment, since only a write can find out that the client has left.
-            yield b":\n\n" if chunk is QUIET else _event("chunk", jsontext.dumps({"data": chunk}))
-        yield _event("complete", reply.text())
+            yield http.HEARTBEAT if chunk is QUIET else http.event("chunk", {"data": chunk})
+        yield http.event("complete", reply.document())
 
     return _with_headers(reply, http.event_stream(events(), stream.cancel))
-
-
-def _event(name: str, data: str) -> bytes:
-    return f"event: {name}\ndata: {data}\n\n".encode("utf-8", "backslashreplace")
 
 
 def _with_headers(reply: Reply, response: HttpResponseBase) -> HttpResponseBase:

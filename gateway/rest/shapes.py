@@ -5,7 +5,9 @@ from typing import Any
 from executor import documents
 from executor.documents import LABEL, Schema, record
 from executor.kinds import KINDS
+from executor.orchestration.graph import STEPS
 from executor.portable.applying import BUNDLE
+from gateway.providers import PROVIDERS
 
 TEXT, NUMBER, FLAG, INTEGER = ({"type": name} for name in ("string", "number", "boolean", "integer"))
 MOMENT = {"type": "string", "format": "date-time"}
@@ -35,6 +37,25 @@ def page_of(name: str) -> Schema:
 
 _ARGUMENTS = {"type": ["object", "string", "null"], "description": "An object, or the JSON text of one."}
 _WHO = {"user_id": nullable(LABEL), "session_id": nullable(LABEL)}
+PROVIDER = {"enum": list(PROVIDERS)}
+MODEL_TURN = record(
+    {"provider": PROVIDER, "message": {"description": "As its SDK returned it."}, **_WHO},
+    "provider",
+    "message",
+)
+BATCH = record(
+    {"calls": STEPS, "sequential": FLAG, "on_failure": {"enum": ["continue", "stop"]}, **_WHO}, "calls"
+)
+AGENT_RUN = record(
+    {
+        "connection": TEXT,
+        "input": TEXT | {"minLength": 1},
+        "max_turns": INTEGER | {"minimum": 1, "maximum": 100},
+    }
+    | {"tool_choice": {"enum": ["auto", "required"]}, **_WHO},
+    "connection",
+    "input",
+)
 VERSION_CHOICE = record({"version": VERSION})
 TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_WHO})
 
@@ -82,7 +103,7 @@ COMPONENTS: dict[str, Any] = {
         | documents.POLICY_FIELDS
         | {"state": {"enum": ["draft", "published", "superseded", "withdrawn"]}, "derived": _list_of(TEXT)}
         | {"published_version": VERSION, "draft_version": VERSION, "archived": FLAG, "revision": INTEGER}
-        | {"updated_at": MOMENT, "warnings": _list_of(TEXT)},
+        | {"updated_at": MOMENT, "warnings": _list_of(TEXT), "advice": _list_of(TEXT)},
     ),
     "VersionChoice": VERSION_CHOICE,
     "Trial": TRIAL,
@@ -97,6 +118,17 @@ COMPONENTS: dict[str, Any] = {
             "dry_run": FLAG,
             "changes": _list_of(_reply(dict.fromkeys(("action", "type", "name", "diff"), TEXT))),
         }
+    ),
+    "ProviderTools": _reply({"tools": _list_of({}), "warnings": _list_of(TEXT)}),
+    "ModelTurn": MODEL_TURN,
+    "Messages": _reply({"messages": _list_of({})}),
+    "Batch": BATCH,
+    "BatchResults": _reply({"results": _list_of({"anyOf": [reference("Success"), reference("Failure")]})}),
+    "AgentRun": AGENT_RUN,
+    "AgentReply": _reply(
+        dict.fromkeys(("answer", "stop_reason", "session_id"), TEXT)
+        | {"unsupported": FLAG, "calls": _list_of({}), "reused": _list_of(TEXT), "turns": INTEGER}
+        | {"usage": _reply({"input_tokens": INTEGER, "output_tokens": INTEGER})}
     ),
     "KeyRequest": documents.KEY,
     "Key": _reply(_KEY),

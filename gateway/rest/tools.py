@@ -8,15 +8,21 @@ from rest_framework.response import Response
 
 from executor import listing, trials
 from executor.actions import tools as actions
+from executor.advice import advise
 from executor.calls import Call
+from executor.catalog import current_catalog
 from executor.errors import Failure
+from executor.offers import Offer, offers_to
+from executor.search import search
 from gateway import http
+from gateway.providers.exchange import export_tools, export_warnings
 from gateway.rest import shapes
-from gateway.rest.base import Route
+from gateway.rest.base import MOST_PER_PAGE, Route
 from gateway.rest.invoke import invoke_tool
 from gateway.rest.openapi import PAGING, operation
 from registry.models import Tool
 
+_MOST_FOUND = 20
 _IF_MATCH = {"If-Match": "The ETag that the edit started from."}
 _CALL_HEADERS = {
     "Toolcrib-User": "The end user.",
@@ -50,8 +56,10 @@ class Tools(Route):
     @operation(
         "list_tools",
         "List the tools that you may call, or with `managed`, those that you manage.",
-        {200: shapes.page_of("Tool")},
+        {200: {"anyOf": [shapes.page_of("Tool"), shapes.reference("ProviderTools")]}},
         query={
+            "provider": shapes.PROVIDER,
+            "strict": shapes.FLAG,
             "q": shapes.TEXT,
             "tag": shapes.TEXT,
             "managed": shapes.FLAG,
@@ -61,7 +69,8 @@ class Tools(Route):
     )
     def get(self, request: Request) -> Response:
         tools = Tool.objects.with_details()
-        if self.flag("managed") or self.flag("archived"):
+        managing = self.flag("managed") or self.flag("archived")
+        if managing:
             tools = tools.managed_by(self.actor).filter(archived_at__isnull=not self.flag("archived"))
         else:
             tools = tools.callable_by(self.actor)
@@ -69,9 +78,31 @@ class Tools(Route):
             raise self.needs_key()
         if tag := self.text("tag"):
             tools = tools.tagged(tag)
-        return self.page(
-            tools.mentioning(self.text("q")), ("name",), lambda t: listing.document_for(self.actor, t)
+        query, provider = self.text("q").strip(), self.text("provider")
+        if managing or not (query or provider):
+            return self.page(
+                tools.mentioning(query), ("name",), lambda tool: listing.document_for(self.actor, tool)
+            )
+        offers = self.offers(query, set(tools.values_list("name", flat=True)) if tag else None)
+        if provider:
+            return Response(export_tools(provider, offers, strict=self.flag("strict")))
+        found = Tool.objects.with_details().in_bulk([offer.name for offer in offers], field_name="name")
+        return Response(
+            {
+                "results": [listing.document_for(self.actor, found[offer.name]) for offer in offers],
+                "next": None,
+            }
         )
+
+    def offers(self, query: str, among: set[str] | None) -> list[Offer]:
+        catalog, limit = (
+            current_catalog(),
+            self.number("limit", MOST_PER_PAGE) or (_MOST_FOUND if query else None),
+        )
+        everything = offers_to(catalog, self.actor)
+        depth = limit if limit and among is None else len(everything)
+        offers = search(catalog, self.actor, query, depth) if query else everything.values()
+        return [offer for offer in offers if among is None or offer.name in among][:limit]
 
 
 class OneTool(Route):
@@ -98,7 +129,12 @@ class OneTool(Route):
         saved = actions.save_tool(
             self.actor, name, self.body(), draft=self.flag("draft"), revision=_revision(request)
         )
-        document = listing.full_document(saved.tool, saved.version) | {"warnings": saved.warnings}
+        definition = saved.version.definition
+        notes = {
+            "warnings": saved.warnings + export_warnings(name, definition),
+            "advice": advise(self.actor, name, definition),
+        }
+        document = listing.full_document(saved.tool, saved.version) | notes
         return _tagged(document, 201 if saved.created else 200)
 
     @operation("set_policy", "Change a tool's policy alone.", {200: "Tool"}, body="Policy", headers=_IF_MATCH)

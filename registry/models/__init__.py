@@ -1,7 +1,7 @@
 from registry.models.access import ApiKey, Caller, Role
 from registry.models.audit import CallRecord, Change
 from registry.models.connections import Connection
-from registry.models.state import Installation, RateWindow
+from registry.models.state import Installation, RateWindow, SessionState
 from registry.models.tools import Tool, ToolVersion
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Installation",
     "RateWindow",
     "Role",
+    "SessionState",
     "Tool",
     "ToolVersion",
 ]

@@ -1,5 +1,7 @@
 from django.db import models
 
+from registry.fields import JSONTextField
+
 
 class Installation(models.Model):
     """The single row that describes this database."""
@@ -16,6 +18,17 @@ class RateWindow(models.Model):
     key = models.CharField(max_length=400, primary_key=True)
     used = models.BigIntegerField()
     ends_at = models.FloatField()  # Unix time.
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class SessionState(models.Model):
+    key = models.CharField(max_length=64, primary_key=True)  # A hash of the caller, user and session id.
+    value = JSONTextField()
+    expires_at = models.FloatField(default=0, db_index=True)  # Unix time, as is leased_until.
+    lease = models.CharField(max_length=16, blank=True)
+    leased_until = models.FloatField(default=0)
 
     def __str__(self) -> str:
         return self.key

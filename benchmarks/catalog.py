@@ -1,0 +1,57 @@
+"""Listing 1,000 tools over MCP beside the bare server, and searching 10,000."""
+
+import contextlib
+import os
+import statistics
+import time
+from collections.abc import Callable
+
+import httpx2
+
+from benchmarks.calls import mcp_targets
+from benchmarks.load import serving
+from benchmarks.seed import words
+from benchmarks.site import ADD, POLICY, UVICORN, Site
+
+
+def milliseconds(request: Callable[[], httpx2.Response]) -> float:
+    began = time.perf_counter()
+    request().raise_for_status()
+    return (time.perf_counter() - began) * 1000
+
+
+def report(name: str, times: list[float]) -> None:
+    median, slow = statistics.median(times[1:]), statistics.quantiles(times[1:], n=20)[-1]
+    print(f"{name:32} median {median:6.1f} ms, p95 {slow:6.1f} ms, the first time {times[0]:7.1f} ms")
+
+
+def lister(client: httpx2.Client, url: str, headers: dict[str, str]) -> Callable[[], httpx2.Response]:
+    target = mcp_targets("", url, headers)[0]
+    body = target.body | {"method": "tools/list", "params": {"_meta": target.body["params"]["_meta"]}}
+    return lambda: client.post(target.url, json=body, headers=target.headers | {"Mcp-Method": "tools/list"})
+
+
+def main() -> None:
+    with contextlib.ExitStack() as stack:
+        site, client = Site(stack), stack.enter_context(httpx2.Client(trust_env=False, timeout=120))
+        command = [*UVICORN, "benchmarks.bare_mcp:application"]
+        bare = stack.enter_context(serving(command, os.environ | {"MORE_TOOLS": "999"}))
+        site.put("/tools/add", ADD | POLICY)
+        site.seed("tools", 1000)
+        listers = {"Bare MCP": lister(client, bare, {}), "Toolcrib": lister(client, site.url, site.app)}
+        rounds = [[milliseconds(request) for request in listers.values()] for _ in range(50)]
+        for (name, request), times in zip(listers.items(), zip(*rounds, strict=True), strict=True):
+            report(f"{name}, list {len(request().json()['result']['tools']):,} tools", list(times))
+
+        def search() -> httpx2.Response:
+            query = {"q": " ".join(words(12)), "limit": "5"}
+            return client.get(f"{site.url}/api/v1/tools", params=query, headers=site.app)
+
+        site.seed("tools", 10_000)
+        report("Search 10,000 tools", [milliseconds(search) for _ in range(200)])
+        site.put("/roles/another", {})
+        print(f"The first search after a change: {milliseconds(search):.1f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""A throwaway installation to measure."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+import httpx2
+
+from benchmarks.load import serving
+
+TOOLCRIB = [sys.executable, "-c", "from toolcrib.cli import main; main()"]
+UVICORN = [sys.executable, "-m", "uvicorn", "--loop", "uvloop", "--http", "httptools", "--log-level", "error"]
+POLICY = {"roles": ["bench"], "rate_limit": "100000000/hour"}
+ADD = {"kind": "python", "spec": {"code": "def add(a: int, b: int) -> int:\n    return a + b"}}
+
+
+class Site:
+    """Two server processes, an admin, and an app with the role `bench`."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        # Not in /tmp, which may be memory: the audit log's commits must reach a real disk.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="toolcrib-bench-", dir="/var/tmp"))
+        self.environment = os.environ | {
+            "TOOLCRIB_DATA_DIR": folder,
+            "TOOLCRIB_ADMIN_PASSWORD": "benchmarking",
+        }
+        admin, self.app = self.key("admin", "--admin"), self.key("app", "--role", "bench")
+        command = [*TOOLCRIB, "serve", "--workers", "2", "--no-examples"]
+        self.url = stack.enter_context(serving(command, self.environment))
+        self.api = stack.enter_context(
+            httpx2.Client(base_url=f"{self.url}/api/v1", headers=admin, trust_env=False, timeout=600)
+        )
+
+    def command(self, *arguments: str) -> str:
+        return subprocess.check_output([*TOOLCRIB, *arguments], env=self.environment, text=True).strip()
+
+    def key(self, *arguments: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.command('key', 'create', *arguments)}"}
+
+    def put(self, path: str, document: dict[str, Any]) -> None:
+        self.api.put(path, json=document).raise_for_status()
+
+    def seed(self, what: str, count: int) -> None:
+        environment = self.environment | {"DJANGO_SETTINGS_MODULE": "toolcrib.settings"}
+        subprocess.check_call([sys.executable, "-m", "benchmarks.seed", what, str(count)], env=environment)

@@ -1,0 +1,24 @@
+"""OpenAI's Chat Completions. Set MODEL and TOOLCRIB_API_KEY, and pass a question."""
+
+import os
+import sys
+
+import httpx2
+from openai import OpenAI
+
+toolcrib = httpx2.Client(
+    base_url=os.environ.get("TOOLCRIB_URL", "http://127.0.0.1:8000") + "/api/v1",
+    headers={"Authorization": f"Bearer {os.environ['TOOLCRIB_API_KEY']}"},
+    timeout=120,
+)
+tools = toolcrib.get("/tools", params={"provider": "openai-chat"}).raise_for_status().json()["tools"]
+client, messages = OpenAI(), [{"role": "user", "content": sys.argv[1]}]
+
+for _ in range(10):
+    response = client.chat.completions.create(model=os.environ["MODEL"], messages=messages, tools=tools)
+    turn = {"provider": "openai-chat", "message": response.to_dict()}
+    results = toolcrib.post("/tool-calls", json=turn).raise_for_status().json()["messages"]
+    if not results:
+        print(response.choices[0].message.content)
+        break
+    messages += [response.choices[0].message, *results]

@@ -1,0 +1,56 @@
+"""Advice on what a model will read. It never refuses a definition."""
+
+import re
+from typing import Any
+
+from executor.catalog import current_catalog
+from executor.offers import Offer
+from executor.search import search
+from executor.words import LOOSE, terms
+from registry.identity import Identity
+
+_TELLS_RESULT = re.compile(r"\b(return|result|give|yield|list|answer|output|respon)", re.IGNORECASE)
+_TELLS_FAILURE = re.compile(
+    r"\b(fail|error|raise|not[ _]found|unknown|missing|invalid|if no|unless)", re.IGNORECASE
+)
+
+
+def _words(text: str) -> set[str]:
+    return {term for term in terms(text) if term[0] != LOOSE}
+
+
+def advise(author: Identity, name: str, definition: dict[str, Any]) -> list[str]:
+    offer, spec = Offer(name, definition), definition["spec"]
+    text, words, advice = offer.description, _words(offer.description), []
+    if len(words - _words(name)) < 2:
+        advice.append(
+            "The description is vague: it says little more than the name. Say what the tool does, and when to use it."
+        )
+    properties = offer.parameters.get("properties", {})
+    if bare := [
+        key
+        for key, schema in properties.items()
+        if not (isinstance(schema, dict) and schema.get("description"))
+    ]:
+        advice.append(
+            f"These parameters have no description: {', '.join(bare[:20])}. Say what each means, with an example."
+        )
+    if text.isascii():  # The two checks below know only English.
+        if definition["returns"] is None and not _TELLS_RESULT.search(text):
+            advice.append(
+                "Nothing describes the result. Say what the tool returns, or give a returns schema."
+            )
+        can_fail = (
+            definition["kind"] in ("http", "workflow")
+            or spec.get("rows") == "one"
+            or "raise " in spec.get("code", "")
+        )
+        if can_fail and not _TELLS_FAILURE.search(text):
+            advice.append("Nothing says when it fails. Say so, and what the model should do then.")
+    for other in search(current_catalog(), author, text, 3) if words else ():
+        theirs = _words(other.description)
+        if other.name != name and len(words & theirs) >= 0.75 * len(words | theirs):
+            advice.append(
+                f"This is a near-duplicate of {other.name}. Say in each description when to use which."
+            )
+    return advice

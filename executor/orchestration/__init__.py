@@ -1,0 +1,1 @@
+"""Several calls as one: a model's turn, a batch, or a workflow."""

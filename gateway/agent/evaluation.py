@@ -1,0 +1,65 @@
+"""How often a model chooses the expected tool and arguments. No tool is run."""
+
+import contextlib
+from typing import Any
+
+from executor.documents import record
+from executor.errors import Failure
+from executor.schemas.repair import parse_arguments, repair
+from executor.schemas.validator import Validator
+from executor.schemas.values import screen
+from executor.trials import same_json
+from executor.upstream.link import Link
+from gateway import discovery
+from gateway.agent import loop, models
+from gateway.providers.base import ModelCall
+from registry.identity import Identity
+
+_CASE = record(
+    {
+        "prompt": {"type": "string", "minLength": 1},
+        "tool": {"type": ["string", "null"]},
+        "arguments": {"type": "object"},
+    },
+    "prompt",
+    "tool",
+)
+SUITE = record(
+    {
+        "connection": {"type": "string"},
+        "caller": {"type": "string"},
+        "runs": {"type": "integer", "minimum": 1, "maximum": 100},
+        "threshold": {"type": "number", "minimum": 0, "maximum": 1},
+        "cases": {"type": "array", "items": _CASE, "minItems": 1},
+    },
+    "cases",
+)
+
+
+def try_case(link: Link, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
+    """Whether the tool was right, whether the arguments were too, and what was chosen."""
+    offers = [
+        offer for offer in loop.tools_for(identity, case["prompt"], []) if offer is not discovery.SEARCH
+    ]
+    calls = models.ask(link, loop.SYSTEM, [{"user": case["prompt"]}], offers, "auto").calls
+    chosen = ", ".join(f"{call.name}({call.arguments})" for call in calls) or "no tool"
+    if case["tool"] is None or {call.name for call in calls} != {case["tool"]}:
+        right = case["tool"] is None and not calls
+        return right, right, chosen
+    schemas = [offer.parameters for offer in offers if offer.name == case["tool"]]
+    return (
+        True,
+        any(_fits(call, schema, case.get("arguments", {})) for call in calls for schema in schemas),
+        chosen,
+    )
+
+
+def _fits(call: ModelCall, schema: dict[str, Any], expected: dict[str, Any]) -> bool:
+    """Valid once repaired, and equal in the arguments that the case names."""
+    with contextlib.suppress(Failure):
+        arguments, validator = parse_arguments(call.arguments, False, []), Validator(schema)
+        if not repair(arguments, validator.problems(arguments, screen(arguments)), validator, []):
+            return all(
+                name in arguments and same_json(value, arguments[name]) for name, value in expected.items()
+            )
+    return False

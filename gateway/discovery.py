@@ -1,0 +1,64 @@
+"""Two tools that stand in for all the others, where there are too many for a model's context."""
+
+from typing import Any
+
+from executor.catalog import Catalog
+from executor.errors import invalid_input
+from executor.offers import Offer
+from executor.schemas.repair import parse_arguments, repair
+from executor.schemas.validator import Validator
+from executor.schemas.values import screen
+from executor.schemas.wording import explain
+from executor.search import search
+from registry.identity import Identity
+
+
+def _offer(name: str, effect: str, description: str, required: str, /, **properties: Any) -> Offer:
+    parameters = {
+        "type": "object",
+        "properties": properties,
+        "required": [required],
+        "additionalProperties": False,
+    }
+    fixed: dict[str, Any] = {"bind": {}, "returns": None, "strict_arguments": False}
+    return Offer(name, fixed | {"description": description, "parameters": parameters, "effect": effect})
+
+
+SEARCH = _offer(
+    "search_tools",
+    "read",
+    "Find tools for a task. Returns the best matches, each with its description and the schema of its arguments.",
+    "query",
+    query={"type": "string", "description": "What you want to do, in a few words."},
+    limit={
+        "type": "integer",
+        "minimum": 1,
+        "maximum": 25,
+        "default": 5,
+        "description": "How many to return.",
+    },
+)
+CALL = _offer(
+    "call_tool",
+    "write",
+    "Call a tool that search_tools found, and return its result. An error says how to mend the call.",
+    "name",
+    name={"type": "string", "description": "The tool's name."},
+    arguments={"type": ["object", "string"], "description": "Its arguments, as its schema describes."},
+)
+
+
+def arguments_for(offer: Offer, sent: Any) -> dict[str, Any]:
+    """Repaired and checked as any tool's are."""
+    validator, arguments = (
+        offer.form(Validator, lambda each: Validator(each.parameters)),
+        parse_arguments(sent, False, []),
+    )
+    if problems := repair(arguments, validator.problems(arguments, screen(arguments)), validator, []):
+        raise invalid_input(explain(problems, validator.outline))
+    return arguments
+
+
+def find_tools(catalog: Catalog, identity: Identity, sent: Any) -> list[Offer]:
+    arguments = arguments_for(SEARCH, sent)
+    return search(catalog, identity, arguments["query"], int(arguments.get("limit", 5)))

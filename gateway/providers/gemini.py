@@ -1,0 +1,48 @@
+"""Google's Gemini."""
+
+from typing import Any
+
+from executor.offers import Offer
+from executor.schemas.aliases import IDENTIFIER
+from gateway.providers.base import Answer, ModelCall, objects_in
+
+MOST_TOOLS: int | None = 512
+PARAMETER_NAME = IDENTIFIER
+STRICT: str | None = None
+_EXPECTED = "the response, or a candidate's content"
+
+
+def declare(offer: Offer, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+    return {"name": offer.name, "description": offer.description, "parameters_json_schema": parameters}
+
+
+def bundle(declarations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{"function_declarations": declarations}] if declarations else []
+
+
+def calls_in(message: Any) -> list[ModelCall]:
+    if isinstance(message, dict) and "candidates" in message:
+        return [
+            call
+            for each in objects_in(message["candidates"], _EXPECTED)[:1]
+            for call in calls_in(each.get("content") or [])
+        ]
+    parts = objects_in(message.get("parts") if isinstance(message, dict) else message, _EXPECTED)
+    # The SDK spells its fields one way, and the REST API the other.
+    calls = objects_in(
+        [call for part in parts if (call := part.get("function_call") or part.get("functionCall"))], _EXPECTED
+    )
+    return [ModelCall(call.get("id"), str(call.get("name", "")), call.get("args")) for call in calls]
+
+
+def messages_for(answers: list[Answer]) -> list[dict[str, Any]]:
+    responses = [
+        {"name": a.call.name, "response": {"output" if a.ok else "error": a.value}}
+        | ({"id": a.call.id} if a.call.id else {})
+        for a in answers
+    ]
+    return (
+        [{"role": "user", "parts": [{"function_response": response} for response in responses]}]
+        if responses
+        else []
+    )

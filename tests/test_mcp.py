@@ -1,0 +1,159 @@
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from mcp import Client, MCPError
+from mcp.client.oauth import BearerAuth
+
+from tests.client import unique
+from tests.servers import ROOT
+
+NEWEST = "2026-07-28"
+
+
+@pytest.fixture(params=["auto", "legacy"])
+def session(request):
+    """Runs an async function with the official client, once in each era of the protocol."""
+
+    def run(api, work, query=""):
+        async def connected():
+            async with Client(
+                f"{api.url}/mcp{query}", auth=BearerAuth(api.key), mode=request.param
+            ) as client:
+                assert (client.protocol_version == NEWEST) == (request.param == "auto")
+                return await work(client)
+
+        return asyncio.run(connected())
+
+    return run
+
+
+def rpc(api, method, params=None, path="/mcp", revision="2025-11-25", **headers):
+    message = {"jsonrpc": "2.0", "id": 0, "method": method, "params": params or {}}
+    return api.post(path, message, headers={"MCP-Protocol-Version": revision} | headers)
+
+
+def test_a_key_lists_and_calls_its_own_tools(admin, session):
+    trio = admin.tool("def trio(): return [1, 2, 3]", returns={"type": "array"})
+    sign = admin.tool(
+        'def f(n: int): return {"t": "größe 倉庫", "id": n + 2}', returns={"type": "object"}, effect="write"
+    )
+    user = admin.user_of(trio, sign)
+
+    async def work(client):
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert {name: tools[name].annotations.read_only_hint for name in (trio, sign)} == {
+            trio: True,
+            sign: False,
+        }
+        assert "add" not in tools
+        assert (await client.call_tool(trio)).content[0].text == "[1,2,3]"
+        result = await client.call_tool(sign, {"n": "1152921504606846977"})
+        assert result.content[0].text == '{"t":"größe 倉庫","id":1152921504606846979}'
+        assert result.structured_content["id"] == 1152921504606846979
+        refused = await client.call_tool(sign, {})
+        assert (refused.is_error, "n: Required" in refused.content[0].text) == (True, True)
+        with pytest.raises(MCPError, match="No tool named 'add'"):
+            await client.call_tool("add", {"a": 1, "b": 1})
+        return result.meta["toolcrib/call_id"]
+
+    record = admin.get(f"calls/{session(user, work)}")
+    assert (record["door"], record["caller"]) == ("mcp", user.name)
+
+
+def test_progress_comes_from_a_streaming_tool(api, session):
+    name, heard = api.tool("def f():\n    yield 'one'\n    yield {'n': 2}"), []
+
+    async def note(progress, total, message):
+        heard.append((progress, message))
+
+    result = session(api, lambda client: client.call_tool(name, progress_callback=note))
+    assert (heard, result.content[0].text) == ([(1, "one"), (2, '{"n":2}')], '["one",{"n":2}]')
+
+
+def test_search_mode_offers_two_tools(api, session):
+    async def work(client):
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["search_tools", "call_tool"]
+        found = await client.call_tool("search_tools", {"query": "look up a course", "limit": "1"})
+        assert [tool["name"] for tool in found.structured_content["tools"]] == ["get_course"]
+        called = await client.call_tool("call_tool", {"name": "get_course", "arguments": {"id": "PY-101"}})
+        assert called.structured_content["weeks"] == 6
+        wrong = await client.call_tool("call_tool", {"name": "get_curse"})
+        assert (wrong.is_error, "Did you mean get_course" in wrong.content[0].text) == (True, True)
+        assert (await client.call_tool("search_tools", {})).is_error
+
+    session(api.user_of("get_course", "add"), work, "?mode=search")
+
+
+def test_a_long_list_comes_in_pages(new_site):
+    api = new_site.serve().admin
+    spec = {"connection": "catalog", "query": "SELECT 1"}
+    api.post(
+        "apply",
+        {
+            "tools": [
+                {"name": unique("t"), "kind": "sql", "description": "One.", "spec": spec} for _ in range(1001)
+            ]
+        },
+    ).expect(200)
+    first = rpc(api, "tools/list")["result"]
+    second = rpc(api, "tools/list", {"cursor": first["nextCursor"]})["result"]
+    names = [tool["name"] for tool in first["tools"] + second["tools"]]
+    assert (names == sorted(set(names)), len(names), "nextCursor" in second) == (True, 1006, False)
+    assert rpc(api, "tools/list", {"cursor": "nonsense"})["error"]["code"] == -32602
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/"])
+def test_the_handshake_as_picky_clients_expect_it(api, path):
+    opened = rpc(api, "initialize", {"protocolVersion": "2025-06-18"}, path).expect(200)
+    assert (opened["id"], opened["result"]["protocolVersion"]) == (0, "2025-06-18")
+    assert (
+        rpc(api, "initialize", {"protocolVersion": "1999"}, path)["result"]["protocolVersion"] == "2025-11-25"
+    )
+    notified = api.post(path, {"jsonrpc": "2.0", "method": "notifications/initialized"})
+    assert (notified.status, notified.text, api.get(path).status) == (202, "", 405)
+    called = rpc(api, "tools/call", {"name": api.tool("def trio(): return [1, 2, 3]")}, path)
+    assert called["result"]["structuredContent"] == {"result": [1, 2, 3]}
+    pings = [{"jsonrpc": "2.0", "id": number, "method": "ping"} for number in (1, 2)]
+    assert [each["id"] for each in api.post(path, pings).body] == [1, 2]
+
+
+def test_bad_envelopes(api, new_site):
+    assert rpc(api, "ping", Origin="https://other.example").status == 403
+    assert rpc(api, "ping", Origin="http://localhost:6274").status == 200
+    assert rpc(new_site.serve().admin.anonymous(), "tools/list").status == 401
+    assert rpc(api, "ping", revision="2030-01-01")["error"]["code"] == -32022
+    assert api.post("/mcp", content="{")["error"]["code"] == -32700
+    for body in ([], 7, {"jsonrpc": "2.0", "id": None, "method": "ping"}, {"jsonrpc": "2.0", "id": 1}):
+        assert api.post("/mcp", body).expect(400)["error"]["code"] == -32600
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": NEWEST,
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    for method, params, header, expected in [
+        ("tools/list", {}, "tools/list", (400, -32602)),
+        ("tools/list", {"_meta": meta}, "tools/call", (400, -32020)),
+        ("ping", {"_meta": meta}, "ping", (404, -32601)),
+    ]:
+        answer = rpc(api, method, params, revision=NEWEST, **{"Mcp-Method": header})
+        assert (answer.status, answer["error"]["code"]) == expected
+
+
+def test_limits_and_users_hold_here_too(api):
+    name = api.tool("def f(who: str): return who", bind={"who": "user_id"}, rate_limit="1/hour")
+    assert (
+        rpc(api, "tools/call", {"name": name}, **{"Toolcrib-User": "ada"})["result"]["content"][0]["text"]
+        == "ada"
+    )
+    error = json.loads(rpc(api, "tools/call", {"name": name})["result"]["content"][0]["text"])["error"]
+    assert (error["code"], error["retry_after_seconds"] > 0) == ("rate_limited", True)
+
+
+def test_the_example_client(api):
+    environment = {"TOOLCRIB_URL": api.url, "TOOLCRIB_API_KEY": api.user_of("add").key}
+    said = subprocess.check_output(
+        [sys.executable, ROOT / "examples/apps/mcp_client.py"], env=environment, text=True
+    )
+    assert said.splitlines()[-1] == "5"

@@ -1,0 +1,63 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError
+
+from executor.catalog import current_catalog
+from executor.documents import mistakes_in
+from executor.errors import printable, summarize
+from executor.offers import offers_to
+from executor.portable.files import read_file
+from executor.portable.yamltext import load_all
+from gateway.agent.evaluation import SUITE, try_case
+from gateway.agent.loop import model_link
+from registry.identity import COMMAND_LINE
+from toolcrib.management.base import ToolcribCommand
+
+_OPTIONS = ("connection", "caller", "runs", "threshold")
+
+
+class Command(ToolcribCommand):
+    help = "Put prompts to a model, and report how often it chooses the expected tool. No tool is run."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", type=Path)
+        parser.add_argument("--connection", help="The llm connection to ask.")
+        parser.add_argument("--caller", help="Offer only this caller's tools.")
+        parser.add_argument("--runs", type=int, help="How often to put each prompt (default: 3).")
+        parser.add_argument(
+            "--threshold", type=float, help="Fail if a smaller share is right (default: 0.8)."
+        )
+
+    def handle(self, *, file: Path, **options: Any) -> None:
+        written = next(iter(load_all(read_file(file), str(file))), None)
+        suite: dict[str, Any] = (written if isinstance(written, dict) else {"cases": written}) | {
+            n: options[n] for n in _OPTIONS if options[n] is not None
+        }
+        if mistakes := mistakes_in(suite, SUITE | {"required": ["connection", "cases"]}):
+            raise CommandError(f"{file}: {summarize(mistakes)}")
+        catalog = current_catalog()
+        identity = catalog.caller(suite["caller"]) if "caller" in suite else COMMAND_LINE
+        if identity is None:
+            raise CommandError(f"There is no enabled caller named {suite['caller']}.")
+        cases, runs, threshold = suite["cases"], int(suite.get("runs", 3)), suite.get("threshold", 0.8)
+        if unknown := {case["tool"] for case in cases} - {None, *offers_to(catalog, identity)}:
+            raise CommandError(f"{file} expects tools that cannot be offered: {', '.join(sorted(unknown))}.")
+        link, right_tools, right_calls = model_link(COMMAND_LINE, suite["connection"]), 0, 0
+        for number, case in enumerate(cases, 1):
+            tools, calls, chosen = zip(*(try_case(link, identity, case) for _ in range(runs)), strict=True)
+            right_tools, right_calls = right_tools + sum(tools), right_calls + sum(calls)
+            prompt = printable(" ".join(case["prompt"].split()), 70)
+            self.stdout.write(
+                f"[{number}/{len(cases)}] tool {sum(tools)}/{runs}, arguments {sum(calls)}/{runs}: {prompt}"
+            )
+            for wrong in dict.fromkeys(text for text, right in zip(chosen, calls, strict=True) if not right):
+                self.stdout.write(f"    chose {printable(wrong, 200)}")
+            self.stdout.flush()
+        total = len(cases) * runs
+        self.stdout.write(
+            f"Right tool: {right_tools / total:.0%}. Right tool and arguments: {right_calls / total:.0%}."
+        )
+        if right_calls / total < threshold:
+            raise CommandError(f"That is under the threshold of {threshold:.0%}.")
