@@ -1,5 +1,6 @@
 """Template filters and tags."""
 
+import json
 from datetime import datetime
 from typing import Any
 
@@ -10,12 +11,23 @@ from executor.errors import printable
 from registry import jsontext
 
 register = template.Library()
+_TONES = {
+    "good": ("ok", "published", "approved"),
+    "warn": ("draft", "running", "pending", "approval_required"),
+    "plain": ("dry_run", "replayed", "superseded", "withdrawn", "used", "expired"),
+}
 
 
 @register.filter
 def pretty_json(value: Any) -> str:
     """Rendered here rather than in the browser, where a long integer would be rounded."""
     return printable(jsontext.pretty(value), 200_000)
+
+
+@register.filter
+def exact_json(value: Any) -> str:
+    """All of it, with characters that would hide or reorder text shown as escapes."""
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in jsontext.pretty(value))
 
 
 @register.filter
@@ -33,6 +45,4 @@ def moment(value: datetime | None) -> str:
 
 @register.filter
 def tone(outcome: str) -> str:
-    return {"ok": "good", "published": "good", "draft": "warn", "running": "warn"}.get(
-        outcome, "plain" if outcome in ("dry_run", "superseded", "withdrawn") else "bad"
-    )
+    return next((name for name, outcomes in _TONES.items() if outcome in outcomes), "bad")

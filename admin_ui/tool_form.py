@@ -121,15 +121,19 @@ POLICY_INPUTS = [
     Input("roles", "Roles that may call it", "roles", "With none, only admins may."),
     Input("rate_limit", "Rate limit per caller", placeholder="60/minute"),
     Input("total_rate_limit", "Limit over all callers", placeholder="1000/hour"),
+    Input("quota", "Quota per caller", placeholder="1000/day"),
     Input("owner", "Owner", "choice"),
     Input("tags", "Tags", "words", placeholder="billing, internal"),
     Input("role_rate_limits", "Limits by role", "json", placeholder='{"batch": "1000/minute"}'),
     Input("enabled", "Enabled", "switch"),
     Input("requires_auth", "Needs an API key", "switch"),
+    Input("requires_approval", "Needs approval", "switch"),
+    Input("store_values", "Log its values", "switch"),
 ]
 _WHEN_EMPTY: dict[str, Any] = {
     "rate_limit": None,
     "total_rate_limit": None,
+    "quota": None,
     "owner": None,
     "role_rate_limits": {},
 }

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from admin_ui.views import access, account, audit, connections, editor, importing, status, tools
+from admin_ui.views import access, account, approvals, audit, connections, editor, importing, status, tools
 
 urlpatterns = [
     path("", tools.tool_list, name="tools"),
@@ -16,6 +16,9 @@ urlpatterns = [
     path("connections/<name>", connections.connections, name="connection"),
     path("calls", audit.calls, name="calls"),
     path("calls/<call_id>", audit.call, name="call"),
+    path("calls/<call_id>/test", audit.save_as_test, name="call-as-test"),
+    path("approvals", approvals.inbox, name="approvals"),
+    path("approvals/<approval_id>", approvals.approval, name="approval"),
     path("changes", audit.changes, name="changes"),
     path("keys", access.keys, name="keys"),
     path("keys/<key_id>/revoke", access.revoke_key, name="revoke-key"),

@@ -47,6 +47,12 @@ def advise(author: Identity, name: str, definition: dict[str, Any]) -> list[str]
         )
         if can_fail and not _TELLS_FAILURE.search(text):
             advice.append("Nothing says when it fails. Say so, and what the model should do then.")
+    reached = [step["tool"] for step in spec.get("steps", ())] + spec.get("tools", [])
+    writers = [tool for tool in reached if (entry := current_catalog().hidden(tool)) and entry.version.writes]
+    if writers and definition["effect"] == "read":
+        advice.append(
+            f"Its effect is read, but it can call {writers[0]}, which writes. Clients will think it harmless."
+        )
     for other in search(current_catalog(), author, text, 3) if words else ():
         theirs = _words(other.description)
         if other.name != name and len(words & theirs) >= 0.75 * len(words | theirs):

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from executor.compiled import Compiled
 from executor.deadline import Deadline
 from executor.errors import Detail, Failure, printable
 from executor.limits import Allowance
+from executor.publishing.rehearsal import Rehearsal
 from registry import jsontext
 from registry.identity import Identity
 
@@ -37,6 +38,10 @@ class Call:
     dry_run: bool = False
     refusal: Failure | None = None  # The door could not read the request; that too is limited and recorded.
     trial: Compiled | None = None  # An editor's run of this definition, without its policy or cache.
+    rehearsal: Rehearsal | None = None  # Set for a saved test, and for the calls that it leads to.
+    idempotency_key: tuple[str, int] | None = None  # As sent, and this call's place in its request.
+    secrets: set[str] | None = None  # Known from the other calls of its request.
+    host: str = "127.0.0.1:8000"  # For links, unless the public address is set.
     takes_aliases: bool = False  # Parameters may come under the names that providers were given.
     parent: "Reply | None" = None  # The call whose tool is making this one.
     within: Deadline | None = None  # Ends this call early, if it passes or is cancelled.
@@ -53,15 +58,27 @@ class Reply:
     started_at: float = field(default_factory=time.time)
     entry: Entry | None = None
     version: Compiled | None = None
-    lookalikes: list[Compiled] = field(default_factory=list)  # For an unknown tool: those it may have meant.
+    lookalikes: list[Entry] = field(default_factory=list)  # For an unknown tool: those it may have meant.
     allowance: Allowance | None = None
+    quota: Allowance | None = None
+    approval_id: str = ""
+    covered: dict[str, int | None] | None = None  # Once approved: the version of each tool that it may reach.
+    permits: dict[str, bool] = field(default_factory=dict)  # The guarded ones that it has not yet called.
+    claimed_key: bool = False
+    replay: dict[str, Any] | None = None  # The stored reply to an earlier call with the same key.
     arguments: dict[str, Any] | None = None  # Once parsed, repaired and bound.
     arguments_checked: bool = False
     repairs: list[Detail] = field(default_factory=list)
     deadline: Deadline = _NOT_BEGUN
+    recorded_running: bool = False
     ran: bool = False
+    in_vain: bool = False  # It was started, but provably did nothing.
+    exchanges: list[Detail] = field(default_factory=list)
     attempts: list[Detail] = field(default_factory=list)
     used_session: bool = False
+    secret_inputs: Collection[str] = ()  # The arguments that a workflow passes on as secrets.
+    secrets: set[str] = field(default_factory=set)  # Those that the tools it called took or returned.
+    met_unstored: bool = False  # It called a tool whose values are not stored.
     nested_calls: int = 0  # At any depth below this one.
     has_acted: bool = False  # An upstream or a nested tool has accepted a change.
     output: list[str] = field(default_factory=list)
@@ -83,6 +100,24 @@ class Reply:
     def status(self) -> int:
         return self.failure.status if self.failure else 200
 
+    @property
+    def took_effect(self) -> bool:
+        """Whether this call uses up a quota, an approval or an idempotency key."""
+        return self.ran and not self.in_vain
+
+    @property
+    def stores_values(self) -> bool:
+        if self.lookalikes and not all(entry.store_values for entry in self.lookalikes):
+            return False
+        parent = self.call.parent
+        return (self.entry is None or self.entry.store_values) and (parent is None or parent.stores_values)
+
+    def repeatable_arguments(self) -> str:
+        """The arguments as text that is equal for the same call made again."""
+        assert self.version and self.arguments is not None
+        bound = self.version.definition["bind"]
+        return jsontext.canonical({k: v for k, v in self.arguments.items() if bound.get(k) != "request_id"})
+
     def lineage(self) -> list["Reply"]:
         """This call, its parent, and so on up."""
         return [self, *(self.call.parent.lineage() if self.call.parent else ())]
@@ -100,6 +135,8 @@ class Reply:
         self.attempts.append(outcome | {"duration_ms": round((time.monotonic() - began) * 1000, 2)})
 
     def document(self) -> dict[str, Any]:
+        if self.replay:
+            return self.replay
         head = {"ok": self.failure is None, "call_id": self.call_id, "tool": self.tool}
         if self.failure:
             return head | {"error": self.failure.document()}

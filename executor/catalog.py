@@ -41,6 +41,14 @@ class Entry:
     version: Compiled
     rate: Rate | None = None
     total_rate: Rate | None = None
+    quota: Rate | None = None
+    requires_approval: bool = False
+    store_values: bool = True
+
+    @classmethod
+    def of(cls, tool: Tool, version: Compiled, rate: Rate | None = None) -> "Entry":
+        total, quota = (Rate.parse(text) if text else None for text in (tool.total_rate_limit, tool.quota))
+        return cls(tool.pk, version, rate, total, quota, tool.requires_approval, tool.store_values)
 
     def limits(self, identity: Identity) -> list[Limit]:
         limits = [Limit(f"{self.tool_id}:{identity.scope}", self.rate)] if self.rate else []
@@ -100,12 +108,29 @@ class Catalog:
         raise Failure("not_found", f"Version {number} cannot be called. Leave version out to use {current}.")
 
     def link(self, name: str, kind: str) -> Link:
-        link = self.remember(("link", name), lambda: _load_link(name)) if ROLE_NAME.fullmatch(name) else None
+        link = (
+            self.remember(("link", name), lambda: self.load_link(name)) if ROLE_NAME.fullmatch(name) else None
+        )
         if link is None or link.kind != kind:
             raise Failure(
                 "tool_error", f"There is no {kind} connection named '{printable(name, 80)}'.", started=True
             )
         return link
+
+    def load_link(self, name: str) -> Link | None:
+        found = Connection.objects.filter(name=name).values_list("kind", "sealed").first()
+        return link_for(name, *found) if found else None
+
+    def reachable(self, identity: Identity, version: Compiled) -> dict[str, Entry]:
+        """Every tool that a call to this version could lead to, as things stand now."""
+        found: dict[str, Entry] = {}
+        waiting = list(version.plan.get("tools", ()))
+        while waiting:
+            name = waiting.pop()
+            if name not in found and (entry := self.entry(identity, name)):
+                found[name] = entry
+                waiting += entry.version.plan.get("tools", ())
+        return found
 
     def connection_revisions(self) -> dict[str, list[int]]:
         return self.remember(
@@ -150,24 +175,18 @@ def _load_entry(identity: Identity, name: str) -> Entry | None:
     by_role = [Rate.parse(rate) for role, rate in tool.role_rate_limits.items() if role in identity.roles]
     general = Rate.parse(tool.rate_limit) if tool.rate_limit else None
     rate = max(by_role, key=lambda rate: (rate.per_second, rate.calls), default=general)
-    total_rate = Rate.parse(tool.total_rate_limit) if tool.total_rate_limit else None
-    return Entry(tool.pk, compiled_version(tool.published_id), rate, total_rate)
-
-
-def _load_link(name: str) -> Link | None:
-    found = Connection.objects.filter(name=name).values_list("kind", "sealed").first()
-    return _link(name, *found) if found else None
+    return Entry.of(tool, compiled_version(tool.published_id), rate)
 
 
 @functools.lru_cache(maxsize=512)
-def _link(name: str, kind: str, sealed: str) -> Link:
+def link_for(name: str, kind: str, sealed: str) -> Link:
     """Kept while the connection is unchanged, so that its open sockets outlast a generation."""
     return Link(name, kind, vault.unseal(sealed))
 
 
 def _load_hidden(name: str) -> Entry | None:
-    found = Tool.objects.filter(name=name).values_list("pk", "published_id", "latest_id").first()
-    return Entry(found[0], compiled_version(found[1] or found[2])) if found else None
+    tool = Tool.objects.filter(name=name).first()
+    return Entry.of(tool, compiled_version(tool.published_id or tool.latest_id)) if tool else None
 
 
 def _load_pinnable(tool_id: int) -> dict[int, int]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,10 @@ class Config:
     old_secret_key: str = field(default="", repr=False)
     admin_password: str = field(default="", repr=False)
     allowed_hosts: str = "localhost"
+    public_url: str = ""
+    approval_webhook_url: str = field(default="", repr=False)
+    approval_webhook_secret: str = field(default="", repr=False)
+    audit_retention_days: int | None = None
     tool_modules: str = ""
     require_confinement: bool = False
     threads: int = 400
@@ -41,6 +46,9 @@ class Config:
     max_session_bytes: int = 256 * 2**10
     session_seconds: int = 86400
     agent_history_characters: int = 100_000
+    approval_seconds: int = 86400
+    max_pending_approvals: int = 1000
+    idempotency_seconds: int = 86400
     sql_pool_size: int = 16
     audit_value_bytes: int = 16 * 2**10
 
@@ -56,12 +64,19 @@ def read_config(environment: Mapping[str, str]) -> Config:
             if text.lower() not in _SWITCHES:
                 raise BadSetting(f"{name} must be 1 or 0, not {text!r}.")
             values[setting.name] = _SWITCHES[text.lower()]
-        elif setting.type is int:
+        elif setting.type in (int, int | None):
             if not text.isdecimal() or int(text) < 1:
                 raise BadSetting(f"{name} must be a whole number above zero, not {text!r}.")
             values[setting.name] = int(text)
         else:
             values[setting.name] = text
+    for name in ("public_url", "approval_webhook_url"):
+        if not re.match(r"https?://[^/@\s]+(/\S*)?$", values.get(name, "http://unset")):
+            raise BadSetting(f"TOOLCRIB_{name.upper()} must be an address such as https://tools.example.com.")
+    if "approval_webhook_url" in values and "approval_webhook_secret" not in values:
+        raise BadSetting(
+            "TOOLCRIB_APPROVAL_WEBHOOK_URL needs TOOLCRIB_APPROVAL_WEBHOOK_SECRET, to sign with."
+        )
     return Config(**values)
 
 

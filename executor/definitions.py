@@ -113,6 +113,10 @@ def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail
         mistakes.append(
             mistake("cache", "A tool that writes cannot be cached: a repeated call would do nothing.")
         )
+    if definition["tests"] and (definition.get("kind"), definition.get("effect")) == ("function", "write"):
+        mistakes.append(
+            mistake("tests", "A function that writes cannot be kept from acting, so it cannot have tests.")
+        )
     if "parameters" in definition and "parameters" not in faulty:
         mistakes += [
             mistake(f"bind.{printable(name, 100)}", "The tool has no such parameter.")

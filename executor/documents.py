@@ -33,7 +33,10 @@ LABEL = {"type": "string", "minLength": 1, "maxLength": 256, "pattern": r"^[^\x0
 _RATE = {"type": "string", "pattern": RATE_PATTERN, "examples": ["60/minute"]}
 _OPTIONAL_RATE = _RATE | {"type": ["string", "null"]}
 _TEST = record({"name": LABEL, "arguments": {"type": "object"}, "result": {}, "error": {"type": "string"}})
-_TEST["properties"] |= {"user_id": LABEL, "session_id": LABEL}
+_REPLY = record(
+    {"to": LABEL, "request": {"type": "object"}, "result": {}, "error": LABEL, "message": {"type": "string"}}
+)
+_TEST["properties"] |= {"user_id": LABEL, "session_id": LABEL, "replies": {"type": "array", "items": _REPLY}}
 _CACHE = record(
     {
         "ttl_seconds": {"type": "integer", "minimum": 1, "maximum": 365 * 86400},
@@ -64,6 +67,9 @@ POLICY_FIELDS: Schema = {
     "rate_limit": _OPTIONAL_RATE,
     "role_rate_limits": {"type": "object", "additionalProperties": _RATE, "maxProperties": 1000},
     "total_rate_limit": _OPTIONAL_RATE,
+    "quota": {"type": ["string", "null"], "pattern": "^[0-9]{1,12}/(day|month)$", "examples": ["1000/day"]},
+    "requires_approval": {"type": "boolean"},
+    "store_values": {"type": "boolean"},
     "tags": _names(50) | {"items": LABEL | {"maxLength": 64}},
 }
 TOOL = record(
@@ -71,8 +77,6 @@ TOOL = record(
         "name": {"type": "string"},
         **DEFINITION_FIELDS,
         **POLICY_FIELDS,
-        "quota": {"const": None},
-        "requires_approval": {"const": False},
         "derived": _names()
         | {"description": "Fields that follow the code while their values are unchanged."},
         **_read_only(

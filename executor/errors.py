@@ -18,15 +18,19 @@ CODES = {
     "bad_request": Meaning(400, "caller"),
     "unauthenticated": Meaning(401, "caller"),
     "forbidden": Meaning(403, "caller"),
+    "approval_required": Meaning(403, "caller", retry=True),
+    "approval_denied": Meaning(403, "caller"),
     "unknown_tool": Meaning(404, "caller"),
     "not_found": Meaning(404, "caller"),
     "method_not_allowed": Meaning(405, "caller"),
     "conflict": Meaning(409, "caller"),
+    "in_progress": Meaning(409, "caller", retry=True),
     "stale_edit": Meaning(412, "caller"),
     "too_large": Meaning(413, "caller"),
     "invalid_input": Meaning(422, "caller"),
     "invalid_definition": Meaning(422, "caller"),
     "rate_limited": Meaning(429, "caller", retry=True),
+    "quota_exceeded": Meaning(429, "caller", retry=True),
     "tool_error": Meaning(424, "tool"),
     "invalid_output": Meaning(424, "tool"),
     "resource_limit": Meaning(424, "tool"),
@@ -38,11 +42,11 @@ CODES = {
     "internal": Meaning(500, "system"),
     "unavailable": Meaning(503, "system", retry=True),
 }
-# A client reacts to these by changing its key or waiting, and the last four have a meaning in the audit log.
+# A client reacts to these by changing its key or waiting, and the last five have a meaning in the audit log.
 _NOT_FOR_TOOLS = {
     *("unauthenticated", "forbidden", "approval_required", "approval_denied"),
     *("rate_limited", "quota_exceeded"),
-    *("ok", "running", "dry_run", "internal"),
+    *("ok", "running", "dry_run", "replayed", "internal"),
 }
 _CODE = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 _MESSAGE_LIMIT = 4000
@@ -63,6 +67,7 @@ class Failure(Exception):
         never_left: bool = False,
         transient: bool = False,
         traceback: str | None = None,
+        extra: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(message)
         meaning = CODES.get(code, CODES["tool_error"])
@@ -78,6 +83,7 @@ class Failure(Exception):
         self.transient = transient  # Likely to pass, but the upstream may have acted before it failed.
         self.retry_after = retry_after
         self.traceback = traceback
+        self.extra = extra or {}  # Further fields of the error object.
 
     def document(self) -> dict[str, Any]:
         return {
@@ -86,7 +92,14 @@ class Failure(Exception):
             "retry": self.retry,
             "fault": self.fault,
             "details": self.details,
+            **self.extra,
         }
+
+    @classmethod
+    def restored(cls, document: dict[str, Any], status: int) -> "Failure":
+        failure = cls(**{name: document[name] for name in ("code", "message", "retry", "fault", "details")})
+        failure.status = status
+        return failure
 
 
 def raised_by_tool(code: str, message: str, retry: bool | None, traceback: str | None) -> Failure:

@@ -1,41 +1,39 @@
-"""Chores that each server process does in the background."""
+"""The chores of each server process."""
 
-import logging
-import threading
 import time
+from datetime import timedelta
 
-from django.db import Error, connection
 from django.utils import timezone
 
-from executor.errors import Failure
+from executor import vault
+from executor.audit import leases, pruning, sealing
+from executor.chores import keep_doing
+from executor.config import config
+from executor.safeguards import approvals, webhook
 from executor.upstream.idle import close_unused_connections
-from registry.models import CallRecord, RateWindow, SessionState
-from registry.models.audit import RUNNING
-
-logger = logging.getLogger(__name__)
-
-_INTERVAL_SECONDS = 30
+from registry.identity import RETENTION
+from registry.models import IdempotencyKey, RateWindow, SessionState
 
 
 def tidy() -> None:
+    vault.lasting_key()  # Read now, while the secret key is sure to be the right one.
     close_unused_connections()
-    lost = Failure("outcome_unknown", "The server stopped during this call. The action may have happened.")
-    abandoned = CallRecord.objects.filter(outcome=RUNNING, abandoned_after__lt=timezone.now())
-    abandoned.update(outcome=lost.code, error=lost.document(), abandoned_after=None)
-    SessionState.objects.filter(expires_at__lt=time.time(), leased_until__lt=time.time()).delete()
-    RateWindow.objects.filter(ends_at__lt=time.time()).delete()
+    now = time.time()
+    SessionState.objects.filter(expires_at__lt=now, leased_until__lt=now).delete()
+    RateWindow.objects.filter(ends_at__lt=now).delete()
+    IdempotencyKey.objects.filter(expires_at__lt=now, abandoned_after__lt=now).delete()
+    approvals.forget_arguments()
+
+
+def apply_retention() -> None:
+    if config.audit_retention_days:
+        pruning.prune(RETENTION, timezone.now() - timedelta(min(config.audit_retention_days, 100_000)))
 
 
 def start() -> None:
-    threading.Thread(target=_keep_tidying, name="housekeeping", daemon=True).start()
-
-
-def _keep_tidying() -> None:
-    while True:
-        try:
-            tidy()
-        except Error as error:
-            logger.warning("Housekeeping could not use the database: %s", error)
-        finally:
-            connection.close()
-        time.sleep(_INTERVAL_SECONDS)
+    keep_doing(tidy, 30)
+    keep_doing(sealing.seal_all, 1)
+    keep_doing(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)
+    keep_doing(apply_retention, 3600)
+    if config.approval_webhook_url:
+        keep_doing(webhook.announce_requests, 1)

@@ -16,8 +16,11 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+Statement = tuple[str, Sequence[Any]]
+Rows = list[tuple[Any, ...]]
 
 _LARGEST_BATCH = 200
+_lanes: list["Lane[Any, Any]"] = []
 
 
 class Database:
@@ -56,6 +59,17 @@ class Database:
         finally:
             fcntl.flock(self.turn, fcntl.LOCK_UN)
 
+    def write(self, statements: Sequence[Statement]) -> list[Rows]:
+        """Independent statements. On SQLite they share a commit; on PostgreSQL that could deadlock."""
+        together = self.sqlite and len(statements) > 1
+        with self.writing():
+            if together:
+                self.execute("BEGIN IMMEDIATE")
+            answers = [self.execute(*statement) for statement in statements]
+            if together:
+                self.execute("COMMIT")
+        return answers
+
     def close(self) -> None:
         if self.sqlite:
             os.close(self.turn)
@@ -82,6 +96,7 @@ class Lane(Generic[Item, Answer]):
         self.work = work
         self.durable = durable
         self._reset()
+        _lanes.append(self)
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
@@ -137,6 +152,31 @@ class Lane(Generic[Item, Answer]):
         if self.database:
             self.database.close()
             self.database = None
+
+
+_writer: Lane[Statement, Rows] = Lane(Database.write)
+_reader: Lane[Statement, Rows] = Lane(
+    lambda database, queries: [database.execute(*query) for query in queries]
+)
+
+
+def write(sql: str, *parameters: Any) -> Rows:
+    """One statement, committed to disk."""
+    return _writer.submit((sql, parameters))
+
+
+def read(sql: str, *parameters: Any) -> Rows:
+    return _reader.submit((sql, parameters))
+
+
+def places(count: int) -> str:
+    return f"({', '.join('?' * count)})"
+
+
+def close_lanes() -> None:
+    """Before a fork, while no call is in progress."""
+    for lane in _lanes:
+        lane.close()
 
 
 def release_connection() -> None:

@@ -70,6 +70,30 @@ def admit(limits: Sequence[Limit]) -> Allowance:
     return min(allowances or database_lane.submit(limits), key=lambda each: (each.remaining, -each.ends_at))
 
 
+def peek(limits: Sequence[Limit]) -> list[Allowance]:
+    """Where things stand, without counting."""
+    return [_standing(limit) for limit in limits]
+
+
+def _standing(limit: Limit) -> Allowance:
+    now, found = time.time(), None
+    if config.redis_url:
+        with contextlib.suppress(RedisDown):
+            both = get_redis_connection("default").pipeline().get(_redis_key(limit)).pttl(_redis_key(limit))
+            count, milliseconds = breaker.attempt(both.execute)
+            found = [(int(count), now + milliseconds / 1000)] if count else []
+    if found is None:
+        found = list(
+            RateWindow.objects.filter(key=limit.window, ends_at__gt=now).values_list("used", "ends_at")
+        )
+    used, ends_at = found[0] if found else (0, now + PERIODS[limit.rate.period])
+    return Allowance(limit, max(0, limit.rate.calls - used), ends_at, used < limit.rate.calls)
+
+
+def _redis_key(limit: Limit) -> str:
+    return f"toolcrib:{namespace()}:limit:{limit.window}"
+
+
 _SCRIPT = """
 local admitted, answer = 1, {}
 for i, key in ipairs(KEYS) do
@@ -90,7 +114,7 @@ def _script() -> Any:
 
 
 def _count_in_redis(limits: Sequence[Limit]) -> list[Allowance]:
-    keys = [f"toolcrib:{namespace()}:limit:{limit.window}" for limit in limits]
+    keys = [_redis_key(limit) for limit in limits]
     numbers = [n for limit in limits for n in (limit.rate.calls, PERIODS[limit.rate.period] * 1000)]
     answers, now = _script()(keys, numbers), time.time()
     return [

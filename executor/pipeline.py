@@ -7,8 +7,9 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from executor import audit, cache, limits
+from executor import cache, limits
 from executor.arguments import prepare_arguments
+from executor.audit import leases, records
 from executor.authentication import turn_away_keyless
 from executor.calls import Call, Reply
 from executor.catalog import Catalog, Entry, current_catalog, unknown_tool
@@ -17,11 +18,14 @@ from executor.config import config
 from executor.crowding import flight_for, share_of_threads
 from executor.deadline import Deadline
 from executor.errors import Failure, database_unavailable, internal_failure
+from executor.orchestration.secrecy import secret_inputs
 from executor.running import out_of_time, run
+from executor.safeguards import approvals, idempotency, quotas
 from executor.schemas.masking import Scrubber
 from registry import jsontext
 
 logger = logging.getLogger(__name__)
+_DRY_RUNS = limits.Rate(600, "minute")
 
 
 def invoke(catalog: Catalog, call: Call) -> Reply:
@@ -44,21 +48,33 @@ def invoke(catalog: Catalog, call: Call) -> Reply:
         logger.exception("Call %s failed inside Toolcrib.", reply.call_id)
         reply.failure = internal_failure()
     reply.duration_ms = round((time.monotonic() - began) * 1000, 2)
-    _record(reply)
+    try:
+        _record(reply)
+        if reply.claimed_key or reply.approval_id or reply.quota:
+            _settle(reply)
+    finally:
+        leases.let_go(reply.call_id)
     return reply
 
 
 def _pass_through(catalog: Catalog, call: Call, reply: Reply) -> None:
     version = _find(catalog, call, reply)
+    if version.definition["kind"] == "workflow":
+        reply.secret_inputs = secret_inputs(catalog, version)
     if reply.entry and not call.trial and not (call.refusal and call.refusal.code == "skipped"):
         _limit(reply.entry, reply)
         if call.version is not None:
             version = reply.version = catalog.pinned(reply.entry, call.version)
     if call.refusal:
         raise call.refusal
+    if call.rehearsal and call.parent and reply.entry and (version.writes or reply.entry.requires_approval):
+        raise call.rehearsal.complain(f"A test cannot call {call.tool} for real. Give the test `replies`.")
     prepare_arguments(reply, version)
     if call.dry_run:
         return
+    if call.idempotency_key and _replay(reply, call.idempotency_key):
+        return
+    approvals.require(catalog, reply)
     reply.deadline = Deadline(version.definition["timeout_seconds"], call.within)
     key = _cache_key(catalog, reply, version)
     if key and _serve(reply, cache.read(key)):
@@ -81,21 +97,62 @@ def _find(catalog: Catalog, call: Call, reply: Reply) -> Compiled:
         raise turn_away_keyless(call.identity.name)
     nearest = catalog.nearest(call.identity, call.tool)
     reply.entry = catalog.hidden(call.tool)
-    reply.lookalikes = [entry.version for name in nearest if (entry := catalog.hidden(name))]
+    reply.lookalikes = [entry for name in nearest if (entry := catalog.hidden(name))]
     raise unknown_tool(call.tool, nearest)
 
 
 def _limit(entry: Entry, reply: Reply) -> None:
-    if applying := entry.limits(reply.call.identity):
+    call = reply.call
+    applying = entry.limits(call.identity)
+    if applying and call.dry_run:  # Counted apart, only so that they cannot flood the log.
+        allowance = limits.admit([limits.Limit(f"dry-runs:{call.identity.scope}", _DRY_RUNS)])
+        if not allowance.admitted:
+            raise allowance.refusal("A dry run")
+    elif applying:
         reply.allowance = limits.admit(applying)
         if not reply.allowance.admitted:
-            raise reply.allowance.refusal(reply.call.tool)
+            raise reply.allowance.refusal(call.tool)
+
+
+def _replay(reply: Reply, key: tuple[str, int]) -> bool:
+    call = reply.call
+    meaning = call.tool, call.version, call.user_id, call.session_id, reply.repeatable_arguments()
+    stored = idempotency.claim(call.identity, key, reply.call_id, *meaning)
+    if stored is None:
+        reply.claimed_key = True
+        return False
+    reply.replay, status = stored
+    reply.result = reply.replay.get("result")
+    reply.failure = Failure.restored(reply.replay["error"], status) if "error" in reply.replay else None
+    return True
+
+
+def _settle(reply: Reply) -> None:
+    """A call that did nothing gives back what it took."""
+    failure, spent = reply.failure, reply.took_effect or reply.cached
+    try:
+        if reply.quota and reply.quota.admitted and not reply.took_effect:
+            reply.quota = quotas.give_back(reply.quota)
+        if reply.covered is not None and not spent:
+            approvals.give_back(reply)
+        if reply.claimed_key:
+            harmless = (
+                failure
+                and failure.retry
+                and not (reply.has_acted or (reply.version and reply.version.writes))
+            )
+            if spent and not harmless:
+                idempotency.settle(reply.call_id, reply.document(), reply.status)
+            else:
+                idempotency.release(reply.call_id)
+    except DatabaseError as error:  # They stay taken, which is the safe side.
+        logger.error("Call %s could not be settled: %s", reply.call_id, error)
 
 
 def _cache_key(catalog: Catalog, reply: Reply, version: Compiled) -> str | None:
     call, caching, plan = reply.call, version.definition["cache"], version.plan
     # A tool that calls others is not cached, or their permissions and limits would be skipped.
-    if caching is None or call.trial or plan.get("tools"):
+    if caching is None or call.trial or call.rehearsal or plan.get("tools"):
         return None
     audience: list[Any] = [] if caching["scope"] == "shared" else [call.identity.scope, call.user_id]
     if plan.get("context_parameters"):  # The code can see these, so its result may depend on them.
@@ -120,10 +177,9 @@ def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: st
                 try:
                     _run(catalog, reply, version)
                 except Failure as failure:
-                    # Its caller's own deadline or departure is no reason for the others to fail.
-                    flight.outcome = (
-                        None if reply.call.within or reply.nested_calls or reply.used_session else failure
-                    )
+                    # What befell this caller alone is no reason for the others to fail.
+                    personal = reply.call.within or reply.nested_calls or reply.used_session or not reply.ran
+                    flight.outcome = None if personal else failure
                     raise
                 if reply.nested_calls or reply.used_session or _echoes_a_secret(reply, version):
                     return
@@ -142,8 +198,13 @@ def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: st
 
 
 def _run(catalog: Catalog, reply: Reply, version: Compiled) -> None:
+    call, entry = reply.call, reply.entry
+    if entry and entry.quota and not (call.rehearsal and call.trial):
+        reply.quota = quotas.take(entry, call.identity)
+        if not reply.quota.admitted:
+            raise quotas.refusal(reply.quota, call.tool)
     if version.writes:
-        audit.record(reply, running_for=version.definition["timeout_seconds"])
+        records.record_running(reply)
     run(catalog, reply, version, functools.partial(_call_from, reply))
 
 
@@ -152,7 +213,7 @@ def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None
     outer, ancestors = parent.call, parent.lineage()
     call = Call(outer.identity, tool, arguments, "nested", outer.key_id, outer.user_id, outer.session_id)
     call.request_id, call.parent, call.within = parent.request_id, parent, parent.deadline
-    call.refusal = refusal
+    call.refusal, call.rehearsal, call.host = refusal, outer.rehearsal, outer.host
     for ancestor in ancestors:
         ancestor.nested_calls += 1
     if len(ancestors) > config.max_call_depth:
@@ -163,7 +224,9 @@ def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None
         raise Failure(
             "resource_limit", f"One call may lead to at most {config.max_nested_calls} others.", started=True
         )
-    reply = invoke(current_catalog(), call)
+    reply = invoke(outer.rehearsal.catalog if outer.rehearsal else current_catalog(), call)
+    parent.secrets.update(records.secrets_in(reply))
+    parent.met_unstored |= reply.met_unstored or not reply.stores_values
     if reply.ran and reply.version and reply.version.writes and not (reply.failure and reply.failure.retry):
         parent.note_action()
     if reply.failure:
@@ -172,14 +235,19 @@ def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None
 
 
 def _echoes_a_secret(reply: Reply, version: Compiled) -> bool:
-    secrets = audit.masked_arguments(reply)[1] if version.has_secrets or reply.call.parent else None
+    secrets = (
+        records.masked_arguments(reply)[1]
+        if version.has_secrets or reply.call.parent or reply.call.secrets
+        else None
+    )
     return version.returns_secrets or bool(secrets and Scrubber(secrets).value(reply.result) != reply.result)
 
 
 def _record(reply: Reply) -> None:
     try:
-        audit.record(reply)
-    except DatabaseError as error:
+        records.record(reply)
+    except (DatabaseError, Failure) as error:
+        reply.replay = None
         logger.error("Call %s could not be recorded: %s", reply.call_id, error)
         if reply.has_acted or (reply.ran and reply.version and reply.version.writes):
             message = "The tool ran, but its outcome could not be recorded. The action may have happened."

@@ -1,5 +1,7 @@
 """Runs a tool within its deadline, again if that is safe, and checks what comes back."""
 
+import copy
+import functools
 import random
 import time
 from collections.abc import Callable
@@ -29,7 +31,9 @@ def run(
     assert reply.arguments is not None
     chunks = _Chunks(call.on_chunk)
     # Without a session id, each call has a session of its own that is not kept.
-    session = Session(identity, call.user_id, call.session_id) if call.session_id else None
+    session = (
+        Session(identity, call.user_id, call.session_id) if call.session_id and not call.rehearsal else None
+    )
     unkept: dict[str, Any] = {}
 
     def take_session() -> dict[str, Any]:
@@ -43,6 +47,28 @@ def run(
         else:
             unkept.clear()
             unkept.update(value)
+
+    def outside(target: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]) -> Any:
+        if call.rehearsal and call.rehearsal.replies is not None:
+            return call.rehearsal.reply_to(target, describe())
+        if not (version.writes or reply.approval_id):
+            return perform()
+        exchange = {"to": target, "request": describe()}  # Kept, so that the record can become a test.
+        reply.exchanges.append(exchange)
+        try:
+            exchange["result"] = perform()
+        except Failure as failure:
+            exchange |= {"error": failure.code, "message": failure.message}
+            raise
+        return exchange["result"]
+
+    def call_other(tool: str, arguments: Any, refusal: Failure | None) -> Any:
+        perform = functools.partial(call_tool, tool, arguments, refusal)
+        return (
+            perform()
+            if refusal
+            else outside(tool, lambda: {"arguments": copy.deepcopy(arguments) or {}}, perform)
+        )
 
     job = Job(
         name=call.tool,
@@ -58,7 +84,8 @@ def run(
         emit=chunks.add,
         acted=reply.note_action,
         link=catalog.link,
-        call=call_tool,
+        call=call_other,
+        outside=outside,
         take_session=take_session,
         put_session=put_session,
     )
@@ -66,7 +93,8 @@ def run(
     if call.on_start:
         call.on_start(reply)
     while True:
-        began = time.monotonic()
+        began, all_in_vain = time.monotonic(), reply.in_vain or not reply.attempts
+        reply.in_vain = False
         try:
             try:
                 result = _attempt(job, reply)
@@ -74,6 +102,8 @@ def run(
                 if session:
                     session.release()
         except Failure as failure:
+            stayed_home = (failure.never_left or failure.status in (422, 503)) and not reply.has_acted
+            reply.in_vain = stayed_home and all_in_vain
             reply.note_attempt(began, failure)
             if not (_may_repeat(reply, version, failure) and not chunks.sent and _pause(reply, failure)):
                 raise

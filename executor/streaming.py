@@ -57,7 +57,12 @@ class CallStream(Stream):
         except Exception as error:
             self.openings.put(error)
             return
-        if reply.cached and reply.version and reply.version.plan.get("streams") and not reply.failure:
+        if (
+            (reply.cached or reply.replay)
+            and reply.version
+            and reply.version.plan.get("streams")
+            and not reply.failure
+        ):
             for chunk in reply.result:
                 self.events.put(chunk)
         self.refused = reply.failure is not None and not reply.ran

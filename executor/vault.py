@@ -1,13 +1,20 @@
-"""Encrypts connections' secrets with a key that is derived from the installation's secret key."""
+"""Encryption and signatures.
+
+The secret key encrypts connections, and the lasting key. That one signs and encrypts whatever must outlast a rotation.
+"""
 
 import base64
+import functools
+import hashlib
 import hmac
+import secrets
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
 from django.conf import settings
 
 from executor.errors import Failure
+from executor.lanes import release_connection
 from registry import jsontext
 from registry.models import Connection, Installation
 
@@ -43,4 +50,42 @@ def reseal_all(old_key: str, new_key: str) -> None:
     for connection in Connection.objects.all():
         connection.sealed = _cipher(new_key).encrypt(_cipher(old_key).decrypt(connection.sealed)).decode()
         connection.save(update_fields=["sealed"])
-    Installation.objects.update(secret_fingerprint=fingerprint(new_key))
+    lasting = _cipher(old_key).decrypt(Installation.objects.get().lasting_key)
+    Installation.objects.update(
+        secret_fingerprint=fingerprint(new_key), lasting_key=_cipher(new_key).encrypt(lasting).decode()
+    )
+
+
+def new_lasting_key() -> str:
+    return (
+        _cipher(settings.SECRET_KEY).encrypt(jsontext.dumps({"key": secrets.token_hex(32)}).encode()).decode()
+    )
+
+
+@functools.cache
+def lasting_key() -> str:
+    try:
+        return str(unseal(Installation.objects.get().lasting_key)["key"])
+    finally:
+        release_connection()
+
+
+@functools.cache
+def _signer() -> hashlib.blake2b:
+    return hashlib.blake2b(key=bytes.fromhex(lasting_key()), digest_size=16)
+
+
+def sign(*parts: Any) -> str:
+    """No part holds a NUL, since PostgreSQL could not store it and JSON escapes it."""
+    signer = _signer().copy()
+    signer.update("\0".join(map(str, parts)).encode("utf-8", "backslashreplace"))
+    return signer.hexdigest()
+
+
+def hide(value: Any) -> str:
+    # Escaped, because what a model wrote may hold half of a surrogate pair.
+    return _cipher(lasting_key()).encrypt(jsontext.dumps(value).encode("utf-8", "backslashreplace")).decode()
+
+
+def reveal(hidden: str) -> Any:
+    return jsontext.loads(_cipher(lasting_key()).decrypt(hidden).decode())

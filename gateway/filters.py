@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from executor.errors import invalid_input, mistake
 from registry.models import CallRecord, Change
+from registry.models.audit import NOT_ERRORS
 
 
 class _MomentField(forms.DateTimeField):
@@ -52,7 +53,7 @@ class CallFilters(_Filters):
 
     def with_outcome(self, calls: QuerySet[CallRecord], name: str, outcome: str) -> QuerySet[CallRecord]:
         if outcome == "error":
-            return calls.exclude(outcome__in=("ok", "dry_run", "running"))
+            return calls.exclude(outcome__in=NOT_ERRORS)
         return calls.filter(outcome=outcome)
 
 

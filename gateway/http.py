@@ -71,9 +71,11 @@ def request_id_of(request: HttpRequest) -> str | None:
     return sent if sent and _REQUEST_ID.fullmatch(sent) else None
 
 
-def name_user_and_session(call: Call, request: HttpRequest, body: dict[str, Any]) -> None:
+def read_circumstances(call: Call, request: HttpRequest, body: dict[str, Any]) -> None:
+    """What any door may say about a call besides its arguments: the user, the session and the idempotency key."""
     identity = call.identity
-    call.user_id = identity.fixed_user_id
+    call.user_id, call.host = identity.fixed_user_id, request.META.get("HTTP_HOST", call.host)
+    call.idempotency_key = checked_key(request.META.get("HTTP_IDEMPOTENCY_KEY"))
     user_id, session_id = _label(request, body, "user_id"), _label(request, body, "session_id")
     if identity.anonymous and (user_id or session_id):
         raise Failure("forbidden", "A call without a key cannot name a user or a session.")
@@ -98,6 +100,16 @@ def _label(request: HttpRequest, body: dict[str, Any], name: str) -> str | None:
             [{"path": name, "message": "The header and the body disagree. Send one of them."}]
         )
     return checked_label(name, value)
+
+
+def checked_key(value: Any) -> tuple[str, int] | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and re.fullmatch(r"[\x20-\x7e]{1,256}", value):
+        return value, 0
+    raise invalid_input(
+        [{"path": "Idempotency-Key", "message": "Must be 1 to 256 ASCII characters, such as a UUID."}]
+    )
 
 
 def checked_label(name: str, value: Any) -> str | None:

@@ -3,7 +3,7 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSpli
 
 from gateway import health
 from gateway.mcp.view import mcp
-from gateway.rest import access, audit, connections, definitions, models, tools
+from gateway.rest import access, approvals, audit, connections, definitions, models, tools
 
 _api = [
     path("tools", tools.Tools.as_view()),
@@ -14,12 +14,18 @@ _api = [
     path("tools/<str:name>/rollback", tools.Rollback.as_view()),
     path("tools/<str:name>/withdraw", tools.Withdraw.as_view()),
     path("tools/<str:name>/test", tools.Trial.as_view()),
+    path("tools/<str:name>/explain", tools.Explanation.as_view()),
     path("tool-calls", models.ToolCalls.as_view()),
     path("batch", models.Batch.as_view()),
     path("agent/runs", models.AgentRuns.as_view()),
     path("sessions/<path:session_id>", models.OneSession.as_view()),
     path("calls", audit.Calls.as_view()),
     path("calls/<str:call_id>", audit.OneCall.as_view()),
+    path("calls/<str:call_id>/test", audit.CallAsTest.as_view()),
+    path("approvals", approvals.Approvals.as_view()),
+    path("approvals/<str:approval_id>", approvals.OneApproval.as_view()),
+    path("approvals/<str:approval_id>/approve", approvals.Approve.as_view()),
+    path("approvals/<str:approval_id>/deny", approvals.Deny.as_view()),
     path("changes", audit.Changes.as_view()),
     path("roles", access.Roles.as_view()),
     path("roles/<str:name>", access.OneRole.as_view()),

@@ -6,7 +6,7 @@ from datetime import datetime
 PERMISSIONS = {
     "edit_tools": "Write, test, publish and archive tools",
     "set_policy": "Decide who may call a tool, and how often",
-    "approve": "Approve calls",
+    "approve": "Approve and deny the calls of others",
     "read_audit": "Read the audit log",
     "manage_connections": "Manage connections",
     "manage_access": "Manage roles, callers and keys",
@@ -59,3 +59,5 @@ class Identity:
 # Whoever can run a command on the server can also write to its database.
 COMMAND_LINE = Identity(name="system:command-line", admin=True)
 SYNC = Identity(name="system:sync", admin=True)
+RETENTION = Identity(name="system:retention", admin=True)
+SETUP = Identity(name="system:first-start", admin=True)

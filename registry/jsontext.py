@@ -51,3 +51,14 @@ def _dumps_with_long_integers(value: Any, **layout: Any) -> str:
 
     text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=marked, **layout)
     return re.sub(rf'"{mark}([^"]*)"', r"\1", text)
+
+
+def same(expected: Any, actual: Any) -> bool:
+    """Equal as JSON: 1 equals 1.0, but true does not equal 1."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return expected.keys() == actual.keys() and all(
+            same(item, actual[key]) for key, item in expected.items()
+        )
+    if isinstance(expected, list) and isinstance(actual, list):
+        return len(expected) == len(actual) and all(map(same, expected, actual))
+    return bool(expected == actual and isinstance(expected, bool) == isinstance(actual, bool))

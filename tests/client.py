@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
@@ -17,6 +18,11 @@ def unique(stem):
 
 def python_tool(code, **fields):
     return {"kind": "python", "spec": {"code": textwrap.dedent(code).lstrip("\n")}, **fields}
+
+
+def at_once(count, work):
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(work, range(count)))
 
 
 def _refuse_constant(name):
@@ -113,6 +119,15 @@ class Api:
             f"tools/{name or unique('tool')}",
             {"kind": kind, "description": "A tool.", "spec": spec, **fields},
         )
+
+    def payment(self, upstream, **fields):
+        """A tool that writes, whose runs can be counted at the upstream."""
+        spec = {"connection": self.connection("http", upstream.url), "method": "POST", "path": "/pay"}
+        parameters = {"type": "object", "properties": {"cents": {"type": "integer"}}, "required": ["cents"]}
+        return self.define("http", spec, parameters=parameters, **fields).expect(201)["name"]
+
+    def approve(self, answer):
+        return self.post(f"approvals/{answer.error['approval_id']}/approve").expect(200)
 
     @contextlib.contextmanager
     def stream(self, name, arguments=None):

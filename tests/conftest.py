@@ -95,6 +95,14 @@ def new_site(tmp_path):
     site.stop()
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def own_site(request, new_site):
+    """An installation for one test, once on each database."""
+    if request.param == "postgres":
+        new_site.settings["database_url"] = request.getfixturevalue("postgres").new_database()
+    return new_site
+
+
 @pytest.fixture(scope="session")
 def browser():
     quiet = [

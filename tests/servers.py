@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -133,6 +134,16 @@ class Site:
         server.admin = Api(server.url, getattr(self, "admin_key", None))
         return server
 
+    def sql(self, statement):
+        """Behind the product's back."""
+        if url := self.settings.get("database_url"):
+            database = psycopg.connect(url, autocommit=True)
+        else:
+            database = sqlite3.connect(self.data / "toolcrib.sqlite3", isolation_level=None, timeout=30)
+        with contextlib.closing(database):
+            cursor = database.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
     def stop(self):
         for server in self.servers:
             server.stop()
@@ -165,6 +176,11 @@ class Server:
 
     def sandbox_workers(self):
         return {worker for template in self.templates() for worker in children(template)}
+
+    def kill(self):
+        for process in (*children(self.process.pid), self.process.pid):
+            os.kill(process, signal.SIGKILL)
+        self.process.wait()
 
     def stop(self):
         if self.process.poll() is None:

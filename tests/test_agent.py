@@ -182,3 +182,12 @@ def test_eval_reports_choices_without_running_anything(api, provider, default_se
     assert "Right tool: 100%. Right tool and arguments: 75%." in failed.stdout
     assert evaluate("--threshold", "0.7").returncode == 0
     assert api.rows("calls", tool=name) == []
+
+
+def test_a_write_outdates_the_reads_of_earlier_runs(api, ask, provider):
+    write = api.tool("def f(n: int): pass", effect="write")
+    run = ask("search_courses", write)
+    provider.says([FIND], "Found.", *[[(write, {"n": n})] for n in (1, 2, 1)], "Written.", [FIND], "Again.")
+    session = run()["session_id"]
+    assert len(run(session_id=session)["calls"]) == 3
+    assert run(session_id=session)["reused"] == []

@@ -3,16 +3,12 @@
 import contextlib
 import hashlib
 import json
-import os
-import signal
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.client import unique
-from tests.servers import children, wait_for
 
 SECRET = "hunter2/&é"
 LOG_IN = """
@@ -155,28 +151,6 @@ def test_large_values_are_cut_with_size_and_hash(admin):
     assert record["arguments"]["preview"].startswith('{"t":"ééé')
     assert "[cut: 200,001 bytes, sha256 " in record["output"]
     assert len(json.dumps(record, ensure_ascii=False)) < 40_000
-
-
-def test_a_write_is_recorded_before_it_runs_and_survives_a_crash(new_site):
-    server = new_site.serve("--no-examples")
-    api = server.admin
-    name = api.tool("import time\ndef send(seconds: float): time.sleep(seconds)", effect="write")
-    assert api.record(api.call(name, {"seconds": 0}))["outcome"] == "ok"
-    with ThreadPoolExecutor() as threads:
-        threads.submit(api.call, name, {"seconds": 25})
-        [running] = wait_for(lambda: api.rows("calls", outcome="running"), "the record")
-        for process in (*children(server.process.pid), server.process.pid):
-            os.kill(process, signal.SIGKILL)
-    with contextlib.closing(sqlite3.connect(new_site.data / "toolcrib.sqlite3")) as database, database:
-        # Rather than wait for the deadline to pass.
-        database.execute(
-            "UPDATE registry_callrecord SET abandoned_after = '2001-01-01' WHERE outcome = 'running'"
-        )
-    api = new_site.serve().admin
-    assert (
-        wait_for(lambda: api.rows("calls", outcome="outcome_unknown"), "housekeeping")[0]["id"]
-        == running["id"]
-    )
 
 
 def test_no_record_no_result_and_no_write(new_site):

@@ -137,3 +137,23 @@ def test_an_optional_input_is_left_out_and_a_loop_of_workflows_ends(api):
     assert (api.call(name).result, api.call(name, {"n": 1}).result) == (5, 1)
     api.define("workflow", {"steps": [{"tool": name}]}, name).expect(200)
     assert api.call(name).refusal == (424, "resource_limit")
+
+
+def test_a_secret_stays_masked_on_its_way_through_steps(api):
+    takes = api.tool("def f(pin: Annotated[str, {'writeOnly': True}]): return 1")
+    issues = api.tool(
+        "def f(): return {'pin': 'hunter' + '2'}", returns={"properties": {"pin": {"writeOnly": True}}}
+    )
+    echo = api.tool("def f(text: str): return len(text)")
+    flow = api.define("workflow", {"steps": [{"tool": takes, "arguments": {"pin": "{{input.the pin}}"}}]})[
+        "name"
+    ]
+    passed_on = [{"tool": issues}, {"tool": echo, "arguments": {"text": "{{steps.0.result.pin}}"}}]
+    answers = [
+        api.call(flow, {"the pin": "hunter2"}).expect(200),
+        api.post("batch", {"calls": passed_on})["results"][1],
+    ]
+    assert [api.record(answer)["arguments"] for answer in answers] == [
+        {"the pin": "[masked]"},
+        {"text": "[masked]"},
+    ]

@@ -153,7 +153,10 @@ def test_saved_tests_run_on_request(api):
         {"error": "invalid_input"},
         {"arguments": {"n": 1}, "result": True},
     ]
-    report = api.post(f"tools/{api.tool('def f(n: int): return n', tests=tests)}/test")
+    draft = api.put(
+        f"tools/{unique('tool')}", python_tool("def f(n: int): return n", tests=tests), draft=True
+    )
+    report = api.post(f"tools/{draft['name']}/test")
     assert (report["ok"], [result["passed"] for result in report["results"]]) == (False, [True, True, False])
 
 

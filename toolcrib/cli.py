@@ -13,6 +13,8 @@ COMMANDS = {
     "export": "Print tools, roles and connections as YAML or JSON.",
     "import_openapi": "Make a tool of each operation in an OpenAPI document.",
     "sync": "Register the functions of TOOLCRIB_TOOL_MODULES.",
+    "check_tools": "Run the tools' saved tests.",
+    "audit": "Verify, export or prune the audit log.",
     "eval": "Check that a model chooses the expected tools.",
     "rotate_secret": "Replace the secret key, and encrypt every connection anew.",
     "password": "Give someone a new password for the browser.",

@@ -36,6 +36,7 @@ def applied_text(applied: dict[str, Any]) -> str:
         lines.append(f"{change['action']} {change['type']} {change['name']}")
         if applied["dry_run"]:
             lines += [f"    {line}" for line in change["diff"].splitlines()]
+    lines += [f"warning: {warning}" for warning in applied["warnings"]]
     count = len(applied["changes"])
     total = f"{count} change{'s' * (count != 1)}" + (" would be made." if applied["dry_run"] else " made.")
     return "\n".join([*lines, total if count else "No changes."])

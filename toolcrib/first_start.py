@@ -14,11 +14,9 @@ from executor.actions.changes import changing
 from executor.config import config
 from executor.portable.applying import apply_bundle
 from executor.portable.files import read_bundle
-from registry.identity import Identity
+from registry.identity import SETUP
 from registry.models import Caller, Connection, Installation, Tool
 from toolcrib.data_folder import DATA_DIR, private_file
-
-_SETUP = Identity(name="system:first-start", admin=True)
 
 
 @dataclass
@@ -33,13 +31,13 @@ def set_up_once(with_examples: bool) -> Welcome | None:
             return None
         admin = Caller.objects.filter(name="admin").first()
         access.save_caller(
-            _SETUP, "admin", {"admin": True, "roles": admin.document()["roles"] if admin else []}
+            SETUP, "admin", {"admin": True, "roles": admin.document()["roles"] if admin else []}
         )
         generated = None
         if not (admin and admin.has_usable_password()):
             generated = None if config.admin_password else secrets.token_hex(10)
-            access.set_password(_SETUP, "admin", generated or config.admin_password)
-        _, key = access.create_key(_SETUP, {"caller": "admin"})
+            access.set_password(SETUP, "admin", generated or config.admin_password)
+        _, key = access.create_key(SETUP, {"caller": "admin"})
         if with_examples:
             _add_examples()
     return Welcome(generated, key)
@@ -56,4 +54,4 @@ def _add_examples() -> None:
     if Connection.objects.filter(name="catalog").exists():
         bundle = {"tools": [tool for tool in bundle["tools"] if "connection" not in tool["spec"]]}
     bundle["tools"] = [tool for tool in bundle["tools"] if not Tool.objects.named(tool["name"]).exists()]
-    apply_bundle(_SETUP, bundle)
+    apply_bundle(SETUP, bundle)

@@ -1,5 +1,6 @@
 """The pipeline for Python programs, without HTTP. It uses the same settings and database as the commands."""
 
+import atexit
 import copy
 import functools
 import os
@@ -29,6 +30,7 @@ def _set_up() -> None:
     from toolcrib import installation
 
     installation.prepare()
+    atexit.register(installation.seal_what_is_left)
     if config.tool_modules:
         sync_functions()
 
@@ -67,6 +69,7 @@ def call(
     caller: str,
     user_id: str | None = None,
     session_id: str | None = None,
+    idempotency_key: str | None = None,
 ) -> dict[str, Any]:
     """Call a tool as that caller, and return the reply that REST would send. Look at its `ok`."""
 
@@ -77,7 +80,7 @@ def call(
         from executor.errors import Failure
         from executor.pipeline import invoke
         from executor.results import NotJSON, to_json
-        from gateway.http import checked_label
+        from gateway.http import checked_key, checked_label
 
         catalog = current_catalog()
         request = Call(_identity(catalog, caller), name, None, "python")
@@ -86,6 +89,7 @@ def call(
                 checked_label("user_id", user_id),
                 checked_label("session_id", session_id),
             )
+            request.idempotency_key = checked_key(idempotency_key)
             request.arguments = to_json(arguments, config.max_nesting)
         except NotJSON as error:
             request.refusal = Failure("invalid_input", f"The arguments cannot be sent as JSON: {error}.")

@@ -12,7 +12,9 @@ from django.db.migrations.executor import MigrationExecutor
 
 from executor import vault
 from executor.actions.changes import changing, log_change
+from executor.audit import sealing
 from executor.config import config
+from executor.errors import Failure
 from executor.lanes import Database
 from registry.identity import COMMAND_LINE
 from registry.models import Installation
@@ -28,7 +30,9 @@ def prepare() -> None:
             if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
             fingerprint = vault.fingerprint(settings.SECRET_KEY)
-            Installation.objects.get_or_create(pk=1, defaults={"secret_fingerprint": fingerprint})
+            Installation.objects.get_or_create(
+                pk=1, defaults={"secret_fingerprint": fingerprint, "lasting_key": vault.new_lasting_key()}
+            )
             for former in settings.FORMER_SECRET_KEYS:
                 rotate(former, settings.SECRET_KEY)
             installation = Installation.objects.get()
@@ -48,8 +52,16 @@ def rotate(old_key: str, new_key: str) -> None:
         and old_key != new_key
     ):
         with changing():
+            if old_key == settings.SECRET_KEY:
+                vault.lasting_key()  # This process cannot read it afterwards.
             vault.reseal_all(old_key, new_key)
             log_change(COMMAND_LINE, "rotate", "installation", "secret key", None, {"rotated": True})
+
+
+def seal_what_is_left() -> None:
+    """If it cannot be done now, the next process does it."""
+    with contextlib.suppress(Error, Failure):
+        sealing.seal_all()
 
 
 @contextlib.contextmanager

@@ -1,12 +1,14 @@
 from typing import Any
 
+from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
 from admin_ui.views.pages import PageRequest, one_page, page
 from executor.actions.changes import require_somewhere
 from executor.errors import CODES, Failure
 from executor.portable.diffs import diff_of
+from executor.trials import add_test_from
 from gateway.filters import CallFilters, ChangeFilters
 from gateway.rest.audit import readable_call
 from registry.models import CallRecord, Change
@@ -33,6 +35,13 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
     )
     context = {"record": record, "call": record.document(request.actor), "children": children}
     return render(request, "audit/call.html", context)
+
+
+@page("POST")
+def save_as_test(request: PageRequest, call_id: str) -> HttpResponse:
+    saved = add_test_from(request.actor, readable_call(request.actor, call_id))
+    messages.success(request, f"Added the test to version {saved.version.number}, a draft.")
+    return redirect("tool", saved.tool.name)
 
 
 @page()

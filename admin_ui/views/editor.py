@@ -1,6 +1,7 @@
 """Writing a tool, and trying it before it is saved."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import messages
@@ -15,9 +16,12 @@ from executor.actions import tools as actions
 from executor.actions.changes import require_somewhere
 from executor.advice import advise
 from executor.calls import Call
+from executor.catalog import current_catalog
 from executor.compiled import public_parameters
 from executor.errors import Detail, Failure, invalid_definition
-from gateway.http import name_user_and_session
+from executor.publishing.compatibility import breaking_changes
+from executor.publishing.saved_tests import run_saved_tests, trial_document
+from gateway.http import read_circumstances
 from gateway.providers.exchange import export_warnings
 from registry import jsontext
 from registry.identity import Identity
@@ -104,7 +108,11 @@ def _save(
     if mistakes or policy_mistakes:
         others = actions.check_tool(actor, name, definition | policy).mistakes
         raise invalid_definition(mistakes + policy_mistakes + others)
-    draft = action != "publish"
+    draft = action != "publish" and "confirmed" not in request.POST
+    if not draft and tool.published and "confirmed" not in request.POST:
+        checked = actions.check_tool(actor, name, definition | policy)
+        if not checked.mistakes and (breaks := breaking_changes(tool, checked.definition)):
+            return _editor(request, tool, kind, texts, tool.revision, breaks=breaks)
     saved = actions.save_tool(actor, name, definition | policy, draft=draft, revision=tool.revision)
     if saved.policy_left_alone:  # In the editor, policy applies at once whichever button was pressed.
         tool.revision = saved.tool.revision
@@ -125,6 +133,7 @@ def _editor(
     texts: dict[str, Any],
     revision: int,
     failure: Failure | None = None,
+    breaks: Sequence[str] = (),
 ) -> HttpResponse:
     actor, mistakes = request.actor, failure.details if failure else []
     roles = list(Role.objects.order_by("name").values_list("name", flat=True))
@@ -162,6 +171,7 @@ def _editor(
         "name": tool.name or request.POST.get("name", ""),
         "revision": revision,
         "failure": failure,
+        "breaks": breaks,
         "main": fields(tool_form.SPEC_INPUTS[kind] + tool_form.MAIN_INPUTS),
         "running": fields(tool_form.RUNNING_INPUTS),
         "advanced": advanced,
@@ -213,18 +223,18 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
             raise invalid_definition(mistakes)
         call = Call(request.actor, name, form.get("arguments", ""), trials.DOOR)
         call.trial = trials.unsaved_definition(request.actor, name, document | {"owner": tool.owner_name})
-        name_user_and_session(call, request, {"user_id": form.get("user_id")})
+        read_circumstances(call, request, {"user_id": form.get("user_id")})
         context = {
             "parameters": public_parameters(call.trial.definition),
             "definition": call.trial.definition,
         }
         context["notes"] = _notes(request.actor, name, call.trial.definition)
         if form.get("run") == "tests":
-            context["tests"] = trials.run_saved_tests(call)
+            context["tests"] = run_saved_tests(current_catalog(), call)
         elif call.trial.writes and form.get("run") != "for-real":
             context["confirm"] = True
         else:
-            context["reply"] = trials.trial_document(trials.try_call(call))
+            context["reply"] = trial_document(trials.try_call(call))
     except Failure as failure:
         context = {"failure": failure}
     return render(request, "tools/run.html", context)

@@ -9,11 +9,12 @@ from admin_ui.views.pages import PageRequest, one_page, page, query_text
 from executor import listing
 from executor.actions import tools as actions
 from executor.errors import Failure
+from executor.publishing.compatibility import breaking_changes
 from registry.models import Tool
 
-_VERSION_ACTIONS: dict[str, tuple[Callable[..., Tool], str]] = {
-    "publish": (actions.publish, "Published version {live}."),
-    "rollback": (actions.rollback, "Rolled back to version {live}."),
+_VERSION_ACTIONS: dict[str, tuple[Callable[..., object], str]] = {
+    "publish": (actions.publish, "Published version {named}."),
+    "rollback": (actions.rollback, "Rolled back to version {named}."),
     "withdraw": (actions.withdraw, "Withdrew version {named}."),
 }
 
@@ -46,8 +47,15 @@ def change_version(request: PageRequest, name: str) -> HttpResponse:
     if chosen not in _VERSION_ACTIONS or not sent.isdecimal() or len(sent) > 9:
         raise Failure("bad_request", "Choose a version and an action.")
     action, done = _VERSION_ACTIONS[chosen]
-    tool = action(request.actor, name, int(sent))
-    messages.success(request, done.format(live=tool.shown.number, named=sent))
+    tool = listing.managed_tool(request.actor, name)
+    if (
+        chosen == "publish"
+        and "confirmed" not in request.POST
+        and (breaks := breaking_changes(tool, listing.numbered_version(tool, int(sent)).definition))
+    ):
+        return render(request, "tools/confirm.html", {"tool": tool, "number": sent, "breaks": breaks})
+    action(request.actor, name, int(sent))
+    messages.success(request, done.format(named=sent))
     return redirect("versions", name)
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from django.db import transaction
 from django.db.models import F
 
+from executor.audit.logs import CHANGES
 from executor.errors import Failure
+from registry import jsontext
 from registry.identity import Identity
 from registry.models import Change, Installation
 
@@ -24,7 +26,7 @@ def log_change(
     actor: Identity, action: str, subject_type: str, subject: str, before: Any, after: Any
 ) -> None:
     if before != after:
-        Change.objects.create(
+        change = Change(
             actor=actor.name,
             action=action,
             subject_type=subject_type,
@@ -32,6 +34,9 @@ def log_change(
             before=before,
             after=after,
         )
+        texts = jsontext.dumps(before), jsontext.dumps(after)
+        change.signature = CHANGES.signature((change.at, actor.name, action, subject_type, subject, *texts))
+        change.save()
 
 
 def require(actor: Identity, permission: str, owner: str | None, doing: str) -> None:

@@ -1,17 +1,22 @@
 """Registers the deployment's functions as tools. Code comes from the module, and policy from the database."""
 
+import logging
+
 from executor.actions.changes import changing, log_change
-from executor.actions.tools import save_tool
+from executor.actions.tools import publish, save_tool, set_policy
 from executor.errors import Failure
 from executor.functions import discovery
 from registry.identity import SYNC
 from registry.models import Tool
 
+logger = logging.getLogger(__name__)
+
 
 def sync_functions() -> dict[str, list[str]]:
     """The names of the tools that were added, updated and disabled. All or nothing."""
     functions = discovery.functions()
-    report: dict[str, list[str]] = {"added": [], "updated": [], "disabled": []}
+    report: dict[str, list[str]] = {"added": [], "updated": [], "disabled": [], "held back": []}
+    drafts = []
     with changing():
         for name, function in functions.items():
             tool = Tool.objects.with_details().named(name).first()
@@ -28,7 +33,10 @@ def sync_functions() -> dict[str, list[str]]:
             if written.get("spec") == function.spec and not revived and _derives_alike(tool, function):
                 continue
             try:
-                saved = save_tool(SYNC, name, written | {"spec": function.spec} | revived)
+                tested = bool(written.get("tests"))  # They cannot run inside this transaction.
+                saved = save_tool(SYNC, name, written | {"spec": function.spec}, draft=tested)
+                saved.tool = set_policy(SYNC, name, revived) if revived else saved.tool
+                drafts += [(name, saved.version.number)] * tested
             except Failure as failure:
                 raise Failure(failure.code, f"{function.place}: {failure.message}") from None
             Tool.objects.named(name).update(function_missing=False)
@@ -41,6 +49,12 @@ def sync_functions() -> dict[str, list[str]]:
             tool.save()
             log_change(SYNC, "policy", "tool", tool.name, {"enabled": True}, {"enabled": False})
             report["disabled"].append(tool.name)
+    for name, number in drafts:
+        try:
+            publish(SYNC, name, number)
+        except Failure as failure:
+            logger.warning("The new version of %s stays a draft. %s", name, failure.message)
+            report["held back"].append(name)
     return report
 
 

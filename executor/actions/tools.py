@@ -15,6 +15,8 @@ from executor.actions.reach import reach_mistakes, require_reach
 from executor.definitions import Checked, check_definition
 from executor.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.listing import full_document, managed_tool, numbered_version
+from executor.publishing.compatibility import breaking_changes
+from executor.publishing.gate import behind_gate
 from executor.schemas.masking import Scrubber, has_secrets, mask
 from executor.schemas.outline import Outline
 from registry.identity import SYNC, Identity
@@ -28,11 +30,15 @@ class Saved:
     version: ToolVersion
     created: bool
     policy_left_alone: list[str]
+    went_live: bool
+    breaks: list[str]  # What it would break, if it is a draft.
 
     @property
     def warnings(self) -> list[str]:
         fields = ", ".join(self.policy_left_alone)
-        return [f"A draft leaves the policy alone, so {fields} did not change."] if fields else []
+        return self.breaks + (
+            [f"A draft leaves the policy alone, so {fields} did not change."] if fields else []
+        )
 
 
 def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
@@ -67,9 +73,13 @@ def save_tool(
 ) -> Saved:
     """`revision` is the one that the author started from; 0 for a tool that must not exist yet."""
     # Checking runs the code, so it happens before the transaction; permissions are checked again inside.
-    return store_tool(
-        actor, name, document, check_tool(actor, name, document), draft=draft, revision=revision
-    )
+    checked = check_tool(actor, name, document)
+
+    def change() -> tuple[Saved, list[Tool]]:
+        saved = store_tool(actor, name, document, checked, draft=draft, revision=revision)
+        return saved, [saved.tool] * saved.went_live
+
+    return behind_gate(actor, change)
 
 
 def store_tool(
@@ -82,6 +92,7 @@ def store_tool(
     revision: int | None = None,
     pending: Collection[str] = (),
 ) -> Saved:
+    """Call it behind the gate."""
     with changing():
         tool = editable_tool(actor, name, document)
         _require_revision(tool, revision)
@@ -100,18 +111,20 @@ def store_tool(
             raise invalid_definition(mistakes)
 
         before = None if created else _logged(tool, tool.newest if draft else None)
+        breaks = breaking_changes(tool, checked.definition)
         if created:
             tool.save()
         version = _store_version(actor, tool, checked)
         if version != tool.published or draft:
             tool.latest = version
         policy.apply_policy(tool, changes)
+        went_live = not draft and (version != tool.published or tool.archived_at is not None)
         if not draft:
             _make_live(tool, version)
         elif tool.archived_at:  # Back as a draft only: saving one must not make old code callable again.
             tool.archived_at = tool.published = None
         _finish(actor, "create" if created else "draft" if draft else "update", tool, before, version)
-    return Saved(tool, version, created, left_alone)
+    return Saved(tool, version, created, left_alone, went_live, breaks)
 
 
 def kind_mistakes(actor: Identity, tool: Tool, checked: Checked) -> list[Detail]:
@@ -140,12 +153,17 @@ def set_policy(actor: Identity, name: str, document: Any, *, revision: int | Non
     return tool
 
 
-def publish(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
-    with _changing_tool(actor, "publish", name, revision) as tool:
-        version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
-        require_reach(actor, name, version.plan)
-        _make_live(tool, version)
-    return tool
+def publish(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Saved:
+    def change() -> tuple[Saved, list[Tool]]:
+        with _changing_tool(actor, "publish", name, revision) as tool:
+            version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
+            require_reach(actor, name, version.plan)
+            went_live = version != tool.published or tool.archived_at is not None
+            saved = Saved(tool, version, False, [], went_live, breaking_changes(tool, version.definition))
+            _make_live(tool, version)
+        return saved, [tool] * went_live
+
+    return behind_gate(actor, change)
 
 
 def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:

@@ -38,6 +38,8 @@ class Job:
     call: Callable[
         [str, Any, Failure | None], Any
     ]  # Another tool's result; or records a refusal, and raises it.
+    # Every request to a connection passes through here: its name, a description of the request, and the way to make it.
+    outside: Callable[[str, Callable[[], dict[str, Any]], Callable[[], Any]], Any]
     take_session: Callable[[], dict[str, Any]]
     put_session: Callable[[dict[str, Any]], None]
 

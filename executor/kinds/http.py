@@ -107,7 +107,10 @@ def run(job: Job) -> Any:
     request.headers.setdefault("X-Request-ID", job.context.request_id)
     if job.version.writes:
         request.on_accepted, request.resendable = job.acted, False
-    reply = http.send(job.link(spec["connection"], "http"), request, job.deadline)
+    target = spec["connection"]
+    reply = job.outside(
+        target, request.described, lambda: http.send(job.link(target, "http"), request, job.deadline)
+    )
     try:
         reply = pick(reply, spec["pick"]) if "pick" in spec and reply is not None else reply
     except Missing as missing:

@@ -47,10 +47,17 @@ def answer(job: Job, service: str, request: Any, *, trusted: bool = False) -> An
         )
     if service == "call":
         return job.call(target, request["arguments"], None)
-    link = job.link(target, service)
     if service == "sql":
-        return sql.query(link, request["query"], request["parameters"] or {}, request, job.deadline)
-    return http.send(link, _http_request(request, job), job.deadline)
+        values = request["parameters"] or {}
+        return job.outside(
+            target,
+            lambda: {"parameters": values},
+            lambda: sql.query(job.link(target, "sql"), request["query"], values, request, job.deadline),
+        )
+    outgoing = _http_request(request, job)
+    return job.outside(
+        target, outgoing.described, lambda: http.send(job.link(target, "http"), outgoing, job.deadline)
+    )
 
 
 def _misuse(service: str, message: str) -> Failure:

@@ -58,4 +58,8 @@ def run(job: Job) -> Any:
 
     values = {name: value(name) for name in job.version.plan.get("names", ())}
     text = spec.get("query") or str(value(spec["query_from"]) or "")
-    return sql.query(job.link(spec["connection"], "sql"), text, values, spec, job.deadline)
+    return job.outside(
+        spec["connection"],
+        lambda: {"parameters": values},
+        lambda: sql.query(job.link(spec["connection"], "sql"), text, values, spec, job.deadline),
+    )

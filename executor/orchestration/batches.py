@@ -3,15 +3,19 @@
 import contextlib
 import dataclasses
 import itertools
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from executor.audit import records
 from executor.calls import Call, Reply
-from executor.catalog import current_catalog
+from executor.catalog import Catalog, current_catalog
 from executor.errors import Failure, invalid_input
 from executor.orchestration.graph import MOST_AT_ONCE, Step, read_steps, run_steps
 from executor.pipeline import invoke
+from executor.safeguards import idempotency
 from executor.schemas.repair import parse_arguments
+from registry.identity import Identity
 
 
 def run_batch(
@@ -25,29 +29,44 @@ def run_batch(
     if mistakes:
         raise invalid_input(mistakes)
     replies: dict[str, Reply] = {}
+    positions, secrets = {step.id: index for index, step in enumerate(steps)}, set[str]()
 
     def perform(step: Step, arguments: Any, refusal: Failure | None) -> tuple[bool, Any]:
         call = dataclasses.replace(template, tool=step.tool, arguments=arguments, refusal=refusal)
-        reply = replies[step.id] = invoke(current_catalog(), call)
+        call.secrets = secrets if step.needs else None
+        reply = replies[step.id] = _make(call, positions[step.id], replies.values() if sequential else ())
+        secrets.update(records.secrets_in(reply))
         return reply.failure is None, reply.result
 
     run_steps(steps, perform, {}, sequential=sequential, stop=stop)
     return [{"id": step.id} | replies[step.id].document() for step in steps]
 
 
+def _make(call: Call, position: int, earlier: Iterable[Reply]) -> Reply:
+    if call.idempotency_key:
+        call.idempotency_key = call.idempotency_key[0], position
+        # A request that was sent again must not overtake the first.
+        if any(reply.failure and reply.failure.code == "in_progress" for reply in earlier):
+            call.refusal = idempotency.in_progress()
+    return invoke(current_catalog(), call)
+
+
+def may_write(catalog: Catalog, identity: Identity, name: str) -> bool:
+    entry = catalog.entry(identity, name)
+    involved = [entry, *catalog.reachable(identity, entry.version).values()] if entry else []
+    return any(each.version.writes for each in involved)
+
+
 def run_turn(calls: list[Call]) -> list[Reply]:
     """A model's calls. Neighbouring reads run together; a write waits for all before it, and holds up all after."""
     catalog, replies = current_catalog(), list[Reply]()
 
-    def writes(call: Call) -> bool:
-        entry = catalog.entry(call.identity, call.tool)
-        return entry is not None and entry.version.writes
-
-    def make(call: Call) -> Reply:
-        return invoke(current_catalog(), call)
+    def make(position: int) -> Reply:
+        return _make(calls[position], position, replies.copy())
 
     with ThreadPoolExecutor(MOST_AT_ONCE, "turn") as threads:
-        for writing, group in itertools.groupby(calls, writes):
-            in_order = writing or len(calls) == 1
-            replies += (map if in_order else threads.map)(make, group)
+        writes = [may_write(catalog, call.identity, call.tool) for call in calls]
+        for writing, group in itertools.groupby(range(len(calls)), writes.__getitem__):
+            for reply in (map if writing or len(calls) == 1 else threads.map)(make, group):
+                replies.append(reply)  # One by one, so that the next write sees it.
     return replies

@@ -10,7 +10,7 @@ from executor.picking import Missing, pick
 from registry import jsontext
 
 # Other text in double braces, such as a template for an e-mail, is left alone.
-_REFERENCE = re.compile(r"\{\{\s*+((?:steps|input)(?![\w-])[^{}\s]*+)\s*+\}\}")
+_REFERENCE = re.compile(r"\{\{\s*+((?:steps|input)(?:[.\[](?:\s*+[^{}\s])*+)?)\s*+\}\}")
 STEP_PATH = re.compile(r"steps\.([\w-]+)\.result(?:[.\[].*)?")
 _ABSENT: Any = object()
 

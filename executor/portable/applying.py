@@ -5,20 +5,19 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from django.db import transaction
 from django.db.models import Max
 
 from executor import documents
 from executor.actions import access, connections, tools
-from executor.actions.changes import changing
 from executor.definitions import Checked
 from executor.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.portable.diffs import diff_of
 from executor.portable.exporting import managed_roles, managed_tools
 from executor.portable.files import SECTIONS
+from executor.publishing.gate import behind_gate
 from executor.upstream.credentials import HIDDEN
 from registry.identity import Identity
-from registry.models import Change, Connection
+from registry.models import Change, Connection, Tool
 
 _NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 BUNDLE = documents.record({section: {"type": "array", "items": _NAMED} for section in SECTIONS})
@@ -53,19 +52,23 @@ def apply_bundle(
     for tool in bundle.get("tools", ()):
         with mistakes.noting("tools", tool["name"]):
             checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool)
-    with changing():
+
+    def change() -> tuple[tuple[list[Change], list[tools.Saved]], list[Tool]]:
         last_change = Change.objects.aggregate(last=Max("id"))["last"] or 0
-        _save_all(actor, bundle, checked, mistakes)
+        saved = _save_all(actor, bundle, checked, mistakes)
         if prune and not mistakes:
             _prune(actor, bundle, mistakes)
         if mistakes:
             raise invalid_definition(mistakes)
         changes = list(Change.objects.filter(id__gt=last_change).order_by("id"))
-        transaction.set_rollback(dry_run)
+        return (changes, saved), [each.tool for each in saved if each.went_live]
+
+    changes, saved = behind_gate(actor, change, dry_run=dry_run, field="tools.{name}.tests")
     described = [
         {"action": c.action, "type": c.subject_type, "name": c.subject, "diff": diff_of(c)} for c in changes
     ]
-    return {"dry_run": dry_run, "changes": described}
+    warnings = [f"{each.tool.name}: {warning}" for each in saved for warning in each.warnings]
+    return {"dry_run": dry_run, "changes": described, "warnings": warnings}
 
 
 def _repeats(bundle: dict[str, Any]) -> list[Detail]:
@@ -79,7 +82,8 @@ def _repeats(bundle: dict[str, Any]) -> list[Detail]:
 
 def _save_all(
     actor: Identity, bundle: dict[str, Any], checked: dict[str, Checked], mistakes: _Mistakes
-) -> None:
+) -> list[tools.Saved]:
+    saved = []
     for role in bundle.get("roles", ()):
         with mistakes.noting("roles", role["name"]):
             access.save_role(actor, role["name"], role)
@@ -89,7 +93,10 @@ def _save_all(
     for tool in bundle.get("tools", ()):
         if tool["name"] in checked:
             with mistakes.noting("tools", tool["name"]):
-                tools.store_tool(actor, tool["name"], tool, checked[tool["name"]], pending=checked)
+                saved.append(
+                    tools.store_tool(actor, tool["name"], tool, checked[tool["name"]], pending=checked)
+                )
+    return saved
 
 
 def _save_connection(actor: Identity, document: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Requests to an HTTP connection: where they may go, and what their replies mean."""
 
 import base64
+import contextlib
 import json
 import math
 import re
@@ -20,6 +21,7 @@ from executor.errors import Failure, printable
 from executor.results import NotJSON, to_json
 from executor.upstream.link import Link
 from executor.upstream.wire import Received, exchange
+from registry import jsontext
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -45,6 +47,17 @@ class Request:
     resendable: bool = True  # Whether a GET may be sent again if a kept connection breaks.
     # For a request that changes something: called once the upstream has taken it.
     on_accepted: Callable[[], None] | None = None
+
+    def described(self) -> dict[str, Any]:
+        """As a saved test names it."""
+        described: dict[str, Any] = {"method": self.method, "path": self.path}
+        if self.query:
+            described["query"] = urlencode(self.query)
+        if self.body is not None:
+            described["body"] = self.body.decode()
+            with contextlib.suppress(ValueError):
+                described["body"] = jsontext.loads(described["body"])
+        return described
 
 
 def climbs(path: str) -> bool:

@@ -5,14 +5,15 @@ from typing import Any
 
 from executor.documents import record
 from executor.errors import Failure
+from executor.schemas.aliases import aliases_of
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
-from executor.trials import same_json
 from executor.upstream.link import Link
 from gateway import discovery
 from gateway.agent import loop, models
 from gateway.providers.base import ModelCall
+from registry import jsontext
 from registry.identity import Identity
 
 _CASE = record(
@@ -58,8 +59,11 @@ def _fits(call: ModelCall, schema: dict[str, Any], expected: dict[str, Any]) -> 
     """Valid once repaired, and equal in the arguments that the case names."""
     with contextlib.suppress(Failure):
         arguments, validator = parse_arguments(call.arguments, False, []), Validator(schema)
+        real_names = {alias: name for name, alias in aliases_of(validator.outline.all("properties")).items()}
+        arguments = {real_names.get(name, name): value for name, value in arguments.items()}
         if not repair(arguments, validator.problems(arguments, screen(arguments)), validator, []):
             return all(
-                name in arguments and same_json(value, arguments[name]) for name, value in expected.items()
+                name in arguments and jsontext.same(value, arguments[name])
+                for name, value in expected.items()
             )
     return False

@@ -2,8 +2,13 @@
 
 from typing import Any
 
+from executor import vault
+from executor.audit import records
 from executor.config import config
 from executor.deadline import Deadline
+from executor.errors import Failure
+from executor.schemas.masking import Scrubber
+from executor.schemas.repair import parse_arguments
 from executor.sessions import Session
 from gateway.agent.models import Entry
 from registry import jsontext
@@ -42,7 +47,45 @@ def within_budget(transcript: list[Entry]) -> list[Entry]:
     return kept
 
 
-def append(session: Session, entries: list[Entry]) -> None:
+def outdate_reads(transcript: list[Entry]) -> None:
+    for entry in transcript:
+        for answer in entry.get("answers", ()):
+            answer["fresh_until"] = 0
+
+
+def append(session: Session, entries: list[Entry], *, wrote: bool, paused: Any = None) -> None:
     """To whatever is stored by now, so that two runs at once both count."""
-    earlier = session.take(Deadline(10)).get("transcript", [])
-    session.put({"transcript": within_budget(earlier + entries)})
+    stored = session.take(Deadline(10))
+    earlier = stored.get("transcript", [])
+    if wrote:
+        outdate_reads(earlier)
+    # Encrypted, because a call that waits must keep its exact arguments, secret ones too.
+    pause = {"paused": vault.hide(paused)} if paused else {}
+    session.put(stored | {"transcript": within_budget(earlier + entries)} | pause)
+
+
+def open_conversation(session: Session) -> tuple[list[Entry], Any]:
+    """The transcript, and any paused run. Only one request gets that."""
+    stored = session.peek()
+    if "paused" in stored:
+        stored = session.take(Deadline(10))
+        session.put({"transcript": stored.get("transcript", [])})
+    return stored.get("transcript", []), vault.reveal(stored["paused"]) if "paused" in stored else None
+
+
+def storable(entry: Entry, secrets: set[str]) -> Entry:
+    scrub = Scrubber(secrets).value
+    if "user" in entry:
+        return {"user": scrub(entry["user"])}
+    if "assistant" in entry:
+        calls = [[call_id, name, scrub(_as_object(arguments))] for call_id, name, arguments in entry["calls"]]
+        return {"assistant": scrub(entry["assistant"]), "calls": calls}
+    return {"answers": [answer | {"value": scrub(answer["value"])} for answer in entry["answers"]]}
+
+
+def _as_object(arguments: Any) -> dict[str, Any]:
+    try:
+        parsed = records.storable(parse_arguments(arguments, False, []))
+    except Failure:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}

@@ -4,6 +4,7 @@ A transcript is a list of entries: {"user": text}, {"assistant": text, "calls": 
 Within a run an assistant's entry also has "native": its turn as the provider sent it, reasoning included.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from executor.errors import Failure, printable
 from executor.offers import Offer
 from executor.upstream.link import Link
 from gateway.providers import PROVIDERS
+from gateway.providers.anthropic import UNFINISHED
 from gateway.providers.base import Answer, ModelCall
 from gateway.providers.exchange import export_tools
 from registry import jsontext
@@ -30,6 +32,7 @@ class Turn:
     native: list[Any]
     input_tokens: int
     output_tokens: int
+    cut_off: bool
 
 
 @dataclass
@@ -75,7 +78,10 @@ def _ask_chat(question: Question) -> Turn:
     native = {"role": "assistant", "content": message.get("content")} | (
         {"tool_calls": message["tool_calls"]} if calls else {}
     )
-    return Turn(text, calls, [native], usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0)
+    cut_off = reply["choices"][0].get("finish_reason") in ("length", "content_filter")
+    return Turn(
+        text, calls, [native], usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0, cut_off
+    )
 
 
 def _ask_responses(question: Question) -> Turn:
@@ -88,6 +94,8 @@ def _ask_responses(question: Question) -> Turn:
         **_openai_tools(question),
     )
     reply = response.to_dict(warnings=False)
+    if reply.get("status") == "failed":
+        raise Failure("upstream_error", f"It says: {reply.get('error')}")
     calls, usage = PROVIDERS["openai-responses"].calls_in(reply["output"]), reply.get("usage") or {}
     return Turn(
         response.output_text,
@@ -95,6 +103,7 @@ def _ask_responses(question: Question) -> Turn:
         reply["output"],
         usage.get("input_tokens") or 0,
         usage.get("output_tokens") or 0,
+        reply.get("status") == "incomplete",
     )
 
 
@@ -120,7 +129,8 @@ def _ask_anthropic(question: Question) -> Turn:
     text = "".join(block["text"] for block in reply["content"] if block["type"] == "text")
     calls, usage = PROVIDERS["anthropic"].calls_in(reply), reply.get("usage") or {}
     native = [{"role": "assistant", "content": reply["content"]}]
-    return Turn(text, calls, native, usage.get("input_tokens") or 0, usage.get("output_tokens") or 0)
+    cut_off = reply.get("stop_reason") in UNFINISHED
+    return Turn(text, calls, native, usage.get("input_tokens") or 0, usage.get("output_tokens") or 0, cut_off)
 
 
 def _retell_chat(text: str, calls: list[ModelCall]) -> list[Any]:
@@ -199,8 +209,14 @@ def ask(
             turn = _ADAPTERS[api][0](question)
         except Exception as error:  # The SDKs' own, or whatever a reply of the wrong shape sets off.
             raise _provider_failure(link, error) from None
-    turn.text = link.scrubber.text(str(turn.text))
+    turn.text, turn.native = link.scrubber.text(_whole(str(turn.text))), _whole(turn.native)
+    turn.calls = [call._replace(id=_whole(call.id), name=_whole(call.name)) for call in turn.calls]
     return turn
+
+
+def _whole(value: Any) -> Any:
+    """Half of a surrogate pair could be neither stored nor sent back."""
+    return json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
 
 
 def _provider_failure(link: Link, error: Exception) -> Failure:

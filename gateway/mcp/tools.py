@@ -1,15 +1,19 @@
 """Tools and their results in MCP's shapes."""
 
 import bisect
+import re
 from typing import Any
 
 from executor.offers import Offer
 from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
 from gateway.providers.adapting import tidied
 from gateway.providers.base import Answer
+from registry import jsontext
 
 _PAGE_SIZE = 1000  # Large, because some clients read only the first page.
 _CURSOR = "after:"
+# A client checks results with its own validator, which would refuse right ones over these.
+_JUDGED_DIFFERENTLY = re.compile(r'"multipleOf":[0-9]+[.e]|\\[pP]\{|\(\?<[A-Za-z]')
 
 
 def _has_structure(revision: str) -> bool:
@@ -28,6 +32,7 @@ def declare(offer: Offer, revision: str) -> dict[str, Any]:
     if (
         isinstance(returns, dict)
         and _has_structure(revision)
+        and not _JUDGED_DIFFERENTLY.search(jsontext.dumps(returns))
         and (revision == NEWEST or returns.get("type") == "object")
     ):
         tool["outputSchema"] = tidied(returns)

@@ -168,11 +168,15 @@ class _Exchange:
             return tools.result_of(refusal_for(asked, failure), self.revision)
         call = Call(self.sender.identity, asked.name, asked.arguments, "mcp", self.sender.key_id)
         call.request_id = http.request_id_of(self.request)
+        meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
         try:
-            http.name_user_and_session(call, self.request, {})
+            http.read_circumstances(call, self.request, {})
+            call.idempotency_key = (
+                http.checked_key(meta.get("toolcrib/idempotency_key")) or call.idempotency_key
+            )
         except Failure as failure:
             call.refusal = failure
-        token = params["_meta"].get("progressToken") if isinstance(params.get("_meta"), dict) else None
+        token = meta.get("progressToken")
         entry = self.may_stream and type(token) in (str, int) and self.catalog.entry(call.identity, call.tool)
         if entry and entry.version.plan.get("streams"):
             stream = CallStream(self.catalog, call)
@@ -187,7 +191,7 @@ class _Exchange:
         if reply.failure and reply.failure.code == "unknown_tool" and not self.searching:
             raise RpcError(INVALID_PARAMS, reply.failure.message, data=reply.failure.document())
         return tools.result_of(answer_for(asked, reply), self.revision) | {
-            "_meta": {"toolcrib/call_id": reply.call_id}
+            "_meta": {"toolcrib/call_id": reply.replay["call_id"] if reply.replay else reply.call_id}
         }
 
     def progress(self, stream: CallStream, reply: Reply, asked: ModelCall, token: Any) -> Iterator[bytes]:

@@ -50,6 +50,8 @@ def adapted(schema: Schema, legal_name: re.Pattern[str]) -> tuple[Schema, list[s
             f"Providers refuse {', '.join(dropped)} at the top of a schema, so it is left out. It is still enforced."
         )
         root["properties"] = _all_properties(outline)
+        certain = Outline.of(_unconditional(schema)).all("required")
+        root |= {"required": list(dict.fromkeys(certain))} if certain else {}
     root.setdefault("properties", {})
     names = outline.all("properties")
     aliases = {name: alias for name, alias in aliases_of(names).items() if not legal_name.fullmatch(name)}
@@ -95,4 +97,13 @@ def _all_properties(outline: Outline) -> Schema:
     return {
         name: items[0] if len(items) == 1 or name in own else {"anyOf": items}
         for name, items in found.items()
+    }
+
+
+def _unconditional(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    conditional = ("anyOf", "oneOf", "then", "else", "dependentSchemas")
+    return {
+        key: value for key, value in map_subschemas(schema, _unconditional).items() if key not in conditional
     }

@@ -30,7 +30,9 @@ def refusal_for(call: ModelCall, failure: Failure) -> Answer:
     """Without `details`, which would only repeat the message at the model's expense."""
     waiting = {"retry_after_seconds": failure.retry_after} if failure.retry and failure.retry_after else {}
     return Answer(
-        call, False, {"code": failure.code, "message": failure.message, "retry": failure.retry} | waiting
+        call,
+        False,
+        {"code": failure.code, "message": failure.message, "retry": failure.retry} | waiting | failure.extra,
     )
 
 

@@ -39,6 +39,17 @@ def export_tools(provider_name: str, offers: Sequence[Offer], *, strict: bool = 
         is_strict = False
         if strict and provider.STRICT:
             try:
+                if unfit := offer.parameters.keys() & {
+                    "anyOf",
+                    "oneOf",
+                    "not",
+                    "if",
+                    "allOf",
+                    "dependentRequired",
+                }:
+                    raise NotStrict(
+                        f"it uses {min(unfit)}"
+                    )  # Which may depend on an argument's being left out.
                 tight, counts = strictened(schema, provider.STRICT, not offer.definition["strict_arguments"])
                 if over := [
                     name

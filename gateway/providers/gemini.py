@@ -27,7 +27,8 @@ def calls_in(message: Any) -> list[ModelCall]:
             for each in objects_in(message["candidates"], _EXPECTED)[:1]
             for call in calls_in(each.get("content") or [])
         ]
-    parts = objects_in(message.get("parts") if isinstance(message, dict) else message, _EXPECTED)
+    is_content = isinstance(message, dict) and ("parts" in message or message.get("role") == "model")
+    parts = objects_in(message.get("parts") or [] if is_content else message, _EXPECTED)
     # The SDK spells its fields one way, and the REST API the other.
     calls = objects_in(
         [call for part in parts if (call := part.get("function_call") or part.get("functionCall"))], _EXPECTED

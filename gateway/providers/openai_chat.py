@@ -29,7 +29,10 @@ def calls_in(message: Any) -> list[ModelCall]:
             for choice in objects_in(message["choices"], _EXPECTED)[:1]
             for call in calls_in(choice.get("message"))
         ]
-    is_ours = message.keys() & {"tool_calls", "role"} and not isinstance(message.get("content"), list)
+    blocks = objects_in(message["content"], _EXPECTED) if isinstance(message.get("content"), list) else []
+    is_ours = message.keys() & {"tool_calls", "role"} and all(
+        block.get("type") != "tool_use" for block in blocks
+    )
     calls = objects_in(message.get("tool_calls") or ([] if is_ours else None), _EXPECTED)
     functions: list[dict[str, Any]] = [
         call["function"] if isinstance(call.get("function"), dict) else {} for call in calls

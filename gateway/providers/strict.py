@@ -95,7 +95,9 @@ def _or_null(schema: Schema) -> Schema:
     if "null" in schema.get("type", "") or {"type": "null"} in schema.get("anyOf", ()):
         return schema
     if "type" not in schema or "const" in schema:
-        return {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]}
+        return (schema if "anyOf" in schema else {}) | {
+            "anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]
+        }
     types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
     return (
         schema | {"type": [*types, "null"]} | ({"enum": [*schema["enum"], None]} if "enum" in schema else {})

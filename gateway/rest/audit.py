@@ -3,6 +3,8 @@ from rest_framework.response import Response
 
 from executor.actions.changes import require_somewhere
 from executor.errors import Failure, printable
+from executor.listing import full_document
+from executor.trials import add_test_from
 from gateway.filters import CallFilters, ChangeFilters
 from gateway.rest import shapes
 from gateway.rest.base import Route
@@ -37,6 +39,13 @@ class OneCall(Route):
     @operation("get_call", "Read one call's record.", {200: "Call"})
     def get(self, request: Request, call_id: str) -> Response:
         return Response(readable_call(self.actor, call_id).document(self.actor))
+
+
+class CallAsTest(Route):
+    @operation("save_call_as_test", "Add this call to its tool's saved tests, in a draft.", {200: "Tool"})
+    def post(self, request: Request, call_id: str) -> Response:
+        saved = add_test_from(self.actor, readable_call(self.actor, call_id))
+        return Response(full_document(saved.tool, saved.version))
 
 
 class Changes(Route):

@@ -45,7 +45,7 @@ def _read_into(call: Call, request: HttpRequest) -> None:
         raise invalid_input([{"path": "", "message": 'The body must be an object: {"arguments": {...}}.'}])
     if "arguments" in body or body.keys() <= _FIELDS:
         call.arguments = body.get("arguments")
-    http.name_user_and_session(call, request, body)
+    http.read_circumstances(call, request, body)
     if details := _envelope_problems(body):
         raise invalid_input(details)
     call.version, call.dry_run = body.get("version"), bool(body.get("dry_run"))
@@ -84,8 +84,11 @@ def _streamed(stream: CallStream) -> HttpResponseBase:
 
 def _with_headers(reply: Reply, response: HttpResponseBase) -> HttpResponseBase:
     response["X-Request-ID"] = reply.request_id
-    if allowance := reply.allowance:
-        response["X-RateLimit-Limit"] = allowance.limit.rate.calls
-        response["X-RateLimit-Remaining"] = allowance.remaining
-        response["X-RateLimit-Reset"] = math.ceil(allowance.ends_at)
+    if reply.replay:
+        response["Idempotent-Replayed"] = "true"
+    for prefix, allowance in (("X-RateLimit", reply.allowance), ("X-Quota", reply.quota)):
+        if allowance:
+            response[f"{prefix}-Limit"] = allowance.limit.rate.calls
+            response[f"{prefix}-Remaining"] = allowance.remaining
+            response[f"{prefix}-Reset"] = math.ceil(allowance.ends_at)
     return response

@@ -15,12 +15,12 @@ from executor.orchestration.batches import run_batch
 from executor.sessions import delete_session
 from executor.streaming import QUIET, Stream
 from gateway import http
-from gateway.agent.loop import Run, model_link
+from gateway.agent.loop import model_link
+from gateway.agent.runs import run_agent
 from gateway.providers.exchange import answer_turn
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import operation
-from registry import jsontext
 
 
 class _CallingRoute(Route):
@@ -28,7 +28,7 @@ class _CallingRoute(Route):
         """What all the calls of this request have in common."""
         call = Call(self.actor, "", None, door, self.credential.key_id)
         call.request_id = http.request_id_of(self.request) or new_id()
-        http.name_user_and_session(call, self.request, body)
+        http.read_circumstances(call, self.request, body)
         release_connection()
         return call
 
@@ -79,17 +79,14 @@ class AgentRuns(_CallingRoute):
     def post(self, request: Request) -> HttpResponseBase:
         body = self.body(shapes.AGENT_RUN)
         template, link = self.template("agent", body), model_link(self.actor, body["connection"])
-        template.session_id = template.session_id or new_id()
-        limits = int(body.get("max_turns", 10)), body.get("tool_choice", "auto")
         if "text/event-stream" not in request.headers.get("Accept", ""):
-            document, failure = Run(template, link, body["input"]).finish(*limits)
-            return http.json_response(jsontext.dumps(document), failure.status if failure else 200, failure)
+            return Response(*run_agent(template, link, body))
         stream, outcome = Stream(), {}
         template.within = stream.within
 
         def work() -> None:
             try:
-                outcome.update(Run(template, link, body["input"], stream.events.put).finish(*limits)[0])
+                outcome.update(run_agent(template, link, body, stream.events.put)[0])
             except Exception as error:
                 outcome.update({"ok": False, "error": http.as_failure(error).document()})
 

@@ -54,8 +54,8 @@ AGENT_RUN = record(
     }
     | {"tool_choice": {"enum": ["auto", "required"]}, **_WHO},
     "connection",
-    "input",
 )
+DECISION = record({"reason": TEXT | {"maxLength": 2000}})
 VERSION_CHOICE = record({"version": VERSION})
 TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_WHO})
 
@@ -67,7 +67,8 @@ _ERROR = _reply(
         "retry": FLAG,
         "fault": {"enum": ["caller", "tool", "upstream", "system"]},
         "details": _list_of(_DETAIL),
-    }
+    },
+    {"approval_id": TEXT, "approval_url": TEXT},
 )
 _KEY = {
     "id": TEXT,
@@ -116,6 +117,7 @@ COMPONENTS: dict[str, Any] = {
     "Applied": _reply(
         {
             "dry_run": FLAG,
+            "warnings": _list_of(TEXT),
             "changes": _list_of(_reply(dict.fromkeys(("action", "type", "name", "diff"), TEXT))),
         }
     ),
@@ -127,19 +129,48 @@ COMPONENTS: dict[str, Any] = {
     "AgentRun": AGENT_RUN,
     "AgentReply": _reply(
         dict.fromkeys(("answer", "stop_reason", "session_id"), TEXT)
-        | {"unsupported": FLAG, "calls": _list_of({}), "reused": _list_of(TEXT), "turns": INTEGER}
+        | {
+            "unsupported": FLAG,
+            "calls": _list_of({}),
+            "reused": _list_of(TEXT),
+            "approvals": _list_of(TEXT),
+            "turns": INTEGER,
+        }
         | {"usage": _reply({"input_tokens": INTEGER, "output_tokens": INTEGER})}
+    ),
+    "Decision": DECISION,
+    "Approval": _reply(
+        dict.fromkeys(("id", "status", "tool", "caller"), TEXT)
+        | dict.fromkeys(("user_id", "session_id", "decided_by", "reason", "used_by"), nullable(TEXT))
+        | {"created_at": MOMENT, "expires_at": MOMENT, "decided_at": nullable(MOMENT), "version": VERSION}
+        | {
+            "arguments": {},
+            "covers": _list_of(_reply({"tool": TEXT, "version": INTEGER, "requires_approval": FLAG})),
+        }
+    ),
+    "Explanation": _reply(
+        {"tool": TEXT, "caller": TEXT, "allowed": FLAG}
+        | {
+            "checks": _list_of(
+                _reply(
+                    {"check": TEXT, "passes": FLAG, "message": TEXT},
+                    {"limit": INTEGER, "remaining": INTEGER, "resets_at": MOMENT, "required": FLAG},
+                )
+            )
+        }
     ),
     "KeyRequest": documents.KEY,
     "Key": _reply(_KEY),
     "NewKey": _reply(_KEY | {"key": TEXT}),
     "Call": _reply(
         dict.fromkeys(("id", "door", "tool", "caller", "request_id", "outcome"), TEXT)
-        | dict.fromkeys(("key_id", "user_id", "session_id", "parent_id"), nullable(TEXT))
+        | dict.fromkeys(
+            ("key_id", "user_id", "session_id", "parent_id", "approval_id", "replay_of"), nullable(TEXT)
+        )
         | {"started_at": MOMENT, "version": VERSION, "arguments": {}, "repairs": _REPAIRS, "result": {}}
         | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
         | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
-        _OUTPUT,
+        _OUTPUT | {"exchanges": {}},
     ),
     "Change": _reply(
         dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)

@@ -12,7 +12,9 @@ from executor.advice import advise
 from executor.calls import Call
 from executor.catalog import current_catalog
 from executor.errors import Failure
+from executor.explaining import explain
 from executor.offers import Offer, offers_to
+from executor.publishing.saved_tests import run_saved_tests, trial_document
 from executor.search import search
 from gateway import http
 from gateway.providers.exchange import export_tools, export_warnings
@@ -27,6 +29,7 @@ _IF_MATCH = {"If-Match": "The ETag that the edit started from."}
 _CALL_HEADERS = {
     "Toolcrib-User": "The end user.",
     "Toolcrib-Session": "The conversation.",
+    "Idempotency-Key": "Lets the call run at most once.",
     "X-Request-ID": "Kept in the audit record, and sent back.",
 }
 
@@ -161,13 +164,14 @@ class Versions(Route):
         )
 
 
-def version_route(action: Callable[..., Tool], summary: str) -> type[Route]:
+def version_route(action: Callable[..., Tool | actions.Saved], summary: str) -> type[Route]:
     class VersionRoute(Route):
         @operation(f"{action.__name__}_tool", summary, {200: "Tool"}, body="VersionChoice", headers=_IF_MATCH)
         def post(self, request: Request, name: str) -> Response:
             number = self.body(shapes.VERSION_CHOICE).get("version")
-            tool = action(self.actor, name, number and int(number), revision=_revision(request))
-            return _tagged(listing.full_document(tool))
+            done = action(self.actor, name, number and int(number), revision=_revision(request))
+            tool, warnings = (done, []) if isinstance(done, Tool) else (done.tool, done.warnings)
+            return _tagged(listing.full_document(tool) | {"warnings": warnings})
 
     return VersionRoute
 
@@ -175,6 +179,17 @@ def version_route(action: Callable[..., Tool], summary: str) -> type[Route]:
 Publish = version_route(actions.publish, "Publish a version: by default, the draft.")
 Rollback = version_route(actions.rollback, "Return to an earlier version, and withdraw the one that is left.")
 Withdraw = version_route(actions.withdraw, "Stop callers from pinning an earlier version.")
+
+
+class Explanation(Route):
+    @operation(
+        "explain_tool",
+        "Whether a caller could call this tool now, and why.",
+        {200: "Explanation"},
+        query={"caller": shapes.TEXT},
+    )
+    def get(self, request: Request, name: str) -> Response:
+        return Response(explain(self.actor, name, self.text("caller")))
 
 
 class Trial(Route):
@@ -189,10 +204,10 @@ class Trial(Route):
         call = Call(self.actor, name, body.get("arguments"), trials.DOOR, self.credential.key_id)
         call.request_id = http.request_id_of(request)
         call.trial = trials.saved_definition(self.actor, name, body.get("version"))
-        http.name_user_and_session(call, request, body)
+        http.read_circumstances(call, request, body)
         if "arguments" in body:
-            return Response(trials.trial_document(trials.try_call(call)))
-        return Response(trials.run_saved_tests(call))
+            return Response(trial_document(trials.try_call(call)))
+        return Response(run_saved_tests(current_catalog(), call))
 
 
 class Invoke(Route):

@@ -1,18 +1,22 @@
 from registry.models.access import ApiKey, Caller, Role
-from registry.models.audit import CallRecord, Change
+from registry.models.approvals import Approval
+from registry.models.audit import CallRecord, Change, Seal
 from registry.models.connections import Connection
-from registry.models.state import Installation, RateWindow, SessionState
+from registry.models.state import IdempotencyKey, Installation, RateWindow, SessionState
 from registry.models.tools import Tool, ToolVersion
 
 __all__ = [
     "ApiKey",
+    "Approval",
     "CallRecord",
     "Caller",
     "Change",
     "Connection",
+    "IdempotencyKey",
     "Installation",
     "RateWindow",
     "Role",
+    "Seal",
     "SessionState",
     "Tool",
     "ToolVersion",

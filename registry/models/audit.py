@@ -10,6 +10,7 @@ from registry.models.connections import Connection
 from registry.models.tools import Tool
 
 RUNNING = "running"
+NOT_ERRORS = ("ok", "dry_run", "replayed", RUNNING)
 
 
 class CallQuerySet(models.QuerySet["CallRecord"]):
@@ -43,17 +44,21 @@ class CallRecord(models.Model):
     session_id = models.CharField(max_length=256, blank=True)
     request_id = models.CharField(max_length=256)
     parent_id = models.CharField(max_length=36, blank=True)  # The call whose tool made this one.
+    approval_id = models.CharField(max_length=36, blank=True)
+    replay_of = models.CharField(max_length=36, blank=True)  # The call whose stored reply answered this one.
     arguments = JSONTextField()
     repairs = JSONTextField()
     outcome = models.CharField(max_length=64)
     result = JSONTextField()
     error = JSONTextField()
     attempts = JSONTextField()
+    exchanges = JSONTextField()  # What a write asked of other systems, and their replies.
     output = JSONTextField()
     traceback = JSONTextField()
     cached = models.BooleanField()
     duration_ms = models.FloatField(null=True)
-    abandoned_after = models.DateTimeField(null=True)  # Set only while a write is running.
+    abandoned_after = models.FloatField(null=True)  # Unix time. Put off again and again while the call runs.
+    signature = models.CharField(max_length=32)
 
     objects = CallQuerySet.as_manager()
 
@@ -73,7 +78,9 @@ class CallRecord(models.Model):
     def shows_internals_to(self, identity: Identity) -> bool:
         """Prints and tracebacks reveal a tool's code, so having made the call is not enough."""
         owner = self.subject.owner_name if self.subject else None
-        return (self.door == "console" and self.caller == identity.name) or identity.may("read_audit", owner)
+        return (self.door in ("console", "test") and self.caller == identity.name) or identity.may(
+            "read_audit", owner
+        )
 
     def document(self, reader: Identity) -> dict[str, Any]:
         internals = self.shows_internals_to(reader)
@@ -89,6 +96,8 @@ class CallRecord(models.Model):
             "session_id": self.session_id or None,
             "request_id": self.request_id,
             "parent_id": self.parent_id or None,
+            "approval_id": self.approval_id or None,
+            "replay_of": self.replay_of or None,
             "arguments": self.arguments,
             "repairs": self.repairs,
             "outcome": self.outcome,
@@ -97,7 +106,11 @@ class CallRecord(models.Model):
             "attempts": self.attempts,
             "cached": self.cached,
             "duration_ms": self.duration_ms,
-            **({"output": self.output, "traceback": self.traceback} if internals else {}),
+            **(
+                {name: getattr(self, name) for name in ("exchanges", "output", "traceback")}
+                if internals
+                else {}
+            ),
         }
 
 
@@ -121,6 +134,7 @@ class Change(models.Model):
     subject = models.CharField(max_length=128)
     before = JSONTextField()
     after = JSONTextField()
+    signature = models.CharField(max_length=32)
 
     objects = ChangeQuerySet.as_manager()
 
@@ -141,3 +155,23 @@ class Change(models.Model):
             "before": self.before,
             "after": self.after,
         }
+
+
+class Seal(models.Model):
+    """One link of a log's hash chain. It lists the records that were finished since the link before."""
+
+    log = models.CharField(max_length=8)
+    number = models.BigIntegerField()
+    previous = models.CharField(max_length=32)
+    entries = models.BinaryField()
+    newest = models.FloatField()  # When the latest of them began, in Unix time.
+    through = models.BigIntegerField()  # The records up to this one have been seen,
+    waiting = models.TextField()  # but these were not finished.
+    floor = models.BigIntegerField()  # The links up to this one have been pruned.
+    signature = models.CharField(max_length=32)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["log", "number"], name="seal_number_per_log")]
+
+    def __str__(self) -> str:
+        return f"{self.log} {self.number}"

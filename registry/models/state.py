@@ -8,6 +8,7 @@ class Installation(models.Model):
 
     generation = models.BigIntegerField(default=0)  # Rises with every change that a call must see.
     secret_fingerprint = models.CharField(max_length=64)
+    lasting_key = models.TextField()  # Encrypted. It outlasts the secret key, and so does what it signs.
     first_served_at = models.DateTimeField(null=True)
 
     def __str__(self) -> str:
@@ -29,6 +30,18 @@ class SessionState(models.Model):
     expires_at = models.FloatField(default=0, db_index=True)  # Unix time, as is leased_until.
     lease = models.CharField(max_length=16, blank=True)
     leased_until = models.FloatField(default=0)
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class IdempotencyKey(models.Model):
+    key = models.CharField(max_length=64, primary_key=True)  # A hash of the caller and what it sent.
+    fingerprint = models.CharField(max_length=64)
+    call_id = models.CharField(max_length=36, db_index=True)
+    reply = models.TextField(blank=True)  # Encrypted. Empty until the call has ended.
+    abandoned_after = models.FloatField()  # Unix time, as is expires_at.
+    expires_at = models.FloatField(db_index=True)
 
     def __str__(self) -> str:
         return self.key

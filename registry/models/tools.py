@@ -71,6 +71,9 @@ class Tool(models.Model):
     rate_limit = models.CharField(max_length=32, blank=True)
     role_rate_limits = JSONTextField(default=dict)
     total_rate_limit = models.CharField(max_length=32, blank=True)
+    quota = models.CharField(max_length=32, blank=True)
+    requires_approval = models.BooleanField(default=False)
+    store_values = models.BooleanField(default=True)
     tags = JSONTextField(default=list)
 
     objects = ToolQuerySet.as_manager()
@@ -107,6 +110,9 @@ class Tool(models.Model):
             "rate_limit": self.rate_limit or None,
             "role_rate_limits": self.role_rate_limits,
             "total_rate_limit": self.total_rate_limit or None,
+            "quota": self.quota or None,
+            "requires_approval": self.requires_approval,
+            "store_values": self.store_values,
             "tags": self.tags,
         }
 

@@ -22,3 +22,5 @@ class ToolcribCommand(BaseCommand):
             return super().execute(*arguments, **options)
         except Failure as failure:
             raise CommandError(failure_text(failure)) from None
+        finally:
+            installation.seal_what_is_left()

@@ -6,7 +6,9 @@ from django.db import connection
 
 from executor import status
 from executor.actions.sync import sync_functions
+from executor.catalog import link_for
 from executor.config import config
+from executor.lanes import close_lanes
 from executor.sandbox import session
 from registry.models import Tool
 from toolcrib import server
@@ -44,6 +46,8 @@ class Command(ToolcribCommand):
         banner = _banner(f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}", welcome)
         # The server processes are forked from this one, and must share nothing that is open.
         session.shut_down()
+        close_lanes()
+        link_for.cache_clear()
         connection.close()
         if connection.vendor == "postgresql":
             connection.close_pool()  # type: ignore[attr-defined]

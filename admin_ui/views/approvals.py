@@ -1,0 +1,31 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from admin_ui.views.pages import PageRequest, one_page, page
+from executor.actions import approvals as actions
+from executor.errors import Failure
+from registry.models import Approval
+from registry.models.approvals import APPROVED, DENIED, PENDING
+
+
+@page()
+def inbox(request: PageRequest) -> HttpResponse:
+    readable, past = Approval.objects.readable_by(request.actor), "past" in request.GET
+    waiting = readable.in_state(PENDING)
+    rows = readable.exclude(pk__in=waiting).order_by("-id") if past else waiting.order_by("id")
+    return render(request, "approvals/inbox.html", one_page(request, rows) | {"past": past})
+
+
+@page("GET", "POST")
+def approval(request: PageRequest, approval_id: str) -> HttpResponse:
+    if request.method == "POST":
+        state = request.POST.get("decision", "")
+        if state not in (APPROVED, DENIED):
+            raise Failure("bad_request", "Choose Approve or Deny.")
+        decided = actions.decide(request.actor, approval_id, state, request.POST.get("reason", ""))
+        messages.success(request, f"You {state} the call to {decided.tool}.")
+        return redirect("approvals")
+    found = actions.find_approval(request.actor, approval_id)
+    context = {"approval": found, "obstacle": actions.obstacle(request.actor, found)}
+    return render(request, "approvals/approval.html", context)

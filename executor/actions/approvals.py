@@ -1,0 +1,49 @@
+"""Approving and denying calls."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from executor.actions.changes import changing, log_change
+from executor.config import config
+from executor.errors import Failure, printable
+from registry.identity import Identity
+from registry.models import Approval
+from registry.models.approvals import APPROVED, PENDING
+
+
+def find_approval(reader: Identity, approval_id: str) -> Approval:
+    approval = Approval.objects.readable_by(reader).filter(pk=printable(approval_id, 40)).first()
+    if approval is None:
+        raise Failure("not_found", "There is no approval with that id among those that you may read.")
+    return approval
+
+
+def obstacle(actor: Identity, approval: Approval) -> Failure | None:
+    """Why this person cannot decide it."""
+    if approval.scope == actor.scope:
+        return Failure("forbidden", "You made this call, so someone else must decide it.")
+    if approval.status != PENDING:
+        return Failure("conflict", f"This request is no longer pending: it is {approval.status}.")
+    return None
+
+
+def decide(actor: Identity, approval_id: str, state: str, reason: str) -> Approval:
+    with changing():
+        approval = find_approval(
+            actor, approval_id
+        )  # If it is not the actor's own, they have authority over it.
+        if failure := obstacle(actor, approval):
+            raise failure
+        approval.state, approval.reason = state, printable(reason.strip(), 2000)
+        approval.decided_by, approval.decided_at = actor.name, timezone.now()
+        approval.expires_at = approval.decided_at + timedelta(seconds=config.approval_seconds)
+        approval.save(update_fields=["state", "reason", "decided_by", "decided_at", "expires_at"])
+        decision = {
+            "approval_id": approval.id,
+            "caller": approval.caller,
+            "status": state,
+            "reason": approval.reason,
+        }
+        log_change(actor, "approve" if state == APPROVED else "deny", "tool", approval.tool, None, decision)
+    return approval

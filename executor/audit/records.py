@@ -1,0 +1,205 @@
+"""Writes one record for each call. Concurrent calls share a commit."""
+
+import contextlib
+import hashlib
+import json
+from typing import Any
+
+from executor.audit import leases
+from executor.audit.logs import CALLS, timestamp
+from executor.calls import Reply
+from executor.config import config
+from executor.errors import Failure, printable
+from executor.lanes import Database, Lane, Statement, places
+from executor.schemas.masking import MASK, Scrubber, mask
+from executor.schemas.outline import Outline
+from executor.schemas.repair import parse_arguments
+from registry import jsontext
+from registry.models.audit import RUNNING
+
+_COLUMNS = (*CALLS.signed, "signature", "abandoned_after")
+_PLACES = places(len(_COLUMNS))
+_INSERT = f"INSERT INTO {CALLS.table} ({', '.join(_COLUMNS)}) VALUES "
+# A record that was given up for lost may be sealed by now, so it stays as it is.
+_COMPLETE = (
+    f"UPDATE {CALLS.table} SET ({', '.join(_COLUMNS)}) = {_PLACES} WHERE id = ? AND outcome = '{RUNNING}'"
+)
+_MOST_REPAIRS = 100
+_NOT_STORED = "This tool's values are not stored."
+
+Row = tuple[Any, ...]
+
+
+def _store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
+    statements: list[Statement] = [(_COMPLETE, (*row, row[1])) for row, completes in records if completes]
+    if new := [row for row, completes in records if not completes]:
+        insert = _INSERT + ", ".join([_PLACES] * len(new)) + " ON CONFLICT (id) DO NOTHING"
+        statements.append((insert, [value for row in new for value in row]))
+    database.write(statements)
+    return [None] * len(records)
+
+
+_lane = Lane(_store)
+
+
+def record(reply: Reply) -> None:
+    """Returns once the record is committed."""
+    failure, call = reply.failure, reply.call
+    outcome = "replayed" if reply.replay else failure.code if failure else "dry_run" if call.dry_run else "ok"
+    _lane.submit((row_for(reply, outcome), reply.recorded_running))
+
+
+def record_running(reply: Reply) -> None:
+    if not reply.recorded_running:
+        leases.hold(reply.call_id)
+        _lane.submit((row_for(reply, RUNNING), False))
+        reply.recorded_running = True
+
+
+def row_for(reply: Reply, outcome: str) -> Row:
+    call, running = reply.call, outcome == RUNNING
+    error, *contents = _contents(reply) if reply.stores_values else _without_values(reply)
+    values = (
+        timestamp(reply.started_at),
+        reply.call_id,
+        outcome,
+        error,
+        call.door,
+        reply.tool,
+        (reply.entry and reply.entry.tool_id) or None,
+        reply.version and reply.version.number,
+        call.identity.name,
+        call.key_id,
+        call.user_id or "",
+        call.session_id or "",
+        reply.request_id,
+        call.parent.call_id if call.parent else "",
+        reply.approval_id,
+        reply.replay["call_id"] if reply.replay else "",
+        *contents,
+        reply.cached,
+        None if running else reply.duration_ms,
+    )
+    return *values, CALLS.signature(values), leases.until() if running else None
+
+
+def _without_values(reply: Reply) -> tuple[str, ...]:
+    """Messages go too, because they quote arguments."""
+    error = reply.failure and reply.failure.document() | {"message": _NOT_STORED, "details": []}
+    attempts = [{name: each[name] for name in ("outcome", "duration_ms")} for each in reply.attempts]
+    return _stored(error), "null", "[]", "null", _stored(attempts), "[]", "null", "null"
+
+
+def _contents(reply: Reply) -> tuple[str, ...]:
+    failure, version = reply.failure, reply.version
+    arguments, secrets = masked_arguments(reply)
+    error, traceback = (failure.document(), failure.traceback) if failure else (None, None)
+    output = "".join(reply.output) or None
+    attempts, exchanges = reply.attempts, reply.exchanges
+    has_result = not (failure or reply.replay)
+    result, result_text = reply.result, reply.result_text if has_result else "null"
+    if has_result and version and version.returns_secrets and version.returns:
+        result = mask(result, version.returns.outline, secrets, checked=True)
+        result_text = jsontext.dumps(result)
+    if secrets:
+        scrubber = Scrubber(secrets)
+        output, traceback = (text and scrubber.text(text) for text in (output, traceback))
+        error = error and error | {name: scrubber.value(error[name]) for name in ("message", "details")}
+        attempts = [
+            each | {"message": scrubber.text(each["message"])} if "message" in each else each
+            for each in attempts
+        ]
+        result_text = jsontext.dumps(scrubber.value(result)) if has_result else "null"
+        exchanges = scrubber.value(exchanges)
+    if (failure and version and version.returns_secrets) or reply.met_unstored:
+        exchanges = []  # They may hold what must not be stored, and it cannot be picked out.
+    return (
+        _stored(error and _cut_error(error)),
+        _cut(_stored(arguments)),
+        _stored(reply.repairs[:_MOST_REPAIRS]) if reply.repairs else "[]",
+        _cut(result_text),
+        _stored(attempts),
+        _cut(_stored(exchanges)) if exchanges else "[]",
+        _stored(output and _cut_text(output)),
+        _stored(traceback and _cut_text(traceback)),
+    )
+
+
+def masked_arguments(reply: Reply) -> tuple[Any, set[str]]:
+    """The arguments as they may be stored, and the secrets that were taken out of them."""
+    arguments: Any = reply.arguments
+    if arguments is None:
+        arguments = reply.call.arguments
+        if reply.call.refusal is None:
+            with contextlib.suppress(Failure):
+                arguments = parse_arguments(arguments, False, [])
+    secrets: set[str] = set()
+    for version in (
+        reply.version,
+        reply.entry and reply.entry.version,
+        *(each.version for each in reply.lookalikes),
+    ):
+        if version and version.takes_secrets:
+            arguments = mask(arguments, version.parameters.outline, secrets, checked=reply.arguments_checked)
+    if reply.secret_inputs:
+        hidden = {"properties": {name: {"writeOnly": True} for name in reply.secret_inputs}}
+        arguments = (
+            mask(arguments, Outline.of(hidden), secrets, checked=True)
+            if isinstance(arguments, dict)
+            else MASK
+        )
+    call = reply.call
+    if reply.secrets or call.secrets or call.parent:
+        known = reply.secrets.union(
+            call.secrets or (), masked_arguments(call.parent)[1] if call.parent else ()
+        )
+        arguments, secrets = Scrubber(known).value(arguments) if known else arguments, secrets | known
+    return arguments, secrets
+
+
+def secrets_in(reply: Reply) -> set[str]:
+    """In its arguments and its result."""
+    secrets, version = masked_arguments(reply)[1], reply.version
+    if version and version.returns_secrets and version.returns:
+        mask(reply.result, version.returns.outline, secrets, checked=True)
+    return secrets
+
+
+def _stored(value: Any) -> str:
+    """JSON text for any value, even one that was refused for not being JSON."""
+    if value is None:
+        return "null"
+    try:
+        text = jsontext.dumps(value)
+        if not text.isascii():
+            text.encode()
+    except RecursionError:
+        return '"[nested too deeply to be stored]"'
+    except ValueError:  # NaN, or half of a surrogate pair: kept as text that shows it.
+        return jsontext.dumps(json.dumps(value, default=str))
+    return text
+
+
+def storable(value: Any) -> Any:
+    return jsontext.loads(_stored(value))
+
+
+def _cut(text: str) -> str:
+    encoded = text.encode()
+    if len(encoded) <= config.audit_value_bytes:
+        return text
+    beginning = encoded[: config.audit_value_bytes // 2].decode(errors="ignore")
+    digest = hashlib.sha256(encoded).hexdigest()
+    return jsontext.dumps({"truncated": True, "bytes": len(encoded), "sha256": digest, "preview": beginning})
+
+
+def _cut_text(text: str) -> str:
+    encoded = text.encode("utf-8", "backslashreplace")
+    kept = printable(text, config.audit_value_bytes)
+    if len(text) <= config.audit_value_bytes:
+        return kept
+    return f"{kept}\n[cut: {len(encoded):,} bytes, sha256 {hashlib.sha256(encoded).hexdigest()}]"
+
+
+def _cut_error(error: dict[str, Any]) -> dict[str, Any]:
+    return error | {"message": _cut_text(error["message"])}

@@ -1,0 +1,33 @@
+"""Work that a process repeats in the background."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from django.db import Error
+
+from executor.errors import Failure
+from executor.lanes import release_connection
+
+logger = logging.getLogger(__name__)
+
+
+def keep_doing(chore: Callable[[], object], every_seconds: float) -> None:
+    """Each chore has a thread, so that a slow one holds up no other."""
+
+    def repeat() -> None:
+        failing = False
+        while True:
+            try:
+                chore()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    expected = isinstance(error, Error | Failure)
+                    logger.warning("%s failed: %s", chore.__name__, error, exc_info=not expected)
+                failing = True
+            release_connection()
+            time.sleep(every_seconds)
+
+    threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()

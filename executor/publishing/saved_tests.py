@@ -1,0 +1,110 @@
+"""Runs a definition's tests through the pipeline, and makes one from an audit record."""
+
+import copy
+import dataclasses
+from typing import Any
+
+from executor.calls import Call, Reply
+from executor.catalog import Catalog
+from executor.errors import Failure, printable
+from executor.lanes import release_connection
+from executor.pipeline import invoke
+from executor.publishing.rehearsal import Rehearsal
+from registry import jsontext
+from registry.models import CallRecord
+
+# These say nothing about the tool, so no test could meet them again.
+_CIRCUMSTANCES = (
+    *(
+        "dry_run",
+        "replayed",
+        "running",
+        "unknown_tool",
+        "forbidden",
+        "rate_limited",
+        "quota_exceeded",
+        "cancelled",
+    ),
+    *(
+        "approval_required",
+        "approval_denied",
+        "conflict",
+        "in_progress",
+        "skipped",
+        "outcome_unknown",
+        "internal",
+    ),
+)
+
+
+def trial_document(reply: Reply) -> dict[str, Any]:
+    """The reply, with what only an editor may see."""
+    traceback = reply.failure.traceback if reply.failure else None
+    internals = {"repairs": reply.repairs, "output": "".join(reply.output), "traceback": traceback}
+    return {"duration_ms": reply.duration_ms} | reply.document() | internals
+
+
+def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:
+    version, entry = template.trial, catalog.hidden(template.tool)
+    assert version
+    release_connection()
+    results, kept_home = [], version.writes or (entry is not None and entry.requires_approval)
+    for test in version.definition["tests"]:
+        rehearsal = Rehearsal(catalog, test.get("replies", [] if kept_home else None))
+        call = dataclasses.replace(
+            template,
+            door="test",
+            arguments=copy.deepcopy(test.get("arguments", {})),  # Repair changes them in place.
+            user_id=template.identity.fixed_user_id or test.get("user_id", template.user_id),
+            session_id=test.get("session_id", template.session_id),
+            rehearsal=rehearsal,
+            idempotency_key=None,
+        )
+        reply = invoke(catalog, call)
+        problem = _problem(test, reply, rehearsal)
+        results.append(
+            {"test": test, "passed": not problem, "problem": problem, "reply": trial_document(reply)}
+        )
+    return {"ok": all(result["passed"] for result in results), "version": version.number, "results": results}
+
+
+def _problem(test: dict[str, Any], reply: Reply, rehearsal: Rehearsal) -> str | None:
+    if rehearsal.complaints:
+        return rehearsal.complaints[0]
+    failure = reply.failure
+    if (failure and failure.code) != test.get("error") or not jsontext.same(
+        test.get("result", reply.result), reply.result
+    ):
+        expected = test.get("error") or (_brief(test["result"]) if "result" in test else "success")
+        return f"Expected {expected}, but got " + (
+            f"{failure.code}: {failure.message}" if failure else f"{_brief(reply.result)}."
+        )
+    return (
+        f"The tool never asked for this reply: {_brief(rehearsal.replies[0])}" if rehearsal.replies else None
+    )
+
+
+def _brief(value: Any) -> str:
+    return printable(jsontext.dumps(value), 300)
+
+
+def is_whole(stored: Any) -> bool:
+    return not (isinstance(stored, dict) and stored.keys() == {"truncated", "bytes", "sha256", "preview"})
+
+
+def test_from(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
+    if not (isinstance(record.arguments, dict) and is_whole(record.arguments)):
+        raise Failure(
+            "conflict", "This record does not hold its arguments as a whole object, so no test can repeat it."
+        )
+    test: dict[str, Any] = {
+        "arguments": {name: value for name, value in record.arguments.items() if name not in bound}
+    }
+    test |= {name: getattr(record, name) for name in ("user_id", "session_id") if getattr(record, name)}
+    if record.exchanges and is_whole(record.exchanges):
+        test["replies"] = record.exchanges
+    if record.outcome == "ok":
+        test |= {"result": record.result} if is_whole(record.result) else {}
+    elif record.outcome not in _CIRCUMSTANCES:
+        test["error"] = record.outcome
+    return test

@@ -1,0 +1,69 @@
+"""A key lets its call run at most once. Replies are stored encrypted, since they may hold secrets."""
+
+import time
+from typing import Any
+
+from executor import vault
+from executor.audit import leases
+from executor.config import config
+from executor.errors import Failure
+from executor.lanes import read, write
+from registry import jsontext
+from registry.identity import Identity
+from registry.models import IdempotencyKey
+
+_TABLE = IdempotencyKey._meta.db_table
+_CLAIM = f"""
+INSERT INTO {_TABLE} (key, fingerprint, call_id, reply, abandoned_after, expires_at) VALUES (?, ?, ?, '', ?, ?)
+ON CONFLICT (key) DO UPDATE SET fingerprint = excluded.fingerprint, call_id = excluded.call_id, reply = '',
+    abandoned_after = excluded.abandoned_after, expires_at = excluded.expires_at
+WHERE {_TABLE}.expires_at < ? AND {_TABLE}.abandoned_after < ?
+RETURNING call_id
+"""
+
+
+def in_progress() -> Failure:
+    message = "The first call with this Idempotency-Key is still running. Send the same call again shortly."
+    return Failure("in_progress", message, retry_after=1)
+
+
+def claim(
+    identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any
+) -> tuple[dict[str, Any], int] | None:
+    """The stored reply and its status; or None, and then the call must `settle` or `release` the key."""
+    name = vault.sign("key", identity.scope, jsontext.dumps(key))
+    fingerprint = vault.sign("call", jsontext.canonical(meaning))
+    while True:
+        now = time.time()
+        if write(
+            _CLAIM, name, fingerprint, call_id, leases.until(), now + config.idempotency_seconds, now, now
+        ):
+            leases.hold(call_id)
+            return None
+        found = read(f"SELECT fingerprint, call_id, reply, abandoned_after FROM {_TABLE} WHERE key = ?", name)
+        if found:  # Otherwise its holder has just released it.
+            break
+    known, first_id, reply, abandoned_after = found[0]
+    if known != fingerprint:
+        raise Failure(
+            "conflict", "This Idempotency-Key was used for a different call. Use a new key for each call."
+        )
+    if reply:
+        document, status = vault.reveal(reply)
+        return document, status
+    if abandoned_after > now:
+        raise in_progress()
+    message = (
+        f"The server stopped during the first call with this key ({first_id}). "
+        "The action may have happened; check before you repeat it with a new key."
+    )
+    raise Failure("outcome_unknown", message, fault="system", started=True)
+
+
+def settle(call_id: str, document: dict[str, Any], status: int) -> None:
+    update = f"UPDATE {_TABLE} SET reply = ?, abandoned_after = 0, expires_at = ? WHERE call_id = ?"
+    write(update, vault.hide([document, status]), time.time() + config.idempotency_seconds, call_id)
+
+
+def release(call_id: str) -> None:
+    write(f"DELETE FROM {_TABLE} WHERE call_id = ?", call_id)

@@ -1,0 +1,69 @@
+"""Announces each new request for approval, again and again until the receiver accepts it or it is decided."""
+
+import hmac
+import logging
+import time
+from datetime import timedelta
+from urllib.parse import parse_qsl, urlsplit
+
+from django.utils import timezone
+
+from executor.config import config
+from executor.deadline import Deadline
+from executor.errors import Failure
+from executor.lanes import release_connection
+from executor.safeguards.approvals import link_to
+from executor.upstream import http
+from executor.upstream.link import Link
+from registry import jsontext
+from registry.models import Approval
+from registry.models.approvals import PENDING
+
+logger = logging.getLogger(__name__)
+_PATIENCE_SECONDS = 5
+
+
+def announce_requests() -> None:
+    for approval in Approval.objects.in_state(PENDING).filter(announce_at__lte=timezone.now())[:50]:
+        now, this = timezone.now(), Approval.objects.filter(pk=approval.pk)
+        again_at = (
+            now
+            + timedelta(seconds=_PATIENCE_SECONDS + 1)
+            + min(now - approval.created_at, timedelta(hours=1))
+        )
+        if this.filter(announce_at=approval.announce_at).update(
+            announce_at=again_at
+        ):  # Only one process wins.
+            release_connection()
+            if _deliver(approval):
+                this.update(announce_at=None)
+
+
+def _deliver(approval: Approval) -> bool:
+    """Without the arguments: they are for those who may approve."""
+    facts = {name: value for name, value in approval.document().items() if name != "arguments"}
+    body = jsontext.dumps(
+        {"type": "approval.requested", "approval": facts, "url": link_to(approval.id)}
+    ).encode()
+    moment, address = int(time.time()), urlsplit(config.approval_webhook_url)
+    signature = hmac.digest(
+        config.approval_webhook_secret.encode(), f"{moment}.".encode() + body, "sha256"
+    ).hex()
+    headers = {
+        "Content-Type": "application/json",
+        "Toolcrib-Signature": f"t={moment},v1={signature}",
+        "Connection": "close",
+    }
+    link = Link("webhook", "http", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True})
+    request = http.Request("POST", address.path or "/", parse_qsl(address.query, True), headers, body)
+    try:
+        problem = (
+            f"HTTP {status}"
+            if (status := http.fetch(link, request, Deadline(_PATIENCE_SECONDS)).status) >= 300
+            else ""
+        )
+    except (Failure, TimeoutError) as error:
+        problem = str(error) or "It timed out."
+    if problem:
+        logger.warning("The webhook did not take approval %s: %s", approval.id, problem)
+    return not problem

@@ -1,0 +1,39 @@
+"""A run as a whole, which an idempotency key covers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from executor.audit import leases
+from executor.calls import Call, new_id
+from executor.safeguards import idempotency
+from executor.upstream.link import Link
+from gateway.agent.loop import Run
+
+
+def run_agent(
+    template: Call, link: Link, body: dict[str, Any], report: Callable[[Any], None] | None = None
+) -> tuple[dict[str, Any], int]:
+    """The reply, and its status."""
+    run_id, key, template.idempotency_key = new_id(), template.idempotency_key, None
+    if key and (
+        stored := idempotency.claim(
+            template.identity, key, run_id, body, template.user_id, template.session_id
+        )
+    ):
+        return stored
+    try:
+        template.session_id = template.session_id or run_id
+        try:
+            run = Run(template, link, body.get("input"), report)
+        except Exception:
+            idempotency.release(run_id)
+            raise
+        document, failure = run.finish(int(body.get("max_turns", 10)), body.get("tool_choice", "auto"))
+        status = failure.status if failure else 200
+        if key and failure and not run.calls:
+            idempotency.release(run_id)
+        elif key:
+            idempotency.settle(run_id, document, status)
+        return document, status
+    finally:
+        leases.let_go(run_id)

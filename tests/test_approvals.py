@@ -1,0 +1,157 @@
+import hmac
+import json
+from collections import Counter
+
+from tests.client import at_once, python_tool
+from tests.servers import wait_for
+from tests.upstream import reply
+
+FIVE = {"cents": 5}
+REQUIRED = (403, "approval_required")
+
+
+def test_a_call_waits_for_someone_else_and_runs_once(admin, upstream):
+    pay = admin.payment(upstream, requires_approval=True)
+    app, approver = (
+        admin.user_of(pay, permissions=["approve"], scope="all"),
+        admin.caller(admin.role("approve", scope="all")),
+    )
+    asked = app.call(pay, FIVE, user_id="ada")
+    path = f"approvals/{asked.error['approval_id']}"
+    assert (asked.refusal, asked.error["retry"], asked.error["approval_url"]) == (
+        REQUIRED,
+        True,
+        f"{admin.url}/{path}",
+    )
+    assert app.call(pay, {"cents": "5"}, user_id="ada").error == asked.error
+    assert app.post(f"{path}/approve").refusal == (403, "forbidden")
+    assert (
+        admin.caller().post(f"{path}/approve").refusal
+        == admin.caller().get(path).refusal
+        == (404, "not_found")
+    )
+    assert (approver.get(path)["arguments"], app.get(path)["status"], upstream.requests) == (
+        FIVE,
+        "pending",
+        [],
+    )
+
+    approver.approve(asked)
+    assert approver.post(f"{path}/deny").refusal == (409, "conflict")
+    others = [
+        app.call(pay, {"cents": 6}, user_id="ada"),
+        app.call(pay, FIVE, user_id="bob"),
+        admin.call(pay, FIVE, user_id="ada"),
+    ]
+    assert [other.refusal for other in others] == [REQUIRED] * 3
+    done = app.call(pay, FIVE, user_id="ada").expect(200)
+    assert (app.get(path)["used_by"], admin.record(done)["approval_id"]) == (
+        done["call_id"],
+        asked.error["approval_id"],
+    )
+    assert app.call(pay, FIVE, user_id="ada").error["approval_id"] != asked.error["approval_id"]
+    assert len(upstream.requests) == 1
+    assert admin.rows("changes", subject=pay)[0]["actor"] == approver.name
+
+
+def test_a_denial_gives_its_reason_and_a_new_version_asks_again(admin):
+    name = admin.tool("def f(): return 1", requires_approval=True)
+    app = admin.user_of(name)
+    admin.post(f"approvals/{app.call(name).error['approval_id']}/deny", {"reason": "Not on Sundays."}).expect(
+        200
+    )
+    denied = app.call(name)
+    assert (denied.refusal, "Not on Sundays." in denied.error["message"]) == ((403, "approval_denied"), True)
+    admin.tool("def f(): return 2", name)
+    admin.approve(app.call(name))
+    admin.tool("def f(): return 3", name)
+    assert (app.call(name).refusal, app.call(name, version=2).result) == (REQUIRED, 2)
+
+
+def test_an_approval_expires(server, admin):
+    name = admin.tool("def f(): return 1", requires_approval=True)
+    app = admin.user_of(name)
+    old = admin.approve(app.call(name))["id"]
+    server.site.sql(f"UPDATE registry_approval SET expires_at = '2001-01-01' WHERE id = '{old}'")
+    assert (app.call(name).error["approval_id"] != old, app.get(f"approvals/{old}")["status"]) == (
+        True,
+        "expired",
+    )
+
+
+def test_fifty_repeats_over_two_processes_ask_once_and_run_once(admin, other_server, upstream):
+    pay = admin.payment(upstream, requires_approval=True)
+    app = admin.user_of(pay)
+
+    def repeat():
+        return at_once(50, lambda n: (app.at(other_server) if n % 2 else app).call(pay, FIVE))
+
+    asked = repeat()
+    assert len({answer.error["approval_id"] for answer in asked}) == len(app.rows("approvals")) == 1
+    admin.approve(asked[0])
+    assert (Counter(answer.status for answer in repeat()), len(upstream.requests)) == ({200: 1, 403: 49}, 1)
+
+
+def test_what_can_reach_a_guarded_tool_asks_before_it_starts(admin, upstream):
+    first, pay = admin.payment(upstream), admin.payment(upstream)
+    code = f"def f(times: int, context: Context):\n    context.call('{first}', {FIVE})\n    for _ in range(times): context.call('{pay}', {FIVE})"
+    outer = admin.define("python", {"code": code, "tools": [first, pay]})["name"]
+    app = admin.user_of(first, pay, outer)
+    admin.patch(f"tools/{pay}", {"requires_approval": True})  # After the outer tool was saved.
+
+    asked = app.call(outer, {"times": 1})
+    assert (asked.refusal, upstream.requests) == (REQUIRED, [])
+    assert {"tool": pay, "version": 1, "requires_approval": True} in admin.approve(asked)["covers"]
+    app.call(outer, {"times": 1}).expect(200)
+    assert len(upstream.requests) == 2
+
+    admin.approve(app.call(outer, {"times": 2}))
+    assert "covers one call" in app.call(outer, {"times": 2}).error["message"]
+    assert len(upstream.requests) == 4
+
+    admin.approve(app.call(outer, {"times": 1}))
+    admin.put(f"tools/{pay}", admin.get(f"tools/{pay}").body | {"description": "Changed."}).expect(200)
+    assert (app.call(outer, {"times": 1}).refusal, len(upstream.requests)) == (REQUIRED, 4)
+
+
+def test_a_team_cannot_approve_anothers_tool_by_wrapping_it(admin, upstream):
+    ours, theirs = admin.role("edit_tools", "set_policy", "approve"), admin.role("approve")
+    pay = admin.payment(upstream, requires_approval=True, owner=theirs, roles=[ours])
+    app = admin.caller(ours)
+    wrapper = app.define("workflow", {"steps": [{"tool": pay, "arguments": FIVE}]}, roles=[ours])["name"]
+    asked = app.call(wrapper)
+    assert admin.caller(ours).rows("approvals") == []
+    admin.caller(theirs).approve(asked)
+    app.call(wrapper).expect(200)
+
+
+def test_an_agent_run_pauses_and_continues(admin, upstream, provider):
+    pay, connection = admin.payment(upstream, requires_approval=True), provider.connect(admin)
+    app = admin.user_of(pay, connections=[connection])
+    provider.says([(pay, FIVE)], "Paid.")
+    paused = app.post("agent/runs", {"connection": connection, "input": "Pay."})
+    onward = {"connection": connection, "session_id": paused["session_id"]}
+    assert (paused["stop_reason"], app.post("agent/runs", onward)["approvals"]) == (
+        "approval_required",
+        paused["approvals"],
+    )
+    assert (len(provider.requests), upstream.requests) == (1, [])
+    admin.post(f"approvals/{paused['approvals'][0]}/approve").expect(200)
+    done = app.post("agent/runs", onward)
+    assert (done["answer"], done["unsupported"], len(upstream.requests)) == ("Paid.", False, 1)
+    assert app.post("agent/runs", onward).paths == ["input"]
+
+
+def test_the_webhook_is_signed_and_sent_until_it_is_accepted(new_site, upstream):
+    upstream.answers(reply(500), reply(204))
+    settings = {"approval_webhook_url": f"{upstream.url}/hook", "approval_webhook_secret": "shh"}
+    api = new_site.serve("--no-examples", public_url="https://tools.example.com", **settings).admin
+    api.put("tools/wire", python_tool("def wire(to: str): pass", requires_approval=True))
+    asked = api.call("wire", {"to": "Zanzibar"})
+    request = wait_for(lambda: upstream.requests[1:], "the second delivery")[0]
+    moment, signature = (part.partition("=")[2] for part in request.headers["Toolcrib-Signature"].split(","))
+    assert signature == hmac.digest(b"shh", f"{moment}.{request.body}".encode(), "sha256").hex()
+    assert (
+        json.loads(request.body)["url"] == f"https://tools.example.com/approvals/{asked.error['approval_id']}"
+    )
+    assert "Zanzibar" not in request.body

@@ -1,0 +1,92 @@
+import functools
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError
+from django.utils import timezone
+
+from executor.audit import exporting, pruning, verifying
+from executor.config import config
+from executor.portable.files import read_file
+from gateway.filters import CallFilters, ChangeFilters
+from registry.identity import COMMAND_LINE
+from registry.models import CallRecord, Change
+from toolcrib.management.base import ToolcribCommand
+
+
+class Command(ToolcribCommand):
+    help = "Verify, export or prune the audit log."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        verify = actions.add_parser(
+            "verify", help="Exit with 1 if a record was altered, removed or inserted."
+        )
+        verify.add_argument("--checkpoint", help="One that an earlier run printed, or a file that holds it.")
+        export = actions.add_parser("export", help="Print the records, oldest first.")
+        export.add_argument("--format", choices=list(exporting.FORMATS), default="jsonl")
+        export.add_argument("--changes", action="store_true", help="The change log, instead of the calls.")
+        for name in ("since", "until", "tool", "caller", "outcome"):
+            export.add_argument(f"--{name}")
+        age = actions.add_parser("prune", help="Remove old calls.").add_mutually_exclusive_group()
+        age.add_argument("--days", type=float, help="Keep this many. Default: TOOLCRIB_AUDIT_RETENTION_DAYS.")
+        age.add_argument("--before", help="A date or a time, in UTC unless it says otherwise.")
+
+    def handle(self, *, action: str, **options: Any) -> None:
+        self.shown_at = time.monotonic()
+        getattr(self, action)(**options)
+
+    def progress(self, count: int) -> None:
+        if time.monotonic() - self.shown_at >= 1:
+            self.shown_at = time.monotonic()
+            print(f"{count:,} records so far", file=sys.stderr, end="\r" if sys.stderr.isatty() else "\n")
+
+    def verify(self, checkpoint: str | None, **options: Any) -> None:
+        if checkpoint and not checkpoint.strip().lower().startswith("calls:"):
+            checkpoint = "".join(read_file(Path(checkpoint)).decode("utf-8-sig", "replace").split()[-1:])
+        verdict = verifying.verify(checkpoint, self.progress)
+        if verdict.findings:
+            raise CommandError("The log has been tampered with.\n" + "\n".join(verdict.findings))
+        self.stdout.write(
+            f"The log is intact: {verdict.records:,} records, of which {verdict.sealed:,} are sealed."
+        )
+        self.stdout.write(f"Keep this checkpoint somewhere else: {verdict.checkpoint}")
+
+    def export(self, changes: bool, **options: Any) -> None:
+        present: Callable[[Any], dict[str, Any]]
+        if changes:
+            if misplaced := [name for name in ("tool", "caller", "outcome") if options[name]]:
+                raise CommandError(f"--{misplaced[0]} filters calls, not changes.")
+            rows, present = ChangeFilters(options, Change.objects.all()).rows(), Change.document
+        else:
+            rows = CallFilters(options, CallRecord.objects.prefetch_related("subject__owner")).rows()
+            present = functools.partial(CallRecord.document, reader=COMMAND_LINE)
+        self.count = 0
+
+        def note(count: int) -> None:
+            self.count = count
+            self.progress(count)
+
+        for piece in exporting.export(rows, present, options["format"], note):
+            self.stdout.write(piece, ending="")
+        print(f"Exported {self.count:,} records.", file=sys.stderr)
+
+    def prune(self, days: float | None, before: str | None, **options: Any) -> None:
+        days = config.audit_retention_days if days is None else days
+        if before:
+            filters = CallFilters({"until": before})
+            if not filters.is_valid():
+                raise CommandError(f"--before: {filters.errors['until'][0]}")
+            moment = filters.form.cleaned_data["until"]
+        elif days is not None and 0 <= days <= 100_000:
+            moment = timezone.now() - timedelta(days)
+        else:
+            raise CommandError(
+                "Say what to remove: --days from 0 to 100000, --before, or TOOLCRIB_AUDIT_RETENTION_DAYS."
+            )
+        self.stdout.write(f"Removed {pruning.prune(COMMAND_LINE, moment, self.progress):,} calls.")

@@ -1,0 +1,38 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import CommandError
+
+from executor.calls import Call
+from executor.catalog import compiled_version, current_catalog
+from executor.listing import managed_tool
+from executor.portable.exporting import managed_tools
+from executor.publishing.saved_tests import run_saved_tests
+from registry.identity import COMMAND_LINE
+from toolcrib.management.base import ToolcribCommand
+
+
+class Command(ToolcribCommand):
+    help = "Run the saved tests of the published tools, or of those named."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("names", nargs="*", metavar="TOOL")
+
+    def handle(self, *, names: list[str], **options: Any) -> None:
+        tools, outcomes = (
+            [managed_tool(COMMAND_LINE, name) for name in names] or managed_tools(COMMAND_LINE),
+            [],
+        )
+        for tool in tools:
+            if names or tool.shown.written["tests"]:
+                call = Call(COMMAND_LINE, tool.name, None, "test", trial=compiled_version(tool.shown.pk))
+                problems = [
+                    result["problem"] for result in run_saved_tests(current_catalog(), call)["results"]
+                ]
+                self.stdout.write(f"{tool.name}: {problems.count(None)} of {len(problems)} pass")
+                for index, problem in enumerate(problems):
+                    self.stdout.write(f"    tests[{index}]: {problem}\n" if problem else "", ending="")
+                outcomes += problems
+        if failed := sum(map(bool, outcomes)):
+            raise CommandError(f"{failed} of {len(outcomes)} tests fail.")
+        self.stdout.write(f"All {len(outcomes)} tests pass.")
