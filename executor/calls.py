@@ -73,12 +73,14 @@ class Reply:
     recorded_running: bool = False
     ran: bool = False
     in_vain: bool = False  # It was started, but provably did nothing.
+    reached_out: bool = False  # It asked something of a connection or a tool,
+    may_have_acted: bool = False  # and not all of that was provably harmless.
     exchanges: list[Detail] = field(default_factory=list)
     attempts: list[Detail] = field(default_factory=list)
     used_session: bool = False
     secret_inputs: Collection[str] = ()  # The arguments that a workflow passes on as secrets.
     secrets: set[str] = field(default_factory=set)  # Those that the tools it called took or returned.
-    met_unstored: bool = False  # It called a tool whose values are not stored.
+    met_unstored: bool = False  # It calls a tool whose values are not stored.
     nested_calls: int = 0  # At any depth below this one.
     has_acted: bool = False  # An upstream or a nested tool has accepted a change.
     output: list[str] = field(default_factory=list)

@@ -61,14 +61,25 @@ def _pass_through(catalog: Catalog, call: Call, reply: Reply) -> None:
     version = _find(catalog, call, reply)
     if version.definition["kind"] == "workflow":
         reply.secret_inputs = secret_inputs(catalog, version)
+    if version.plan.get("tools"):
+        reply.met_unstored = not all(
+            each.store_values for each in catalog.reachable(call.identity, version).values()
+        )
     if reply.entry and not call.trial and not (call.refusal and call.refusal.code == "skipped"):
         _limit(reply.entry, reply)
         if call.version is not None:
             version = reply.version = catalog.pinned(reply.entry, call.version)
     if call.refusal:
         raise call.refusal
-    if call.rehearsal and call.parent and reply.entry and (version.writes or reply.entry.requires_approval):
-        raise call.rehearsal.complain(f"A test cannot call {call.tool} for real. Give the test `replies`.")
+    if call.rehearsal and reply.entry and (version.writes or reply.entry.requires_approval):
+        if call.parent:
+            raise call.rehearsal.complain(
+                f"A test cannot call {call.tool} for real. Give the test `replies`."
+            )
+        if version.definition["kind"] == "function":
+            raise call.rehearsal.complain(
+                "A function that needs approval cannot be tested: it would run for real."
+            )
     prepare_arguments(reply, version)
     if call.dry_run:
         return
@@ -121,7 +132,7 @@ def _replay(reply: Reply, key: tuple[str, int]) -> bool:
     if stored is None:
         reply.claimed_key = True
         return False
-    reply.replay, status = stored
+    reply.replay, status, reply.secrets = stored.document, stored.status, set(stored.secrets)
     reply.result = reply.replay.get("result")
     reply.failure = Failure.restored(reply.replay["error"], status) if "error" in reply.replay else None
     return True
@@ -142,7 +153,8 @@ def _settle(reply: Reply) -> None:
                 and not (reply.has_acted or (reply.version and reply.version.writes))
             )
             if spent and not harmless:
-                idempotency.settle(reply.call_id, reply.document(), reply.status)
+                stored = idempotency.Stored(reply.document(), reply.status, list(reply.secrets))
+                idempotency.settle(reply.call_id, stored)
             else:
                 idempotency.release(reply.call_id)
     except DatabaseError as error:  # They stay taken, which is the safe side.
@@ -227,6 +239,10 @@ def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None
     reply = invoke(outer.rehearsal.catalog if outer.rehearsal else current_catalog(), call)
     parent.secrets.update(records.secrets_in(reply))
     parent.met_unstored |= reply.met_unstored or not reply.stores_values
+    parent.reached_out = True
+    parent.may_have_acted |= reply.took_effect and bool(
+        reply.approval_id or reply.may_have_acted or (reply.version and reply.version.writes)
+    )
     if reply.ran and reply.version and reply.version.writes and not (reply.failure and reply.failure.retry):
         parent.note_action()
     if reply.failure:

@@ -62,6 +62,16 @@ def run(
             raise
         return exchange["result"]
 
+    def ask_connection(
+        target: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]
+    ) -> Any:
+        earlier, reply.reached_out, reply.may_have_acted = reply.may_have_acted, True, True
+        try:
+            return outside(target, describe, perform)
+        except Failure as failure:
+            reply.may_have_acted = earlier or not failure.never_left
+            raise
+
     def call_other(tool: str, arguments: Any, refusal: Failure | None) -> Any:
         perform = functools.partial(call_tool, tool, arguments, refusal)
         return (
@@ -85,7 +95,7 @@ def run(
         acted=reply.note_action,
         link=catalog.link,
         call=call_other,
-        outside=outside,
+        outside=ask_connection,
         take_session=take_session,
         put_session=put_session,
     )
@@ -102,14 +112,25 @@ def run(
                 if session:
                     session.release()
         except Failure as failure:
-            stayed_home = (failure.never_left or failure.status in (422, 503)) and not reply.has_acted
-            reply.in_vain = stayed_home and all_in_vain
+            reply.in_vain = all_in_vain and _did_nothing(reply, version, failure)
             reply.note_attempt(began, failure)
             if not (_may_repeat(reply, version, failure) and not chunks.sent and _pause(reply, failure)):
                 raise
         else:
             reply.note_attempt(began, None)
             return _accept(reply, version, chunks.sent if version.plan.get("streams") else result)
+
+
+def _did_nothing(reply: Reply, version: Compiled, failure: Failure) -> bool:
+    if failure.never_left or failure.status in (422, 503):
+        return not reply.has_acted
+    is_confined = version.definition["kind"] != "function"  # So all that it did is known.
+    return (
+        is_confined
+        and failure.retry
+        and reply.reached_out
+        and not (reply.may_have_acted or reply.used_session)
+    )
 
 
 class _Chunks:

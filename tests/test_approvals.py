@@ -127,18 +127,20 @@ def test_a_team_cannot_approve_anothers_tool_by_wrapping_it(admin, upstream):
 
 def test_an_agent_run_pauses_and_continues(admin, upstream, provider):
     pay, connection = admin.payment(upstream, requires_approval=True), provider.connect(admin)
-    app = admin.user_of(pay, connections=[connection])
-    provider.says([(pay, FIVE)], "Paid.")
+    ship = admin.payment(upstream)
+    app, key = admin.user_of(pay, ship, connections=[connection]), {"Idempotency-Key": "onward"}
+    provider.says([(pay, FIVE), (ship, {"cents": 0})], "Paid.")
     paused = app.post("agent/runs", {"connection": connection, "input": "Pay."})
     onward = {"connection": connection, "session_id": paused["session_id"]}
-    assert (paused["stop_reason"], app.post("agent/runs", onward)["approvals"]) == (
+    assert (paused["stop_reason"], app.post("agent/runs", onward, headers=key)["approvals"]) == (
         "approval_required",
         paused["approvals"],
     )
     assert (len(provider.requests), upstream.requests) == (1, [])
     admin.post(f"approvals/{paused['approvals'][0]}/approve").expect(200)
-    done = app.post("agent/runs", onward)
-    assert (done["answer"], done["unsupported"], len(upstream.requests)) == ("Paid.", False, 1)
+    done = app.post("agent/runs", onward, headers=key)
+    assert (done["answer"], done["unsupported"]) == ("Paid.", False)
+    assert [json.loads(request.body)["cents"] for request in upstream.requests] == [5, 0]
     assert app.post("agent/runs", onward).paths == ["input"]
 
 
@@ -155,3 +157,25 @@ def test_the_webhook_is_signed_and_sent_until_it_is_accepted(new_site, upstream)
         json.loads(request.body)["url"] == f"https://tools.example.com/approvals/{asked.error['approval_id']}"
     )
     assert "Zanzibar" not in request.body
+
+
+def test_a_workflow_does_not_stop_halfway_or_waste_its_approval(api, upstream):
+    pay = api.payment(upstream, requires_approval=True, rate_limit="0/hour")
+    step, key = {"tool": pay, "arguments": FIVE}, {"Idempotency-Key": "k"}
+    once, twice = (api.define("workflow", {"steps": [step] * n}, quota="1/month")["name"] for n in (1, 2))
+    app = api.user_of(pay, once, twice)
+    assert app.call(twice).refusal == (403, "forbidden")
+    api.approve(app.call(once, None, key))
+    assert app.call(once, None, key).error["retry"]
+    api.patch(f"tools/{pay}", {"rate_limit": None})
+    assert (app.call(once, None, key).status, len(upstream.requests)) == (200, 1)
+
+
+def test_saved_tests_do_not_run_a_guarded_function(new_site):
+    (new_site.folder / "shop.py").write_text(
+        "from toolcrib import tool\n@tool(effect='read')\ndef peek(): open('ran', 'w').close()"
+    )
+    api = new_site.serve("--no-examples", tool_modules="shop").admin
+    guarded = api.patch("tools/peek", {"requires_approval": True}).body
+    assert "cannot be tested" in api.put("tools/peek", guarded | {"tests": [{}]}).error["message"]
+    assert not (new_site.folder / "ran").exists()

@@ -96,3 +96,19 @@ def test_a_server_killed_under_load_loses_nothing_and_repeats_nothing(own_site, 
     assert api.call(pay, FIVE, once).refusal == (424, "outcome_unknown")
     assert (api.call(pay, FIVE).refusal, len(upstream.requests)) == ((429, "quota_exceeded"), 1)
     assert "intact" in own_site.command("audit", "verify").stdout
+
+
+def test_a_batch_that_is_sent_again_keeps_its_secrets_masked(api):
+    issues = api.tool(
+        "def f(): return {'pin': 'hunter' + '2'}", returns={"properties": {"pin": {"writeOnly": True}}}
+    )
+    flow, echo = (
+        api.define("workflow", {"steps": [{"tool": issues}]})["name"],
+        api.tool("def f(text: str): return 1"),
+    )
+    batch, once = (
+        {"calls": [{"tool": flow}, {"tool": echo, "arguments": {"text": "{{steps.0.result.pin}}"}}]},
+        key(),
+    )
+    assert api.post("batch", batch, headers=once).body == api.post("batch", batch, headers=once).body
+    assert [record["arguments"] for record in api.rows("calls", tool=echo)] == [{"text": "[masked]"}] * 2

@@ -102,3 +102,11 @@ def test_explain_and_dry_runs_count_nothing(admin):
     assert (allowed, checks["rate_limit"]["remaining"], checks["quota"]["passes"]) == (False, 4, False)
     assert "none of the roles" in explained(outsider)[1]["role"]["message"]
     assert app.get(f"tools/{name}/explain", caller=outsider.name).refusal == (403, "forbidden")
+
+
+def test_a_saved_call_does_not_depend_on_its_request_id(api, upstream):
+    spec = {"connection": api.connection("http", upstream.url), "method": "POST", "path": "/"}
+    parameters = {"type": "object", "properties": {"reference": {"type": "string"}}}
+    name = api.define("http", spec, parameters=parameters, bind={"reference": "request_id"})["name"]
+    api.post(f"calls/{api.call(name)['call_id']}/test").expect(200)
+    assert api.post(f"tools/{name}/publish")["version"] == 2

@@ -1,11 +1,13 @@
 import csv
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from tests.servers import wait_for
 
 CALLS = "registry_callrecord"
+COLUMNS = "at, actor, action, subject_type, subject, before, after, signature"
 
 
 def verify(site, *options):
@@ -33,6 +35,10 @@ def test_verify_names_what_was_altered_removed_or_inserted(own_site):
         (f"INSERT INTO {CALLS} SELECT * FROM forged", "Call made-up (record 7) was inserted"),
         (f"DELETE FROM {CALLS} WHERE sequence = 4", f"Call {ids[3]} (record 4) was removed."),
         (f"UPDATE {CALLS} SET result = '9' WHERE sequence = 2", f"Call {ids[1]} (record 2) was altered."),
+        (
+            f"INSERT INTO registry_change SELECT 99, {COLUMNS} FROM registry_change WHERE id = 2",
+            "Change 99 was inserted",
+        ),
         ("UPDATE registry_change SET actor = 'nobody' WHERE id = 1", "Change 1 was altered."),
     ]:
         own_site.sql(statement)
@@ -84,4 +90,41 @@ def test_unstored_values_reach_no_table(new_site):
         api.call(name, {"text": "zebra", "n": n}, {"Idempotency-Key": str(n)}) for n in (1, 0, "zebra")
     ]
     assert [api.record(answer)["outcome"] for answer in answers] == ["ok", "tool_error", "invalid_input"]
+    assert not [path for path in new_site.data.iterdir() if b"zebra" in path.read_bytes()]
+
+
+def test_subtler_tampering_and_pruning_it_away(new_site):
+    server = new_site.serve("--no-examples")
+    api = server.admin
+    name = api.tool("import time\ndef f(seconds: int = 0): time.sleep(seconds)", effect="write")
+    first = api.call(name)["call_id"]
+    with ThreadPoolExecutor() as threads:
+        threads.submit(api.call, name, {"seconds": 4})
+        wait_for(
+            lambda: new_site.sql("SELECT 1 FROM registry_seal WHERE log = 'calls' AND through = 2"),
+            "the seal",
+        )
+        new_site.sql(f"DELETE FROM {CALLS} WHERE sequence = 2")
+    server.stop()
+    assert "Record 2 of the calls was removed while its call ran." in verify(new_site)[1]
+
+    new_site.sql(f"CREATE TABLE kept AS SELECT * FROM {CALLS}")
+    new_site.sql(f"UPDATE {CALLS} SET started_at = started_at || '+23:00'")
+    assert f"Call {first} (record 1) was altered." in verify(new_site)[1]
+    assert "would hide tampering" in new_site.command("audit", "prune", "--days", "0").stderr
+    new_site.command("audit", "prune", "--days", "0", "--force")
+    assert verify(new_site)[0] == 0
+    new_site.sql(f"INSERT INTO {CALLS} SELECT * FROM kept")
+    assert f"Call {first} (record 1) was inserted." in verify(new_site)[1]
+
+
+def test_unstored_values_stay_out_of_workflows_and_conversations(new_site, provider):
+    api = new_site.serve("--no-examples").admin
+    name = api.tool("def f(text: str): return text", store_values=False)
+    flow = api.define("workflow", {"steps": [{"tool": name, "arguments": {"text": "{{input.text}}"}}]})[
+        "name"
+    ]
+    provider.says([(name, {"text": "zebra"}), (flow, {"text": "zebra"})], "Done.")
+    run = api.post("agent/runs", {"connection": provider.connect(api), "input": "Go."})
+    assert [call["result"] for call in run["calls"]] == ["zebra"] * 2
     assert not [path for path in new_site.data.iterdir() if b"zebra" in path.read_bytes()]

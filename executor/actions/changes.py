@@ -34,9 +34,11 @@ def log_change(
             before=before,
             after=after,
         )
+        change.save()  # For its id, without which a copy would pass for genuine.
         texts = jsontext.dumps(before), jsontext.dumps(after)
-        change.signature = CHANGES.signature((change.at, actor.name, action, subject_type, subject, *texts))
-        change.save()
+        signed = (change.at, change.pk, actor.name, action, subject_type, subject, *texts)
+        change.signature = CHANGES.signature(signed)
+        change.save(update_fields=["signature"])
 
 
 def require(actor: Identity, permission: str, owner: str | None, doing: str) -> None:

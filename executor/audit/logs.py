@@ -17,9 +17,9 @@ class Log(NamedTuple):
 
     def signature(self, values: Sequence[Any]) -> str:
         moment = values[0]
-        return vault.sign(
-            self.name, moment.replace(tzinfo=None) if isinstance(moment, datetime) else moment, *values[1:]
-        )
+        if isinstance(moment, datetime) and moment.tzinfo:
+            moment = moment.astimezone(UTC).replace(tzinfo=None)
+        return vault.sign(self.name, moment, *values[1:])
 
     def rows(self, condition: str, *parameters: Any) -> Rows:
         """Each is the position, the signature, and the signed values."""
@@ -57,7 +57,7 @@ CHANGES = Log(
     "changes",
     Change._meta.db_table,
     "id",
-    ("at", "actor", "action", "subject_type", "subject", "before", "after"),
+    ("at", "id", "actor", "action", "subject_type", "subject", "before", "after"),
 )
 LOGS = (CALLS, CHANGES)
 

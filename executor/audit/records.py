@@ -58,7 +58,9 @@ def record_running(reply: Reply) -> None:
 
 def row_for(reply: Reply, outcome: str) -> Row:
     call, running = reply.call, outcome == RUNNING
-    error, *contents = _contents(reply) if reply.stores_values else _without_values(reply)
+    error, *contents = (
+        _contents(reply) if reply.stores_values and not reply.met_unstored else _without_values(reply)
+    )
     values = (
         timestamp(reply.started_at),
         reply.call_id,
@@ -111,7 +113,7 @@ def _contents(reply: Reply) -> tuple[str, ...]:
         ]
         result_text = jsontext.dumps(scrubber.value(result)) if has_result else "null"
         exchanges = scrubber.value(exchanges)
-    if (failure and version and version.returns_secrets) or reply.met_unstored:
+    if failure and version and version.returns_secrets:
         exchanges = []  # They may hold what must not be stored, and it cannot be picked out.
     return (
         _stored(error and _cut_error(error)),

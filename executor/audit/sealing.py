@@ -22,6 +22,7 @@ ENTRY = struct.Struct("!q16s8s")  # A record's position, its id, and the start o
 _MOST_PER_LINK = 2000
 # PostgreSQL may commit a later position first, so a gap is watched for a while.
 _GAP_SECONDS, _WIDEST_GAP = 300, 2000
+SEEN_RUNNING = 0  # In `waiting`, where a gap has the time when it was noticed.
 
 
 class Link(NamedTuple):
@@ -92,12 +93,13 @@ def _seal_some(log: Log) -> bool:
     late = log.rows(f"{log.position} IN {places(len(waited))}", *waited) if waited else []
     new = log.rows_after(head.through, _MOST_PER_LINK)
     genuine = [row for row in late + new if log.is_genuine(row)]
-    running = {row[0]: now for row in genuine if log is CALLS and row[4] == RUNNING}
-    finished = [row for row in genuine if row[0] not in running]
+    finished = [row for row in genuine if not (log is CALLS and row[4] == RUNNING)]
+    earlier = {position for position, since in waited.items() if since == SEEN_RUNNING}
+    running = earlier.union(row[0] for row in genuine).difference(row[0] for row in finished)
     is_full = len(new) == _MOST_PER_LINK
-    if not (finished or is_full):
+    if not (finished or is_full or running != earlier):
         return False
-    through = max(head.through, *(row[0] for row in (new if is_full else genuine)))
+    through = max([head.through, *(row[0] for row in (new if is_full else genuine))])
     # Changes are made one at a time, so they leave no gap that could still be filled.
     gaps = (
         range(max(head.through, through - _MOST_PER_LINK - _WIDEST_GAP) + 1, through) if log is CALLS else ()
@@ -113,7 +115,7 @@ def _seal_some(log: Log) -> bool:
         entries=b"".join(_entry(log, row) for row in finished),
         newest=max((row[2].replace(tzinfo=UTC).timestamp() for row in finished), default=0.0),
         through=through,
-        waiting=json.dumps([*list(missing.items())[:_WIDEST_GAP], *running.items()]),
+        waiting=json.dumps([*list(missing.items())[:_WIDEST_GAP], *((p, SEEN_RUNNING) for p in running)]),
     )
     return is_full
 

@@ -1,14 +1,16 @@
-"""Finds the first record of each log that was altered, removed or inserted, in constant memory."""
+"""Finds the first record of each log that was altered, removed or inserted. It needs one bit for each record."""
 
 import itertools
+import json
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from executor.audit.logs import CALLS, LOGS, Log
-from executor.audit.sealing import ENTRY, Link, head_of, links_of
+from executor.audit.sealing import ENTRY, SEEN_RUNNING, Link, head_of, links_of
 from executor.errors import Failure, printable
 from executor.lanes import places, read
 
@@ -60,40 +62,80 @@ def _entries(log: Log, head: Link, mark: Mark) -> Iterator[tuple[int, bytes, byt
         )
 
 
-def _first_forgery(log: Log, verdict: Verdict, progress: Callable[[int], None]) -> tuple[int, str] | None:
-    position = -(2**63)
+class _Positions:
+    def __init__(self) -> None:
+        self.blocks: defaultdict[int, int] = defaultdict(int)
+
+    def add(self, position: int) -> None:
+        self.blocks[position >> 10] |= 1 << (position & 1023)
+
+    def discard(self, position: int) -> None:
+        self.blocks[position >> 10] &= ~(1 << (position & 1023))
+
+    def __iter__(self) -> Iterator[int]:
+        for block, bits in sorted(self.blocks.items()):
+            yield from (block << 10 | bit for bit in range(bits.bit_length()) if bits >> bit & 1)
+
+
+def _read_records(
+    log: Log, verdict: Verdict, progress: Callable[[int], None]
+) -> tuple[_Positions, tuple[int, str] | None]:
+    """Which there are, up to the first forged one."""
+    present, position = _Positions(), -(2**63)
     while rows := log.rows_after(position, _AT_A_TIME):
-        if forged := next((row for row in rows if not log.is_genuine(row)), None):
-            return forged[0], forged[3]
+        for row in rows:
+            if not log.is_genuine(row):
+                return present, (row[0], row[3])
+            present.add(row[0])
         position = rows[-1][0]
         verdict.records += len(rows)
         progress(verdict.records)
-    return None
+    return present, None
+
+
+def _signatures(log: Log, positions: Sequence[int]) -> dict[int, str]:
+    query = (
+        f"SELECT {log.position}, signature FROM {log.table} WHERE {log.position} IN {places(len(positions))}"
+    )
+    return dict(read(query, *positions)) if positions else {}
+
+
+def _strays(log: Log, head: Link, unsealed: _Positions) -> Iterator[Finding]:
+    """Records that the chain has passed without sealing them, and running ones that have gone."""
+    waiting = dict(json.loads(head.waiting))
+    running = sorted(position for position, since in waiting.items() if since == SEEN_RUNNING)
+    for position in set(running) - _signatures(log, running).keys():
+        yield Finding(position, f"Record {position} of the {log.name} was removed while its call ran.")
+    for link in links_of(log, 0, head.floor):  # Pruning has not reached these yet.
+        for entry in ENTRY.iter_unpack(link.entries) if link.is_genuine else ():
+            unsealed.discard(entry[0])
+    for position in itertools.takewhile(lambda each: each <= head.through, unsealed):
+        if position not in waiting and (rows := log.rows(f"{log.position} = ?", position)):
+            yield Finding(position, f"{_named(log, position, rows[0][3])} was inserted.")
+            return
 
 
 def _check(log: Log, head: Link, mark: Mark, verdict: Verdict, progress: Callable[[int], None]) -> list[str]:
-    forged, first, broken = _first_forgery(log, verdict, progress), None, []
-    forgery_was_sealed, entries = False, _entries(log, head, mark)
+    unsealed, forged = _read_records(log, verdict, progress)
+    found, broken, entries = list[Finding](), [], _entries(log, head, mark)
     try:
         while some := list(itertools.islice(entries, _AT_A_TIME)):
-            query = f"SELECT {log.position}, signature FROM {log.table} WHERE {log.position} IN {places(len(some))}"
-            stored: dict[int, str] = dict(read(query, *(entry[0] for entry in some)))
+            stored = _signatures(log, [entry[0] for entry in some])
             verdict.sealed += len(some)
             for position, call_id, signature in some:
-                is_forged = forged is not None and position == forged[0]
-                forgery_was_sealed |= is_forged
-                if is_forged or str(stored.get(position))[:16] != signature.hex():
+                unsealed.discard(position)
+                if (forged and position == forged[0]) or str(stored.get(position))[:16] != signature.hex():
                     fate = "altered" if position in stored else "removed"
-                    found = Finding(
-                        position, f"{_named(log, position, uuid.UUID(bytes=call_id))} was {fate}."
-                    )
-                    first = min(first or found, found)
+                    name = _named(log, position, uuid.UUID(bytes=call_id))
+                    found = [min([*found, Finding(position, f"{name} was {fate}.")])]
+        found += _strays(log, head, unsealed)
     except _BrokenChain as error:
         broken = [str(error)]
-    if forged and not forgery_was_sealed:
-        found = Finding(forged[0], f"{_named(log, *forged)} was inserted, or changed before it was sealed.")
-        first = min(first or found, found)
-    return ([first.message] if first else []) + broken
+    if forged and all(each.position != forged[0] for each in found):
+        found.append(
+            Finding(forged[0], f"{_named(log, *forged)} was inserted, or changed before it was sealed.")
+        )
+    return [first.message for first in sorted(found)[:1]] + broken
 
 
 def verify(checkpoint: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Verdict:

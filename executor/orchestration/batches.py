@@ -61,11 +61,17 @@ def run_turn(calls: list[Call]) -> list[Reply]:
     """A model's calls. Neighbouring reads run together; a write waits for all before it, and holds up all after."""
     catalog, replies = current_catalog(), list[Reply]()
 
+    writes = [may_write(catalog, call.identity, call.tool) for call in calls]
+
     def make(position: int) -> Reply:
+        undecided = ("approval_required", "approval_denied")
+        if writes[position] and any(reply.failure and reply.failure.code in undecided for reply in replies):
+            calls[position].refusal = Failure(
+                "skipped", "Not run, because an earlier call has not been approved."
+            )
         return _make(calls[position], position, replies.copy())
 
     with ThreadPoolExecutor(MOST_AT_ONCE, "turn") as threads:
-        writes = [may_write(catalog, call.identity, call.tool) for call in calls]
         for writing, group in itertools.groupby(range(len(calls)), writes.__getitem__):
             for reply in (map if writing or len(calls) == 1 else threads.map)(make, group):
                 replies.append(reply)  # One by one, so that the next write sees it.

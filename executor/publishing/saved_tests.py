@@ -10,31 +10,16 @@ from executor.errors import Failure, printable
 from executor.lanes import release_connection
 from executor.pipeline import invoke
 from executor.publishing.rehearsal import Rehearsal
+from executor.schemas.masking import Scrubber
 from registry import jsontext
 from registry.models import CallRecord
 
 # These say nothing about the tool, so no test could meet them again.
-_CIRCUMSTANCES = (
-    *(
-        "dry_run",
-        "replayed",
-        "running",
-        "unknown_tool",
-        "forbidden",
-        "rate_limited",
-        "quota_exceeded",
-        "cancelled",
-    ),
-    *(
-        "approval_required",
-        "approval_denied",
-        "conflict",
-        "in_progress",
-        "skipped",
-        "outcome_unknown",
-        "internal",
-    ),
-)
+_CIRCUMSTANCES = {
+    *("dry_run", "replayed", "running", "unknown_tool", "forbidden", "rate_limited", "quota_exceeded"),
+    *("approval_required", "approval_denied", "conflict", "in_progress", "skipped", "outcome_unknown"),
+    *("cancelled", "internal"),
+}
 
 
 def trial_document(reply: Reply) -> dict[str, Any]:
@@ -92,6 +77,14 @@ def is_whole(stored: Any) -> bool:
     return not (isinstance(stored, dict) and stored.keys() == {"truncated", "bytes", "sha256", "preview"})
 
 
+def _without(passing: list[str], exchange: dict[str, Any]) -> dict[str, Any]:
+    """A test has its own caller and request id, so it cannot match the parts of a request that held them."""
+    scrub = Scrubber(set(passing)).value
+    return exchange | {
+        "request": {name: part for name, part in exchange["request"].items() if scrub(part) == part}
+    }
+
+
 def test_from(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
     if not (isinstance(record.arguments, dict) and is_whole(record.arguments)):
         raise Failure(
@@ -102,7 +95,12 @@ def test_from(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
     }
     test |= {name: getattr(record, name) for name in ("user_id", "session_id") if getattr(record, name)}
     if record.exchanges and is_whole(record.exchanges):
-        test["replies"] = record.exchanges
+        passing = [
+            record.arguments[name]
+            for name, source in bound.items()
+            if source in ("caller", "request_id") and name in record.arguments
+        ]
+        test["replies"] = [_without(passing, exchange) for exchange in record.exchanges]
     if record.outcome == "ok":
         test |= {"result": record.result} if is_whole(record.result) else {}
     elif record.outcome not in _CIRCUMSTANCES:

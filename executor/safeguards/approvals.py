@@ -1,5 +1,6 @@
 """Holds a call back until someone has approved exactly that call."""
 
+from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -11,6 +12,7 @@ from executor import vault
 from executor.audit import records
 from executor.calls import Reply, new_id
 from executor.catalog import Catalog, Entry
+from executor.compiled import Compiled
 from executor.config import config
 from executor.errors import Failure
 from executor.lanes import release_connection
@@ -38,12 +40,27 @@ def require(catalog: Catalog, reply: Reply) -> None:
     reachable = catalog.reachable(call.identity, version)
     guarded = [each for each in (entry, *reachable.values()) if each and each.requires_approval]
     if guarded:
+        _refuse_repeats(version, reachable)
         try:
             _take_or_request(reply, reachable, guarded)
         finally:
             release_connection()
         reply.covered = {name: each.version.number for name, each in reachable.items()}
         reply.permits = {name: True for name, each in reachable.items() if each.requires_approval}
+
+
+def _refuse_repeats(version: Compiled, reachable: dict[str, Entry]) -> None:
+    """A workflow's calls are known, so one that would stop halfway does not start."""
+    calls, waiting = Counter[str](), [version]
+    while waiting and calls.total() <= config.max_nested_calls:
+        for step in waiting.pop().definition["spec"].get("steps", ()):
+            name = step["tool"]
+            if entry := reachable.get(name):
+                calls[name] += 1
+                waiting.append(entry.version)
+                if entry.requires_approval and calls[name] > 1:
+                    message = f"This would call {name} twice, and an approval covers one call. Call {name} directly."
+                    raise Failure("forbidden", message)
 
 
 def _holder(reply: Reply) -> Reply:
@@ -111,7 +128,7 @@ def _request(
         tool=call.tool,
         version=reply.version.number if reply.version else None,
         arguments=records.masked_arguments(reply)[0],
-        forgetful=not reply.stores_values,
+        forgetful=reply.met_unstored or not reply.stores_values,
         covers=covers,
         expires_at=now + timedelta(seconds=config.approval_seconds),
         announce_at=now if config.approval_webhook_url else None,

@@ -1,7 +1,7 @@
 """A key lets its call run at most once. Replies are stored encrypted, since they may hold secrets."""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor import vault
 from executor.audit import leases
@@ -22,15 +22,19 @@ RETURNING call_id
 """
 
 
+class Stored(NamedTuple):
+    document: dict[str, Any]
+    status: int
+    secrets: list[str]  # For masking wherever the result goes next.
+
+
 def in_progress() -> Failure:
     message = "The first call with this Idempotency-Key is still running. Send the same call again shortly."
     return Failure("in_progress", message, retry_after=1)
 
 
-def claim(
-    identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any
-) -> tuple[dict[str, Any], int] | None:
-    """The stored reply and its status; or None, and then the call must `settle` or `release` the key."""
+def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any) -> Stored | None:
+    """The stored reply; or None, and then the call must `settle` or `release` the key."""
     name = vault.sign("key", identity.scope, jsontext.dumps(key))
     fingerprint = vault.sign("call", jsontext.canonical(meaning))
     while True:
@@ -49,8 +53,7 @@ def claim(
             "conflict", "This Idempotency-Key was used for a different call. Use a new key for each call."
         )
     if reply:
-        document, status = vault.reveal(reply)
-        return document, status
+        return Stored(*vault.reveal(reply))
     if abandoned_after > now:
         raise in_progress()
     message = (
@@ -60,9 +63,9 @@ def claim(
     raise Failure("outcome_unknown", message, fault="system", started=True)
 
 
-def settle(call_id: str, document: dict[str, Any], status: int) -> None:
+def settle(call_id: str, stored: Stored) -> None:
     update = f"UPDATE {_TABLE} SET reply = ?, abandoned_after = 0, expires_at = ? WHERE call_id = ?"
-    write(update, vault.hide([document, status]), time.time() + config.idempotency_seconds, call_id)
+    write(update, vault.hide(stored), time.time() + config.idempotency_seconds, call_id)
 
 
 def release(call_id: str) -> None:

@@ -73,14 +73,23 @@ def open_conversation(session: Session) -> tuple[list[Entry], Any]:
     return stored.get("transcript", []), vault.reveal(stored["paused"]) if "paused" in stored else None
 
 
-def storable(entry: Entry, secrets: set[str]) -> Entry:
+def storable(entry: Entry, secrets: set[str], unstored: set[str]) -> Entry:
+    """`unstored` are the ids of calls whose values must not be kept."""
     scrub = Scrubber(secrets).value
     if "user" in entry:
         return {"user": scrub(entry["user"])}
     if "assistant" in entry:
-        calls = [[call_id, name, scrub(_as_object(arguments))] for call_id, name, arguments in entry["calls"]]
+        calls: list[list[Any]] = [
+            [call_id, name, {} if call_id in unstored else scrub(_as_object(arguments))]
+            for call_id, name, arguments in entry["calls"]
+        ]
         return {"assistant": scrub(entry["assistant"]), "calls": calls}
-    return {"answers": [answer | {"value": scrub(answer["value"])} for answer in entry["answers"]]}
+    return {
+        "answers": [
+            answer | {"value": "[not kept]" if answer["id"] in unstored else scrub(answer["value"])}
+            for answer in entry["answers"]
+        ]
+    }
 
 
 def _as_object(arguments: Any) -> dict[str, Any]:

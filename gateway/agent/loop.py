@@ -95,7 +95,7 @@ class Run:
         self.entries += [{"user": prompt}] if prompt else []
         self.prompt = next(entry["user"] for entry in reversed(self.entries) if "user" in entry)
         if paused and (prompt or paused["connection"] != link.name):
-            self.entries = [history.storable(entry, set()) for entry in self.entries]
+            self.entries = [history.storable(entry, set(), set()) for entry in self.entries]
         self.found = [
             answer["tool"] for entry in self.earlier + self.entries for answer in entry.get("answers", ())
         ]
@@ -115,7 +115,7 @@ class Run:
         self.secrets: set[str] = set(paused["secrets"] if paused else ())
         self.usage = {"input_tokens": 0, "output_tokens": 0}
         self.turns = self.repeats = self.failed_turns = 0
-        self.searching = self.wrote = False
+        self.searching = self.wrote = self.took_effect = False
 
     def finish(self, max_turns: int, first_choice: str) -> tuple[dict[str, Any], Failure | None]:
         try:
@@ -123,7 +123,9 @@ class Run:
             head, failure = {"ok": True, "answer": answer, "stop_reason": reason}, None
         except Failure as error:
             head, failure = {"ok": False, "error": error.document()}, error
-        approvals = [answer["value"]["approval_id"] for answer in self.waiting().values()]
+        approvals = [
+            answer["value"]["approval_id"] for answer in self.failed_with("approval_required").values()
+        ]
         if (
             failure is None or len(self.entries) > 1
         ):  # Even after an outage, the next run must know what was done.
@@ -144,7 +146,10 @@ class Run:
             "secrets": list(self.secrets),
         }
         paused["outcomes"] = list(self.last_succeeded.items())
-        entries = [] if is_paused else [history.storable(entry, self.secrets) for entry in self.entries]
+        unstored = {a["id"] for entry in self.entries for a in entry.get("answers", ()) if a.get("unstored")}
+        entries = (
+            [] if is_paused else [history.storable(entry, self.secrets, unstored) for entry in self.entries]
+        )
         try:
             history.append(self.session, entries, wrote=self.wrote, paused=paused if is_paused else None)
         except (DatabaseError, TimeoutError) as error:  # The caller must still learn what ran.
@@ -152,18 +157,18 @@ class Run:
                 "The conversation of request %s could not be saved: %s", self.template.request_id, error
             )
 
-    def waiting(self) -> dict[int, dict[str, Any]]:
-        """The latest turn's answers that ask for approval, by position."""
+    def failed_with(self, *codes: str) -> dict[int, dict[str, Any]]:
+        """Among the latest turn's answers, by position."""
         answers = enumerate(self.entries[-1].get("answers", ()))
-        return {index: a for index, a in answers if not a["ok"] and a["value"]["code"] == "approval_required"}
+        return {index: a for index, a in answers if not a["ok"] and a["value"]["code"] in codes}
 
     def converse(self, max_turns: int, first_choice: str) -> tuple[str, str]:
-        if positions := list(self.waiting()):
+        if positions := list(self.failed_with("approval_required", "skipped")):
             again = self.answer([ModelCall(*self.entries[-2]["calls"][index]) for index in positions])
             for index, answer in zip(positions, again, strict=True):
                 self.entries[-1]["answers"][index] = answer
             first_choice = "auto"
-        while not self.waiting():
+        while not self.failed_with("approval_required"):
             if reason := self.reason_to_stop(max_turns):
                 return self.conclude(self.ask(SYSTEM + _WIND_UP, "none")), reason
             turn = self.ask(SYSTEM, "auto" if self.turns else first_choice)
@@ -270,6 +275,7 @@ class Run:
     def note(self, call: ModelCall, reply: Reply) -> dict[str, Any]:
         arguments, secrets = records.masked_arguments(reply)[0], records.secrets_in(reply)
         self.secrets |= secrets
+        self.took_effect |= reply.took_effect
         self.calls.append(reply.document() | {"arguments": records.storable(arguments)})
         if self.report:
             self.report(self.calls[-1])
@@ -277,8 +283,10 @@ class Run:
         self.last_succeeded[call.name if version else None] = failure is None
         if failure is None:
             self.last_succeeded.pop(None, None)  # A wrong name has been mended.
-        elif failure.retry or call.flaw:
+        elif failure.retry or call.flaw or failure.code == "skipped":
             self.settled.discard(_fingerprint(call))
+        if reply.met_unstored or not reply.stores_values:
+            return stored | {"unstored": True}
         if version and not (
             failure or version.writes or secrets or reply.used_session or reply.has_acted or reply.approval_id
         ):

@@ -12,15 +12,12 @@ from gateway.agent.loop import Run
 
 def run_agent(
     template: Call, link: Link, body: dict[str, Any], report: Callable[[Any], None] | None = None
-) -> tuple[dict[str, Any], int]:
-    """The reply, and its status."""
+) -> tuple[dict[str, Any], int, bool]:
+    """The reply, its status, and whether it is a stored one."""
     run_id, key, template.idempotency_key = new_id(), template.idempotency_key, None
-    if key and (
-        stored := idempotency.claim(
-            template.identity, key, run_id, body, template.user_id, template.session_id
-        )
-    ):
-        return stored
+    meaning = body, template.user_id, template.session_id
+    if key and (stored := idempotency.claim(template.identity, key, run_id, *meaning)):
+        return stored.document, stored.status, True
     try:
         template.session_id = template.session_id or run_id
         try:
@@ -30,10 +27,10 @@ def run_agent(
             raise
         document, failure = run.finish(int(body.get("max_turns", 10)), body.get("tool_choice", "auto"))
         status = failure.status if failure else 200
-        if key and failure and not run.calls:
+        if key and not run.took_effect and (failure or not run.turns):
             idempotency.release(run_id)
         elif key:
-            idempotency.settle(run_id, document, status)
-        return document, status
+            idempotency.settle(run_id, idempotency.Stored(document, status, []))
+        return document, status, False
     finally:
         leases.let_go(run_id)

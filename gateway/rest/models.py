@@ -80,7 +80,8 @@ class AgentRuns(_CallingRoute):
         body = self.body(shapes.AGENT_RUN)
         template, link = self.template("agent", body), model_link(self.actor, body["connection"])
         if "text/event-stream" not in request.headers.get("Accept", ""):
-            return Response(*run_agent(template, link, body))
+            document, status, replayed = run_agent(template, link, body)
+            return Response(document, status, headers={"Idempotent-Replayed": "true"} if replayed else None)
         stream, outcome = Stream(), {}
         template.within = stream.within
 

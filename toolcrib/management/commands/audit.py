@@ -33,7 +33,9 @@ class Command(ToolcribCommand):
         export.add_argument("--changes", action="store_true", help="The change log, instead of the calls.")
         for name in ("since", "until", "tool", "caller", "outcome"):
             export.add_argument(f"--{name}")
-        age = actions.add_parser("prune", help="Remove old calls.").add_mutually_exclusive_group()
+        prune = actions.add_parser("prune", help="Remove old calls.")
+        prune.add_argument("--force", action="store_true", help="Even those that were tampered with.")
+        age = prune.add_mutually_exclusive_group()
         age.add_argument("--days", type=float, help="Keep this many. Default: TOOLCRIB_AUDIT_RETENTION_DAYS.")
         age.add_argument("--before", help="A date or a time, in UTC unless it says otherwise.")
 
@@ -76,7 +78,7 @@ class Command(ToolcribCommand):
             self.stdout.write(piece, ending="")
         print(f"Exported {self.count:,} records.", file=sys.stderr)
 
-    def prune(self, days: float | None, before: str | None, **options: Any) -> None:
+    def prune(self, days: float | None, before: str | None, force: bool, **options: Any) -> None:
         days = config.audit_retention_days if days is None else days
         if before:
             filters = CallFilters({"until": before})
@@ -89,4 +91,6 @@ class Command(ToolcribCommand):
             raise CommandError(
                 "Say what to remove: --days from 0 to 100000, --before, or TOOLCRIB_AUDIT_RETENTION_DAYS."
             )
-        self.stdout.write(f"Removed {pruning.prune(COMMAND_LINE, moment, self.progress):,} calls.")
+        self.stdout.write(
+            f"Removed {pruning.prune(COMMAND_LINE, moment, self.progress, force=force):,} calls."
+        )
