@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench conformance lock
+.PHONY: run test lint bench conformance lock vendor
 
 run: .venv/.installed
 	$(BIN)/toolcrib serve $(ARGS)
@@ -22,6 +22,10 @@ bench: .venv/.installed-dev
 # Needs Node 22.
 conformance: .venv/.installed-dev
 	$(BIN)/python -m tests.conformance
+
+# Needs Node. Run it after changing frontend/.
+vendor:
+	cd frontend && npm ci --silent && node build.js
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

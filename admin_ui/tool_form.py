@@ -99,13 +99,10 @@ RUNNING_INPUTS = [
     Input("cache.ttl_seconds", "Cache for (seconds)", "number", placeholder="No caching"),
     Input("cache.scope", "Cache scope", "choice", choices=("caller", "shared")),
 ]
+PARAMETERS_INPUT = Input(
+    "parameters", "Parameters as JSON Schema", "json", "Left empty, it follows the code, query or path."
+)
 ADVANCED_INPUTS = [
-    Input(
-        "parameters",
-        "Parameters",
-        "json",
-        "A JSON Schema. Left empty, it comes from the code, query or path.",
-    ),
     Input("returns", "Returns", "json", "A JSON Schema that every result must fit."),
     Input(
         "bind",
@@ -125,10 +122,10 @@ POLICY_INPUTS = [
     Input("owner", "Owner", "choice"),
     Input("tags", "Tags", "words", placeholder="billing, internal"),
     Input("role_rate_limits", "Limits by role", "json", placeholder='{"batch": "1000/minute"}'),
-    Input("enabled", "Enabled", "switch"),
-    Input("requires_auth", "Needs an API key", "switch"),
-    Input("requires_approval", "Needs approval", "switch"),
-    Input("store_values", "Log its values", "switch"),
+    Input("enabled", "Enabled", "switch", "Otherwise it looks like a missing tool."),
+    Input("requires_auth", "Needs an API key", "switch", "Otherwise anyone may call it."),
+    Input("requires_approval", "Needs approval", "switch", "Someone must allow each call."),
+    Input("store_values", "Log its values", "switch", "Keep arguments and results."),
 ]
 _WHEN_EMPTY: dict[str, Any] = {
     "rate_limit": None,
@@ -138,31 +135,9 @@ _WHEN_EMPTY: dict[str, Any] = {
     "role_rate_limits": {},
 }
 
-STARTERS: dict[str, dict[str, Any]] = {
-    "python": {
-        "code": '''def greet(name: str, excited: bool = False) -> str:
-    """Greet someone by name.
-
-    Args:
-        name: Who to greet.
-        excited: Whether to end with an exclamation mark.
-    """
-    return f"Hello, {name}" + ("!" if excited else ".")
-'''
-    },
-    "sql": {"query": "SELECT id, title, weeks\nFROM courses\nWHERE level = :level\n"},
-    "http": {"path": "/items/{id}"},
-    "workflow": {
-        "steps": [
-            {"id": "found", "tool": "search_courses", "arguments": {"query": "{{input.topic}}"}},
-            {"id": "first", "tool": "get_course", "arguments": {"id": "{{steps.found.result.rows.0.id}}"}},
-        ]
-    },
-}
-
 
 def definition_inputs(kind: str) -> list[Input]:
-    return SPEC_INPUTS[kind] + MAIN_INPUTS + RUNNING_INPUTS + ADVANCED_INPUTS
+    return SPEC_INPUTS[kind] + MAIN_INPUTS + [PARAMETERS_INPUT] + RUNNING_INPUTS + ADVANCED_INPUTS
 
 
 def texts_of(document: dict[str, Any], inputs: list[Input]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import itertools
 import random
 import sys
+import time
 from typing import Any
 
 import django
@@ -43,6 +44,49 @@ def add_tools(total: int) -> None:
         role.tools.add(*tools)
 
 
+def add_records(count: int) -> None:
+    """Signed and sealed calls over the last 30 days, most of them to a few tools and by a few callers."""
+    from executor.audit import records, sealing
+    from executor.calls import Call, Reply
+    from executor.catalog import Entry, compiled_version
+    from executor.errors import Failure
+    from executor.lanes import Database
+    from registry.identity import Identity
+    from registry.models import Tool
+
+    tools = list(Tool.objects.order_by("pk").values_list("name", "pk"))
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(tools) + 1)))
+    version, database, now = (
+        compiled_version(Tool.objects.get(name="add").newest.pk),
+        Database(durable=False),
+        time.time(),
+    )
+
+    def row(number: int) -> tuple[records.Row, bool]:
+        [(name, pk)] = _random.choices(tools, cum_weights=weights)
+        call = Call(
+            Identity(f"app-{int(_random.expovariate(0.5))}"), name, None, _random.choice(["rest", "mcp"])
+        )
+        call.user_id, call.session_id = f"user-{_random.randrange(5000)}", f"session-{number // 20}"
+        reply = Reply(
+            call,
+            started_at=now - 30 * 86400 * (1 - number / count),
+            entry=Entry(pk, version),
+            version=version,
+        )
+        reply.arguments, reply.result_text = {"a": number, "b": 3}, str(number + 3)
+        reply.duration_ms, reply.cached = (
+            round(_random.lognormvariate(2 + pk % 3, 1), 2),
+            _random.random() < 0.2,
+        )
+        reply.failure = Failure("tool_error", "The tool failed.") if _random.random() < 0.02 else None
+        return records.row_for(reply, "tool_error" if reply.failure else "ok"), False
+
+    for start in range(0, count, 1000):
+        records.store(database, [row(number) for number in range(start, min(count, start + 1000))])
+    sealing.seal_all()
+
+
 if __name__ == "__main__":
     django.setup()
-    {"tools": add_tools}[sys.argv[1]](int(sys.argv[2]))
+    {"tools": add_tools, "records": add_records}[sys.argv[1]](int(sys.argv[2]))

@@ -44,11 +44,14 @@ class Entry:
     quota: Rate | None = None
     requires_approval: bool = False
     store_values: bool = True
+    cache_epoch: int = 0
 
     @classmethod
     def of(cls, tool: Tool, version: Compiled, rate: Rate | None = None) -> "Entry":
         total, quota = (Rate.parse(text) if text else None for text in (tool.total_rate_limit, tool.quota))
-        return cls(tool.pk, version, rate, total, quota, tool.requires_approval, tool.store_values)
+        return cls(
+            tool.pk, version, rate, total, quota, tool.requires_approval, tool.store_values, tool.cache_epoch
+        )
 
     def limits(self, identity: Identity) -> list[Limit]:
         limits = [Limit(f"{self.tool_id}:{identity.scope}", self.rate)] if self.rate else []

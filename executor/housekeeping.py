@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from executor import vault
-from executor.audit import leases, pruning, sealing
+from executor.audit import leases, pruning, sealing, tallying
 from executor.chores import keep_doing
 from executor.config import config
 from executor.safeguards import approvals, webhook
@@ -35,5 +35,6 @@ def start() -> None:
     keep_doing(sealing.seal_all, 1)
     keep_doing(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)
     keep_doing(apply_retention, 3600)
+    keep_doing(tallying.forget_old_tallies, 600)
     if config.approval_webhook_url:
         keep_doing(webhook.announce_requests, 1)

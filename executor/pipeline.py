@@ -172,7 +172,10 @@ def _cache_key(catalog: Catalog, reply: Reply, version: Compiled) -> str | None:
     revisions = catalog.connection_revisions()
     if version.definition["kind"] != "function":  # Which may use any.
         revisions = {name: revisions[name] for name in plan.get("connections", ()) if name in revisions}
-    return cache.result_key(call.tool, version.number, version.digest, revisions, reply.arguments, audience)
+    epoch = reply.entry and reply.entry.cache_epoch
+    return cache.result_key(
+        call.tool, epoch, version.number, version.digest, revisions, reply.arguments, audience
+    )
 
 
 def _serve(reply: Reply, text: str | None) -> bool:

@@ -27,7 +27,7 @@ def sandbox_parts() -> list[Part]:
         layers = session.confinement()
     except OSError as error:
         return [Part("Sandbox", False, f"Unavailable: {error}.")]
-    return [
+    return [Part("RestrictedPython", True, "In force")] + [
         Part(title, not layers[layer], f"Missing: {layers[layer]}." if layers[layer] else "In force")
         for layer, title in _LAYERS.items()
     ]

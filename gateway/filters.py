@@ -41,12 +41,17 @@ class _Filters(django_filters.FilterSet):  # type: ignore[misc]
 class CallFilters(_Filters):
     outcome = django_filters.CharFilter(method="with_outcome")
     parent_id = django_filters.CharFilter(method="with_parent")
+    user_id = django_filters.CharFilter(method="with_label")
+    session_id = django_filters.CharFilter(method="with_label")
     since = _Moment("started_at", "gte")
     until = _Moment("started_at", "lt")
 
     class Meta:
         model = CallRecord
-        fields = ("tool", "caller", "user_id", "session_id", "request_id", "door")
+        fields = ("tool", "caller", "request_id", "door")
+
+    def with_label(self, calls: QuerySet[CallRecord], name: str, label: str) -> QuerySet[CallRecord]:
+        return calls.filter(**{name: label, f"{name}__gt": ""})  # The condition of its index.
 
     def with_parent(self, calls: QuerySet[CallRecord], name: str, parent_id: str) -> QuerySet[CallRecord]:
         return calls.filter(door="nested", parent_id=parent_id)

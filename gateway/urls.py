@@ -15,6 +15,7 @@ _api = [
     path("tools/<str:name>/withdraw", tools.Withdraw.as_view()),
     path("tools/<str:name>/test", tools.Trial.as_view()),
     path("tools/<str:name>/explain", tools.Explanation.as_view()),
+    path("tools/<str:name>/cache", tools.ToolCache.as_view()),
     path("tool-calls", models.ToolCalls.as_view()),
     path("batch", models.Batch.as_view()),
     path("agent/runs", models.AgentRuns.as_view()),

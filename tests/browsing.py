@@ -1,4 +1,10 @@
-from tests.servers import PASSWORD
+"""What a person does in the browser."""
+
+from playwright.sync_api import expect
+
+from tests.servers import PASSWORD, ROOT
+
+_AXE = (ROOT / "tests/vendor/axe.js").read_text()
 
 
 def sign_in(page, server, name="admin", password=PASSWORD):
@@ -12,10 +18,36 @@ def press(page, button):
     page.get_by_role("button", name=button, exact=True).click()
 
 
+def submit(page, button):
+    with page.expect_navigation():
+        press(page, button)
+
+
 def follow(page, link):
-    page.get_by_role("link", name=link, exact=True).first.click()
+    with page.expect_navigation():
+        page.get_by_role("link", name=link, exact=True).first.click()
+
+
+def field(page, label):
+    return page.get_by_label(label, exact=True).filter(visible=True)
 
 
 def fill(page, **fields):
     for label, text in fields.items():
-        page.get_by_label(label.replace("_", " "), exact=True).fill(text)
+        field(page, label.replace("_", " ")).fill(text)
+
+
+def set_arguments(page, text):
+    press(page, "JSON")
+    fill(page, Arguments=text)
+
+
+def says(page, text):
+    expect(page.get_by_role("status")).to_have_text(text)
+
+
+def check_accessibility(page):
+    page.evaluate(_AXE)
+    found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
+    serious = [each for each in found if each["impact"] in ("serious", "critical")]
+    assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], page.url

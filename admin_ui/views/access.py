@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from admin_ui.views.pages import PageRequest, one_page, page
+from admin_ui.views.pages import PageRequest, one_page, page, query_text
 from executor.actions import access
 from executor.errors import Failure
 from registry.identity import PERMISSIONS
@@ -47,7 +47,8 @@ def revoke_key(request: PageRequest, key_id: str) -> HttpResponse:
 def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor, form = request.actor, request.POST
     document = access.find_caller(actor, name).document() if name else {"enabled": True}
-    context: dict[str, Any] = one_page(request, access.visible_callers(actor).order_by("name"))
+    listed = access.visible_callers(actor).filter(name__icontains=query_text(request, "q"))
+    context: dict[str, Any] = one_page(request, listed.order_by("name"))
     if request.method == "POST":
         target = name or form.get("name", "").strip()
         document = {
@@ -56,7 +57,11 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
             "admin": "admin" in form,
             "enabled": "enabled" in form,
         }
-        password = {"password": form["password"]} if form.get("password") else {}
+        password = (
+            {"password": form.get("password") or None}
+            if form.get("password") or "no_password" in form
+            else {}
+        )
         try:
             if "delete" in form:
                 access.delete_caller(actor, target)

@@ -3,7 +3,7 @@
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.http import HttpRequest, HttpResponse
 
-from admin_ui.views.pages import failure_page
+from admin_ui.views.pages import failure_page, is_partial
 from executor.config import config
 from executor.errors import Failure, internal_failure
 from gateway.http import failure_response
@@ -11,7 +11,9 @@ from gateway.http import failure_response
 
 def _answer(request: HttpRequest, failure: Failure) -> HttpResponse:
     for_a_person = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
-    return failure_page(request, failure) if for_a_person else failure_response(failure)
+    return (
+        failure_page(request, failure) if for_a_person or is_partial(request) else failure_response(failure)
+    )
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -1,18 +1,19 @@
 """What every page shares: the signed-in person, and how a Failure is shown."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from django.contrib.auth.views import redirect_to_login
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from executor.errors import Failure
 from registry.identity import PERMISSIONS, Identity
-from registry.models import Caller
+from registry.models import Approval, Caller
+from registry.models.approvals import PENDING
 
 PAGE_SIZE = 50
 
@@ -20,6 +21,8 @@ PAGE_SIZE = 50
 class PageRequest(HttpRequest):
     actor: Identity
     may: dict[str, bool]  # Which permissions the actor has anywhere; decides what the templates offer.
+    may_everywhere: dict[str, bool]
+    awaiting: QuerySet[Approval]
 
 
 Page = Callable[..., HttpResponseBase]
@@ -31,9 +34,13 @@ def page(*methods: str) -> Callable[[Page], Page]:
         @functools.wraps(view)
         def signed_in(request: Any, **arguments: Any) -> HttpResponseBase:
             if not isinstance(request.user, Caller):
+                if is_partial(request):  # Reloading leads to the sign-in page, and then back.
+                    return HttpResponse(headers={"HX-Refresh": "true"})
                 return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
             request.actor = request.user.identity()
             request.may = {permission: request.actor.may_somewhere(permission) for permission in PERMISSIONS}
+            request.may_everywhere = {each: request.actor.may_everywhere(each) for each in PERMISSIONS}
+            request.awaiting = Approval.objects.readable_by(request.actor).in_state(PENDING)
             try:
                 return view(request, **arguments)
             except Failure as failure:
@@ -44,18 +51,37 @@ def page(*methods: str) -> Callable[[Page], Page]:
     return decorate
 
 
+def is_partial(request: HttpRequest) -> bool:
+    return request.headers.get("HX-Request-Type") == "partial"
+
+
 def failure_page(request: HttpRequest, failure: Failure) -> HttpResponse:
-    return render(request, "failure.html", {"failure": failure}, status=failure.status)
+    return render(
+        request,
+        "parts/failure.html" if is_partial(request) else "failure.html",
+        {"failure": failure},
+        status=failure.status,
+    )
 
 
 def query_text(request: HttpRequest, name: str) -> str:
     return request.GET.get(name, "").replace("\0", "").strip()[:200]
 
 
+def whole_number(text: str | None) -> int:
+    """0 if it is none."""
+    return int(text) if text and text.isdecimal() and len(text) < 10 else 0
+
+
+def download(pieces: Iterable[str], name: str, content_type: str) -> StreamingHttpResponse:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    encoded = (piece.encode("utf-8", "backslashreplace") for piece in pieces)
+    return StreamingHttpResponse(encoded, content_type=content_type, headers=headers)
+
+
 def one_page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
     """A page of rows, without counting them all."""
-    sent = request.GET.get("page", "")
-    number = max(1, int(sent)) if sent.isdecimal() and len(sent) < 7 else 1
+    number = whole_number(request.GET.get("page")) or 1
     found = list(rows[(number - 1) * PAGE_SIZE : number * PAGE_SIZE + 1])
     return {
         "rows": found[:PAGE_SIZE],

@@ -189,6 +189,14 @@ def archive(actor: Identity, name: str, *, revision: int | None = None) -> None:
         tool.archived_at = tool.archived_at or timezone.now()
 
 
+def clear_cache(actor: Identity, name: str) -> None:
+    with changing():
+        tool = managed_tool(actor, name)
+        tool.cache_epoch += 1
+        tool.save(update_fields=["cache_epoch"])
+        log_change(actor, "clear_cache", "tool", name, None, {"cache_cleared": True})
+
+
 @contextlib.contextmanager
 def _changing_tool(
     actor: Identity, action: str, name: str, revision: int | None, permission: str = "edit_tools"

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from executor.lanes import release_connection
 from registry import jsontext
+from registry.models import CallRecord
 
 FORMATS = {"jsonl": "application/jsonl", "csv": "text/csv; charset=utf-8"}
 _AT_A_TIME = 500
@@ -25,6 +26,20 @@ def _cell(name: str, value: Any) -> str:
     return "'" + text if _NOT_PLAIN_TEXT.match(text) else text
 
 
+def _in_pieces(rows: QuerySet[Any]) -> Iterator[list[Any]]:
+    """The filter runs only once for many pieces, because the database may sort all that it matches."""
+    whole, position = rows.model.objects.order_by("pk"), -1
+    whole = whole.prefetch_related("subject__owner") if rows.model is CallRecord else whole
+    while keys := list(
+        rows.filter(pk__gt=position).order_by("pk").values_list("pk", flat=True)[: 200 * _AT_A_TIME]
+    ):
+        position = keys[-1]
+        for start in range(0, len(keys), _AT_A_TIME):
+            if some := list(whole.filter(pk__in=keys[start : start + _AT_A_TIME])):
+                yield some
+    release_connection()
+
+
 def export(
     rows: QuerySet[Any],
     present: Callable[[Any], dict[str, Any]],
@@ -32,9 +47,9 @@ def export(
     progress: Callable[[int], None] = lambda count: None,
 ) -> Iterator[str]:
     """In pieces of whole lines. No connection is held between them."""
-    position, count, columns = -1, 0, list[str]()
-    while some := list(rows.filter(pk__gt=position).order_by("pk")[:_AT_A_TIME]):
-        documents, position = [present(row) for row in some], some[-1].pk
+    count, columns = 0, list[str]()
+    for some in _in_pieces(rows):
+        documents = [present(row) for row in some]
         release_connection()
         if form == "jsonl":
             yield "".join(jsontext.dumps(document) + "\n" for document in documents)

@@ -30,7 +30,7 @@ _NOT_STORED = "This tool's values are not stored."
 Row = tuple[Any, ...]
 
 
-def _store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
+def store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
     statements: list[Statement] = [(_COMPLETE, (*row, row[1])) for row, completes in records if completes]
     if new := [row for row, completes in records if not completes]:
         insert = _INSERT + ", ".join([_PLACES] * len(new)) + " ON CONFLICT (id) DO NOTHING"
@@ -39,7 +39,7 @@ def _store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
     return [None] * len(records)
 
 
-_lane = Lane(_store)
+_lane = Lane(store)
 
 
 def record(reply: Reply) -> None:

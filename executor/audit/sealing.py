@@ -12,6 +12,7 @@ from datetime import UTC
 from typing import Any, NamedTuple
 
 from executor import vault
+from executor.audit import tallying
 from executor.audit.logs import CALLS, LOGS, Log
 from executor.lanes import places, read, write
 from registry.models import Seal
@@ -110,13 +111,15 @@ def _seal_some(log: Log) -> bool:
         for p, since in (dict.fromkeys(gaps, now) | waited).items()
         if p not in seen and since > now - _GAP_SECONDS
     }
-    extend(
+    added = extend(
         head,
         entries=b"".join(_entry(log, row) for row in finished),
         newest=max((row[2].replace(tzinfo=UTC).timestamp() for row in finished), default=0.0),
         through=through,
         waiting=json.dumps([*list(missing.items())[:_WIDEST_GAP], *((p, SEEN_RUNNING) for p in running)]),
     )
+    if added and log is CALLS:
+        tallying.add(finished)
     return is_full
 
 

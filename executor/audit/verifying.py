@@ -138,13 +138,17 @@ def _check(log: Log, head: Link, mark: Mark, verdict: Verdict, progress: Callabl
     return [first.message for first in sorted(found)[:1]] + broken
 
 
-def verify(checkpoint: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Verdict:
+def marks_in(checkpoint: str | None) -> list[Mark]:
     given = _CHECKPOINT.fullmatch("calls:0:,changes:0:" if checkpoint is None else checkpoint.strip().lower())
     if given is None:
         raise Failure(
             "invalid_input", "That is not a checkpoint. One looks like calls:12:3fa9…,changes:4:07be…."
         )
-    marks = [(int(given[1]), given[2]), (int(given[3]), given[4])]
+    return [(int(given[1]), given[2]), (int(given[3]), given[4])]
+
+
+def verify(checkpoint: str | None, progress: Callable[[int], None]) -> Verdict:
+    marks = marks_in(checkpoint)
     while True:
         heads, verdict = [head_of(log) for log in LOGS], Verdict()
         for log, head, mark in zip(LOGS, heads, marks, strict=True):

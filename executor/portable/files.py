@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -40,11 +40,15 @@ def read_file(path: Path) -> bytes:
 
 
 def read_bundle(paths: Sequence[Path]) -> dict[str, list[Any]]:
+    return bundle_of({path: read_file(path) for path in _files(paths)}, os.environ)
+
+
+def bundle_of(files: dict[Path, bytes], environment: Mapping[str, str]) -> dict[str, list[Any]]:
     """Each document is a bundle, one tool, or a list of tools."""
     bundle: dict[str, list[Any]] = {}
     places: dict[tuple[str, str], Path] = {}
-    for path in dict.fromkeys(_files(paths)):
-        for document in load_all(read_file(path), str(path)):
+    for path, content in files.items():
+        for document in load_all(content, str(path)):
             for section, entries in _sections(document, path).items():
                 bundle.setdefault(section, [])
                 for entry in entries:
@@ -55,9 +59,11 @@ def read_bundle(paths: Sequence[Path]) -> dict[str, list[Any]]:
                             "conflict", f"{entry['name']} is defined twice: in {first} and in {path}."
                         )
                     places[section, entry["name"]] = path
-                    bundle[section].append(_with_environment(entry) if section == "connections" else entry)
+                    bundle[section].append(
+                        _with_environment(entry, environment) if section == "connections" else entry
+                    )
     if not bundle:
-        raise Failure("invalid_definition", f"{', '.join(map(str, paths))}: there are no definitions in it.")
+        raise Failure("invalid_definition", f"{', '.join(map(str, files))}: there are no definitions in it.")
     return bundle
 
 
@@ -77,7 +83,7 @@ def _sections(document: Any, path: Path) -> dict[str, list[Any]]:
     )
 
 
-def _with_environment(connection: dict[str, Any]) -> dict[str, Any]:
+def _with_environment(connection: dict[str, Any], environment: Mapping[str, str]) -> dict[str, Any]:
     """Fills in ${VARIABLE}. An unset one leaves the stored secret in place, and is an error if there is none."""
     references: dict[str, str] = {}
 
@@ -88,10 +94,10 @@ def _with_environment(connection: dict[str, Any]) -> dict[str, Any]:
         references[place] = text
         if place == "url" and not _REFERENCE.fullmatch(text):
             password = re.compile(r"(?:(?<=:)(?=\$\{\w+\}@)|(?<=password=))" + _REFERENCE.pattern)
-            text = password.sub(lambda found: quote(os.environ.get(found[1], ""), safe="") or HIDDEN, text)
+            text = password.sub(lambda found: quote(environment.get(found[1], ""), safe="") or HIDDEN, text)
             variables = _REFERENCE.findall(text)
-        if all(os.environ.get(variable) for variable in variables):
-            return _REFERENCE.sub(lambda found: os.environ[found[1]], text)
+        if all(environment.get(variable) for variable in variables):
+            return _REFERENCE.sub(lambda found: environment[found[1]], text)
         return HIDDEN
 
     filled = dict(connection)

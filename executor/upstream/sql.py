@@ -42,3 +42,25 @@ def query(link: Link, text: str, values: dict[str, Any], options: dict[str, Any]
             "not_found", "Nothing matches these arguments. Check them, or search first.", started=True
         )
     return rows[0]
+
+
+# What SQLite and PostgreSQL say of a word that they cannot place.
+_MISPLACED = re.compile(
+    r'near "([^"]+)": syntax error|no such (?:column|table|function): (\S+)|unrecognized token: "(.)'
+    r'|syntax error at or near "([^"]+)"|(?:column|relation|function) "?([^\s"(]+)\S* does not exist'
+)
+
+
+def first_mistake(link: Link, text: str) -> tuple[str, int] | None:
+    """The database's complaint about a query and its line, found without fetching a row."""
+    wrapped = f"SELECT * FROM (\n{text.rstrip().rstrip(';')}\n) AS checked LIMIT 0"
+    try:
+        query(link, wrapped, dict.fromkeys(placeholders.names_in(text)), {}, Deadline(2))
+    except TimeoutError:
+        return None
+    except Failure as failure:
+        if found := _MISPLACED.search(failure.message):
+            word = re.escape(found[found.lastindex or 0])
+            if place := re.search(rf"\b{word}\b" if word[0].isalnum() else word, text, re.IGNORECASE):
+                return f"The database says: {found[0]}.", text.count("\n", 0, place.start()) + 1
+    return None

@@ -181,6 +181,13 @@ Rollback = version_route(actions.rollback, "Return to an earlier version, and wi
 Withdraw = version_route(actions.withdraw, "Stop callers from pinning an earlier version.")
 
 
+class ToolCache(Route):
+    @operation("clear_cache", "Forget a tool's cached results, in every process.", {204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        actions.clear_cache(self.actor, name)
+        return Response(status=204)
+
+
 class Explanation(Route):
     @operation(
         "explain_tool",

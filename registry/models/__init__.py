@@ -1,9 +1,10 @@
 from registry.models.access import ApiKey, Caller, Role
 from registry.models.approvals import Approval
-from registry.models.audit import CallRecord, Change, Seal
+from registry.models.audit import CallRecord, Change, Seal, Verification
 from registry.models.connections import Connection
 from registry.models.state import IdempotencyKey, Installation, RateWindow, SessionState
 from registry.models.tools import Tool, ToolVersion
+from registry.models.traffic import Tally
 
 __all__ = [
     "ApiKey",
@@ -18,6 +19,8 @@ __all__ = [
     "Role",
     "Seal",
     "SessionState",
+    "Tally",
     "Tool",
     "ToolVersion",
+    "Verification",
 ]

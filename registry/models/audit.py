@@ -64,7 +64,12 @@ class CallRecord(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["started_at"], name="call_by_time"),
+            # With these columns, a search for a team's calls or for failures need not read any record.
+            models.Index(fields=["started_at", "subject", "caller", "outcome"], name="call_by_time"),
+            models.Index(fields=["user_id", "started_at"], name="call_by_user", condition=Q(user_id__gt="")),
+            models.Index(
+                fields=["session_id", "started_at"], name="call_by_session", condition=Q(session_id__gt="")
+            ),
             models.Index(fields=["tool", "started_at"], name="call_by_tool"),
             models.Index(fields=["caller", "started_at"], name="call_by_caller"),
             models.Index(fields=["outcome", "started_at"], name="call_by_outcome"),
@@ -175,3 +180,15 @@ class Seal(models.Model):
 
     def __str__(self) -> str:
         return f"{self.log} {self.number}"
+
+
+class Verification(models.Model):
+    """The single row that holds the latest run of `audit verify`."""
+
+    started_at = models.DateTimeField()
+    alive_at = models.DateTimeField()
+    verdict = JSONTextField(default=None)
+    signature = models.CharField(max_length=32, blank=True)
+
+    def __str__(self) -> str:
+        return f"verification of {self.started_at}"

@@ -43,7 +43,11 @@ class ToolQuerySet(models.QuerySet["Tool"]):
     def mentioning(self, words: str) -> Self:
         tools = self
         for word in words.split()[:10]:
-            tools = tools.filter(Q(name__icontains=word) | Q(published__description__icontains=word))
+            tools = tools.filter(
+                Q(name__icontains=word)
+                | Q(published__description__icontains=word)
+                | Q(published=None, latest__description__icontains=word)
+            )
         return tools
 
     def of_kind(self, kind: str) -> Self:
@@ -62,6 +66,7 @@ class Tool(models.Model):
     revision = models.PositiveIntegerField(default=0)  # Rises with every change; the ETag.
     updated_at = models.DateTimeField(default=timezone.now)
     archived_at = models.DateTimeField(null=True)
+    cache_epoch = models.PositiveIntegerField(default=0)  # Part of each cached result's key.
     function_missing = models.BooleanField(default=False)  # Disabled by sync, which may enable it again.
 
     enabled = models.BooleanField(default=True)

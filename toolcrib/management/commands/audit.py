@@ -10,7 +10,7 @@ from typing import Any
 from django.core.management import CommandError
 from django.utils import timezone
 
-from executor.audit import exporting, pruning, verifying
+from executor.audit import exporting, pruning, verdicts
 from executor.config import config
 from executor.portable.files import read_file
 from gateway.filters import CallFilters, ChangeFilters
@@ -51,7 +51,7 @@ class Command(ToolcribCommand):
     def verify(self, checkpoint: str | None, **options: Any) -> None:
         if checkpoint and not checkpoint.strip().lower().startswith("calls:"):
             checkpoint = "".join(read_file(Path(checkpoint)).decode("utf-8-sig", "replace").split()[-1:])
-        verdict = verifying.verify(checkpoint, self.progress)
+        verdict = verdicts.verify_and_keep(checkpoint, self.progress)
         if verdict.findings:
             raise CommandError("The log has been tampered with.\n" + "\n".join(verdict.findings))
         self.stdout.write(
@@ -66,7 +66,7 @@ class Command(ToolcribCommand):
                 raise CommandError(f"--{misplaced[0]} filters calls, not changes.")
             rows, present = ChangeFilters(options, Change.objects.all()).rows(), Change.document
         else:
-            rows = CallFilters(options, CallRecord.objects.prefetch_related("subject__owner")).rows()
+            rows = CallFilters(options, CallRecord.objects.all()).rows()
             present = functools.partial(CallRecord.document, reader=COMMAND_LINE)
         self.count = 0
 

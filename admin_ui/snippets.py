@@ -1,0 +1,58 @@
+"""Code to copy, that calls one tool."""
+
+import json
+import shlex
+from typing import Any
+
+from django.http import HttpRequest
+
+from executor.compiled import public_parameters
+from executor.config import config
+from registry import jsontext
+from registry.models import Tool
+
+_BY_TYPE = {"string": "text", "integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
+_BY_FORMAT = {"date": "2030-01-31", "date-time": "2030-01-31T09:30:00Z"}
+
+
+def example_arguments(definition: dict[str, Any]) -> dict[str, Any]:
+    schema = public_parameters(definition)
+    return {name: _example(schema.get("properties", {}).get(name)) for name in schema.get("required", ())}
+
+
+def _example(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return None
+    types = schema.get("type") or "string"
+    known = schema.get("examples") or schema.get("enum")
+    if isinstance(known, list):
+        return known[0]
+    return _BY_FORMAT.get(
+        schema.get("format", ""), _BY_TYPE.get(types if isinstance(types, str) else types[0])
+    )
+
+
+def for_tool(request: HttpRequest, tool: Tool) -> dict[str, str]:
+    definition = tool.shown.definition
+    site = config.public_url.rstrip("/") or request.build_absolute_uri("/").rstrip("/")
+    address = f"{site}/api/v1/tools/{tool.name}/invoke"
+    body: dict[str, Any] = {"arguments": example_arguments(definition)}
+    body |= {
+        source: "someone" for source in definition["bind"].values() if source in ("user_id", "session_id")
+    }
+    server = {"type": "http", "url": f"{site}/mcp", "headers": {"Authorization": "Bearer KEY"}}
+    return {
+        "curl": f'curl {shlex.quote(address)} \\\n  -H "Authorization: Bearer $TOOLCRIB_API_KEY" \\\n'
+        f"  -d {shlex.quote(jsontext.dumps(body))}",
+        "Python": f"""import os
+
+import requests
+
+reply = requests.post(
+    {json.dumps(address)},
+    headers={{"Authorization": "Bearer " + os.environ["TOOLCRIB_API_KEY"]}},
+    json={body!r},
+).json()
+print(reply["result"] if reply["ok"] else reply["error"]["message"])""",
+        "MCP": jsontext.pretty({"mcpServers": {"toolcrib": server}}),
+    }

@@ -1,0 +1,65 @@
+// Puts CodeMirror in the place of a textarea, which goes on holding the text for the form.
+import * as cm from "../vendor/codemirror.js";
+import { offsetOf } from "./json-text.js";
+
+const views = new Map();
+const nonce = document.querySelector("script[nonce]").nonce;
+
+export function enhance(area) {
+  const { language } = area.dataset;
+  const label = area.labels[0];
+  label.id = `${area.id}-label`;
+  label.removeAttribute("for");
+  const keep = ({ docChanged, state }) => {
+    if (!docChanged) return;
+    area.value = state.doc.toString();
+    area.dispatchEvent(new Event("input", { bubbles: true }));
+  };
+  const extensions = [
+    cm[language](),
+    cm.syntaxHighlighting(cm.classHighlighter),
+    cm.indentUnit.of(language === "python" ? "    " : "  "),
+    [cm.lineNumbers(), cm.lintGutter(), cm.history(), cm.indentOnInput(), cm.bracketMatching(), cm.closeBrackets()],
+    [cm.highlightSpecialChars(), cm.bidiIsolates({ alwaysIsolate: true }), cm.EditorView.lineWrapping],
+    area.placeholder ? cm.placeholder(area.placeholder) : [],
+    // Ctrl+Enter belongs to the console. Tab indents only in Python, where Escape and then Tab leaves the field.
+    cm.keymap.of([
+      { key: "Mod-Enter", run: () => true },
+      ...[cm.closeBracketsKeymap, cm.defaultKeymap, cm.historyKeymap, cm.searchKeymap].flat(),
+      ...(language === "python" ? [cm.indentWithTab] : []),
+    ]),
+    cm.EditorState.readOnly.of(area.disabled),
+    cm.EditorView.cspNonce.of(nonce),
+    cm.EditorView.contentAttributes.of({ "aria-labelledby": label.id, tabindex: "0" }),
+    cm.EditorView.updateListener.of(keep),
+  ];
+  const view = new cm.EditorView({ doc: area.value, extensions });
+  area.hidden = true;
+  area.after(view.dom);
+  label.addEventListener("click", () => view.focus());
+  views.set(area, view);
+}
+
+export function setText(area, text) {
+  const view = views.get(area);
+  view.dispatch({ changes: { from: 0, to: view.state.doc.length, insert: text } });
+}
+
+// A mistake names its line, or else a path below the field's own.
+export function markMistakes(area, mistakes) {
+  const view = views.get(area);
+  if (!view) return;
+  const { doc } = view.state;
+  const diagnostics = mistakes.map(({ line, path = "", message }) => {
+    const below = path.slice(area.name.length).match(/[^.[\]]+/g) ?? [];
+    const { from, to, text } = line ? doc.line(Math.min(line, doc.lines)) : doc.lineAt(offsetOf(area.value, below));
+    return { from: from + text.length - text.trimStart().length, to, message, severity: "error" };
+  });
+  view.dispatch(cm.setDiagnostics(view.state, diagnostics));
+}
+
+export function goToLine(area, line) {
+  const view = views.get(area);
+  view.dispatch({ selection: { anchor: view.state.doc.line(Math.min(line, view.state.doc.lines)).to }, scrollIntoView: true });
+  view.focus();
+}

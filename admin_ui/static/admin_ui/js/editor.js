@@ -1,0 +1,69 @@
+import { argumentForm } from "./argument-form.js";
+import { enhance, goToLine, markMistakes, setText } from "./code-fields.js";
+import { keepDrafts } from "./drafts.js";
+import { pretty, readArray, writeArray } from "./json-text.js";
+import { parameterBuilder } from "./parameter-builder.js";
+
+const element = (id) => document.getElementById(id);
+const [form, definition, insight, outcome] = ["editor", "definition", "insight", "outcome"].map(element);
+
+function showMistakes(mistakes) {
+  for (const field of definition.querySelectorAll("[data-path]")) {
+    const { path } = field.dataset;
+    const own = mistakes.filter((each) => each.path === path || each.path.startsWith(`${path}.`) || each.path.startsWith(`${path}[`));
+    const lines = own.map(({ line, message }) => Object.assign(document.createElement("p"), { className: "mistake", textContent: line ? `Line ${line}: ${message}` : message }));
+    // Policy and saved tests are judged only on saving, so what was said of them stays until they are edited.
+    if (own.length || !field.querySelector(".mistake.saved")) field.querySelector(".mistakes").replaceChildren(...lines);
+    markMistakes(element(path), own);
+  }
+}
+
+function saveAsTest(button) {
+  const area = element("tests");
+  const tests = readArray(area.value.trim() || "[]");
+  element("advanced").open = button.disabled = true;
+  if (tests) setText(area, pretty(writeArray([...tests, button.dataset.test])));
+  button.textContent = tests ? "Added to the saved tests" : "Mend the saved tests first";
+}
+
+function wireConsole() {
+  const [showParameters, showArguments] = [parameterBuilder(element("parameters")), argumentForm(element("arguments"))];
+  const check = () => insight.dispatchEvent(new Event("edited"));
+  for (const said of definition.querySelectorAll(".field:not(.code) .mistake")) said.classList.add("saved");
+  definition.addEventListener("input", ({ target }) => {
+    target.closest(".field")?.querySelectorAll(".mistake.saved").forEach((said) => said.remove());
+    check();
+  });
+  element("provider").addEventListener("change", check);
+
+  new MutationObserver(() => {
+    const { mistakes = "[]", schema, publicSchema } = insight.firstElementChild?.dataset ?? {};
+    showMistakes(JSON.parse(mistakes));
+    if (!schema) return;
+    showParameters(schema);
+    showArguments(publicSchema);
+  }).observe(insight, { childList: true });
+  htmx.process(form);
+  insight.dispatchEvent(new Event("opened"));
+
+  new MutationObserver(() => {
+    const { line, message } = outcome.querySelector("[data-line]")?.dataset ?? {};
+    if (line) markMistakes(element("spec.code"), [{ line: Number(line), message }]);
+  }).observe(outcome, { childList: true });
+  outcome.addEventListener("click", ({ target }) => {
+    if (target.dataset.line) goToLine(element("spec.code"), Number(target.dataset.line));
+    if (target.dataset.test) saveAsTest(target);
+  });
+
+  document.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    // In a one-line field, Enter would otherwise save a draft.
+    const runs = event.ctrlKey || event.metaKey || event.target.matches("#console input");
+    if (runs || event.target.matches("#editor input")) event.preventDefault();
+    if (runs) element("run").click();
+  });
+}
+
+if (form.dataset.draft) keepDrafts(form, definition);
+for (const area of form.querySelectorAll("textarea[data-language]")) enhance(area);
+if (insight) wireConsole();

@@ -1,0 +1,11 @@
+const form = document.getElementById("import");
+const list = document.getElementById("operations");
+
+// One field, since a large document has more operations than a form may have fields.
+form.addEventListener("formdata", ({ formData }) => {
+  formData.set("chosen", [...list.querySelectorAll("[data-name]:checked")].map((box) => box.dataset.name).join(" "));
+});
+
+form.addEventListener("change", ({ target }) => {
+  if (!list.contains(target)) list.replaceChildren(); // The preview no longer describes these choices.
+});

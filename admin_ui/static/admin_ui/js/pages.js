@@ -1,0 +1,93 @@
+// What every page shares.
+import "../vendor/htmx.js";
+
+const local = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString();
+const on = (type, selector, handle) =>
+  document.addEventListener(type, (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) handle(element, event);
+  });
+
+function showTimesInViewersZone() {
+  for (const time of document.querySelectorAll("time")) {
+    if (!time.textContent.endsWith("UTC")) continue;
+    time.title = time.textContent;
+    time.textContent = local(new Date(time.dateTime)).slice(0, 19).replace("T", " ");
+  }
+}
+showTimesInViewersZone();
+new MutationObserver(showTimesInViewersZone).observe(document.body, { childList: true, characterData: true, subtree: true });
+
+for (const note of document.querySelectorAll(".zone")) note.textContent = `Times in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
+for (const input of document.querySelectorAll("input[data-utc]")) {
+  const date = new Date(input.dataset.utc);
+  if (!Number.isNaN(date.valueOf())) input.value = local(date).slice(0, 16);
+}
+
+on("change", "[data-period]", ({ value, form }) => {
+  const now = new Date();
+  const midnight = (days) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + days);
+  const periods = { hour: [new Date(now - 3600000)], today: [midnight(0)], yesterday: [midnight(-1), midnight(0)], week: [midnight(-6)] };
+  const [since, until] = (periods[value] ?? []).map((date) => local(date).slice(0, 16));
+  form.elements.since.value = since ?? "";
+  form.elements.until.value = until ?? "";
+});
+
+on("formdata", "form[data-drop-empty]", (form, { formData }) => {
+  for (const [name, value] of [...formData]) {
+    if (!value) formData.delete(name);
+    else if ("utc" in form.elements[name].dataset) formData.set(name, new Date(value).toISOString());
+  }
+});
+
+on("submit", "form", (form, event) => {
+  const question = event.submitter?.dataset.confirm ?? form.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+on("change", "[data-all]", (all) => {
+  for (const box of all.closest("table").querySelectorAll("tbody .tick")) box.checked = all.checked;
+});
+
+on("click", "[data-show]", (chosen) => {
+  const switcher = chosen.closest(".switcher");
+  for (const button of switcher.querySelectorAll("[data-show]")) button.ariaPressed = String(button === chosen);
+  for (const pane of switcher.querySelectorAll("[data-pane]")) pane.hidden = pane.dataset.pane !== chosen.dataset.show;
+  switcher.dispatchEvent(new Event("switched"));
+});
+
+on("click", "[data-copy]", async (button) => {
+  const pane = button.closest(".switcher").querySelector("[data-pane]:not([hidden])");
+  getSelection().selectAllChildren(pane); // Without HTTPS there is no clipboard, and this is left to copy.
+  if (!navigator.clipboard) return;
+  await navigator.clipboard.writeText(pane.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+});
+
+on("click", "#theme", () => {
+  const root = document.documentElement;
+  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = isDark ? "light" : "dark";
+  document.cookie = `toolcrib_theme=${root.dataset.theme}; path=/; max-age=31536000; samesite=lax`;
+  dispatchEvent(new Event("themed"));
+});
+
+on("submit", "#sign-out", () => {
+  for (const key of Object.keys(localStorage)) if (key.startsWith("toolcrib-draft/")) localStorage.removeItem(key);
+});
+
+on("keydown", "body", (_, event) => {
+  const search = document.querySelector(".search");
+  if (event.key !== "/" || !search || event.target.matches("input:not(.tick), textarea, select")) return;
+  event.preventDefault();
+  search.select();
+});
+
+const offline = document.getElementById("offline");
+document.addEventListener("htmx:error", () => (offline.hidden = false));
+document.addEventListener("htmx:after:request", (event) => {
+  // A proxy's error page must not replace what is shown.
+  offline.hidden = event.detail.ctx.response.status < 502;
+  if (!offline.hidden) event.preventDefault();
+});

@@ -1,0 +1,115 @@
+"""Checks and runs what the editor holds now, and answers with a piece of the page."""
+
+import contextlib
+import re
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from admin_ui import drawings
+from admin_ui.editing import Editing
+from admin_ui.views.pages import PageRequest, page
+from executor import trials
+from executor.advice import advise
+from executor.calls import Call, Reply
+from executor.catalog import current_catalog
+from executor.compiled import Compiled, public_parameters
+from executor.errors import Detail, Failure, invalid_definition, mistake
+from executor.lanes import release_connection
+from executor.offers import Offer
+from executor.publishing.saved_tests import run_saved_tests, test_from, trial_document
+from executor.upstream import sql
+from gateway.http import read_circumstances
+from gateway.mcp import protocol, tools
+from gateway.providers.exchange import export_tools, export_warnings
+from registry import jsontext
+from registry.identity import Identity
+from registry.models import CallRecord
+
+_UNTITLED = "untitled"
+
+
+def _compiled(actor: Identity, editing: Editing) -> Compiled:
+    document, mistakes = editing.posted()
+    if mistakes:
+        raise invalid_definition(mistakes)
+    owner = editing.tool.owner_name if editing.tool.pk else editing.form.get("owner") or None
+    return trials.unsaved_definition(actor, editing.name or _UNTITLED, document | {"owner": owner})
+
+
+@page("POST")
+def check(request: PageRequest, name: str | None = None) -> HttpResponse:
+    editing = Editing(request, name)
+    context: dict[str, Any] = {"tool": editing.tool, "outdated": editing.tool.pk and editing.is_outdated}
+    try:
+        definition = _compiled(request.actor, editing).definition
+    except Failure as failure:
+        return render(
+            request, "tools/check.html", context | {"failure": failure, "mistakes": failure.details}
+        )
+    offer, (provider, _, strict) = (
+        Offer(editing.name or _UNTITLED, definition),
+        request.POST.get("provider", "").partition(" "),
+    )
+    context |= {
+        "mistakes": _query_mistakes(definition["spec"]) if editing.kind == "sql" else [],
+        "graph": editing.kind == "workflow" and drawings.workflow_graph(definition["spec"]),
+        "schema": jsontext.dumps(definition["parameters"]),
+        "public_schema": jsontext.dumps(public_parameters(definition)),
+        "advice": advise(request.actor, offer.name, definition),
+    }
+    if provider in ("", "mcp"):
+        context |= {
+            "declared": tools.declare(offer, protocol.NEWEST),
+            "warnings": export_warnings(offer.name, definition),
+        }
+    else:
+        exported = export_tools(provider, [offer], strict=bool(strict))
+        context |= {"declared": exported["tools"][0], "warnings": exported["warnings"]}
+    return render(request, "tools/check.html", context)
+
+
+def _query_mistakes(spec: dict[str, Any]) -> list[Detail]:
+    release_connection()
+    found = "query" in spec and sql.first_mistake(
+        current_catalog().link(spec["connection"], "sql"), spec["query"]
+    )
+    return [mistake("spec.query", *found)] if found else []
+
+
+@page("POST")
+def run(request: PageRequest, name: str | None = None) -> HttpResponse:
+    editing, form = Editing(request, name), request.POST
+    context: dict[str, Any]
+    try:
+        call = Call(request.actor, editing.name or _UNTITLED, form.get("arguments", ""), trials.DOOR)
+        call.trial = _compiled(request.actor, editing)
+        read_circumstances(call, request, {label: form.get(label) for label in ("user_id", "session_id")})
+        if form.get("run") == "tests":
+            context = {"tests": run_saved_tests(current_catalog(), call)}
+        elif _may_write(call.trial, request.actor) and form.get("run") != "for-real":
+            context = {"confirm": True}
+        else:
+            context = _outcome(trials.try_call(call), call.trial)
+    except Failure as failure:
+        context = {"failure": failure}
+    return render(request, "tools/run.html", context)
+
+
+def _may_write(version: Compiled, actor: Identity) -> bool:
+    return version.writes or any(
+        each.version.writes for each in current_catalog().reachable(actor, version).values()
+    )
+
+
+def _outcome(reply: Reply, version: Compiled) -> dict[str, Any]:
+    document = trial_document(reply)
+    lines = re.findall(r"(?m)^line (\d+), in ", document["traceback"] or "")
+    context = {"reply": document, "line": lines and lines[-1]}
+    with contextlib.suppress(Failure, CallRecord.DoesNotExist):
+        record = CallRecord.objects.get(id=reply.call_id)
+        context["test"] = (reply.ran or reply.status == 422) and jsontext.dumps(
+            test_from(record, version.definition["bind"])
+        )
+    return context

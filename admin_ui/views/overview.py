@@ -1,0 +1,40 @@
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from admin_ui import snippets
+from admin_ui.views.pages import PageRequest, page
+from executor import status, traffic
+from executor.authentication import turned_away_today
+from registry.models import CallRecord, Tool
+
+
+def chosen_period(request: PageRequest) -> dict[str, Any]:
+    name = request.GET.get("period", "")
+    period = traffic.PERIODS.get(name, traffic.PERIODS["day"])
+    return {"periods": traffic.PERIODS, "period": period, "since": period.since.isoformat()}
+
+
+@page()
+def overview(request: PageRequest) -> HttpResponse:
+    actor, context = request.actor, chosen_period(request)
+    context["waiting"] = request.awaiting.order_by("id")[:5]
+    if actor.may_somewhere(*traffic.PERMISSIONS):
+        tools = traffic.watched_tools(actor)
+        context |= traffic.over_time(context["period"], tools)
+        context |= traffic.troubled_tools(context["period"], tools)
+    if (
+        actor.admin
+        and not CallRecord.objects.filter(outcome="ok").exclude(door__in=("console", "test")).exists()
+    ):
+        newest = Tool.objects.callable_by(actor).order_by("-updated_at").first()
+        context["first_steps"] = {"tool": newest, "snippets": newest and snippets.for_tool(request, newest)}
+    return render(request, "overview.html", context)
+
+
+@page()
+def system_status(request: PageRequest) -> HttpResponse:
+    """A part of the overview that loads by itself, since it starts a sandbox worker and may wait for Redis."""
+    parts = status.storage_parts() + status.sandbox_parts()
+    return render(request, "parts/status.html", {"parts": parts, "turned_away": turned_away_today()})

@@ -1,0 +1,54 @@
+"""A chat with a model, which really calls the tools of the chosen role."""
+
+import dataclasses
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from admin_ui.views.pages import PageRequest, page
+from executor.calls import Call, new_id
+from executor.errors import Failure, printable
+from executor.sessions import delete_session
+from gateway.agent.loop import model_link
+from gateway.agent.runs import run_agent
+from gateway.http import read_circumstances
+from registry.identity import Identity
+from registry.models import Connection, Role
+
+
+def _roles_of(actor: Identity) -> list[str]:
+    return sorted(Role.objects.values_list("name", flat=True) if actor.admin else actor.roles)
+
+
+def _in_role(actor: Identity, role: str) -> Identity:
+    """The records still name the person."""
+    if role and role not in _roles_of(actor):
+        raise Failure("forbidden", "You may take only a role that you hold.")
+    return dataclasses.replace(actor, admin=False, roles=frozenset([role])) if role else actor
+
+
+@page("GET", "POST")
+def playground(request: PageRequest) -> HttpResponse:
+    actor, form = request.actor, request.POST
+    if request.method == "GET":
+        models = Connection.objects.usable_by(actor).filter(kind="llm").order_by("name")
+        return render(
+            request, "playground/page.html", {"models": models, "roles": _roles_of(actor), "chat": new_id()}
+        )
+    role, text = (
+        form.get("role", ""),
+        "" if "continue" in form else printable(form.get("input", "").strip(), 100_000),
+    )
+    call = Call(_in_role(actor, role), "", None, "playground", request_id=new_id())
+    # Each role has its own conversation, so that none reads what another's tools returned.
+    read_circumstances(
+        call, request, {"user_id": form.get("user_id"), "session_id": f"{form.get('chat')}:{role}"}
+    )
+    if "forget" in form:
+        delete_session(actor, call.user_id, call.session_id or "")
+        return redirect("playground")
+    context: dict[str, Any] = {"text": text, "role": role}
+    link = model_link(actor, form.get("connection", ""))
+    context["run"] = run_agent(call, link, {"input": text})[0]
+    return render(request, "playground/turn.html", context)

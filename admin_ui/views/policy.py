@@ -1,0 +1,51 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+
+from admin_ui import tool_form
+from admin_ui.fields import shown_fields
+from admin_ui.tool_form import POLICY_INPUTS
+from admin_ui.views.pages import PageRequest, page, whole_number
+from admin_ui.views.tool_page import tool_context
+from executor import listing
+from executor.actions import tools as actions
+from executor.errors import Failure, invalid_definition
+
+
+@page("GET", "POST")
+def policy(request: PageRequest, name: str) -> HttpResponse:
+    actor, tool = request.actor, listing.managed_tool(request.actor, name)
+    texts, failure = tool_form.texts_of(tool.policy(), POLICY_INPUTS), None
+    context = tool_context(actor, tool) | {"revision": tool.revision}
+    if request.method == "POST":
+        stored, texts = texts, tool_form.posted_texts(request.POST, POLICY_INPUTS)
+        # Only what was touched is sent, so that a value which the form cannot show exactly is left as it is.
+        touched = [field for field in POLICY_INPUTS if texts[field.path] != stored[field.path]]
+        document, mistakes = tool_form.document_of(texts, touched)
+        context["revision"] = whole_number(request.POST.get("revision"))
+        try:
+            if mistakes:
+                raise invalid_definition(mistakes)
+            actions.set_policy(actor, name, document, revision=context["revision"] or -1)
+            messages.success(request, "Saved the policy. It applies from the next call.")
+            return redirect("policy", name)
+        except Failure as refusal:
+            failure = refusal
+    editable = POLICY_INPUTS * context["may_set_policy"]
+    fields = shown_fields(actor, POLICY_INPUTS, texts, failure.details if failure else [], editable=editable)
+    context |= {"policy": fields, "failure": failure}
+    return render(request, "tools/policy.html", context, status=failure.status if failure else 200)
+
+
+@page("POST")
+def clear_cache(request: PageRequest, name: str) -> HttpResponse:
+    actions.clear_cache(request.actor, name)
+    messages.success(request, "Cleared the cache.")
+    return redirect("policy", name)
+
+
+@page("POST")
+def archive(request: PageRequest, name: str) -> HttpResponse:
+    actions.archive(request.actor, name)
+    messages.success(request, f"Archived {name}. Publishing it again brings it back.")
+    return redirect("tools")

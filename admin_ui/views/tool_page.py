@@ -1,0 +1,45 @@
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from admin_ui import drawings, snippets
+from admin_ui.views.calls import newest_first
+from admin_ui.views.overview import chosen_period
+from admin_ui.views.pages import PageRequest, page
+from admin_ui.views.tool_list import tools_shown_to
+from executor import listing, traffic
+from executor.compiled import public_parameters
+from registry.identity import Identity
+from registry.models import CallRecord, Tool
+
+
+def tool_context(actor: Identity, tool: Tool) -> dict[str, Any]:
+    """What the heading and tabs of a tool's pages need."""
+    return {
+        "tool": tool,
+        "managed": tool.is_managed_by(actor),
+        "may_edit": actor.may("edit_tools", tool.owner_name),
+        "may_set_policy": actor.may("set_policy", tool.owner_name),
+    }
+
+
+@page()
+def tool_page(request: PageRequest, name: str) -> HttpResponse:
+    actor = request.actor
+    tool = (Tool.objects.with_details().named(name) & tools_shown_to(actor)).first() or listing.visible_tool(
+        actor, name
+    )
+    definition, context = tool.shown.definition, tool_context(actor, tool) | chosen_period(request)
+    calls = CallRecord.objects.readable_by(actor).filter(tool=name)
+    context |= {
+        "definition": definition,
+        "parameters": public_parameters(definition),
+        "snippets": snippets.for_tool(request, tool),
+        "rows": newest_first(calls)[:10],
+    }
+    if any(actor.may(permission, tool.owner_name) for permission in traffic.PERMISSIONS):
+        context |= traffic.over_time(context["period"], Tool.objects.filter(pk=tool.pk))
+        if definition["kind"] == "workflow":
+            context["graph"] = drawings.workflow_graph(definition["spec"])
+    return render(request, "tools/tool.html", context)

@@ -1,0 +1,228 @@
+"""Every page and action, requested by each kind of user and by nobody."""
+
+import json
+import re
+from html.parser import HTMLParser
+
+import httpx2
+import pytest
+from django.urls import resolve
+
+from admin_ui.urls import urlpatterns
+from registry.identity import PERMISSIONS
+from tests.client import unique
+from tests.servers import PASSWORD
+
+MARKUP = "\"'></textarea></pre></title></select><xmp onload=x>"
+EVERYONE = (*PERMISSIONS, "none", "other team")
+TOOLS = ("edit_tools", "set_policy")
+CODE = {"spec.code": "def f(t: str = ''): return t"}
+# Who besides an admin gets through. Each permission is held through the role that owns the tool.
+REQUESTS = [
+    *[
+        ("GET", path, None, EVERYONE)
+        for path in ("/", "/status", "/tools", "/playground", "/account", "/explain")
+    ],
+    *[("GET", path, None, EVERYONE) for path in ("/calls", "/calls/export", "/approvals")],
+    ("GET", "/new-tool", None, ("edit_tools", "other team")),
+    ("GET", "/import", None, ("edit_tools", "other team")),
+    ("GET", "/tools/{tool}", None, (*TOOLS, "read_audit")),
+    *[("GET", f"/tools/{{tool}}/{tab}", None, TOOLS) for tab in ("edit", "versions", "policy")],
+    ("GET", "/matrix", None, (*TOOLS, "other team")),
+    *[
+        ("GET", path, None, (*TOOLS, "manage_access", "manage_connections", "other team"))
+        for path in ("/definitions", "/definitions/export")
+    ],
+    ("GET", "/connections", None, ("manage_connections", "other team")),
+    ("GET", "/connections/{link}", None, ("manage_connections",)),
+    ("GET", "/calls/{call}", None, ("read_audit",)),
+    *[("GET", path, None, ("read_audit", "other team")) for path in ("/changes", "/changes/export")],
+    ("GET", "/changes/{change}", None, ("read_audit",)),
+    ("GET", "/verification", None, ()),
+    ("GET", "/approvals/{approval}", None, ("approve",)),
+    *[("GET", path, None, ("manage_access", "other team")) for path in ("/keys", "/callers", "/roles")],
+    ("GET", "/callers/{app}", None, ()),
+    ("GET", "/roles/{role}", None, ("manage_access", "other team")),
+    ("POST", "/new-tool/check", CODE, ("edit_tools", "other team")),
+    ("POST", "/new-tool/run", CODE, ("edit_tools", "other team")),
+    (
+        "POST",
+        "/new-tool",
+        CODE | {"name": "{fresh}", "owner": "{team}", "requires_auth": "on"},
+        ("edit_tools",),
+    ),
+    ("POST", "/tools/{tool}/check", CODE, ("edit_tools",)),
+    ("POST", "/tools/{tool}/run", CODE, ("edit_tools",)),
+    ("POST", "/tools/{tool}/edit", CODE | {"base": "{base}"}, ("edit_tools",)),
+    ("POST", "/tools/{tool}/versions/change", {"action": "publish", "version": "1"}, ("edit_tools",)),
+    ("POST", "/tools/{tool}/clear-cache", {}, TOOLS),
+    ("POST", "/tools/{tool}/archive", {}, ("edit_tools",)),
+    (
+        "POST",
+        "/tools/{tool}/policy",
+        {"revision": "1", "requires_auth": "on", "owner": "{team}"},
+        ("set_policy",),
+    ),
+    ("POST", "/switch-tools", {"names": "{tool}"}, ("set_policy",)),
+    ("POST", "/matrix", {"tool": "{tool}", "role": "{team}", "granted": "on"}, ("set_policy",)),
+    ("POST", "/calls/{call}/test", {}, ()),  # Needs edit_tools and read_audit together.
+    ("POST", "/approvals/{approval}", {"decision": "approved"}, ("approve",)),
+    ("POST", "/verification", {}, ()),
+    ("POST", "/connections/{link}", {"delete": ""}, ("manage_connections",)),
+    (
+        "POST",
+        "/connections",
+        {"name": "{fresh}", "url": "https://api.example", "owner": "{team}"},
+        ("manage_connections",),
+    ),
+    ("POST", "/keys", {"caller": "{app}"}, ()),
+    ("POST", "/keys/{key}/revoke", {}, ()),
+    ("POST", "/callers", {"name": "{fresh}", "roles": "{team}"}, ("manage_access",)),
+    ("POST", "/callers/{app}", {"admin": "on"}, ()),
+    ("POST", "/roles", {"name": "{fresh}"}, ()),
+    ("POST", "/roles/{role}", {"delete": ""}, ()),
+    ("POST", "/definitions", {"action": "apply", "text": "roles: [{{name: {fresh}}}]"}, ()),
+]
+
+
+class Person(httpx2.Client):
+    def __init__(self, server, name=None):
+        super().__init__(base_url=server.url, trust_env=False, timeout=90)
+        self.get("/sign-in")
+        if name:
+            assert self.ask("POST", "/sign-in", {"username": name, "password": PASSWORD}).status_code == 302
+
+    def ask(self, method, path, form=None):
+        token = next(value for name, value in self.cookies.items() if "csrf" in name)
+        return self.request(method, path, data=form, headers={"X-CSRFToken": token, "Accept": "text/html"})
+
+
+def things_of(api, team):
+    """One of everything, owned by that team."""
+    tool = api.tool("def f(t: str): return t", owner=team)
+    guarded = api.tool("def f(): pass", owner=team, requires_approval=True)
+    app = api.user_of(guarded)
+    return {
+        "team": team,
+        "tool": tool,
+        "link": api.connection("http", "https://api.example", owner=team),
+        "call": api.call(tool, {"t": "x"})["call_id"],
+        "change": api.rows("changes", subject=tool)[0]["id"],
+        "approval": app.call(guarded).error["approval_id"],
+        "app": app.name,
+        "key": api.post("keys", {"caller": app.name})["id"],
+        "role": api.role(),
+        "fresh": unique("fresh"),
+    }
+
+
+def test_the_table_leaves_out_no_page():
+    covered = {resolve(re.sub(r"{\w+}", "1", path)).url_name for _, path, _, _ in REQUESTS}
+    assert {pattern.name for pattern in urlpatterns} - covered == {"sign-in", "sign-out"}
+
+
+@pytest.mark.parametrize("kind", ["nobody", "admin", *EVERYONE])
+def test_each_user_gets_only_what_their_permissions_allow(default_server, api, kind):
+    team = api.role(*[kind] * (kind in PERMISSIONS))
+    role = api.role(*PERMISSIONS) if kind == "other team" else team
+    name = {"nobody": None, "admin": "admin"}.get(kind, api.caller(role, password=PASSWORD).name)
+    person, admin, things = (
+        Person(default_server, name),
+        Person(default_server, "admin"),
+        things_of(api, team),
+    )
+    wrong = []
+    for method, path, form, allowed in REQUESTS:
+        if form and "base" in form:
+            things["base"] = re.search(
+                r'name="base" value="(.*?)"', admin.get(f"/tools/{things['tool']}/edit").text
+            )[1]
+        before = api.rows("changes", limit=1)
+        sent = form and {name: value.format(**things) for name, value in form.items()}
+        answer = person.ask(method, path.format(**things), sent)
+        if kind == "nobody":
+            assert answer.headers["Location"].startswith("/sign-in"), path
+        # The console shows a refusal in its own place on the page.
+        refused = kind == "nobody" or answer.status_code in (403, 404) or "needs the" in answer.text[:400]
+        assert refused or answer.status_code in (200, 302), (path, answer.text)
+        if refused == (kind == "admin" or kind in allowed):
+            wrong.append((method, path, answer.status_code))
+        if refused and kind == "other team":
+            assert "def f(t" not in answer.text, path
+        if api.rows("changes", limit=1) != before:
+            assert not refused, path
+            things = things_of(api, team)
+    assert wrong == []
+
+
+def test_lists_show_nothing_of_another_team(default_server, api):
+    things = things_of(api, api.role())
+    person = Person(default_server, api.caller(api.role(*PERMISSIONS), password=PASSWORD).name)
+    private = [things[name] for name in ("tool", "link", "call", "approval", "key")]
+    for method, path, _, _ in REQUESTS:
+        if method == "GET" and "{" not in path:
+            text = person.ask("GET", path).text
+            assert [each for each in private if re.search(rf"\b{each}\b", text)] == [], path
+
+
+def elements_of(text):
+    parser, found = HTMLParser(), []
+    parser.handle_starttag = lambda tag, attributes: found.extend([tag, *dict(attributes)])
+    parser.feed(text)
+    return found
+
+
+def test_users_text_stays_text(server, admin, provider):
+    schema = {
+        "type": "object",
+        "properties": {"t": {"type": "string", "description": MARKUP, "examples": [MARKUP]}},
+    }
+    code = f"def f(t: str):\n    print(t)\n    return {{t: t}} if len(t) > 1 else 1 / 0  # {MARKUP}"
+    fields = {"description": MARKUP, "tags": [MARKUP], "parameters": schema | {"required": ["t"]}}
+    name, guarded = admin.tool(code, **fields), admin.tool(code, requires_approval=True, **fields)
+    calls = [
+        admin.call(name, {"t": MARKUP + "\0"}, user_id=MARKUP, session_id=MARKUP),
+        admin.call(name, {"t": ""}),
+    ]
+    calls += [admin.call(name, {MARKUP: "\ud83d"}), admin.call("%3Cxmp%3E%00", {MARKUP: MARKUP})]
+    approval = admin.user_of(guarded).call(guarded, {"t": MARKUP}, user_id=MARKUP).error["approval_id"]
+    admin.post(f"approvals/{approval}/deny", {"reason": MARKUP}).expect(200)
+    admin.post("keys", {"caller": "admin", "user_id": MARKUP}).expect(201)
+    provider.says([(name, {"t": MARKUP})], MARKUP)
+
+    person = Person(server, "admin")
+    paths = [f"/tools?q={name}", "/calls", "/keys", "/approvals?past", f"/approvals/{approval}"]
+    paths += [f"/tools/{name}{tab}" for tab in ("", "/edit", "/versions", "/policy")]
+    paths += [f"/changes/{admin.rows('changes', subject=name)[0]['id']}"]
+    paths += [f"/calls/{call['call_id']}" for call in calls]
+    pages = [person.get(path) for path in paths]
+    form = {"spec.code": code, "description": MARKUP, "arguments": json.dumps({"t": MARKUP})}
+    pages += [person.ask("POST", f"/new-tool/{action}", form) for action in ("check", "run")]
+    pages += [person.ask("POST", "/playground", {"connection": provider.connect(admin), "input": MARKUP})]
+    assert [page.url for page in pages if "&lt;xmp" not in page.text] == []
+
+    names = (
+        "q",
+        "tool",
+        "caller",
+        "tag",
+        "since",
+        "page",
+        "from",
+        "kind",
+        "call",
+        "subject",
+        "before",
+        "period",
+    )
+    things = things_of(admin, admin.role()) | {"base": ""}
+    for method, path, form, _ in REQUESTS:
+        for text in (MARKUP, "\0"):
+            query = httpx2.QueryParams(dict.fromkeys(names, text) if method == "GET" else {})
+            pages.append(
+                person.ask(method, f"{path.format(**things)}?{query}", dict.fromkeys(form or (), text))
+            )
+    for page in pages:
+        assert page.status_code < 500, page.url
+        if page.headers["Content-Type"].startswith("text/html"):
+            assert not {"xmp", "onload"} & set(elements_of(page.text)), page.url
