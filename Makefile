@@ -18,6 +18,7 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.calls $(ARGS)
 	$(BIN)/python -m benchmarks.catalog
+	$(BIN)/python -m benchmarks.scale
 
 # Needs Node 22.
 conformance: .venv/.installed-dev

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import statistics
 import subprocess
 import time
 from collections.abc import Iterator, Mapping
@@ -39,6 +40,20 @@ def load(target: Target, seconds: int, connections: int) -> Round:
     return Round(
         figures["calls"], figures["calls"] / figures["seconds"], figures["p50_ms"], figures["p99_ms"]
     )
+
+
+def alternate(
+    targets: list[Target], connections: int = 32, rounds: int = 5, seconds: int = 4
+) -> dict[str, Round]:
+    """For each target, its calls in all, and the medians of its rounds."""
+    for target in targets:
+        load(target, 2, connections)
+    done = [[load(target, seconds, connections) for target in targets] for _ in range(rounds)]
+    found = {}
+    for target, own in zip(targets, zip(*done, strict=True), strict=True):
+        calls, *figures = zip(*own, strict=True)
+        found[target.name] = Round(sum(calls), *map(statistics.median, figures))
+    return found
 
 
 @contextlib.contextmanager

@@ -9,10 +9,12 @@ from typing import Any
 
 import httpx2
 
-from benchmarks.load import serving
+from benchmarks.load import Target, serving
 
 TOOLCRIB = [sys.executable, "-c", "from toolcrib.cli import main; main()"]
 UVICORN = [sys.executable, "-m", "uvicorn", "--loop", "uvloop", "--http", "httptools", "--log-level", "error"]
+PASSWORD = "benchmarking"
+ARGUMENTS = {"a": 2, "b": 3}
 POLICY = {"roles": ["bench"], "rate_limit": "100000000/hour"}
 ADD = {"kind": "python", "spec": {"code": "def add(a: int, b: int) -> int:\n    return a + b"}}
 
@@ -25,7 +27,7 @@ class Site:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="toolcrib-bench-", dir="/var/tmp"))
         self.environment = os.environ | {
             "TOOLCRIB_DATA_DIR": folder,
-            "TOOLCRIB_ADMIN_PASSWORD": "benchmarking",
+            "TOOLCRIB_ADMIN_PASSWORD": PASSWORD,
         }
         admin, self.app = self.key("admin", "--admin"), self.key("app", "--role", "bench")
         command = [*TOOLCRIB, "serve", "--workers", "2", "--no-examples"]
@@ -42,6 +44,11 @@ class Site:
 
     def put(self, path: str, document: dict[str, Any]) -> None:
         self.api.put(path, json=document).raise_for_status()
+
+    def rest(self, name: str, tool: str) -> Target:
+        return Target(
+            name, f"{self.url}/api/v1/tools/{tool}/invoke", {"arguments": ARGUMENTS}, '"result":5,', self.app
+        )
 
     def seed(self, what: str, count: int) -> None:
         environment = self.environment | {"DJANGO_SETTINGS_MODULE": "toolcrib.settings"}

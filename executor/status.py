@@ -35,9 +35,7 @@ def sandbox_parts() -> list[Part]:
 
 def storage_parts() -> list[Part]:
     if not config.redis_url:
-        redis = Part(
-            "Redis", True, "Not configured. Each process has its own cache; limits count in the database."
-        )
+        redis = Part("Redis", True, "Not configured, and not needed")
     elif cache.is_reachable():
         redis = Part("Redis", True, "Holds the cache and the rate limits")
     else:

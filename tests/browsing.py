@@ -34,7 +34,12 @@ def field(page, label):
 
 def fill(page, **fields):
     for label, text in fields.items():
-        field(page, label.replace("_", " ")).fill(text)
+        control = field(page, label.replace("_", " "))
+        if control.get_attribute("contenteditable"):  # CodeMirror, which must see the selection being made.
+            control.press("Control+a")
+            page.keyboard.insert_text(text) if text else page.keyboard.press("Delete")
+        else:
+            control.fill(text)
 
 
 def set_arguments(page, text):

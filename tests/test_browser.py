@@ -44,6 +44,7 @@ def test_search_filters_and_switching_many_tools(page, server, admin):
     names = [admin.tool("def f(): pass", f"{stem}x{n}", tags=[tag] * (n > 0)) for n in range(3)]
     sign_in(page, server)
     follow(page, "Tools")
+    page.wait_for_load_state("networkidle")
     page.keyboard.press("/")
     page.keyboard.type(f"{stem}x")
     expect(page.locator("td.name")).to_have_text(names)
@@ -132,6 +133,7 @@ def test_pages_follow_permissions(page, default_server, api):
     editor = api.caller(role, password=PASSWORD)
     other_call = api.call("add", {"a": 1, "b": 1})
     sign_in(page, default_server, editor.name)
+    follow(page, "Tools")
     follow(page, "New tool")
     expect(page.get_by_label("Rate limit per caller")).to_be_disabled()
     fill(page, Name=(name := unique("greet")))

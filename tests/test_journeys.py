@@ -71,7 +71,7 @@ def test_an_author_writes_tests_publishes_breaks_and_rolls_back(page, default_se
     says(page, "Rolled back to version 1.")
     assert api.call(name, {"n": 21}).result == result
     follow(page, "Summary")
-    expect(page.locator(".graph a")).to_have_count(kind == "Workflow")
+    expect(page.locator(".graph a")).to_have_count(int(kind == "Workflow"))
     expect(page.locator("tbody tr").first).to_contain_text("ok")
     check_accessibility(page)
 

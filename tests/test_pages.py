@@ -11,7 +11,7 @@ from django.urls import resolve
 from admin_ui.urls import urlpatterns
 from registry.identity import PERMISSIONS
 from tests.client import unique
-from tests.servers import PASSWORD
+from tests.servers import PASSWORD, wait_for
 
 MARKUP = "\"'></textarea></pre></title></select><xmp onload=x>"
 EVERYONE = (*PERMISSIONS, "none", "other team")
@@ -79,9 +79,14 @@ REQUESTS = [
     ("POST", "/keys/{key}/revoke", {}, ()),
     ("POST", "/callers", {"name": "{fresh}", "roles": "{team}"}, ("manage_access",)),
     ("POST", "/callers/{app}", {"admin": "on"}, ()),
-    ("POST", "/roles", {"name": "{fresh}"}, ()),
+    ("POST", "/roles", {"name": "{fresh}"}, ("manage_access", "other team")),
     ("POST", "/roles/{role}", {"delete": ""}, ()),
-    ("POST", "/definitions", {"action": "apply", "text": "roles: [{{name: {fresh}}}]"}, ()),
+    (
+        "POST",
+        "/definitions",
+        {"action": "apply", "text": "roles: [{{name: {fresh}}}]"},
+        ("manage_access", "other team"),
+    ),
 ]
 
 
@@ -148,7 +153,7 @@ def test_each_user_gets_only_what_their_permissions_allow(default_server, api, k
         if refused == (kind == "admin" or kind in allowed):
             wrong.append((method, path, answer.status_code))
         if refused and kind == "other team":
-            assert "def f(t" not in answer.text, path
+            assert "def f(t: str)" not in answer.text, path
         if api.rows("changes", limit=1) != before:
             assert not refused, path
             things = things_of(api, team)
@@ -226,3 +231,40 @@ def test_users_text_stays_text(server, admin, provider):
         assert page.status_code < 500, page.url
         if page.headers["Content-Type"].startswith("text/html"):
             assert not {"xmp", "onload"} & set(elements_of(page.text)), page.url
+
+
+COUNT_QUERIES = """
+from django.db import connection
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from registry.models import Caller
+
+browser = Client(headers={"Host": "localhost"})
+browser.force_login(Caller.objects.get(name="admin"))
+for path in %r:
+    with CaptureQueriesContext(connection) as queries:
+        assert browser.get(path).status_code == 200, path
+    print(path, len(queries))
+"""
+
+
+def test_more_rows_take_no_more_queries(new_site):
+    api = new_site.serve().admin
+    things = things_of(api, api.role())
+    paths = [
+        path.format(**things) for method, path, _, _ in REQUESTS if method == "GET" and "export" not in path
+    ]
+
+    def counts():
+        tallied = "SELECT sum(calls) FROM registry_tally WHERE span = 60 AND subject = 0"
+        wait_for(lambda: new_site.sql(tallied) == [(len(api.rows("calls")),)], "the charts")
+        counted = new_site.command("shell", "-v0", "-c", COUNT_QUERIES % paths)
+        assert counted.returncode == 0, counted.stderr
+        return {path: int(count) for path, count in map(str.split, counted.stdout.splitlines())}
+
+    few = counts()
+    for number in range(4):
+        things_of(api, api.role())
+        api.call(api.tool(f"def f(t: str): return {number}", things["tool"]), {"t": ""})
+    assert counts() == few
+    assert max(few.values()) < 25

@@ -5,6 +5,15 @@ import { offsetOf } from "./json-text.js";
 const views = new Map();
 const nonce = document.querySelector("script[nonce]").nonce;
 
+// Left to replace a selection itself, Chrome adds an inline style, which the content security policy refuses.
+function typeOverSelection({ inputType, data }, view) {
+  const { from, to } = view.state.selection.main;
+  if (inputType !== "insertText" || !data || from === to || view.state.readOnly) return false;
+  const typing = () => view.state.update(view.state.replaceSelection(data), { userEvent: "input.type", scrollIntoView: true });
+  if (!view.state.facet(cm.EditorView.inputHandler).some((handle) => handle(view, from, to, data, typing))) view.dispatch(typing());
+  return true;
+}
+
 export function enhance(area) {
   const { language } = area.dataset;
   const label = area.labels[0];
@@ -31,6 +40,7 @@ export function enhance(area) {
     cm.EditorState.readOnly.of(area.disabled),
     cm.EditorView.cspNonce.of(nonce),
     cm.EditorView.contentAttributes.of({ "aria-labelledby": label.id, tabindex: "0" }),
+    cm.EditorView.domEventHandlers({ beforeinput: typeOverSelection }),
     cm.EditorView.updateListener.of(keep),
   ];
   const view = new cm.EditorView({ doc: area.value, extensions });
