@@ -15,7 +15,8 @@ from benchmarks.site import ADD, PASSWORD, POLICY, TOOLCRIB, Site
 
 PAGES = """
 / /?period=hour /?period=month /status /tools /tools?q=ab /tools?q=nothing /tools?kind=sql /tools?role=bench
-/tools?state=draft /tools?tag=none /tools?page=190 /tools/add /tools/add?period=month /tools/add/edit /tools/add/versions
+/tools?state=draft /tools?tag=none /tools?page=190 /tools/add /tools/add?period=month /tools/add/edit
+/tools/add/versions
 /tools/add/policy /new-tool /import /definitions /playground /connections /approvals /keys /callers /roles /matrix
 /explain?tool=add /account /changes /calls /calls?tool=add /calls?caller=app-0 /calls?caller=app-20 /calls?outcome=error
 /calls?outcome=timeout /calls?user_id=user-7 /calls?session_id=session-7 /calls?request_id=none
