@@ -1,5 +1,6 @@
 """The tool that an editor has open, and what its form holds."""
 
+import re
 from typing import Any
 
 from admin_ui import tool_form
@@ -25,14 +26,19 @@ class Editing:
         else:
             self.tool = listing.managed_tool(actor, name)
             self.written = (self.tool.draft or self.tool.shown).written
-            self.kind = self.written["kind"]
+            self.kind, wanted = self.written["kind"], request.GET.get("kind", "")
+            if self.kind in STARTERS and wanted in STARTERS and wanted != self.kind:
+                self.kind, self.written = (
+                    wanted,
+                    self.written | {"kind": wanted, "spec": STARTERS[wanted].definition["spec"]},
+                )
         self.name = name or self.form.get("name", "").strip()
         self.inputs = tool_form.definition_inputs(self.kind)
 
     @property
     def base(self) -> str:
         """The versions that an edit starts from. A change of policy meanwhile is no conflict."""
-        return f"{self.tool.latest_id}:{self.tool.published_id}"
+        return f"{self.tool.latest_id}:{self.tool.published_id}:{bool(self.tool.archived_at)}"
 
     @property
     def is_outdated(self) -> bool:
@@ -41,4 +47,12 @@ class Editing:
     def posted(self) -> tuple[dict[str, Any], list[Detail]]:
         texts = tool_form.posted_texts(self.form, self.inputs)
         definition, mistakes = tool_form.document_of(texts, self.inputs, self.written["spec"])
-        return {"kind": self.kind, "spec": {}} | definition, mistakes
+        definition = {"kind": self.kind, "spec": {}} | definition
+        # A field that was not touched keeps its value, which its text may not show exactly.
+        for path, text in tool_form.texts_of(self.written, self.inputs).items():
+            parent, _, name = path.rpartition(".")
+            stored, posted = (each.get(parent) if parent else each for each in (self.written, definition))
+            shown = re.sub(r"\r\n?", "\n", text) if isinstance(text, str) else text
+            if texts[path] == shown and stored and name in stored and posted is not None:
+                posted[name] = stored[name]
+        return definition, mistakes

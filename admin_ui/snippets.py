@@ -25,7 +25,7 @@ def _example(schema: Any) -> Any:
         return None
     types = schema.get("type") or "string"
     known = schema.get("examples") or schema.get("enum")
-    if isinstance(known, list):
+    if isinstance(known, list) and known:
         return known[0]
     return _BY_FORMAT.get(
         schema.get("format", ""), _BY_TYPE.get(types if isinstance(types, str) else types[0])

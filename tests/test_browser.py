@@ -7,8 +7,9 @@ from playwright.sync_api import expect
 
 from tests.browsing import check_accessibility, field, fill, follow, press, says, sign_in, submit
 from tests.client import unique
-from tests.servers import PASSWORD, wait_for
+from tests.servers import PASSWORD
 from tests.test_openapi_import import warehouse
+from tests.waiting import wait_for
 
 
 def test_an_empty_install_leads_to_a_first_call_and_then_charts_it(page, own_site):

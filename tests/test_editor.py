@@ -130,3 +130,99 @@ def test_a_call_is_rerun_in_the_console(page, editor, api):
     follow(page, "Rerun in the console")
     press(page, "Run")
     expect(page.locator("#outcome .result")).to_have_text("47")
+
+
+def test_a_rerun_asks_for_the_secret_and_can_send_empty_text(page, editor, api):
+    schema = {"type": "object", "properties": {"token": {"type": "string", "writeOnly": True}}}
+    name = api.tool("def f(token='left out'): return len(token)", parameters=schema)
+    editor(f"tools/{name}/edit?call={api.call(name, {'token': 'hunter2'})['call_id']}")
+    expect(page.locator("#console")).to_contain_text("The record does not hold token")
+    token = page.locator("#argument-form").get_by_label("token")
+    expect(token).to_have_value("")
+    token.fill('""')
+    press(page, "Run")
+    expect(page.locator("#outcome .result")).to_have_text("0")
+
+
+def test_going_back_publishes_what_is_shown(page, editor, api):
+    name = api.tool("def f(): return 'first'")
+    editor(f"tools/{name}/edit")
+    fill(page, Code="def f(): return 'mine'")
+    submit(page, "Publish")
+    api.tool("def f(): return 'theirs'", name)
+    page.go_back()
+    expect(field(page, "Code")).to_contain_text("theirs")
+    submit(page, "Publish")
+    assert api.call(name).result == "theirs"
+
+
+def test_each_tab_keeps_its_own_work(page, editor):
+    editor()
+    fill(page, Name="first_tab")
+    other = page.context.new_page()
+    other.goto(page.url)
+    fill(other, Name=unique("second"))
+    submit(other, "Publish")
+    page.reload()
+    expect(field(page, "Name")).to_have_value("first_tab")
+
+
+def test_an_archived_tool_is_not_revived_unawares(page, editor, api):
+    name = api.tool("def f(): return 1")
+    editor(f"tools/{name}/edit")
+    api.delete(f"tools/{name}").expect(204)
+    submit(page, "Publish")
+    expect(page.get_by_role("alert")).to_contain_text("has been archived")
+    assert api.call(name).status == 404
+
+
+def test_a_confirmation_covers_only_what_was_shown(page, editor, api):
+    name = api.tool("def f(a: int, b: int): return 1")
+    editor(f"tools/{name}/edit")
+    fill(page, Code="def f(a: int): return 2")
+    submit(page, "Publish")
+    fill(page, Code="def f(z: int): return 3")
+    submit(page, "Publish anyway")
+    expect(page.get_by_role("alert")).to_contain_text("parameter z")
+    submit(page, "Publish anyway")
+    assert api.call(name, {"z": 1}).result == 3
+
+
+def test_untouched_fields_keep_what_their_text_cannot_show(page, editor, api):
+    steps = [{"id": "a", "tool": "add", "arguments": {"a": 1, "b": 2}}]
+    schema = {"type": "object", "properties": {"never": {"enum": []}}, "required": ["never"]}
+    name = api.define(
+        "workflow", {"steps": steps, "output": None}, description="One\r\ntwo", parameters=schema
+    )["name"]
+    editor(f"tools/{name}/edit")
+    submit(page, "Publish")
+    says(page, "Published version 1.")
+
+
+def test_a_tool_is_rewritten_as_another_kind(page, editor, api):
+    name = api.tool("def f(): return 1", description="One.")
+    editor(f"tools/{name}/edit")
+    page.get_by_text("Rewrite it as another kind").click()
+    follow(page, "SQL")
+    field(page, "Connection").select_option("catalog")
+    fill(page, Query="SELECT 2 AS n")
+    submit(page, "Publish")
+    assert api.call(name).result["rows"] == [{"n": 2}]
+
+
+def test_an_old_form_does_not_undo_a_change_unawares(page, editor, api):
+    name = api.caller().name
+    editor(f"callers/{name}")
+    api.put(f"callers/{name}", {"enabled": False}).expect(200)
+    submit(page, "Save caller")
+    expect(page.get_by_role("alert")).to_contain_text("enabled false")
+    assert not api.get(f"callers/{name}")["enabled"]
+    submit(page, "Save caller")
+    assert api.get(f"callers/{name}")["enabled"]
+
+
+def test_a_long_call_is_cancelled_from_its_page(page, editor, api):
+    accepted = api.later(api.tool("def f():\n    while True: pass"))
+    editor(f"calls/{accepted['call_id']}")
+    submit(page, "Cancel this call")
+    assert api.outcome_of(accepted)["outcome"] == "cancelled"

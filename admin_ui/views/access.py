@@ -6,6 +6,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
+from admin_ui.staleness import mark_of, refuse_if_changed
 from admin_ui.views.pages import PageRequest, one_page, page, query_text
 from executor.actions import access
 from executor.errors import Failure
@@ -26,7 +27,9 @@ def keys(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         form, days = request.POST, request.POST.get("days", "")
         document = {"caller": form.get("caller", ""), "user_id": form.get("user_id", "").strip() or None}
-        if days and days in _LIFETIMES:
+        if form.get("until"):
+            document["expires_at"] = f"{form['until']}T23:59:59Z"
+        elif days and days in _LIFETIMES:
             document["expires_at"] = (timezone.now() + timedelta(int(days))).isoformat()
         try:
             context["created"], context["key_text"] = access.create_key(request.actor, document)
@@ -46,7 +49,7 @@ def revoke_key(request: PageRequest, key_id: str) -> HttpResponse:
 @page("GET", "POST")
 def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor, form = request.actor, request.POST
-    document = access.find_caller(actor, name).document() if name else {"enabled": True}
+    stored = document = access.find_caller(actor, name).document() if name else {"enabled": True}
     listed = access.visible_callers(actor).filter(name__icontains=query_text(request, "q"))
     context: dict[str, Any] = one_page(request, listed.order_by("name"))
     if request.method == "POST":
@@ -67,12 +70,18 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
                 access.delete_caller(actor, target)
             else:
                 refuse_if_taken(Caller, name, target)
+                refuse_if_changed(form, stored)
                 access.save_caller(actor, target, document | password)
             messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("callers")
         except Failure as failure:
             context["failure"] = failure
-    context |= {"editing": name, "document": document, "roles": Role.objects.order_by("name")}
+    context |= {
+        "editing": name,
+        "document": document,
+        "seen": mark_of(stored),
+        "roles": Role.objects.order_by("name"),
+    }
     return render(request, "access/callers.html", context, status=_status(context))
 
 
@@ -80,11 +89,11 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
 def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor, form = request.actor, request.POST
     access.require_access_rights(actor)
-    document = access.find_role(actor, name).document() if name else {}
+    stored = document = access.find_role(actor, name).document() if name else {}
     context: dict[str, Any] = one_page(request, Role.objects.order_by("name"))
     if request.method == "POST":
         target = name or form.get("name", "").strip()
-        document |= {
+        document = stored | {
             "name": target,
             "permissions": form.getlist("permissions"),
             "scope": form.get("scope", "own"),
@@ -95,12 +104,13 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
                 access.delete_role(actor, target)
             else:
                 refuse_if_taken(Role, name, target)
+                refuse_if_changed(form, stored)
                 access.save_role(actor, target, document)
             messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("roles")
         except Failure as failure:
             context["failure"] = failure
-    context |= {"editing": name, "document": document, "permissions": PERMISSIONS}
+    context |= {"editing": name, "document": document, "seen": mark_of(stored), "permissions": PERMISSIONS}
     return render(request, "access/roles.html", context, status=_status(context))
 
 

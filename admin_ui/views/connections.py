@@ -4,6 +4,7 @@ from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
+from admin_ui.staleness import mark_of, refuse_if_changed
 from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, one_page, page
 from executor import documents
@@ -36,7 +37,7 @@ def _read_form(form: QueryDict, kind: str) -> dict[str, Any]:
 def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor, form = request.actor, request.POST
     require_somewhere(actor, actions.PERMISSION, "Managing connections")
-    shown = (
+    stored = shown = (
         actions.find_connection(actor, name).document() if name else {"kind": request.GET.get("kind", "http")}
     )
     if shown["kind"] not in documents.CONNECTIONS:
@@ -56,6 +57,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
                 "name": target
             }  # What was typed as a secret is never sent back.
             refuse_if_taken(Connection, name, target)
+            refuse_if_changed(form, stored)
             actions.save_connection(actor, target, document)
             messages.success(request, f"Saved {target}.")
             return redirect("connection", target)
@@ -65,6 +67,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
     context |= {
         "editing": name,
         "document": shown,
+        "seen": mark_of(stored),
         "kinds": documents.CONNECTIONS,
         "fields": documents.CONNECTIONS[shown["kind"]]["properties"],
         "owners": [""] * actor.may_everywhere(actions.PERMISSION) + roles,

@@ -18,7 +18,7 @@ from executor.compiled import Compiled, public_parameters
 from executor.errors import Detail, Failure, invalid_definition, mistake
 from executor.lanes import release_connection
 from executor.offers import Offer
-from executor.publishing.saved_tests import run_saved_tests, test_from, trial_document
+from executor.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
 from executor.upstream import sql
 from gateway.http import read_circumstances
 from gateway.mcp import protocol, tools
@@ -109,7 +109,7 @@ def _outcome(reply: Reply, version: Compiled) -> dict[str, Any]:
     context = {"reply": document, "line": lines and lines[-1]}
     with contextlib.suppress(Failure, CallRecord.DoesNotExist):
         record = CallRecord.objects.get(id=reply.call_id)
-        context["test"] = (reply.ran or reply.status == 422) and jsontext.dumps(
-            test_from(record, version.definition["bind"])
-        )
+        if reply.ran or reply.status == 422:
+            test = test_from(record, version.definition["bind"])
+            context |= {"test": jsontext.dumps(test), "secrets": masked_in(test)}
     return context

@@ -1,5 +1,6 @@
 """Writing and saving a tool."""
 
+import re
 from typing import Any
 
 from django.contrib import messages
@@ -9,6 +10,7 @@ from django.shortcuts import redirect, render
 from admin_ui import drawings, snippets, tool_form
 from admin_ui.editing import Editing
 from admin_ui.fields import shown_fields
+from admin_ui.staleness import mark_of
 from admin_ui.starters import STARTERS
 from admin_ui.tool_form import POLICY_INPUTS, Input
 from admin_ui.views.pages import PageRequest, page, query_text
@@ -16,7 +18,7 @@ from admin_ui.views.tool_page import tool_context
 from executor.actions import tools as actions
 from executor.errors import Failure, invalid_definition
 from executor.publishing.compatibility import breaking_changes
-from executor.publishing.saved_tests import test_from
+from executor.publishing.saved_tests import masked_in, test_from
 from gateway.providers import PROVIDERS
 from gateway.rest.audit import readable_call
 from registry import jsontext
@@ -60,10 +62,13 @@ def _save(request: PageRequest, editing: Editing, texts: dict[str, Any]) -> Http
         raise invalid_definition(
             mistakes + policy_mistakes + actions.check_tool(actor, name, document).mistakes
         )
-    if tool.published and not (draft or confirmed):
+    if tool.published and not draft:
         checked = actions.check_tool(actor, name, document)
-        if not checked.mistakes and (breaks := breaking_changes(tool, checked.definition)):
-            return _editor(request, editing, texts, breaks=breaks)
+        breaks = [] if checked.mistakes else breaking_changes(tool, checked.definition)
+        # Without the counts, which follow the traffic. The form may have been edited since the warning.
+        mark = mark_of([re.sub(r"\d[\d,]* of .*", "", each) for each in breaks])
+        if breaks and request.POST.get("confirmed") != mark:
+            return _editor(request, editing, texts, breaks=breaks, breaks_mark=mark)
     saved = actions.save_tool(actor, name, document, draft=draft, revision=tool.revision)
     as_draft = f"Saved version {saved.version.number} as a draft." if saved.tool.draft else "Saved."
     messages.success(request, as_draft if draft else f"Published version {saved.version.number}.", "saved")
@@ -77,7 +82,12 @@ def _first_run(request: PageRequest, editing: Editing) -> dict[str, Any]:
         return {"arguments": STARTERS[editing.kind].arguments}
     definition = (tool.draft or tool.shown).definition
     if call_id:
-        return test_from(readable_call(request.actor, call_id), definition["bind"])
+        sent = test_from(readable_call(request.actor, call_id), definition["bind"])
+        secrets = masked_in(sent)
+        return sent | {
+            "arguments": {k: v for k, v in sent["arguments"].items() if k not in secrets},
+            "secrets": secrets,
+        }
     first: dict[str, Any] = next(
         iter(definition["tests"]), {"arguments": snippets.example_arguments(definition)}
     )
@@ -107,6 +117,7 @@ def _editor(
         "starters": STARTERS,
         "starter": STARTERS.get(editing.kind),
         "providers": PROVIDERS,
+        "secrets": run.get("secrets"),
         "failure": failure,
         "advanced_open": any(field["mistakes"] or field["text"] for field in context["advanced"]),
         "arguments": form.get("arguments", jsontext.pretty(run.get("arguments", {}))),

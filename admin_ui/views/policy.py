@@ -1,11 +1,14 @@
+from typing import Any
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui import tool_form
 from admin_ui.fields import shown_fields
+from admin_ui.staleness import mark_of, refuse_if_changed
 from admin_ui.tool_form import POLICY_INPUTS
-from admin_ui.views.pages import PageRequest, page, whole_number
+from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_page import tool_context
 from executor import listing
 from executor.actions import tools as actions
@@ -16,17 +19,17 @@ from executor.errors import Failure, invalid_definition
 def policy(request: PageRequest, name: str) -> HttpResponse:
     actor, tool = request.actor, listing.managed_tool(request.actor, name)
     texts, failure = tool_form.texts_of(tool.policy(), POLICY_INPUTS), None
-    context = tool_context(actor, tool) | {"revision": tool.revision}
+    context: dict[str, Any] = tool_context(actor, tool) | {"seen": mark_of(tool.policy())}
     if request.method == "POST":
         stored, texts = texts, tool_form.posted_texts(request.POST, POLICY_INPUTS)
         # Only what was touched is sent, so that a value which the form cannot show exactly is left as it is.
         touched = [field for field in POLICY_INPUTS if texts[field.path] != stored[field.path]]
         document, mistakes = tool_form.document_of(texts, touched)
-        context["revision"] = whole_number(request.POST.get("revision"))
         try:
             if mistakes:
                 raise invalid_definition(mistakes)
-            actions.set_policy(actor, name, document, revision=context["revision"] or -1)
+            refuse_if_changed(request.POST, tool.policy())
+            actions.set_policy(actor, name, document, revision=tool.revision)
             messages.success(request, "Saved the policy. It applies from the next call.")
             return redirect("policy", name)
         except Failure as refusal:

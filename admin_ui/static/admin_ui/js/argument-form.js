@@ -24,7 +24,9 @@ function controlFor(text, value) {
   input.placeholder = fallback || schema.format || { array: "[…]", object: "{…}" }[types] || "";
   const plain = readString(value);
   input.value = plain !== null && (isText || !isJson(plain)) ? plain : value ? compact(value) : "";
-  return [input, () => input.value && (!isText && isJson(input.value) ? input.value : JSON.stringify(input.value))];
+  if (isText) input.title = 'Empty leaves it out. For empty text, type "".';
+  if (plain === "") input.value = '""';
+  return [input, () => input.value && (input.value === '""' || (!isText && isJson(input.value)) ? input.value : JSON.stringify(input.value))];
 }
 
 export function argumentForm(area) {

@@ -42,14 +42,18 @@ export function parameterBuilder(area) {
     part("type").onchange = ({ target }) => setKeyword("type", target.value);
     part("description").oninput = ({ target }) => setKeyword("description", target.value && JSON.stringify(target.value));
     part("required").onchange = ({ target }) => edit((parts) => (parts.required = [...parts.required.filter((each) => each !== name), ...(target.checked ? [name] : [])]));
-    part("name").onblur = ({ target }) => (target.value = name);
-    part("name").oninput = ({ target: { value: renamed } }) =>
+    const rename = (renamed) =>
       edit((parts) => {
-        if (!renamed || parts.properties.has(renamed)) return;
+        const isTaken = renamed !== name && parts.properties.has(renamed);
+        element("builder-note").textContent = isTaken ? `There is already a parameter named ${renamed}.` : "";
+        if (!renamed || isTaken) renamed = nameOnFocus;
         parts.properties = new Map([...parts.properties].map(([key, value]) => [key === name ? renamed : key, value]));
         parts.required = parts.required.map((each) => (each === name ? renamed : each));
         row.ariaLabel = name = renamed;
       });
+    let nameOnFocus = name;
+    part("name").onblur = ({ target }) => (target.value = nameOnFocus = name);
+    part("name").oninput = ({ target }) => rename(target.value);
     part("remove").onclick = () => {
       edit((parts) => {
         parts.properties.delete(name);
