@@ -46,6 +46,7 @@ urlpatterns = [
     path("calls", calls.calls, name="calls"),
     path("calls/export", calls.export, name="export-calls"),
     path("calls/<call_id>", calls.call, name="call"),
+    path("calls/<call_id>/cancel", calls.cancel, name="cancel-call"),
     path("calls/<call_id>/test", calls.save_as_test, name="call-as-test"),
     path("changes", changes.changes, name="changes"),
     path("changes/export", changes.export, name="export-changes"),

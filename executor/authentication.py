@@ -11,6 +11,7 @@ from executor.catalog import Catalog, Credential
 from executor.errors import Failure
 from executor.lanes import release_connection
 from executor.limits import Limit, Rate, database_lane
+from executor.observing import metrics
 from registry.models import ApiKey, RateWindow
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ def authenticate(catalog: Catalog, key: str, address: str) -> Credential:
 def turn_away(reason: str, address: str) -> Failure:
     """Logged and counted but not stored, so that a stranger cannot fill the audit log."""
     logger.warning("Turned away a request from %s: %s", address, reason)
+    metrics.count("unauthenticated")
     with contextlib.suppress(Error):
         database_lane.submit([_TURNED_AWAY])
     return Failure("unauthenticated", reason)

@@ -9,8 +9,9 @@ from django.conf import settings
 from django.core.cache import caches
 from django.core.cache.backends.base import BaseCache
 
+from executor import shared_redis
 from executor.config import config
-from executor.shared_redis import RedisDown, breaker
+from executor.shared_redis import RedisDown
 from registry import jsontext
 
 # Local memory is bounded by its number of entries, so each entry needs a bound too.
@@ -39,7 +40,7 @@ def result_key(tool: str, *identifying: Any) -> str:
 
 def read(key: str) -> str | None:
     try:
-        found = breaker.attempt(lambda: _backend().get(key))
+        found = shared_redis.attempt(lambda: _backend().get(key))
     except RedisDown:
         return None
     return found if isinstance(found, str) else None
@@ -48,12 +49,12 @@ def read(key: str) -> str | None:
 def write(key: str, result_text: str, ttl_seconds: float) -> None:
     if config.redis_url or len(result_text) <= _LARGEST_LOCAL_ENTRY:
         with contextlib.suppress(RedisDown):
-            breaker.attempt(lambda: _backend().set(key, result_text, ttl_seconds))
+            shared_redis.attempt(lambda: _backend().set(key, result_text, ttl_seconds))
 
 
 def is_reachable() -> bool:
     try:
-        breaker.attempt(lambda: _backend().get("probe"))
+        shared_redis.attempt(lambda: _backend().get("probe"))
     except RedisDown:
         return False
     return True

@@ -11,6 +11,7 @@ from executor.compiled import Compiled
 from executor.deadline import Deadline
 from executor.errors import Detail, Failure, printable
 from executor.limits import Allowance
+from executor.observing.tracing import Trace
 from executor.publishing.rehearsal import Rehearsal
 from registry import jsontext
 from registry.identity import Identity
@@ -43,6 +44,8 @@ class Call:
     secrets: set[str] | None = None  # Known from the other calls of its request.
     host: str = "127.0.0.1:8000"  # For links, unless the public address is set.
     takes_aliases: bool = False  # Parameters may come under the names that providers were given.
+    trace: Trace | None = None  # The span that this call belongs under.
+    patient: bool = False  # A long call, which waits for a sandbox worker rather than be refused.
     parent: "Reply | None" = None  # The call whose tool is making this one.
     within: Deadline | None = None  # Ends this call early, if it passes or is cancelled.
     on_start: Callable[["Reply"], None] | None = None
@@ -56,6 +59,8 @@ class Reply:
     call: Call
     call_id: str = field(default_factory=new_id)
     started_at: float = field(default_factory=time.time)
+    began: float = field(default_factory=time.monotonic)
+    trace: Trace | None = None
     entry: Entry | None = None
     version: Compiled | None = None
     lookalikes: list[Entry] = field(default_factory=list)  # For an unknown tool: those it may have meant.
@@ -97,6 +102,12 @@ class Reply:
     @property
     def tool(self) -> str:
         return printable(self.call.tool, 256)
+
+    @property
+    def outcome(self) -> str:
+        if self.replay:
+            return "replayed"
+        return self.failure.code if self.failure else "dry_run" if self.call.dry_run else "ok"
 
     @property
     def status(self) -> int:

@@ -87,8 +87,14 @@ class Catalog:
     def credential(self, key: str) -> Credential | None:
         digest = ApiKey.digest_of(key)
         try:
-            return self.remember(digest, lambda: _load_credential(digest))
+            return self.remember(digest, lambda: _load_credential(digest=digest))
         except ApiKey.DoesNotExist:  # Not remembered, or wrong keys could push the right ones out.
+            return None
+
+    def credential_with_id(self, key_id: str) -> Credential | None:
+        try:
+            return self.remember(("key", key_id), lambda: _load_credential(pk=key_id))
+        except ApiKey.DoesNotExist:
             return None
 
     def caller(self, name: str) -> Identity | None:
@@ -166,8 +172,8 @@ def unknown_tool(name: str, nearest: list[str]) -> Failure:
     return Failure("unknown_tool", f"No tool named '{printable(name, 80)}' is available to you. {advice}")
 
 
-def _load_credential(digest: str) -> Credential:
-    key = ApiKey.objects.select_related("caller").get(digest=digest, revoked_at=None, caller__is_active=True)
+def _load_credential(**lookup: str) -> Credential:
+    key = ApiKey.objects.select_related("caller").get(revoked_at=None, caller__is_active=True, **lookup)
     return Credential(key.id, key.caller.identity(key.user_id or None), key.expires_at)
 
 

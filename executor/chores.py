@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 
 from django.db import Error
@@ -13,8 +12,11 @@ from executor.lanes import release_connection
 logger = logging.getLogger(__name__)
 
 
-def keep_doing(chore: Callable[[], object], every_seconds: float) -> None:
+def keep_doing(
+    chore: Callable[[], object], every_seconds: float, sooner: threading.Event | None = None
+) -> None:
     """Each chore has a thread, so that a slow one holds up no other."""
+    woken = sooner or threading.Event()
 
     def repeat() -> None:
         failing = False
@@ -28,6 +30,7 @@ def keep_doing(chore: Callable[[], object], every_seconds: float) -> None:
                     logger.warning("%s failed: %s", chore.__name__, error, exc_info=not expected)
                 failing = True
             release_connection()
-            time.sleep(every_seconds)
+            woken.wait(every_seconds)
+            woken.clear()
 
     threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()

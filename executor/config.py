@@ -1,6 +1,7 @@
 """Toolcrib's own settings. Each is read from the environment as TOOLCRIB_ and its name in capitals."""
 
 import dataclasses
+import ipaddress
 import os
 import re
 from collections.abc import Mapping
@@ -21,17 +22,26 @@ class Config:
     data_dir: str = "toolcrib-data"
     database_url: str = field(default="", repr=False)
     redis_url: str = field(default="", repr=False)
+    broker_url: str = field(default="", repr=False)
     secret_key: str = field(default="", repr=False)
     old_secret_key: str = field(default="", repr=False)
     admin_password: str = field(default="", repr=False)
     allowed_hosts: str = "localhost"
     public_url: str = ""
+    trusted_proxies: str = ""
+    log_calls: bool = True
     approval_webhook_url: str = field(default="", repr=False)
     approval_webhook_secret: str = field(default="", repr=False)
     audit_retention_days: int | None = None
     tool_modules: str = ""
     require_confinement: bool = False
     threads: int = 400
+    drain_seconds: int = 30
+    long_call_threads: int = 32
+    max_queued_calls: int = 1000
+    queue_seconds: int = 3600
+    reply_seconds: int = 86400
+    metrics_tools: int = 200
     sandbox_workers: int = 64
     worker_memory_mb: int = 256
     max_request_bytes: int = 2**20
@@ -51,6 +61,10 @@ class Config:
     idempotency_seconds: int = 86400
     sql_pool_size: int = 16
     audit_value_bytes: int = 16 * 2**10
+
+
+def networks(listed: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    return [ipaddress.ip_network(each, strict=False) for each in listed.replace(",", " ").split()]
 
 
 def read_config(environment: Mapping[str, str]) -> Config:
@@ -77,6 +91,14 @@ def read_config(environment: Mapping[str, str]) -> Config:
         raise BadSetting(
             "TOOLCRIB_APPROVAL_WEBHOOK_URL needs TOOLCRIB_APPROVAL_WEBHOOK_SECRET, to sign with."
         )
+    if not re.match(r"(rediss?|amqps?)://", values.get("broker_url", "redis://unset")):
+        raise BadSetting("TOOLCRIB_BROKER_URL must begin with redis://, rediss://, amqp:// or amqps://.")
+    if values.get("max_queued_calls", 0) > 10_000:  # Each seal of the audit log lists them.
+        raise BadSetting("TOOLCRIB_MAX_QUEUED_CALLS may be at most 10000.")
+    try:
+        networks(values.get("trusted_proxies", ""))
+    except ValueError as error:
+        raise BadSetting(f"TOOLCRIB_TRUSTED_PROXIES must list addresses or networks: {error}.") from None
     return Config(**values)
 
 

@@ -8,9 +8,19 @@ from dataclasses import dataclass, field
 
 from executor.config import config
 from executor.errors import Failure
+from executor.observing import metrics
 
 _lock = threading.Lock()
 _in_progress: Counter[str] = Counter()
+
+
+requests: list[None] = []  # One item for each that is in progress; a list changes without a lock.
+draining = threading.Event()  # This process has been told to stop.
+
+
+def overloaded(what: str) -> Failure:
+    metrics.count("limit_refusals", "overload")
+    return Failure("unavailable", f"{what} Try again shortly.", retry_after=1)
 
 
 @contextlib.contextmanager
@@ -18,9 +28,7 @@ def share_of_threads(tool: str) -> Iterator[None]:
     """A slow tool may hold three quarters of the threads, so that the others still get one."""
     with _lock:
         if _in_progress[tool] >= max(1, config.threads * 3 // 4):
-            raise Failure(
-                "unavailable", f"Too many calls to {tool} are in progress. Try again shortly.", retry_after=1
-            )
+            raise overloaded(f"Too many calls to {tool} are in progress.")
         _in_progress[tool] += 1
     try:
         yield

@@ -2,27 +2,35 @@
 
 import time
 
+SHUTDOWN = "The server was shut down"
+
 
 class Deadline:
     """A nested call's deadline never outlasts its parent's, and is cancelled with it."""
 
     __slots__ = ("_cancelled", "at", "parent")
+    _all_cancelled = ""
 
     def __init__(self, seconds: float, parent: "Deadline | None" = None) -> None:
         self.at: float = min(time.monotonic() + seconds, parent.at if parent else float("inf"))
         self.parent = parent
-        self._cancelled = False
+        self._cancelled = ""
 
-    def cancel(self) -> None:
-        self._cancelled = True
+    def cancel(self, reason: str = "The client left") -> None:
+        self._cancelled = reason
+
+    @classmethod
+    def cancel_all(cls) -> None:
+        cls._all_cancelled = SHUTDOWN
 
     @property
-    def cancelled(self) -> bool:
-        return self._cancelled or (self.parent is not None and self.parent.cancelled)
+    def cancelled(self) -> str:
+        """Why, if it has been."""
+        return self._cancelled or (self.parent.cancelled if self.parent else self._all_cancelled)
 
     @property
     def passed(self) -> bool:
-        return time.monotonic() >= self.at or self.cancelled
+        return time.monotonic() >= self.at or bool(self.cancelled)
 
     def remaining(self) -> float:
         """Raises TimeoutError rather than return nothing."""

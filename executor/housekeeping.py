@@ -1,18 +1,22 @@
-"""The chores of each server process."""
+"""The chores of each server process and Celery worker."""
 
 import time
 from datetime import timedelta
 
 from django.utils import timezone
 
-from executor import vault
+from executor import crowding, shared_redis, vault
 from executor.audit import leases, pruning, sealing, tallying
 from executor.chores import keep_doing
 from executor.config import config
+from executor.lanes import break_off_stalled
+from executor.long_calls import dispatching, running
+from executor.observing import metrics
 from executor.safeguards import approvals, webhook
+from executor.sandbox import session
 from executor.upstream.idle import close_unused_connections
 from registry.identity import RETENTION
-from registry.models import IdempotencyKey, RateWindow, SessionState
+from registry.models import IdempotencyKey, LongCall, RateWindow, SessionState
 
 
 def tidy() -> None:
@@ -22,6 +26,7 @@ def tidy() -> None:
     SessionState.objects.filter(expires_at__lt=now, leased_until__lt=now).delete()
     RateWindow.objects.filter(ends_at__lt=now).delete()
     IdempotencyKey.objects.filter(expires_at__lt=now, abandoned_after__lt=now).delete()
+    LongCall.objects.filter(expires_at__lt=now).delete()
     approvals.forget_arguments()
 
 
@@ -30,7 +35,19 @@ def apply_retention() -> None:
         pruning.prune(RETENTION, timezone.now() - timedelta(min(config.audit_retention_days, 100_000)))
 
 
+def take_readings() -> None:
+    session.look_after_workers()
+    metrics.gauge("requests_in_progress", len(crowding.requests))
+    metrics.gauge("long_calls_running", len(running.in_progress))
+    metrics.gauge("redis_down", shared_redis.is_down)
+
+
 def start() -> None:
+    keep_doing(dispatching.dispatch, 1, sooner=running.work_to_do)
+    keep_doing(dispatching.end_overdue, 2)
+    keep_doing(running.notice_cancellations, 0.25)
+    keep_doing(take_readings, 1)
+    keep_doing(break_off_stalled, 1)
     keep_doing(tidy, 30)
     keep_doing(sealing.seal_all, 1)
     keep_doing(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)

@@ -7,7 +7,9 @@ so a lone call pays no delay and a crowd shares one commit.
 import contextlib
 import fcntl
 import os
+import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +22,7 @@ Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]
 
 _LARGEST_BATCH = 200
+_STALLED_SECONDS = 10
 _lanes: list["Lane[Any, Any]"] = []
 
 
@@ -103,6 +106,7 @@ class Lane(Generic[Item, Answer]):
         self.lock = threading.Lock()
         self.waiting: list[_Ticket[Item, Answer]] = []
         self.led = False
+        self.busy_since: float | None = None
         self.database: Database | None = None
 
     def submit(self, item: Item) -> Answer:
@@ -141,12 +145,15 @@ class Lane(Generic[Item, Answer]):
         may_be_stale = self.database is not None and not self.database.sqlite
         try:
             self.database = self.database or Database(self.durable)
+            self.busy_since = time.monotonic()
             return self.work(self.database, items)
         except BaseException as error:
             self.close()  # Which also rolls back.
             if may_be_stale and isinstance(error, Error):
                 return self._work(items)
             raise
+        finally:
+            self.busy_since = None
 
     def close(self) -> None:
         if self.database:
@@ -177,6 +184,15 @@ def close_lanes() -> None:
     """Before a fork, while no call is in progress."""
     for lane in _lanes:
         lane.close()
+
+
+def break_off_stalled() -> None:
+    """A PostgreSQL that hangs would hold its calls for ever. With the socket shut, they get an error."""
+    for lane in _lanes:
+        database, since = lane.database, lane.busy_since
+        if database and not database.sqlite and since and since < time.monotonic() - _STALLED_SECONDS:
+            with socket.socket(fileno=os.dup(database.wrapper.connection.fileno())) as stalled:
+                stalled.shutdown(socket.SHUT_RDWR)
 
 
 def release_connection() -> None:

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 from django_redis import get_redis_connection
 
+from executor import shared_redis
 from executor.cache import namespace
 from executor.config import config
 from executor.errors import Failure
 from executor.lanes import Database, Lane
-from executor.shared_redis import RedisDown, breaker
+from executor.observing import metrics
+from executor.shared_redis import RedisDown
 from registry.models import RateWindow
 
 PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
@@ -66,8 +68,13 @@ def admit(limits: Sequence[Limit]) -> Allowance:
     allowances = None
     if config.redis_url:
         with contextlib.suppress(RedisDown):
-            allowances = breaker.attempt(lambda: _count_in_redis(limits))
-    return min(allowances or database_lane.submit(limits), key=lambda each: (each.remaining, -each.ends_at))
+            allowances = shared_redis.attempt(lambda: _count_in_redis(limits))
+    tightest = min(
+        allowances or database_lane.submit(limits), key=lambda each: (each.remaining, -each.ends_at)
+    )
+    if not tightest.admitted:
+        metrics.count("limit_refusals", "rate")
+    return tightest
 
 
 def peek(limits: Sequence[Limit]) -> list[Allowance]:
@@ -80,7 +87,7 @@ def _standing(limit: Limit) -> Allowance:
     if config.redis_url:
         with contextlib.suppress(RedisDown):
             both = get_redis_connection("default").pipeline().get(_redis_key(limit)).pttl(_redis_key(limit))
-            count, milliseconds = breaker.attempt(both.execute)
+            count, milliseconds = shared_redis.attempt(both.execute)
             found = [(int(count), now + milliseconds / 1000)] if count else []
     if found is None:
         found = list(

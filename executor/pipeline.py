@@ -2,27 +2,31 @@
 
 import functools
 import logging
-import time
+from collections.abc import Callable
 from typing import Any
 
 from django.db import Error as DatabaseError
 
 from executor import cache, limits
 from executor.arguments import prepare_arguments
-from executor.audit import leases, records
+from executor.audit import records
 from executor.authentication import turn_away_keyless
 from executor.calls import Call, Reply
 from executor.catalog import Catalog, Entry, current_catalog, unknown_tool
 from executor.compiled import Compiled
+from executor.concluding import conclude, stop_the_clock
 from executor.config import config
 from executor.crowding import flight_for, share_of_threads
 from executor.deadline import Deadline
 from executor.errors import Failure, database_unavailable, internal_failure
+from executor.observing import metrics
+from executor.observing.tracing import Span
 from executor.orchestration.secrecy import secret_inputs
 from executor.running import out_of_time, run
 from executor.safeguards import approvals, idempotency, quotas
 from executor.schemas.masking import Scrubber
 from registry import jsontext
+from registry.names import TOOL_NAME
 
 logger = logging.getLogger(__name__)
 _DRY_RUNS = limits.Rate(600, "minute")
@@ -33,10 +37,29 @@ def invoke(catalog: Catalog, call: Call) -> Reply:
 
     Only a caller without a key, asking for a tool that needs one, gets a Failure raised instead.
     """
-    began = time.monotonic()
     reply = Reply(call)
+    with span_for(reply) as span:
+        if attempt(admit, catalog, reply):
+            attempt(perform, catalog, reply)
+        stop_the_clock(reply)
+        conclude(reply, span)
+    return reply
+
+
+def span_for(reply: Reply, activity: str = "execute_tool") -> Span:
+    call = reply.call
+    name = f"{activity} {call.tool}" if TOOL_NAME.fullmatch(call.tool) else activity
+    span = Span(
+        name, call.trace, "SERVER" if call.door in ("rest", "mcp") and not call.patient else "INTERNAL"
+    )
+    reply.trace = span.trace
+    return span
+
+
+def attempt(stage: Callable[[Catalog, Reply], bool | None], catalog: Catalog, reply: Reply) -> bool:
+    """Whether the call goes on. A failure is put into the reply."""
     try:
-        _pass_through(catalog, call, reply)
+        return bool(stage(catalog, reply))
     except Failure as failure:
         if failure.code == "unauthenticated":
             raise
@@ -47,24 +70,14 @@ def invoke(catalog: Catalog, call: Call) -> Reply:
     except Exception:
         logger.exception("Call %s failed inside Toolcrib.", reply.call_id)
         reply.failure = internal_failure()
-    reply.duration_ms = round((time.monotonic() - began) * 1000, 2)
-    try:
-        _record(reply)
-        if reply.claimed_key or reply.approval_id or reply.quota:
-            _settle(reply)
-    finally:
-        leases.let_go(reply.call_id)
-    return reply
+    return False
 
 
-def _pass_through(catalog: Catalog, call: Call, reply: Reply) -> None:
+def admit(catalog: Catalog, reply: Reply) -> bool:
+    """Every check. False if the call is answered without a run."""
+    call = reply.call
     version = _find(catalog, call, reply)
-    if version.definition["kind"] == "workflow":
-        reply.secret_inputs = secret_inputs(catalog, version)
-    if version.plan.get("tools"):
-        reply.met_unstored = not all(
-            each.store_values for each in catalog.reachable(call.identity, version).values()
-        )
+    note_what_it_reaches(catalog, reply, version)
     if reply.entry and not call.trial and not (call.refusal and call.refusal.code == "skipped"):
         _limit(reply.entry, reply)
         if call.version is not None:
@@ -81,15 +94,30 @@ def _pass_through(catalog: Catalog, call: Call, reply: Reply) -> None:
                 "A function that needs approval cannot be tested: it would run for real."
             )
     prepare_arguments(reply, version)
-    if call.dry_run:
-        return
-    if call.idempotency_key and _replay(reply, call.idempotency_key):
-        return
+    if call.dry_run or (call.idempotency_key and _replay(reply, call.idempotency_key)):
+        return False
     approvals.require(catalog, reply)
+    return True
+
+
+def note_what_it_reaches(catalog: Catalog, reply: Reply, version: Compiled) -> None:
+    """What the tools below keep out of their records stays out of this one."""
+    if version.definition["kind"] == "workflow":
+        reply.secret_inputs = {*reply.secret_inputs, *secret_inputs(catalog, version)}
+    if version.plan.get("tools"):
+        below = catalog.reachable(reply.call.identity, version).values()
+        reply.met_unstored |= not all(each.store_values for each in below)
+
+
+def perform(catalog: Catalog, reply: Reply) -> None:
+    call, version = reply.call, reply.version
+    assert version
     reply.deadline = Deadline(version.definition["timeout_seconds"], call.within)
-    key = _cache_key(catalog, reply, version)
-    if key and _serve(reply, cache.read(key)):
-        return
+    if key := _cache_key(catalog, reply, version):
+        is_hit = _serve(reply, cache.read(key))
+        metrics.count("cache_lookups", "hit" if is_hit else "miss")
+        if is_hit:
+            return
     with share_of_threads(call.tool):
         if key:
             _run_once_for_all(catalog, reply, version, key)
@@ -136,29 +164,6 @@ def _replay(reply: Reply, key: tuple[str, int]) -> bool:
     reply.result = reply.replay.get("result")
     reply.failure = Failure.restored(reply.replay["error"], status) if "error" in reply.replay else None
     return True
-
-
-def _settle(reply: Reply) -> None:
-    """A call that did nothing gives back what it took."""
-    failure, spent = reply.failure, reply.took_effect or reply.cached
-    try:
-        if reply.quota and reply.quota.admitted and not reply.took_effect:
-            reply.quota = quotas.give_back(reply.quota)
-        if reply.covered is not None and not spent:
-            approvals.give_back(reply)
-        if reply.claimed_key:
-            harmless = (
-                failure
-                and failure.retry
-                and not (reply.has_acted or (reply.version and reply.version.writes))
-            )
-            if spent and not harmless:
-                stored = idempotency.Stored(reply.document(), reply.status, list(reply.secrets))
-                idempotency.settle(reply.call_id, stored)
-            else:
-                idempotency.release(reply.call_id)
-    except DatabaseError as error:  # They stay taken, which is the safe side.
-        logger.error("Call %s could not be settled: %s", reply.call_id, error)
 
 
 def _cache_key(catalog: Catalog, reply: Reply, version: Compiled) -> str | None:
@@ -229,6 +234,7 @@ def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None
     call = Call(outer.identity, tool, arguments, "nested", outer.key_id, outer.user_id, outer.session_id)
     call.request_id, call.parent, call.within = parent.request_id, parent, parent.deadline
     call.refusal, call.rehearsal, call.host = refusal, outer.rehearsal, outer.host
+    call.trace, call.patient = parent.trace, outer.patient
     for ancestor in ancestors:
         ancestor.nested_calls += 1
     if len(ancestors) > config.max_call_depth:
@@ -260,16 +266,3 @@ def _echoes_a_secret(reply: Reply, version: Compiled) -> bool:
         else None
     )
     return version.returns_secrets or bool(secrets and Scrubber(secrets).value(reply.result) != reply.result)
-
-
-def _record(reply: Reply) -> None:
-    try:
-        records.record(reply)
-    except (DatabaseError, Failure) as error:
-        reply.replay = None
-        logger.error("Call %s could not be recorded: %s", reply.call_id, error)
-        if reply.has_acted or (reply.ran and reply.version and reply.version.writes):
-            message = "The tool ran, but its outcome could not be recorded. The action may have happened."
-            reply.failure = Failure("outcome_unknown", message, fault="system", started=True)
-        else:
-            reply.failure = database_unavailable()

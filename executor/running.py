@@ -12,6 +12,7 @@ from executor.calls import Reply
 from executor.catalog import Catalog
 from executor.compiled import Compiled
 from executor.config import config
+from executor.deadline import SHUTDOWN
 from executor.errors import Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
 from executor.kinds.base import Job
@@ -89,6 +90,7 @@ def run(
         ),
         caller_scope=identity.scope,
         nested=call.parent is not None,
+        patient=call.patient,
         deadline=reply.deadline,
         printed=reply.output.append,
         emit=chunks.add,
@@ -168,8 +170,12 @@ def _attempt(job: Job, reply: Reply) -> Any:
 
 def out_of_time(reply: Reply, version: Compiled) -> Failure:
     writes = reply.ran and (version.writes or reply.has_acted)
-    if reply.deadline.cancelled:
-        message = "The client left, so the tool was stopped."
+    if reason := reply.deadline.cancelled:
+        message = f"{reason}, so the tool was stopped."
+        if reason == SHUTDOWN:
+            return (
+                _unknown(message) if writes else Failure("unavailable", message, started=True, retry_after=1)
+            )
         return Failure("cancelled", f"{message} {_MAY_HAVE_HAPPENED}" if writes else message, started=True)
     parent = reply.deadline.parent
     own = f"within {version.definition['timeout_seconds']:g} s"

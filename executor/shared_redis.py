@@ -1,11 +1,14 @@
 """Redis, when it is configured and answering. Calls go on without it."""
 
+import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from django_redis import get_redis_connection
 from django_redis.exceptions import ConnectionInterrupted
 from redis import RedisError
 
@@ -13,39 +16,48 @@ Result = TypeVar("Result")
 
 logger = logging.getLogger(__name__)
 
-_REST_SECONDS = 5
+_FAULTS = (RedisError, ConnectionInterrupted, OSError)
 
 
 class RedisDown(Exception):
     pass
 
 
-class Breaker:
-    """After one failure, no call waits on Redis again until a single one has found it back."""
+is_down = False
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.retry_at: float | None = None
 
-    def attempt(self, operation: Callable[[], Result]) -> Result:
-        if self.retry_at is not None:
-            with self.lock:
-                if self.retry_at is not None and time.monotonic() < self.retry_at:
-                    raise RedisDown
-                self.retry_at = time.monotonic() + _REST_SECONDS
-        try:
-            result = operation()
-        except (RedisError, ConnectionInterrupted, OSError) as error:
-            if self.retry_at is None:
-                logger.warning(
-                    "Redis failed (%s). The cache will miss, and limits count in the database.", error
-                )
-            self.retry_at = time.monotonic() + _REST_SECONDS
-            raise RedisDown from error
-        if self.retry_at is not None:
+def attempt(operation: Callable[[], Result]) -> Result:
+    """After one failure, no call waits on Redis until a thread of its own has found it back."""
+    global is_down
+    if is_down:
+        raise RedisDown
+    try:
+        return operation()
+    except _FAULTS as error:
+        with _lock:
+            was_up, is_down = not is_down, True
+        if was_up:
+            logger.warning("Redis failed (%s). The cache will miss, and limits count in the database.", error)
+            threading.Thread(target=_look_for_redis, name="redis", daemon=True).start()
+        raise RedisDown from error
+
+
+def _look_for_redis() -> None:
+    global is_down
+    while is_down:
+        time.sleep(1)
+        with contextlib.suppress(*_FAULTS):
+            # A write, since a full or read-only Redis still answers a ping.
+            get_redis_connection("default").set("toolcrib:probe", 1, ex=5)
             logger.warning("Redis is back.")
-            self.retry_at = None
-        return result
+            is_down = False
 
 
-breaker = Breaker()
+def _forget() -> None:
+    """The thread that would find Redis back does not survive a fork."""
+    global is_down
+    is_down = False
+
+
+_lock = threading.Lock()
+os.register_at_fork(after_in_child=_forget)

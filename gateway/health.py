@@ -1,7 +1,15 @@
+"""For load balancers and Prometheus."""
+
 from django.http import HttpRequest, HttpResponse
 
+from executor import housekeeping, readiness
+from executor.authentication import turn_away_keyless
 from executor.catalog import current_catalog
+from executor.errors import Failure
+from executor.long_calls.dispatching import count_queued
+from executor.observing import metrics
 from gateway import http
+from registry import jsontext
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
@@ -9,9 +17,28 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 
 def readyz(request: HttpRequest) -> HttpResponse:
-    """Calls need the database. They go on without Redis."""
+    checks = readiness.checks()
+    failing = [name for name, passed in checks.items() if not (passed or name in readiness.OPTIONAL)]
+    if not failing:
+        return http.json_response(jsontext.dumps({"ok": True, "checks": checks}))
+    failure = Failure("unavailable", f"Not ready. These checks fail: {', '.join(failing)}.", retry_after=1)
+    body = {"ok": False, "checks": checks, "error": failure.document()}
+    return http.json_response(jsontext.dumps(body), failure.status, failure)
+
+
+def scrape(request: HttpRequest) -> HttpResponse:
     try:
-        current_catalog()
+        identity = http.identify(request, current_catalog()).identity
+        if identity.anonymous:
+            raise turn_away_keyless(http.address_of(request))
+        if not identity.may_everywhere("read_audit"):
+            raise Failure("forbidden", "Reading the metrics needs a role with read_audit and the scope all.")
+        housekeeping.take_readings()
+        metrics.gauge("long_calls_queued", count_queued())
+        return HttpResponse(metrics.exposition(), metrics.CONTENT_TYPE)
     except Exception as error:
         return http.failure_response(http.as_failure(error))
-    return healthz(request)
+
+
+# They are asked for by a machine's address, so they answer to any host name, and also under overload.
+ROUTES = {"/healthz": healthz, "/readyz": readyz, "/metrics": scrape}

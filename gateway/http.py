@@ -15,6 +15,7 @@ from executor.calls import Call
 from executor.catalog import Catalog, Credential
 from executor.config import config
 from executor.errors import Failure, database_unavailable, internal_failure, invalid_input
+from executor.observing import tracing
 from executor.schemas.values import too_deep
 from registry import jsontext
 from registry.identity import Identity
@@ -72,9 +73,10 @@ def request_id_of(request: HttpRequest) -> str | None:
 
 
 def read_circumstances(call: Call, request: HttpRequest, body: dict[str, Any]) -> None:
-    """What any door may say about a call besides its arguments: the user, the session and the idempotency key."""
+    """What any door may say about a call besides its arguments: the user, session, trace and idempotency key."""
     identity = call.identity
     call.user_id, call.host = identity.fixed_user_id, request.META.get("HTTP_HOST", call.host)
+    call.trace = tracing.incoming(request.META.get("HTTP_TRACEPARENT"), request.META.get("HTTP_TRACESTATE"))
     call.idempotency_key = checked_key(request.META.get("HTTP_IDEMPOTENCY_KEY"))
     user_id, session_id = _label(request, body, "user_id"), _label(request, body, "session_id")
     if identity.anonymous and (user_id or session_id):

@@ -1,7 +1,7 @@
 """Answers tool calls ahead of Django's handler.
 
 Its signals, middleware and routing serve pages and management, and would add a quarter to a call's cost.
-Every route here is also in `gateway.urls`, with the same view.
+The routes for calls are also in `gateway.urls`, with the same views.
 """
 
 import functools
@@ -13,6 +13,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponseBase
 from django.http.request import split_domain_port, validate_host
 
+from gateway import health, http
 from gateway.mcp.view import mcp
 from gateway.rest.invoke import invoke_tool
 
@@ -27,6 +28,11 @@ def _is_our_host(host: str) -> bool:
 def answer_call(environ: dict[str, Any]) -> HttpResponseBase | None:
     """None leaves the request to Django."""
     path = environ["PATH_INFO"]
+    if probe := health.ROUTES.get(path):
+        method = environ["REQUEST_METHOD"]
+        return (
+            probe(WSGIRequest(environ)) if method in ("GET", "HEAD") else http.wrong_method(method, ["GET"])
+        )
     if not _is_our_host(environ.get("HTTP_HOST", "")):
         return None
     if path == "/mcp":

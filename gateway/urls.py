@@ -1,7 +1,6 @@
 from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from gateway import health
 from gateway.mcp.view import mcp
 from gateway.rest import access, approvals, audit, connections, definitions, models, tools
 
@@ -22,6 +21,7 @@ _api = [
     path("sessions/<path:session_id>", models.OneSession.as_view()),
     path("calls", audit.Calls.as_view()),
     path("calls/<str:call_id>", audit.OneCall.as_view()),
+    path("calls/<str:call_id>/cancel", audit.Cancel.as_view()),
     path("calls/<str:call_id>/test", audit.CallAsTest.as_view()),
     path("approvals", approvals.Approvals.as_view()),
     path("approvals/<str:approval_id>", approvals.OneApproval.as_view()),
@@ -47,6 +47,4 @@ urlpatterns = [
     path("api/docs", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="api-docs"),
     path("mcp", mcp),
     path("mcp/", mcp),
-    path("healthz", health.healthz),
-    path("readyz", health.readyz),
 ]

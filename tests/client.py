@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
+from tests.waiting import wait_for
+
 _numbers = itertools.count()
 _http = httpx2.Client(timeout=90, trust_env=False, limits=httpx2.Limits(max_connections=300))
 
@@ -95,6 +97,15 @@ class Api:
 
     def call(self, name, arguments=None, headers=None, **fields):
         return self.post(f"tools/{name}/invoke", {"arguments": arguments, **fields}, headers=headers)
+
+    def later(self, name, arguments=None, headers=None, **fields):
+        return self.call(name, arguments, {"Prefer": "respond-async"} | (headers or {}), **fields)
+
+    def outcome_of(self, accepted):
+        address = accepted.expect(202).headers["Location"]
+        return wait_for(
+            lambda: (found := self.get(address).body).get("state") == "ended" and found, "the call"
+        )
 
     def record(self, answer):
         return self.get(f"calls/{answer['call_id']}").expect(200).body

@@ -5,7 +5,7 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 from tests.provider import Provider
-from tests.servers import Postgres, Redis, Site, program
+from tests.servers import SECRET_KEY, Postgres, Redis, Site, program
 from tests.upstream import Upstream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -100,6 +100,21 @@ def own_site(request, new_site):
     """An installation for one test, once on each database."""
     if request.param == "postgres":
         new_site.settings["database_url"] = request.getfixturevalue("postgres").new_database()
+    return new_site
+
+
+@pytest.fixture
+def own_redis():
+    server = Redis()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def cluster(own_redis, postgres, new_site):
+    """An installation for several servers and workers, with nothing started yet."""
+    new_site.settings |= {"database_url": postgres.new_database(), "secret_key": SECRET_KEY}
+    new_site.settings |= {"redis_url": own_redis.url, "broker_url": own_redis.url}
     return new_site
 
 

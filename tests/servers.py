@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import shutil
@@ -11,29 +12,22 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from tests.client import Api
+from tests.waiting import wait_for
 
 ROOT = Path(__file__).parent.parent
 PASSWORD = "correct horse battery"
+SECRET_KEY = "a secret key for tests, which every server of one installation shares"
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
-
-
-def wait_for(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        time.sleep(0.02)
-    return found
 
 
 def program(name, *folders):
@@ -51,6 +45,11 @@ def children(process_id):
     listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True).stdout
     pairs = (map(int, line.split()) for line in listing.splitlines())
     return [child for child, parent in pairs if parent == process_id]
+
+
+def living():
+    listing = subprocess.run(["ps", "-A", "-o", "pid=,stat="], capture_output=True, text=True).stdout
+    return {int(pid) for pid, state in map(str.split, listing.splitlines()) if state[0] != "Z"}
 
 
 class Redis:
@@ -110,29 +109,32 @@ class Site:
         self.data = folder / "data"
         self.settings = {"data_dir": self.data, "admin_password": PASSWORD} | settings
         self.servers = []
+        self.launcher = [sys.executable, ROOT / "manage.py"]
+        self.variables = {}
 
     def environment(self, **settings):
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("TOOLCRIB_", "DJANGO_"))
         }
         own = {f"TOOLCRIB_{name.upper()}": str(value) for name, value in (self.settings | settings).items()}
-        return inherited | own
+        return inherited | own | self.variables
 
     def command(self, *arguments, environment=None, **settings):
-        command = [sys.executable, ROOT / "manage.py", *map(str, arguments)]
+        command = [*self.launcher, *map(str, arguments)]
         environment = self.environment(**settings) | (environment or {})
         return subprocess.run(
             command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=120
         )
 
+    def start(self, command, *arguments, **settings):
+        self.servers.append(Server(self, [command, "--port", "0", *arguments], settings))
+        return self.servers[-1]
+
     def serve(self, *arguments, **settings):
-        server = Server(self, arguments, settings)
-        self.servers.append(server)
-        server.wait_until_ready()
-        if found := re.search(r"API key: +(\S+)", server.log):
-            self.admin_key = found[1]
-        server.admin = Api(server.url, getattr(self, "admin_key", None))
-        return server
+        return self.start("serve", *arguments, **settings).wait_until_ready()
+
+    def worker(self, **settings):
+        return self.start("worker", **settings).wait_until_ready()
 
     def sql(self, statement):
         """Behind the product's back."""
@@ -153,7 +155,7 @@ class Server:
     def __init__(self, site, arguments, settings):
         self.site = site
         self.log_file = site.folder / f"server-{len(site.servers)}.log"
-        command = [sys.executable, ROOT / "manage.py", "serve", "--port", "0", *arguments]
+        command = [*site.launcher, *arguments]
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
                 command, env=site.environment(**settings), cwd=site.folder, stdout=log, stderr=log
@@ -170,6 +172,20 @@ class Server:
 
         self.url = wait_for(announced, "the server")[1]
         self.port = int(self.url.rpartition(":")[2])
+        if found := re.search(r"API key: +(\S+)", self.log):
+            self.site.admin_key = found[1]
+        return self
+
+    @property
+    def admin(self):
+        return Api(self.url, getattr(self.site, "admin_key", None))
+
+    @property
+    def events(self):
+        return [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
+
+    def family(self):
+        return {*children(self.process.pid), *self.templates(), *self.sandbox_workers()}
 
     def templates(self):
         return [template for web in children(self.process.pid) for template in children(web)]

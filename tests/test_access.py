@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.client import Api, python_tool, unique
-from tests.servers import wait_for
+from tests.waiting import wait_for
 
 ONE = "def f(): return 1"
 FORBIDDEN = (403, "forbidden")

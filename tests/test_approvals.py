@@ -3,8 +3,8 @@ import json
 from collections import Counter
 
 from tests.client import at_once, python_tool
-from tests.servers import wait_for
 from tests.upstream import reply
+from tests.waiting import wait_for
 
 FIVE = {"cents": 5}
 REQUIRED = (403, "approval_required")

@@ -2,7 +2,7 @@ import json
 
 from redis import Redis
 
-from tests.servers import wait_for
+from tests.waiting import wait_for
 
 FRESH = "import uuid\ndef fresh(a: int = 0, b: int = 0): return uuid.uuid4()"
 CACHED = {"ttl_seconds": 600}

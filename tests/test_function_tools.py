@@ -7,7 +7,8 @@ import textwrap
 
 import pytest
 
-from tests.servers import Site, wait_for
+from tests.servers import Site
+from tests.waiting import wait_for
 
 SHOP = '''
     import asyncio, datetime, os, pathlib, time

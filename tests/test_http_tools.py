@@ -14,8 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from executor.upstream.addresses import refusal
-from tests.servers import free_port, wait_for
+from tests.servers import free_port
 from tests.upstream import Upstream, hang_up, reply, trickle
+from tests.waiting import wait_for
 
 
 @pytest.fixture

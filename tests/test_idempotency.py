@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from tests.client import at_once, unique
-from tests.servers import free_port, wait_for
+from tests.servers import free_port
 from tests.upstream import reply
+from tests.waiting import wait_for
 
 FIVE = {"cents": 5}
 

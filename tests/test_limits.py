@@ -3,7 +3,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.client import Api
-from tests.servers import Redis, wait_for
+from tests.servers import Redis
+from tests.waiting import wait_for
 
 ONE = "def f(): return 1"
 

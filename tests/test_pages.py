@@ -11,7 +11,8 @@ from django.urls import resolve
 from admin_ui.urls import urlpatterns
 from registry.identity import PERMISSIONS
 from tests.client import unique
-from tests.servers import PASSWORD, wait_for
+from tests.servers import PASSWORD
+from tests.waiting import wait_for
 
 MARKUP = "\"'></textarea></pre></title></select><xmp onload=x>"
 EVERYONE = (*PERMISSIONS, "none", "other team")
@@ -60,7 +61,7 @@ REQUESTS = [
     (
         "POST",
         "/tools/{tool}/policy",
-        {"revision": "1", "requires_auth": "on", "owner": "{team}"},
+        {"requires_auth": "on", "owner": "{team}"},
         ("set_policy",),
     ),
     ("POST", "/switch-tools", {"names": "{tool}"}, ("set_policy",)),

@@ -12,7 +12,10 @@ def openapi(api):
 
 
 def test_health(admin):
-    assert admin.anonymous().get("/healthz").body == admin.anonymous().get("/readyz").body == {"ok": True}
+    by_address = {"Host": "machine-7:8000"}
+    assert admin.anonymous().get("/healthz", headers=by_address).body == {"ok": True}
+    ready = admin.anonymous().get("/readyz", headers=by_address).expect(200)
+    assert (ready["ok"], set(ready["checks"].values())) == (True, {True})
 
 
 def test_errors_outside_any_view_follow_the_contract(api):

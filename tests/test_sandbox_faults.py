@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.servers import wait_for
+from tests.waiting import wait_for
 
 SLEEP = "import time\ndef nap(seconds: float): time.sleep(seconds); return 'awake'"
 

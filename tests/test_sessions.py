@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.servers import wait_for
+from tests.waiting import wait_for
 
 COUNT = """
 def count(context: Context, fail: bool = False, pad: int = 0):

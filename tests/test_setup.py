@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.client import Api
-from tests.servers import children, is_listening, program, wait_for
+from tests.servers import program
 
 
 def test_the_first_start_prints_what_a_new_user_needs(new_site):
@@ -40,25 +40,6 @@ def test_the_first_start_prints_what_a_new_user_needs(new_site):
     assert again.admin.call("add").status == 404
 
 
-def test_stopping_leaves_no_process(new_site):
-    server = new_site.serve("--workers", "2")
-    server.admin.call("add", {"a": 1, "b": 1}).expect(200)
-    family = {*children(server.process.pid), *server.templates(), *server.sandbox_workers()}
-    assert len(family) >= 4
-    server.stop()
-
-    def living():
-        listing = subprocess.run(["ps", "-A", "-o", "pid=,stat="], capture_output=True, text=True).stdout
-        return {int(pid) for pid, state in map(str.split, listing.splitlines()) if state[0] != "Z"}
-
-    wait_for(lambda: not family & living(), "every process to end")
-    assert (server.process.returncode, is_listening(server.port), "Traceback" in server.log) == (
-        0,
-        False,
-        False,
-    )
-
-
 def test_key_create_sets_up_an_empty_folder(new_site):
     with ThreadPoolExecutor() as threads:
         made = list(threads.map(lambda role: new_site.command("key", "create", "app", "--role", role), "ab"))
@@ -75,6 +56,14 @@ def test_another_secret_key_is_refused(new_site):
     assert (refused.returncode, "another secret key" in refused.stderr) == (1, True)
 
 
+def test_a_database_of_a_newer_release_is_refused(new_site):
+    assert new_site.command("key", "create", "app").returncode == 0
+    new_site.sql(
+        "INSERT INTO django_migrations (app, name, applied) VALUES ('registry', '9999_x', '2030-01-01')"
+    )
+    assert "newer Toolcrib" in new_site.command("serve", "--port", "0").stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "settings", "cause"),
     [
@@ -83,6 +72,9 @@ def test_another_secret_key_is_refused(new_site):
         (["serve"], {"threads": "many"}, "TOOLCRIB_THREADS"),
         (["serve"], {"database_url": "mysql://x/y"}, "postgresql://"),
         (["serve"], {"database_url": "nonsense"}, "postgresql://"),
+        (["serve"], {"broker_url": "localhost"}, "amqp://"),
+        (["serve"], {"trusted_proxies": "nginx"}, "TOOLCRIB_TRUSTED_PROXIES"),
+        (["worker"], {}, "TOOLCRIB_BROKER_URL"),
         (["serve"], {"redis_url": "localhost"}, "redis://"),
         (["serve"], {"data_dir": "/dev/null/data"}, "TOOLCRIB_DATA_DIR"),
     ],

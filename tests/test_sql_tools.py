@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from tests.servers import Postgres, wait_for
+from tests.servers import Postgres
+from tests.waiting import wait_for
 
 SETUP = (
     "CREATE TABLE scratch (id INTEGER, name TEXT); INSERT INTO scratch VALUES (1, 'a'), (2, 'b'), (3, 'c')"

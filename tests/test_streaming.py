@@ -1,5 +1,5 @@
-from tests.servers import wait_for
 from tests.upstream import reply
+from tests.waiting import wait_for
 
 COUNT = "def count(n: int, fail: bool = False):\n  yield from ({'i': i, 't': 'a\\nb'} for i in range(n))\n  if fail: raise ToolError('broken', 'No more.')"
 CHUNKS = [{"i": 0, "t": "a\nb"}, {"i": 1, "t": "a\nb"}]

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from tests.servers import wait_for
+from tests.waiting import wait_for
 
 CALLS = "registry_callrecord"
 COLUMNS = "at, actor, action, subject_type, subject, before, after, signature"

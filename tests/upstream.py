@@ -33,6 +33,11 @@ def reply(status=200, body=None, delay=0, **headers):
     return answer
 
 
+def held(gate, body=None):
+    """Answers once the event is set."""
+    return reply(body=lambda request: gate.wait(60) and body)
+
+
 def hang_up(handler, request):
     handler.close_connection = True
 

@@ -1,13 +1,13 @@
 """`toolcrib` and `manage.py`."""
 
 import os
+import signal
 import sys
 from importlib.metadata import version
 
-from django.core.management import execute_from_command_line
-
 COMMANDS = {
     "serve": "Run the server.",
+    "worker": "Run long calls, as a Celery worker.",
     "key": "Create an API key: key create CALLER [--role ROLE]... [--admin]",
     "apply": "Make tools, roles and connections match YAML or JSON files.",
     "export": "Print tools, roles and connections as YAML or JSON.",
@@ -34,5 +34,11 @@ def main() -> None:
 
         remote.main(arguments[0], arguments[1:])
     else:
+        if arguments[0] in ("serve", "worker"):
+            # Until they take these over. A container's first process would otherwise ignore SIGTERM.
+            for stop in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(stop, lambda *_: sys.exit(0))
+        from django.core.management import execute_from_command_line
+
         os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
         execute_from_command_line(["toolcrib", *arguments])

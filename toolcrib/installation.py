@@ -27,6 +27,13 @@ def prepare() -> None:
     try:
         with _alone():
             migrations = MigrationExecutor(connection)
+            if any(
+                app == "registry"
+                for app, _ in migrations.loader.applied_migrations.keys() - migrations.loader.graph.nodes
+            ):
+                raise CommandError(
+                    "This database has been upgraded by a newer Toolcrib. Run that version, or restore a backup."
+                )
             if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
                 call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
             fingerprint = vault.fingerprint(settings.SECRET_KEY)

@@ -3,7 +3,9 @@
 import contextlib
 import fcntl
 import functools
+import multiprocessing
 import os
+import queue
 import resource
 import signal
 import socket
@@ -13,13 +15,16 @@ import time
 from collections.abc import Callable
 from typing import IO, Any
 
-from granian import Granian
+from granian import Granian, _signals
+from granian._granian import WorkerSignal
 from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 
 from executor.config import config
+from toolcrib import lifecycle
 
-_DRAIN_SECONDS = 35
+_GRACE_SECONDS = 10  # After the drain, before a process is killed.
+_SPARE_THREADS = 16  # For probes, and for refusing what is over the limit.
 
 
 def claim_port(host: str, port: int) -> tuple[str, int]:
@@ -47,26 +52,39 @@ def _keep_to_one_core(claims: IO[bytes]) -> None:
 
 
 def _load_application(workers: int) -> Any:
-    """Runs in each server process."""
-    from toolcrib.wsgi import application  # Sets Django up, which the next import needs.
-
-    from executor import housekeeping  # isort: skip
+    from toolcrib.wsgi import application
 
     if claims := _core_claims(workers):
         _keep_to_one_core(claims)
-    housekeeping.start()
-    threading.Thread(target=_follow_parent, args=[os.getppid()], daemon=True).start()
+    lifecycle.start()
     return application
 
 
-def _follow_parent(parent: int) -> None:
-    """If the main process is killed outright, this one must not go on holding the port."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.kill(os.getpid(), signal.SIGTERM)
+def _run_process(lifeline: tuple[int, int], *arguments: Any) -> None:
+    """One server process. It stops on a signal, and when the main process closes the pipe or is killed."""
+    # granian's own handler misses a signal that comes during the start, and deadlocks on a second one.
+    stop, orders = WorkerSignal(), queue.SimpleQueue[object]()
+    _signals.set_sync_signals = lambda: stop
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: orders.put(None))
+    os.close(lifeline[1])
+
+    def obey() -> None:
+        orders.get()
+        lifecycle.begin_draining()
+        stop.set()
+        time.sleep(config.drain_seconds + _GRACE_SECONDS)
+        os._exit(1)
+
+    for work in (obey, lambda: orders.put(os.read(lifeline[0], 1))):
+        threading.Thread(target=work, daemon=True).start()
+    Granian._spawn_wsgi_worker(*arguments)
+    lifecycle.finish()
 
 
 def serve(host: str, port: int, workers: int, when_listening: Callable[[], None]) -> None:
+    lifeline = os.pipe()
+
     class Server(Granian):  # type: ignore[misc,valid-type]
         def startup(self, *arguments: Any) -> None:
             super().startup(*arguments)
@@ -75,7 +93,14 @@ def serve(host: str, port: int, workers: int, when_listening: Callable[[], None]
                     when_listening()
                     return
 
-    _core_claims(workers)  # Before the fork, so that all share it.
+        def shutdown(self, *arguments: Any) -> None:
+            os.close(lifeline[1])
+            super().shutdown(*arguments)
+
+    multiprocessing.set_start_method(
+        "fork", force=True
+    )  # They share the pipe, the claims and most of their memory.
+    _core_claims(workers)
     with contextlib.suppress(ValueError, OSError):  # Every connection and sandbox worker needs a descriptor.
         most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] % 2**63, 65536)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -87,21 +112,32 @@ def serve(host: str, port: int, workers: int, when_listening: Callable[[], None]
         http=HTTPModes.http1,
         websockets=False,
         workers=workers,
-        blocking_threads=config.threads,
+        blocking_threads=config.threads + _SPARE_THREADS,
         backlog=4096,
+        backpressure=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2,  # Open connections, idle ones too.
         respawn_failed_workers=True,
-        workers_kill_timeout=_DRAIN_SECONDS,
+        workers_kill_timeout=config.drain_seconds + _GRACE_SECONDS,
         log_level=LogLevels.error,
-    ).serve(target_loader=functools.partial(_load_application, workers), wrap_loader=False)
+        log_dictconfig={"loggers": {"_granian": {"propagate": True}}},
+    ).serve(
+        functools.partial(_run_process, lifeline),
+        functools.partial(_load_application, workers),
+        wrap_loader=False,
+    )
 
 
-def reachable_host(host: str) -> str:
+def address_of(host: str, port: int) -> str:
+    shown = _reachable_host(host)
+    return f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
+
+
+def _reachable_host(host: str) -> str:
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
 
 
 def _is_listening(host: str, port: int) -> bool:
     try:
-        socket.create_connection((reachable_host(host), port), timeout=1).close()
+        socket.create_connection((_reachable_host(host), port), timeout=1).close()
     except OSError:
         return False
     return True

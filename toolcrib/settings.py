@@ -4,8 +4,10 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import environ
+from django.http.request import split_domain_port
 
 from executor.config import config
 from toolcrib.data_folder import DATA_DIR, secret_keys
@@ -16,11 +18,20 @@ BUNDLED_DIR = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACK
 
 DEBUG = False
 SECRET_KEY, *FORMER_SECRET_KEYS = secret_keys()
+_PUBLIC = urlsplit(config.public_url)
 ALLOWED_HOSTS = [host.strip() for host in config.allowed_hosts.split(",")] + [
     "localhost",
     "127.0.0.1",
     "[::1]",
 ]
+if config.public_url:
+    ALLOWED_HOSTS.append(split_domain_port(_PUBLIC.netloc)[0])
+    CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC.scheme}://{_PUBLIC.netloc.lower()}"]
+if _PUBLIC.scheme == "https":
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = _PUBLIC.netloc
+    SECURE_REDIRECT_EXEMPT = ["^api/", "^mcp"]  # A program would lose its body, and has sent its key by then.
+    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS, SECURE_HSTS_PRELOAD = 365 * 86400, True, True
 ROOT_URLCONF = "toolcrib.urls"
 APPEND_SLASH = False
 USE_I18N = False
@@ -82,7 +93,12 @@ def _database() -> dict[str, Any]:
     engine = database.get("ENGINE")
     if engine == "django.db.backends.postgresql":
         pool = {"min_size": 1, "max_size": 8, "timeout": 5}
-        options = {"pool": pool, "connect_timeout": 5} | database.get("OPTIONS", {})
+        options = {
+            "pool": pool,
+            "connect_timeout": 5,
+            "tcp_user_timeout": 10_000,
+            "keepalives_idle": 10,
+        } | database.get("OPTIONS", {})
         return {**database, "OPTIONS": options, "CONN_HEALTH_CHECKS": True}
     if config.database_url and (engine != "django.db.backends.sqlite3" or database["NAME"] == ":memory:"):
         raise SystemExit(

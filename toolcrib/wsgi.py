@@ -2,22 +2,58 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from django.core.wsgi import get_wsgi_application
+from django.http import StreamingHttpResponse
 
 from executor.config import config
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
 _django = get_wsgi_application()
 
-from gateway.shortcut import answer_call  # noqa: E402 (needs Django set up)
+from executor import crowding  # noqa: E402 (these need Django set up)
+from gateway import health, http, proxies  # noqa: E402
+from gateway.shortcut import answer_call  # noqa: E402
+
+StartResponse = Callable[..., Any]
 
 _MOST_DRAINED_BYTES = 64 * 2**20
 
 
-def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+class _Stream:
+    """Counts as a request in progress until it is closed."""
+
+    def __init__(self, response: StreamingHttpResponse) -> None:
+        self.response = response
+        crowding.requests.append(None)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.response)
+
+    def close(self) -> None:
+        crowding.requests.pop()
+        self.response.close()
+
+
+def application(environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+    if proxies.IN_USE:
+        proxies.restore(environ)
+    if environ["PATH_INFO"] in health.ROUTES:
+        return _answer(environ, start_response)
+    if len(crowding.requests) >= config.threads:
+        refusal = http.failure_response(crowding.overloaded("This server has too many requests in progress."))
+        start_response("503 Service Unavailable", list(refusal.items()))
+        return [refusal.content]
+    crowding.requests.append(None)
+    try:
+        return _answer(environ, start_response)
+    finally:
+        crowding.requests.pop()
+
+
+def _answer(environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
     incoming = environ["wsgi.input"]
     if "HTTP_TRANSFER_ENCODING" in environ:
         # Django reads only as much as Content-Length says, and a chunked body has none.
@@ -34,7 +70,7 @@ def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> 
     if response.status_code == 413:
         _drain(incoming)
     if response.streaming:
-        return response  # type: ignore[no-any-return]
+        return _Stream(response)
     if not shortcut:
         response.close()
     return [response.content]  # granian sends a list in one step, with its length.

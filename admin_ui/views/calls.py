@@ -11,11 +11,13 @@ from admin_ui import drawings
 from admin_ui.views.pages import PAGE_SIZE, PageRequest, download, page, query_text
 from executor.audit import exporting
 from executor.errors import CODES, Failure
-from executor.publishing.saved_tests import test_from
+from executor.long_calls import following
+from executor.publishing.saved_tests import masked_in, test_from
 from executor.trials import add_test_from
 from gateway.filters import CallFilters
 from gateway.rest.audit import readable_call
 from registry.models import CallRecord
+from registry.models.audit import RUNNING
 
 _FILTERS = {
     "tool": "Tool",
@@ -83,6 +85,8 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
         "call": record.document(actor),
         "waterfall": nested and drawings.waterfall(record, nested),
     }
+    if record.outcome == RUNNING and (state := following.progress(actor, record).get("state")):
+        context |= {"state": state, "cancellable": following.may_cancel(actor, record)}
     if record.subject and actor.may("edit_tools", record.subject.owner_name):
         with contextlib.suppress(Failure):
             context["repeatable"] = test_from(record, {})
@@ -90,7 +94,18 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
 
 
 @page("POST")
+def cancel(request: PageRequest, call_id: str) -> HttpResponse:
+    record = readable_call(request.actor, call_id)
+    following.cancel(request.actor, record)
+    said = {"cancelled": "Cancelled.", RUNNING: "It has been told to stop."}
+    messages.success(request, said.get(record.outcome, "It ended before it could be stopped."))
+    return redirect("call", record.id)
+
+
+@page("POST")
 def save_as_test(request: PageRequest, call_id: str) -> HttpResponse:
     saved = add_test_from(request.actor, readable_call(request.actor, call_id))
-    messages.success(request, f"Added the test to version {saved.version.number}, a draft.")
+    secrets = ", ".join(masked_in(saved.version.definition["tests"][-1]))
+    caution = f" It sends [masked] for {secrets}; put in a value that is fit for a test." if secrets else ""
+    messages.success(request, f"Added the test to version {saved.version.number}, a draft.{caution}")
     return redirect("edit", saved.tool.name)

@@ -44,9 +44,7 @@ _lane = Lane(store)
 
 def record(reply: Reply) -> None:
     """Returns once the record is committed."""
-    failure, call = reply.failure, reply.call
-    outcome = "replayed" if reply.replay else failure.code if failure else "dry_run" if call.dry_run else "ok"
-    _lane.submit((row_for(reply, outcome), reply.recorded_running))
+    _lane.submit((row_for(reply, reply.outcome), reply.recorded_running))
 
 
 def record_running(reply: Reply) -> None:

@@ -30,6 +30,7 @@ class Job:
     context: Context
     caller_scope: str
     nested: bool
+    patient: bool
     deadline: Deadline
     printed: Callable[[str], None]
     emit: Callable[[Any], None]  # Takes one chunk of a streaming tool.

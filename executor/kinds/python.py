@@ -100,7 +100,9 @@ def run(job: Job) -> Any:
     berth, relay = Berth(job.name, holder, version.definition["timeout_seconds"]), Relay(job)
     source = functools.partial(_source, job.name, version.definition)
     match session.exchange(
-        session.Errand(berth, source, request, job.deadline, job.printed, job.emit, relay, job.nested)
+        session.Errand(
+            berth, source, request, job.deadline, job.printed, job.emit, relay, job.nested, job.patient
+        )
     ):
         case ["result", result]:
             return result

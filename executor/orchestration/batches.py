@@ -11,6 +11,7 @@ from executor.audit import records
 from executor.calls import Call, Reply
 from executor.catalog import Catalog, current_catalog
 from executor.errors import Failure, invalid_input
+from executor.observing.tracing import Span
 from executor.orchestration.graph import MOST_AT_ONCE, Step, read_steps, run_steps
 from executor.pipeline import invoke
 from executor.safeguards import idempotency
@@ -38,7 +39,9 @@ def run_batch(
         secrets.update(records.secrets_in(reply))
         return reply.failure is None, reply.result
 
-    run_steps(steps, perform, {}, sequential=sequential, stop=stop)
+    with Span("batch", template.trace, "SERVER") as span:
+        template.trace = span.trace
+        run_steps(steps, perform, {}, sequential=sequential, stop=stop)
     return [{"id": step.id} | replies[step.id].document() for step in steps]
 
 

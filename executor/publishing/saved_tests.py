@@ -10,7 +10,7 @@ from executor.errors import Failure, printable
 from executor.lanes import release_connection
 from executor.pipeline import invoke
 from executor.publishing.rehearsal import Rehearsal
-from executor.schemas.masking import Scrubber
+from executor.schemas.masking import MASK, Scrubber
 from registry import jsontext
 from registry.models import CallRecord
 
@@ -106,3 +106,8 @@ def test_from(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
     elif record.outcome not in _CIRCUMSTANCES:
         test["error"] = record.outcome
     return test
+
+
+def masked_in(test: dict[str, Any]) -> list[str]:
+    """The arguments whose real value a record did not keep."""
+    return [name for name, value in test["arguments"].items() if MASK in jsontext.dumps(value)]

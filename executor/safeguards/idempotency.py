@@ -28,9 +28,9 @@ class Stored(NamedTuple):
     secrets: list[str]  # For masking wherever the result goes next.
 
 
-def in_progress() -> Failure:
+def in_progress(**extra: str) -> Failure:
     message = "The first call with this Idempotency-Key is still running. Send the same call again shortly."
-    return Failure("in_progress", message, retry_after=1)
+    return Failure("in_progress", message, retry_after=1, extra=extra)
 
 
 def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any) -> Stored | None:
@@ -54,8 +54,8 @@ def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any)
         )
     if reply:
         return Stored(*vault.reveal(reply))
-    if abandoned_after > now:
-        raise in_progress()
+    if abandoned_after > now or leases.is_queued(first_id):
+        raise in_progress(first_call_id=first_id)
     message = (
         f"The server stopped during the first call with this key ({first_id}). "
         "The action may have happened; check before you repeat it with a new key."

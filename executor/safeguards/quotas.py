@@ -8,6 +8,7 @@ from executor.catalog import Entry
 from executor.errors import Failure
 from executor.lanes import read, write
 from executor.limits import Allowance, Limit
+from executor.observing import metrics
 from registry.identity import Identity
 from registry.models import RateWindow
 
@@ -44,6 +45,7 @@ def peek(entry: Entry, identity: Identity) -> Allowance:
 
 
 def refusal(spent: Allowance, tool: str) -> Failure:
+    metrics.count("limit_refusals", "quota")
     rate, renewal = spent.limit.rate, datetime.fromtimestamp(spent.ends_at, UTC)
     message = (
         f"You have used your {rate.calls} runs of {tool} for this {rate.period}. "

@@ -7,10 +7,14 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from executor.deadline import Deadline
+from executor.observing import metrics
 from executor.sandbox.launcher import Launcher, Worker
 
 # The CPU limit counts over a worker's whole life, so it retires before a call could run short.
 _RETIRE_AFTER_SECONDS = 60
+_KEEP_WARM_SECONDS = 60
+_WAIT_SECONDS = 2
 
 
 class Berth(NamedTuple):
@@ -34,14 +38,14 @@ class Pool:
         self.idle: dict[Berth, list[Worker]] = {}
         self.by_age: OrderedDict[Worker, Berth] = OrderedDict()
         self.busy: Counter[str] = Counter()
-        self.busy_total = 0
+        self.busy_total = self.waiting = 0
+        self.refusing_until = 0.0
 
-    def take(self, berth: Berth, wait_until: float, *, nested: bool) -> Worker:
+    def take(self, berth: Berth, deadline: Deadline, *, nested: bool, patient: bool) -> Worker:
         """A nested call never waits, since its parent holds a worker. The limit on depth bounds the excess."""
         with self.changed:
-            while not nested and (self.busy_total >= self.size or self.busy[berth.tool] >= self.share):
-                if not self.changed.wait(wait_until - time.monotonic()):
-                    raise PoolBusy
+            if not nested and self._is_full_for(berth.tool):
+                self._wait_for_room(berth.tool, deadline, patient)
             self.busy[berth.tool] += 1
             self.busy_total += 1
             if warm := self.idle.get(berth):
@@ -51,10 +55,42 @@ class Pool:
         try:
             if oldest:
                 self.launcher.stop(oldest)
+            metrics.count("sandbox_starts")
             return self.launcher.start(math.ceil(berth.timeout_seconds) + _RETIRE_AFTER_SECONDS + 1)
         except BaseException:
             self._vacate(berth)
             raise
+
+    def _is_full_for(self, tool: str) -> bool:
+        return self.busy_total >= self.size or self.busy[tool] >= self.share
+
+    def _wait_for_room(self, tool: str, deadline: Deadline, patient: bool) -> None:
+        """Once a call has waited in vain, those that follow are refused at once for a while, so no queue builds up."""
+        now = time.monotonic()
+        if now < self.refusing_until and not patient:
+            raise PoolBusy
+        self.waiting += 1
+        try:
+            while self._is_full_for(tool):
+                if not patient and time.monotonic() > now + _WAIT_SECONDS:
+                    self.refusing_until = time.monotonic() + _WAIT_SECONDS
+                    raise PoolBusy
+                self.changed.wait(deadline.slice())
+        except TimeoutError:
+            if deadline.cancelled:
+                raise
+            raise PoolBusy from None
+        finally:
+            self.waiting -= 1
+
+    def stop_the_unused(self) -> None:
+        while True:
+            with self.changed:
+                oldest = next(iter(self.by_age), None)
+                if oldest is None or oldest.used_at > time.monotonic() - _KEEP_WARM_SECONDS:
+                    return
+                self._remove(oldest)
+            self.launcher.stop(oldest)
 
     def give_back(self, berth: Berth, worker: Worker) -> None:
         if worker.busy_seconds > _RETIRE_AFTER_SECONDS or self.busy_total + len(self.by_age) > self.size:
@@ -72,7 +108,7 @@ class Pool:
         with self.changed:
             if keep:
                 self.idle.setdefault(berth, []).append(keep)
-                self.by_age[keep] = berth
+                self.by_age[keep], keep.used_at = berth, time.monotonic()
             self.busy_total -= 1
             self.busy[berth.tool] -= 1
             if not self.busy[berth.tool]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from executor.config import config
+from executor.crowding import overloaded
 from executor.deadline import Deadline
 from executor.errors import Failure, too_big_a_result
+from executor.observing import metrics
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
 from executor.sandbox.pool import Berth, Pool, PoolBusy
@@ -17,7 +19,6 @@ from registry import jsontext
 
 logger = logging.getLogger(__name__)
 
-_WAIT_FOR_WORKER_SECONDS = 10
 _ENVELOPE_BYTES = 65536
 
 _pool = Pool(Launcher(config.worker_memory_mb * 2**20), config.sandbox_workers)
@@ -25,6 +26,13 @@ _pool = Pool(Launcher(config.worker_memory_mb * 2**20), config.sandbox_workers)
 
 def shut_down() -> None:
     _pool.launcher.close()
+
+
+def look_after_workers() -> None:
+    _pool.stop_the_unused()
+    metrics.gauge("sandbox_workers", _pool.busy_total, "busy")
+    metrics.gauge("sandbox_workers", len(_pool.by_age), "idle")
+    metrics.gauge("sandbox_waiting", _pool.waiting)
 
 
 def confinement() -> dict[str, str | None]:
@@ -44,6 +52,7 @@ class Errand:
     chunk: Callable[[Any], None] | None = None
     ask: Callable[[str, Any], list[Any]] | None = None
     nested: bool = False
+    patient: bool = False
     reuse: bool = True
 
 
@@ -72,12 +81,9 @@ def _deliver(errand: Errand) -> Worker:
     berth, request, deadline = errand.berth, errand.request, errand.deadline
     while True:
         try:
-            wait_until = min(deadline.at, time.monotonic() + _WAIT_FOR_WORKER_SECONDS)
-            worker = _pool.take(berth, wait_until, nested=errand.nested)
+            worker = _pool.take(berth, deadline, nested=errand.nested, patient=errand.patient)
         except PoolBusy:
-            raise Failure(
-                "unavailable", "Every sandbox worker is busy. Try again shortly.", retry_after=1
-            ) from None
+            raise overloaded("Every sandbox worker is busy.") from None
         except OSError as error:
             logger.error("The sandbox is unavailable: %s", error)
             raise Failure("unavailable", "The sandbox could not be started.", retry_after=1) from None

@@ -25,6 +25,8 @@ STOP = b"K"  # With a process id. Answers with its exit code.
 
 def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
     os.environ.clear()
+    # systemd sends it to every process, while the server still needs these for the calls that it drains.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     time_zones = Path(importlib.import_module("tzdata").__path__[0])
     zoneinfo.reset_tzpath([time_zones / "zoneinfo"])
     work = importlib.import_module(work_module).serve

@@ -6,6 +6,7 @@ from typing import Any
 
 from executor.deadline import Deadline
 from executor.errors import Failure
+from executor.observing import tracing
 from executor.upstream import placeholders
 from executor.upstream.link import Link
 from executor.upstream.rows import query_failure
@@ -32,7 +33,9 @@ def query(link: Link, text: str, values: dict[str, Any], options: dict[str, Any]
         raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
     one, cap = options.get("rows") == "one", int(options.get("max_rows", DEFAULT_MAX_ROWS))
     engine = importlib.import_module(f"executor.upstream.{engine_of(link.fields['url'])}")
-    with link.scrubbing_failures(), link.pool.turn(deadline):
+    span = tracing.Span(f"query {link.name}", tracing.current(), "CLIENT")
+    span.note({"db.system.name": "sqlite" if link.fields["url"].startswith("sqlite") else "postgresql"})
+    with span, link.scrubbing_failures(), link.pool.turn(deadline):
         rows = link.scrubbed(engine.fetch(link, text, values, 1 if one else cap + 1, deadline))
     deadline.remaining()  # One slow function inside SQLite cannot be interrupted.
     if not one:

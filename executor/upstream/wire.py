@@ -16,6 +16,7 @@ import httpcore2
 from executor.config import config
 from executor.deadline import Deadline
 from executor.errors import Failure
+from executor.observing import tracing
 from executor.upstream import addresses
 from executor.upstream.link import Link
 
@@ -106,6 +107,25 @@ def _first_to_answer(allowed: list[str], port: int, deadline: Deadline) -> socke
 
 
 def exchange(link: Link, request: httpcore2.Request, deadline: Deadline, resendable: bool) -> Received:
+    method, origin = request.method.decode(), request.url.origin
+    with tracing.Span(method, tracing.current(), "CLIENT") as span:
+        if span.trace:
+            passed_on = [(name.encode(), value.encode()) for name, value in span.trace.items()]
+            others = [
+                pair for pair in request.headers if pair[0].lower() not in (b"traceparent", b"tracestate")
+            ]
+            request.headers = others + passed_on
+        if span.inner:  # Without the path and the query, which hold arguments and secrets.
+            span.note({"server.address": origin.host.decode(), "server.port": origin.port})
+            span.note({"http.request.method": method, "toolcrib.connection": link.name})
+        received = _exchange(link, request, deadline, resendable)
+        span.note({"http.response.status_code": received.status})
+        if received.status >= 400:
+            span.fail(str(received.status))
+    return received
+
+
+def _exchange(link: Link, request: httpcore2.Request, deadline: Deadline, resendable: bool) -> Received:
     resending = False
     while True:
         kept = None if resending else link.pool.take()

@@ -194,7 +194,7 @@ class Run:
     def ask(self, system: str, choice: str) -> models.Turn:
         within = self.template.within
         if within and within.cancelled:
-            raise Failure("cancelled", "The client left, so the run was stopped.")
+            raise Failure("cancelled", f"{within.cancelled}, so the run was stopped.")
         offers = tools_for(self.template.identity, self.prompt, self.found)
         self.searching = discovery.SEARCH in offers
         turn = models.ask(

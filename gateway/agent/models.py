@@ -11,6 +11,7 @@ from typing import Any
 
 from executor.deadline import Deadline
 from executor.errors import Failure, printable
+from executor.observing import tracing
 from executor.offers import Offer
 from executor.upstream.link import Link
 from gateway.providers import PROVIDERS
@@ -205,10 +206,25 @@ def ask(
         question = Question(
             link, system, _messages(api, transcript), tools, choice, options | {"http_client": client}
         )
-        try:
-            turn = _ADAPTERS[api][0](question)
-        except Exception as error:  # The SDKs' own, or whatever a reply of the wrong shape sets off.
-            raise _provider_failure(link, error) from None
+        model, provider = link.fields["model"], link.fields["provider"].partition("-")[0]
+        with tracing.Span(f"chat {model}", tracing.current(), "CLIENT") as span:
+            span.note(
+                {
+                    "gen_ai.operation.name": "chat",
+                    "gen_ai.provider.name": provider,
+                    "gen_ai.request.model": model,
+                }
+            )
+            try:
+                turn = _ADAPTERS[api][0](question)
+            except Exception as error:  # The SDKs' own, or whatever a reply of the wrong shape sets off.
+                raise _provider_failure(link, error) from None
+            span.note(
+                {
+                    "gen_ai.usage.input_tokens": turn.input_tokens,
+                    "gen_ai.usage.output_tokens": turn.output_tokens,
+                }
+            )
     turn.text, turn.native = link.scrubber.text(_whole(str(turn.text))), _whole(turn.native)
     turn.calls = [call._replace(id=_whole(call.id), name=_whole(call.name)) for call in turn.calls]
     return turn

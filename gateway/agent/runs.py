@@ -5,6 +5,7 @@ from typing import Any
 
 from executor.audit import leases
 from executor.calls import Call, new_id
+from executor.observing.tracing import Span
 from executor.safeguards import idempotency
 from executor.upstream.link import Link
 from gateway.agent.loop import Run
@@ -25,7 +26,12 @@ def run_agent(
         except Exception:
             idempotency.release(run_id)
             raise
-        document, failure = run.finish(int(body.get("max_turns", 10)), body.get("tool_choice", "auto"))
+        with Span("invoke_agent", template.trace, "SERVER") as span:
+            template.trace = span.trace
+            document, failure = run.finish(int(body.get("max_turns", 10)), body.get("tool_choice", "auto"))
+            span.note({"gen_ai.operation.name": "invoke_agent", "toolcrib.caller": template.identity.name})
+            if failure:
+                span.fail(failure.code)
         status = failure.status if failure else 200
         if key and not run.took_effect and (failure or not run.turns):
             idempotency.release(run_id)

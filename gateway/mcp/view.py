@@ -16,6 +16,7 @@ from executor.calls import Call, Reply
 from executor.catalog import Catalog, Credential, current_catalog
 from executor.config import config
 from executor.errors import Failure, printable
+from executor.observing import tracing
 from executor.offers import offers_to
 from executor.pipeline import invoke
 from executor.streaming import QUIET, CallStream
@@ -176,6 +177,7 @@ class _Exchange:
             )
         except Failure as failure:
             call.refusal = failure
+        call.trace = tracing.incoming(meta.get("traceparent"), meta.get("tracestate")) or call.trace
         token = meta.get("progressToken")
         entry = self.may_stream and type(token) in (str, int) and self.catalog.entry(call.identity, call.tool)
         if entry and entry.version.plan.get("streams"):

@@ -8,6 +8,7 @@ from typing import Any
 from executor.calls import Call, Reply
 from executor.config import config
 from executor.errors import Failure, invalid_input
+from executor.observing.tracing import Span
 from executor.offers import Offer
 from executor.orchestration.batches import run_turn
 from gateway.providers import PROVIDERS
@@ -95,6 +96,7 @@ def answer_turn(provider_name: str, message: Any, template: Call) -> list[dict[s
     provider = provider_named(provider_name)
     asked = provider.calls_in(message)
     made, excess = asked[: config.max_batch_calls], asked[config.max_batch_calls :]
-    return provider.messages_for(
-        [*map(answer_for, made, make_calls(template, made)), *map(too_many_calls, excess)]
-    )
+    with Span("tool-calls", template.trace, "SERVER") as span:
+        template.trace = span.trace
+        replies = make_calls(template, made)
+    return provider.messages_for([*map(answer_for, made, replies), *map(too_many_calls, excess)])

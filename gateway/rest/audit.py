@@ -4,6 +4,7 @@ from rest_framework.response import Response
 from executor.actions.changes import require_somewhere
 from executor.errors import Failure, printable
 from executor.listing import full_document
+from executor.long_calls import following
 from executor.trials import add_test_from
 from gateway.filters import CallFilters, ChangeFilters
 from gateway.rest import shapes
@@ -11,6 +12,7 @@ from gateway.rest.base import Route
 from gateway.rest.openapi import PAGING, operation
 from registry.identity import Identity
 from registry.models import CallRecord, Change
+from registry.models.audit import RUNNING
 
 _PERIOD = {"since": shapes.MOMENT, "until": shapes.MOMENT}
 
@@ -38,7 +40,17 @@ class Calls(Route):
 class OneCall(Route):
     @operation("get_call", "Read one call's record.", {200: "Call"})
     def get(self, request: Request, call_id: str) -> Response:
-        return Response(readable_call(self.actor, call_id).document(self.actor))
+        record = readable_call(self.actor, call_id)
+        return Response(record.document(self.actor) | following.progress(self.actor, record))
+
+
+class Cancel(Route):
+    @operation("cancel_call", "Stop a long call. 202 if it has not stopped yet.", {200: "Call", 202: "Call"})
+    def post(self, request: Request, call_id: str) -> Response:
+        record = readable_call(self.actor, call_id)
+        following.cancel(self.actor, record)
+        document = record.document(self.actor) | following.progress(self.actor, record)
+        return Response(document, 202 if record.outcome == RUNNING else 200)
 
 
 class CallAsTest(Route):

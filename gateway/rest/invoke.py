@@ -1,6 +1,7 @@
 """POST /api/v1/tools/NAME/invoke."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,11 +10,15 @@ from django.http import HttpRequest, HttpResponseBase
 from executor.calls import Call, Reply
 from executor.catalog import current_catalog
 from executor.errors import Detail, Failure, invalid_input, printable
+from executor.long_calls.accepting import accept
 from executor.pipeline import invoke
 from executor.streaming import QUIET, CallStream
 from gateway import http
+from registry import jsontext
+from registry.models.state import QUEUED
 
 _FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run"))
+_RESPOND_ASYNC = re.compile(r"(^|,)[ \t]*respond-async[ \t]*($|[,;])", re.IGNORECASE)
 
 
 def invoke_tool(request: HttpRequest, name: str) -> HttpResponseBase:
@@ -29,6 +34,10 @@ def invoke_tool(request: HttpRequest, name: str) -> HttpResponseBase:
             _read_into(call, request)
         except Failure as failure:
             call.refusal = failure
+        # Without a key, nobody could read the call's address.
+        if _RESPOND_ASYNC.search(request.META.get("HTTP_PREFER", "")) and not call.identity.anonymous:
+            reply, is_queued = accept(catalog, call)
+            return _accepted(reply) if is_queued else _as_json(reply)
         if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
             return _streamed(CallStream(catalog, call))
         return _as_json(invoke(catalog, call))
@@ -66,6 +75,19 @@ def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
 
 def _as_json(reply: Reply) -> HttpResponseBase:
     return _with_headers(reply, http.json_response(reply.text(), reply.status, reply.failure))
+
+
+def _accepted(reply: Reply) -> HttpResponseBase:
+    address = f"/api/v1/calls/{reply.call_id}"
+    body = {
+        "ok": True,
+        "call_id": reply.call_id,
+        "tool": reply.tool,
+        "version": reply.version and reply.version.number,
+    }
+    response = http.json_response(jsontext.dumps(body | {"state": QUEUED, "url": address}), 202)
+    response["Location"], response["Preference-Applied"] = address, "respond-async"
+    return _with_headers(reply, response)
 
 
 def _streamed(stream: CallStream) -> HttpResponseBase:

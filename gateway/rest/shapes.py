@@ -8,6 +8,7 @@ from executor.kinds import KINDS
 from executor.orchestration.graph import STEPS
 from executor.portable.applying import BUNDLE
 from gateway.providers import PROVIDERS
+from registry.models.state import ENDED, QUEUED, STARTED
 
 TEXT, NUMBER, FLAG, INTEGER = ({"type": name} for name in ("string", "number", "boolean", "integer"))
 MOMENT = {"type": "string", "format": "date-time"}
@@ -68,7 +69,7 @@ _ERROR = _reply(
         "fault": {"enum": ["caller", "tool", "upstream", "system"]},
         "details": _list_of(_DETAIL),
     },
-    {"approval_id": TEXT, "approval_url": TEXT},
+    {"approval_id": TEXT, "approval_url": TEXT, "first_call_id": TEXT},
 )
 _KEY = {
     "id": TEXT,
@@ -87,6 +88,9 @@ COMPONENTS: dict[str, Any] = {
         {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}
         | {"cached": FLAG, "duration_ms": NUMBER},
         {"dry_run": FLAG, "repairs": _REPAIRS},
+    ),
+    "Accepted": _reply(
+        {"ok": {"const": True}, "version": VERSION} | dict.fromkeys(("call_id", "tool", "state", "url"), TEXT)
     ),
     "ToolDefinition": documents.TOOL
     | {
@@ -170,7 +174,9 @@ COMPONENTS: dict[str, Any] = {
         | {"started_at": MOMENT, "version": VERSION, "arguments": {}, "repairs": _REPAIRS, "result": {}}
         | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
         | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
-        _OUTPUT | {"exchanges": {}},
+        _OUTPUT
+        | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
+        | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},
     ),
     "Change": _reply(
         dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)

@@ -31,6 +31,8 @@ _CALL_HEADERS = {
     "Toolcrib-Session": "The conversation.",
     "Idempotency-Key": "Lets the call run at most once.",
     "X-Request-ID": "Kept in the audit record, and sent back.",
+    "Prefer": "With respond-async, the call is queued and the answer is its address.",
+    "traceparent": "The trace that the call continues.",
 }
 
 
@@ -223,6 +225,12 @@ class Invoke(Route):
     def initial(self, request: Request, *arguments: Any, **keywords: Any) -> None:
         """The view reads the key itself."""
 
-    @operation("invoke_tool", "Call a tool.", {200: "Success"}, body="Invocation", headers=_CALL_HEADERS)
+    @operation(
+        "invoke_tool",
+        "Call a tool.",
+        {200: "Success", 202: "Accepted"},
+        body="Invocation",
+        headers=_CALL_HEADERS,
+    )
     def post(self, request: Request, name: str) -> HttpResponseBase:
         return invoke_tool(request._request, name)

@@ -45,3 +45,28 @@ class IdempotencyKey(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+
+QUEUED, STARTED, ENDED = "queued", "running", "ended"
+
+
+class LongCall(models.Model):
+    """A call that was accepted for later. This table is the queue; a broker only wakes the workers."""
+
+    id = models.CharField(max_length=36, primary_key=True)  # Also its record's.
+    scope = models.CharField(max_length=128)
+    state = models.CharField(max_length=8)
+    request = models.TextField(blank=True)  # Encrypted. Emptied when it starts.
+    reply = models.TextField(blank=True)  # Encrypted.
+    may_act = models.BooleanField()
+    cancelled_by = models.CharField(max_length=128, blank=True)
+    accepted_at = models.FloatField()  # Unix time, as are the rest.
+    offer_at = models.FloatField()  # When the broker is next told of it.
+    held_until = models.FloatField(db_index=True)  # Stands in for a lease until a process has one.
+    expires_at = models.FloatField(db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "accepted_at"], name="long_call_by_state")]
+
+    def __str__(self) -> str:
+        return self.id

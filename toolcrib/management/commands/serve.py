@@ -1,25 +1,27 @@
+import gc
+import importlib
+import threading
 from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management import CommandError
 from django.db import connection
 
-from executor import status
 from executor.actions.sync import sync_functions
 from executor.catalog import link_for
-from executor.config import config
 from executor.lanes import close_lanes
+from executor.observing import logs
 from executor.sandbox import session
 from registry.models import Tool
 from toolcrib import server
 from toolcrib.data_folder import DATA_DIR
 from toolcrib.first_start import Welcome, set_up_once
-from toolcrib.management.base import ToolcribCommand
+from toolcrib.management.long_running import LongRunningCommand
 
 _EXAMPLE_CALL = """/add/invoke -H "Content-Type: application/json" -d '{"arguments": {"a": 2, "b": 3}}'"""
 
 
-class Command(ToolcribCommand):
+class Command(LongRunningCommand):
     help = "Run the server."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -33,33 +35,45 @@ class Command(ToolcribCommand):
         )
 
     def handle(self, *, host: str, port: int, workers: int, no_examples: bool, **options: Any) -> None:
-        if workers < 1 or not 0 <= port <= 65535:
-            raise CommandError("--workers must be at least 1, and --port between 0 and 65535.")
-        try:
-            host, port = server.claim_port(host, port)
-        except OSError as error:
-            raise CommandError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+        if workers < 1:
+            raise CommandError("--workers must be at least 1.")
+        host, port = self.claim_port(host, port)
         self.report_weak_parts()
         sync_functions()
-        welcome = set_up_once(with_examples=not no_examples)
-        shown = server.reachable_host(host)
-        banner = _banner(f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}", welcome)
-        # The server processes are forked from this one, and must share nothing that is open.
-        session.shut_down()
-        close_lanes()
-        link_for.cache_clear()
-        connection.close()
-        if connection.vendor == "postgresql":
-            connection.close_pool()  # type: ignore[attr-defined]
-        server.serve(host, port, workers, lambda: print(banner, flush=True))
+        importlib.import_module("toolcrib.wsgi")  # Once, and not again in each server process.
+        logs.use_json()  # That has set logging up anew.
+        welcome, shown = set_up_once(with_examples=not no_examples), threading.Event()
+        try:
+            banner = _banner(server.address_of(host, port), welcome)
 
-    def report_weak_parts(self) -> None:
-        missing = [f"{part.name}: {part.note}" for part in status.sandbox_parts() if not part.healthy]
-        if missing and config.require_confinement:
-            raise CommandError(f"TOOLCRIB_REQUIRE_CONFINEMENT is set, but: {' '.join(missing)}")
-        for weakness in missing:
-            self.stderr.write(f"The sandbox is weaker than it should be. {weakness}")
-        status.storage_parts()  # Logs a warning if Redis does not answer.
+            def announce() -> None:
+                print(banner, flush=True)
+                shown.set()
+
+            _close_everything()
+            server.serve(host, port, workers, announce)
+        finally:
+            if welcome and not shown.is_set():  # It was stopped while starting, and they exist nowhere else.
+                print(_credentials(welcome), flush=True)
+
+
+def _close_everything() -> None:
+    """The server processes are forked from this one, and must share nothing that is open."""
+    session.shut_down()
+    close_lanes()
+    link_for.cache_clear()
+    connection.close()
+    if connection.vendor == "postgresql":
+        connection.close_pool()  # type: ignore[attr-defined]
+    gc.freeze()  # Or each one's collector would touch, and so copy, every shared page.
+
+
+def _credentials(welcome: Welcome) -> str:
+    return f"""\
+  User:      admin
+  Password:  {welcome.password or "the one that you set"}
+  API key:   {welcome.key}
+  Data:      {DATA_DIR}"""
 
 
 def _banner(address: str, welcome: Welcome | None) -> str:
@@ -71,10 +85,7 @@ def _banner(address: str, welcome: Welcome | None) -> str:
     return f"""
 Toolcrib is running at {address}
 
-  User:      admin
-  Password:  {welcome.password or "the one that you set"}
-  API key:   {welcome.key}
-  Data:      {DATA_DIR}
+{_credentials(welcome)}
 
 The password and the key are shown only now. Try:
 

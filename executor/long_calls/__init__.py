@@ -1,0 +1,1 @@
+"""Calls that are accepted now and run later, in a server or a Celery worker. Each starts at most once."""

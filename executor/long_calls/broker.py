@@ -1,0 +1,47 @@
+"""Celery. A message holds only a call's id, so the broker never sees an argument and cannot forge a call."""
+
+import logging
+
+from celery import Celery
+from django.db import Error as DatabaseError
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+from executor import crowding
+from executor.cache import namespace
+from executor.config import config
+from executor.errors import Failure, printable
+from executor.long_calls import running
+
+logger = logging.getLogger(__name__)
+
+application = Celery("toolcrib", broker=config.broker_url, set_as_current=False, fixups=[])
+application.conf.update(
+    accept_content=["json"],
+    task_default_queue=f"toolcrib-{namespace()}",
+    task_ignore_result=True,
+    task_publish_retry_policy={"max_retries": 1},
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 5},
+    worker_prefetch_multiplier=1,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    worker_redirect_stdouts=False,
+)
+
+
+@application.task(name="toolcrib.call", shared=False)  # type: ignore[untyped-decorator]
+def _call(call_id: str) -> None:
+    try:
+        if not crowding.draining.is_set():
+            running.run(printable(call_id, 36))
+    except DatabaseError as error:  # It is still queued, and will be offered again.
+        logger.warning("Call %s could not be started: %s", call_id, error)
+
+
+def offer(call_id: str) -> None:
+    try:
+        _call.apply_async([call_id])
+    except (OperationalError, RedisError, OSError) as error:
+        raise Failure("unavailable", f"The broker cannot be reached, so long calls wait: {error}") from None

@@ -1,0 +1,61 @@
+"""Polling and cancelling."""
+
+import time
+from typing import Any
+
+from executor import vault
+from executor.errors import Failure
+from executor.lanes import read, release_connection, write
+from executor.long_calls import running
+from executor.long_calls.running import TABLE
+from registry.identity import Identity
+from registry.models import CallRecord, LongCall
+from registry.models.audit import RUNNING
+from registry.models.state import ENDED, QUEUED, STARTED
+
+_WAIT_FOR_STOP_SECONDS = 2
+
+
+def progress(reader: Identity, record: CallRecord) -> dict[str, Any]:
+    """What a long call has beyond its record. The whole reply may hold secrets, so only its caller gets it."""
+    found = LongCall.objects.defer("request").filter(pk=record.id).first()
+    if found is None:
+        return {}
+    if record.outcome == RUNNING:
+        return {"state": QUEUED if found.state == QUEUED else STARTED}
+    if found.scope != reader.scope or found.expires_at < time.time():
+        return {"state": ENDED}
+    reply = vault.reveal(found.reply) if found.reply else None
+    if (
+        record.error and (reply or {}).get("error", {}).get("code") != record.outcome
+    ):  # It was given up for lost.
+        reply = {"ok": False, "call_id": record.id, "tool": record.tool, "error": record.error}
+    return {"state": ENDED} | ({"reply": reply} if reply else {})
+
+
+def may_cancel(actor: Identity, record: CallRecord) -> bool:
+    owner = record.subject.owner_name if record.subject else None
+    is_own = record.caller == actor.name and actor.fixed_user_id in (None, record.user_id)
+    return is_own or actor.may("set_policy", owner)
+
+
+def cancel(actor: Identity, record: CallRecord) -> None:
+    """Waits a moment for the tool to stop, and brings `record` up to date."""
+    if not may_cancel(actor, record):
+        raise Failure("forbidden", "Cancelling another's call needs the set_policy permission for its tool.")
+    if record.outcome == "cancelled":
+        return
+    if record.outcome != RUNNING:
+        raise Failure("conflict", f"This call has already ended, with {record.outcome}.")
+    release_connection()
+    if not read(f"SELECT 1 FROM {TABLE} WHERE id = ?", record.id):
+        raise Failure("conflict", "Only a call that was sent with Prefer: respond-async can be cancelled.")
+    unrun = Failure("cancelled", f"The call was cancelled by {actor.name} before it started. It has not run.")
+    if not running.run(record.id, unrun):
+        write(f"UPDATE {TABLE} SET cancelled_by = ? WHERE id = ?", actor.name, record.id)
+    until = time.monotonic() + _WAIT_FOR_STOP_SECONDS
+    record.refresh_from_db()
+    while record.outcome == RUNNING and time.monotonic() < until:
+        release_connection()
+        time.sleep(0.1)
+        record.refresh_from_db()

@@ -1,0 +1,92 @@
+"""OpenTelemetry spans. With no exporter the SDK is never imported, and an incoming trace is only passed on."""
+
+import os
+import re
+from contextvars import ContextVar
+from importlib.metadata import version
+from types import TracebackType
+from typing import Any
+
+from executor.errors import Failure
+
+Trace = dict[str, str]  # The headers that name a span: traceparent, and perhaps tracestate.
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]{0,200})?"
+)
+_TRACESTATE = re.compile(r"[\x20-\x7e]{1,512}")
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+_provider: Any = None
+_tracer: Any = None
+
+
+def start() -> None:
+    global _provider, _tracer
+    if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT")):
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        service = {"service.name": os.environ.get("OTEL_SERVICE_NAME") or "toolcrib"}
+        _provider = TracerProvider(resource=Resource.create(service), shutdown_on_exit=False)
+        _provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        _tracer = _provider.get_tracer("toolcrib", version("toolcrib"))
+
+
+def flush() -> None:
+    if _provider:
+        _provider.force_flush()
+
+
+def incoming(traceparent: str | None, tracestate: str | None) -> Trace | None:
+    """A malformed header is ignored, as the standard asks."""
+    if not (isinstance(traceparent, str) and _TRACEPARENT.fullmatch(traceparent)):
+        return None
+    has_state = isinstance(tracestate, str) and _TRACESTATE.fullmatch(tracestate.strip())
+    return {"traceparent": traceparent} | ({"tracestate": str(tracestate).strip()} if has_state else {})
+
+
+def current() -> Trace | None:
+    """The innermost span that this thread has entered."""
+    return _current.get()
+
+
+class Span:
+    __slots__ = ("inner", "token", "trace")
+
+    def __init__(self, name: str, parent: Trace | None, kind: str = "INTERNAL") -> None:
+        self.trace, self.inner = parent, None
+        if _tracer:
+            from opentelemetry import trace
+            from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+            headers = TraceContextTextMapPropagator()
+            self.inner = _tracer.start_span(name, headers.extract(parent or {}), trace.SpanKind[kind])
+            self.trace = {}
+            headers.inject(self.trace, trace.set_span_in_context(self.inner))
+
+    def note(self, attributes: dict[str, Any]) -> None:
+        if self.inner:
+            self.inner.set_attributes(
+                {name: value for name, value in attributes.items() if value is not None}
+            )
+
+    def fail(self, code: str) -> None:
+        """With no message, since that may quote arguments."""
+        if self.inner:
+            from opentelemetry.trace import StatusCode
+
+            self.inner.set_attribute("error.type", code)
+            self.inner.set_status(StatusCode.ERROR)
+
+    def __enter__(self) -> "Span":
+        self.token = _current.set(self.trace)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        _current.reset(self.token)
+        if self.inner:
+            if error:
+                self.fail(error.code if isinstance(error, Failure) else type(error).__name__)
+            self.inner.end()

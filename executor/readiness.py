@@ -1,0 +1,86 @@
+"""Whether this process could take a call now, found by trying what a call needs."""
+
+import contextlib
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+
+from executor import cache, crowding, vault
+from executor.config import config
+from executor.lanes import read, write
+from executor.sandbox import session
+from registry.models import Installation, RateWindow
+
+OPTIONAL = frozenset({"redis"})  # Calls go on without it.
+_FRESH_SECONDS, _PATIENCE_SECONDS, _DISTRUST_SECONDS = 0.5, 3, 3
+_LEAST_FREE_BYTES = 2**20
+_WRITE = f"""
+INSERT INTO {RateWindow._meta.db_table} (key, used, ends_at) VALUES ('readiness', 0, ?)
+ON CONFLICT (key) DO UPDATE SET ends_at = excluded.ends_at
+"""
+_record_lost_at = float("-inf")
+
+
+def note_lost_record() -> None:
+    global _record_lost_at
+    _record_lost_at = time.monotonic()
+
+
+def _database() -> bool:
+    write(_WRITE, time.time() + 60)
+    database = settings.DATABASES["default"]
+    # On a full disk a row may still be overwritten, though none can be added.
+    if "sqlite" in database["ENGINE"] and shutil.disk_usage(Path(database["NAME"])).free < _LEAST_FREE_BYTES:
+        return False
+    return time.monotonic() > _record_lost_at + _DISTRUST_SECONDS
+
+
+def _secret_key() -> bool:
+    stored = read(f"SELECT secret_fingerprint FROM {Installation._meta.db_table}")
+    return stored == [(vault.fingerprint(settings.SECRET_KEY),)]
+
+
+def _sandbox() -> bool:
+    missing = session.confinement()
+    return not (config.require_confinement and any(missing.values()))
+
+
+class _Probe(threading.Thread):
+    """On a thread, so that what hangs counts as failing."""
+
+    def __init__(self, check: Callable[[], bool]) -> None:
+        super().__init__(name="probe", daemon=True)
+        self.check, self.passed, self.began = check, False, time.monotonic()
+        self.start()
+
+    def run(self) -> None:
+        with contextlib.suppress(DatabaseError, OSError):
+            self.passed = self.check()
+
+
+_CHECKS = {"database": _database, "secret_key": _secret_key, "sandbox": _sandbox} | (
+    {"redis": cache.is_reachable} if config.redis_url else {}
+)
+_probes: dict[str, _Probe] = {}
+_lock = threading.Lock()
+
+
+def checks() -> dict[str, bool]:
+    """Anyone may ask, so each is tried at most twice a second."""
+    with _lock:
+        for name, check in _CHECKS.items():
+            last = _probes.get(name)
+            if last is None or not (last.is_alive() or last.began > time.monotonic() - _FRESH_SECONDS):
+                _probes[name] = _Probe(check)
+        probes = dict(_probes)
+    for probe in probes.values():
+        probe.join(probe.began + _PATIENCE_SECONDS - time.monotonic())
+    found = {name: probe.passed for name, probe in probes.items()}
+    if not found["database"]:
+        del found["secret_key"]  # Which cannot be known then.
+    return found | {"accepting": not crowding.draining.is_set()}

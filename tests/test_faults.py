@@ -1,0 +1,153 @@
+"""What Toolcrib depends on breaks, under load."""
+
+import contextlib
+import errno
+import os
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.client import at_once
+from tests.load import ADD, Load
+from tests.servers import Postgres, children, living, program
+from tests.upstream import held
+from tests.waiting import wait_for
+
+
+@contextlib.contextmanager
+def frozen(*processes):
+    for process in processes:
+        os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            os.kill(process, signal.SIGCONT)
+
+
+@pytest.fixture
+def own_postgres(new_site):
+    server = Postgres()
+    new_site.settings["database_url"] = server.new_database()
+    yield server
+    new_site.stop()
+    server.remove()
+
+
+@pytest.mark.parametrize("fault", ["stopped", "frozen"])
+def test_redis(new_site, own_redis, fault):
+    server = new_site.serve(redis_url=own_redis.url)
+    admin = server.admin
+    code = "import random\ndef f(): return random.random()"
+    cached = admin.tool(code, cache={"ttl_seconds": 600}, rate_limit="1000000/hour")
+    limited = admin.tool(code, rate_limit="10/hour")
+    with Load(admin, (cached, {})) as load:
+        with frozen(own_redis.process.pid) if fault == "frozen" else contextlib.nullcontext(own_redis.stop()):
+            wait_for(lambda: "Redis failed" in server.log, "the warning")
+            load.wait_for_run_of(200, 300)  # Which would take minutes if each waited for its time-out.
+            assert [a.status for a in at_once(30, lambda _: admin.call(limited))].count(200) == 10
+            assert admin.call(cached).result != admin.call(cached).result
+            wait_for(lambda: not admin.get("/readyz").expect(200)["checks"]["redis"], "the check")
+        if fault == "stopped":
+            own_redis.start()
+        wait_for(lambda: admin.call(cached)["cached"], "the cache")
+    assert (load.outcomes, load.broken, server.log.count("Redis failed")) == ({"ok"}, [], 1)
+    load.assert_all_recorded(admin)
+
+
+def test_postgres_restarted(own_postgres, new_site, upstream):
+    server = new_site.serve("--workers", "2")
+    admin, gate = server.admin, threading.Event()
+    pay, slow = admin.payment(upstream), admin.payment(upstream)
+    upstream.answers(held(gate, 7), held(gate, 7))
+    accepted = admin.later(slow, {"cents": 1})
+    wait_for(lambda: upstream.requests, "the payment")
+    with Load(admin) as load:
+        own_postgres.stop()
+        gate.set()
+        load.wait_for_run_of(503)
+        refused = admin.call(pay, {"cents": 1})
+        assert (refused.refusal, refused.error["retry"], len(upstream.requests)) == (
+            (503, "unavailable"),
+            True,
+            1,
+        )
+        assert admin.get("roles").refusal == (503, "unavailable")
+        assert (admin.get("/healthz").status, admin.get("/readyz").expect(503)["checks"]["database"]) == (
+            200,
+            False,
+        )
+        own_postgres.start()
+        load.wait_for_run_of(200)
+    wait_for(lambda: admin.get("/readyz").status == 200, "readiness")
+    assert {answer.status for answer in at_once(16, lambda _: admin.get("roles"))} == {200}
+    assert admin.outcome_of(accepted)["reply"]["result"] == 7
+    assert (load.outcomes, load.broken, "Traceback" in server.log) == ({"ok", "unavailable"}, [], False)
+    load.assert_all_recorded(admin)
+    assert new_site.command("audit", "verify").returncode == 0
+
+
+def test_postgres_frozen(own_postgres, new_site):
+    admin = new_site.serve().admin
+    leader = int((own_postgres.folder / "data/postmaster.pid").read_text().split()[0])
+    with Load(admin) as load:
+        with frozen(leader), frozen(*children(leader)):
+            wait_for(lambda: admin.get("/readyz").status == 503, "the check")
+            load.wait_for_run_of(503, 1)
+        load.wait_for_run_of(200)
+    load.assert_all_recorded(admin)
+
+
+def test_a_web_process_killed(own_site):
+    server = own_site.serve("--workers", "2")
+    with Load(server.admin) as load:
+        victim = children(server.process.pid)[0]
+        orphans = {*children(victim), *(each for template in children(victim) for each in children(template))}
+        os.kill(victim, signal.SIGKILL)
+        wait_for(lambda: len({*children(server.process.pid)} - {victim}) == 2, "its successor")
+        load.wait_for_run_of(200)
+    wait_for(lambda: not orphans & living(), "its sandbox to end")
+    assert load.outcomes == {"ok"}
+    load.assert_all_recorded(server.admin)
+    assert own_site.command("audit", "verify").returncode == 0
+
+
+def test_the_template_killed(new_site):
+    server = new_site.serve()
+    with Load(server.admin) as load:
+        for _ in range(3):
+            workers = server.sandbox_workers()
+            os.kill(*server.templates(), signal.SIGKILL)
+            load.wait_for_run_of(200)
+            wait_for(lambda lost=workers: not lost & living(), "its workers to end")
+    assert (load.outcomes <= {"ok", "unavailable"}, load.broken) == (True, [])
+    load.assert_all_recorded(server.admin)
+
+
+def test_a_full_disk(new_site, upstream):
+    new_site.data.mkdir()
+    mount = f'mount -t tmpfs -o size=24m tmpfs "{new_site.data}" && exec "$@"'
+    small_disk = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    if subprocess.run([*small_disk, "true"]).returncode:
+        pytest.skip("This system lets no test mount a small disk of its own.")
+    new_site.launcher = small_disk + new_site.launcher
+    server = new_site.serve()
+    admin, ballast = server.admin, Path(f"/proc/{server.process.pid}/root{new_site.data}/ballast")
+    pay = admin.payment(upstream)
+    with Load(admin, ADD) as load:
+        with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+            ballast.write_bytes(bytes(24 * 2**20))
+        load.wait_for_run_of(503)
+        assert (admin.call(pay, {"cents": 1}).refusal, upstream.requests) == ((503, "unavailable"), [])
+        assert (
+            admin.later(pay, {"cents": 1}).refusal == admin.put("roles/r", {}).refusal == (503, "unavailable")
+        )
+        assert admin.get("/readyz").status == 503
+        ballast.unlink()
+        load.wait_for_run_of(200)
+    wait_for(lambda: admin.get("/readyz").status == 200, "readiness")
+    assert (load.outcomes, load.broken, upstream.requests) == ({"ok", "unavailable"}, [], [])
+    load.assert_all_recorded(admin)

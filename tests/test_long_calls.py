@@ -1,0 +1,231 @@
+"""Prefer: respond-async, inside the server and on Celery."""
+
+import signal
+import threading
+
+import pytest
+import redis as redis_client
+
+from tests.servers import SECRET_KEY, Site
+from tests.upstream import held
+from tests.waiting import wait_for
+
+SPIN = "def spin():\n    while True: pass"
+
+
+@pytest.fixture(scope="module")
+def celery_server(tmp_path_factory, postgres, redis):
+    settings = {"database_url": postgres.new_database(), "broker_url": redis.url, "secret_key": SECRET_KEY}
+    site = Site(tmp_path_factory.mktemp("celery"), **settings)
+    server = site.serve()
+    site.worker()
+    yield server
+    site.stop()
+
+
+@pytest.fixture(params=["default_server", "celery_server"], ids=["in the server", "on celery"])
+def admin(request):
+    return request.getfixturevalue(request.param).admin
+
+
+@pytest.fixture
+def gate():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def wait_until_started(api, accepted):
+    wait_for(lambda: api.get(accepted["url"])["state"] == "running", "the start")
+
+
+def test_a_call_is_accepted_and_polled(admin, upstream, gate):
+    upstream.answers(held(gate, {"receipt": "x" * 50_000}))
+    name = admin.payment(upstream, rate_limit="5/hour", quota="5/day")
+    user = admin.user_of(name)
+    accepted = user.call(
+        name, {"cents": "5"}, {"Prefer": "wait=1, Respond-Async", "X-Request-ID": "r-1"}
+    ).expect(202)
+    assert accepted.headers["Location"] == accepted["url"] == f"/api/v1/calls/{accepted['call_id']}"
+    assert (accepted.headers["Preference-Applied"], accepted.headers["X-RateLimit-Remaining"]) == (
+        "respond-async",
+        "4",
+    )
+    wait_until_started(user, accepted)
+    assert user.get(accepted["url"])["outcome"] == "running"
+    assert admin.caller().get(accepted["url"]).status == 404
+    gate.set()
+    ended = user.outcome_of(accepted)
+    assert (ended["outcome"], ended["arguments"], ended["request_id"]) == ("ok", {"cents": 5}, "r-1")
+    assert (ended["result"]["truncated"], len(ended["reply"]["result"]["receipt"])) == (True, 50_000)
+    assert "reply" not in admin.get(accepted["url"]).body
+    again = user.call(name, {"cents": 1})
+    assert (again.headers["X-RateLimit-Remaining"], again.headers["X-Quota-Remaining"]) == ("3", "3")
+    assert (len(upstream.requests), len(admin.rows("calls", tool=name))) == (2, 2)
+
+
+def test_what_can_be_refused_is_refused_at_once(admin):
+    assert admin.later("add", {"a": 1}).refusal == (422, "invalid_input")
+    assert admin.later("ad").refusal == (404, "unknown_tool")
+    assert admin.later(admin.tool(SPIN, quota="0/day")).refusal == (429, "quota_exceeded")
+    assert admin.later("add", {"a": 1, "b": 1}, dry_run=True).expect(200)["dry_run"]
+    assert (
+        admin.anonymous()
+        .later(admin.tool("def f(): return 1", requires_auth=False, rate_limit="9/day"))
+        .result
+        == 1
+    )
+
+
+def test_a_failure_is_a_final_state(admin):
+    ended = admin.outcome_of(admin.later(admin.tool(SPIN, timeout_seconds=0.2)))
+    assert (ended["outcome"], ended["reply"]["error"]["code"]) == ("timeout", "timeout")
+
+
+def test_approvals_and_idempotency_hold(admin, upstream, gate):
+    upstream.answers(held(gate, 7))
+    pay = admin.payment(upstream, requires_approval=True)
+    flow = admin.define("workflow", {"steps": [{"id": "a", "tool": pay, "arguments": {"cents": 5}}]})["name"]
+    user, key = admin.user_of(pay, flow), {"Idempotency-Key": "k"}
+    admin.approve(user.later(flow, headers=key))
+    accepted = user.later(flow, headers=key).expect(202)
+    assert user.later(flow, headers=key).error["first_call_id"] == accepted["call_id"]
+    gate.set()
+    reply = user.outcome_of(accepted)["reply"]
+    assert reply["result"] == 7
+    wait_for(lambda: user.later(flow, headers=key).body == reply, "the stored reply")
+    assert (user.later(flow).refusal, len(upstream.requests)) == ((403, "approval_required"), 1)
+
+
+def test_a_running_call_is_cancelled(admin):
+    name = admin.tool(SPIN)
+    user = admin.user_of(name)
+    accepted = user.later(name)
+    wait_until_started(user, accepted)
+    cancel = f"{accepted['url']}/cancel"
+    assert admin.caller().post(cancel).status == 404
+    assert admin.caller(admin.role("read_audit", scope="all")).post(cancel).refusal == (403, "forbidden")
+    user.post(cancel).expect(200, 202)
+    assert f"cancelled by {user.name}" in user.outcome_of(accepted)["reply"]["error"]["message"]
+    assert user.post(cancel).expect(200)["outcome"] == "cancelled"
+    assert admin.post(f"calls/{admin.call('add')['call_id']}/cancel").refusal == (409, "conflict")
+
+
+def test_what_changes_while_a_call_waits_applies_to_it(own_site, upstream):
+    server = own_site.serve(long_call_threads=1, max_queued_calls=8)
+    admin = server.admin
+    blocker = admin.later(admin.tool(SPIN))
+    wait_until_started(admin, blocker)
+    schema = {
+        "type": "object",
+        "properties": {"token": {"type": "string", "writeOnly": True}},
+        "required": ["token"],
+    }
+    tools = [admin.tool("def f(token): return 1", parameters=schema) for _ in range(5)]
+    users = [admin.user_of(name) for name in tools]
+    waiting = [
+        user.later(name, {"token": "hunter2"}).expect(202) for user, name in zip(users, tools, strict=True)
+    ]
+    assert "hunter2" not in str(own_site.sql("SELECT * FROM registry_longcall"))
+    admin.patch(f"tools/{tools[0]}", {"enabled": False})
+    admin.delete(f"callers/{users[1].name}").expect(204)
+    admin.patch(f"tools/{tools[2]}", {"requires_approval": True})
+    for name in tools[3:]:
+        admin.tool("def f(token): return 2", name, parameters=schema)
+    admin.post(f"tools/{tools[3]}/withdraw", {"version": 1}).expect(200)
+
+    pay = admin.payment(upstream, requires_approval=True)
+    payer, key = admin.user_of(pay), {"Idempotency-Key": "k"}
+    admin.approve(payer.later(pay, {"cents": 1}))
+    assert (
+        payer.post(f"{payer.later(pay, {'cents': 1}, key)['url']}/cancel").expect(200)["outcome"]
+        == "cancelled"
+    )
+    assert not upstream.requests
+    payer.call(pay, {"cents": 1}, key).expect(200)  # Both the approval and the key were given back.
+
+    answers = [admin.later("add", {"a": 1, "b": 1}) for _ in range(4)]
+    assert [answer.status for answer in answers] == [202, 202, 202, 503]
+    assert answers[-1].headers["Retry-After"]
+    admin.post(f"{blocker['url']}/cancel")
+    ended = [admin.outcome_of(accepted) for accepted in waiting]
+    assert [each["outcome"] for each in ended] == [
+        "unknown_tool",
+        "forbidden",
+        "approval_required",
+        "conflict",
+        "ok",
+    ]
+    assert (ended[4]["result"], "hunter2" in str(ended)) == (1, False)
+
+
+def test_a_killed_server_loses_no_call(new_site, upstream, gate):
+    upstream.answers(held(gate))
+    server = new_site.serve(long_call_threads=2)
+    admin, key = server.admin, {"Idempotency-Key": "k"}
+    pay, spin = admin.payment(upstream), admin.tool(SPIN)
+    accepted = [admin.later(pay, {"cents": 1}, key), admin.later(spin), admin.later("add", {"a": 1, "b": 2})]
+    wait_until_started(admin, accepted[1])
+    wait_for(lambda: upstream.requests, "the payment")
+    server.kill()
+    admin = new_site.serve().admin
+    write, read, queued = (admin.outcome_of(each)["reply"] for each in accepted)
+    assert (write["error"]["code"], read["error"]["code"], queued["result"]) == (
+        "outcome_unknown",
+        "unavailable",
+        3,
+    )
+    assert (admin.later(pay, {"cents": 1}, key).refusal, len(upstream.requests)) == (
+        (424, "outcome_unknown"),
+        1,
+    )
+    assert new_site.command("audit", "verify").returncode == 0
+
+
+def test_a_killed_worker_and_a_redelivery_do_not_repeat_a_write(cluster, own_redis, upstream, gate):
+    upstream.answers(held(gate))
+    admin, broker = cluster.serve().admin, redis_client.Redis(port=own_redis.port)
+    accepted = admin.later(admin.payment(upstream), {"cents": 1})
+    [queue] = wait_for(lambda: broker.keys("toolcrib-*"), "the message")
+    message = broker.lindex(queue, 0)
+    first = cluster.worker()
+    wait_for(lambda: upstream.requests, "the payment")
+    first.process.kill()
+    broker.lpush(queue, message, message)
+    cluster.worker()
+    assert admin.outcome_of(accepted)["outcome"] == "outcome_unknown"
+    assert admin.outcome_of(admin.later("add", {"a": 1, "b": 2}))["result"] == 3
+    assert (broker.llen(queue), len(upstream.requests)) == (0, 1)
+
+
+def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis):
+    admin, key = cluster.serve().admin, {"Idempotency-Key": "k"}
+    lost = admin.later("add", {"a": 1, "b": 1}, key)
+    wait_for(lambda: redis_client.Redis(port=own_redis.port).keys("toolcrib-*"), "the message")
+    own_redis.stop()
+    unsent = admin.later("add", {"a": 2, "b": 2})
+    for table in ("callrecord", "idempotencykey"):  # As if it had waited for longer than any lease.
+        cluster.sql(f"UPDATE registry_{table} SET abandoned_after = 1")
+    assert admin.later("add", {"a": 1, "b": 1}, key).refusal == (409, "in_progress")
+    cluster.start("worker")
+    own_redis.start()
+    assert [admin.outcome_of(each)["result"] for each in (lost, unsent)] == [2, 4]
+
+
+def test_a_call_that_no_worker_takes_ends_too(cluster):
+    admin = cluster.serve(queue_seconds=1).admin
+    error = admin.outcome_of(admin.later("add", {"a": 1, "b": 1}))["reply"]["error"]
+    assert (error["code"], error["retry"], "has not run" in error["message"]) == ("unavailable", True, True)
+
+
+def test_a_worker_drains(cluster, upstream, gate):
+    upstream.answers(held(gate, 7))
+    admin, worker = cluster.serve().admin, cluster.worker(drain_seconds=5)
+    accepted = [admin.later(admin.payment(upstream), {"cents": 1}), admin.later(admin.tool(SPIN))]
+    for each in accepted:
+        wait_until_started(admin, each)
+    worker.process.send_signal(signal.SIGTERM)
+    wait_for(lambda: worker.admin.get("/readyz").status == 503, "the drain")
+    gate.set()
+    assert [admin.outcome_of(each)["outcome"] for each in accepted] == ["ok", "unavailable"]
+    assert (worker.process.wait(60), "Traceback" in worker.log) == (0, False)

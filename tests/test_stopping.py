@@ -1,0 +1,97 @@
+"""SIGTERM, and more work than a server can take."""
+
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.client import at_once
+from tests.load import Load
+from tests.servers import children, is_listening, living
+from tests.upstream import held
+from tests.waiting import wait_for
+
+SPIN = "def spin():\n    while True: pass"
+
+
+@pytest.mark.parametrize("to_all", [False, True], ids=["as docker does", "as systemd does"])
+def test_calls_are_drained_and_no_process_is_left(new_site, upstream, to_all):
+    gate = threading.Event()
+    upstream.answers(held(gate, 7))
+    server = new_site.serve("--workers", "2", drain_seconds=5)
+    admin = server.admin
+    pay, spin = admin.payment(upstream), admin.tool(SPIN)
+    accepted = admin.later(pay, {"cents": 1})
+    with ThreadPoolExecutor() as threads:
+        paying, spinning = threads.submit(admin.call, pay, {"cents": 2}), threads.submit(admin.call, spin)
+        wait_for(lambda: len(upstream.requests) == 2 and server.sandbox_workers(), "the calls")
+        with Load(admin) as load:
+            family = server.family()
+            for process in (server.process.pid, *(family if to_all else ())):
+                os.kill(process, signal.SIGTERM)
+            wait_for(lambda: not is_listening(server.port), "the port to close")
+        gate.set()
+    assert (paying.result().result, spinning.result().refusal) == (7, (424, "unavailable"))
+    assert (server.process.wait(60), family & living(), "Traceback" in server.log) == (0, set(), False)
+    assert "shut down" in spinning.result().error["message"]
+    assert spinning.result()["call_id"] in server.log
+    admin = new_site.serve().admin
+    assert (admin.outcome_of(accepted)["result"], load.outcomes) == (7, {"ok"})
+    load.assert_all_recorded(admin)
+
+
+@pytest.mark.parametrize("moment", ["migrating", "forking"])
+def test_a_start_can_be_stopped(new_site, moment):
+    server = new_site.start("serve", "--workers", "2")
+    if moment == "migrating":
+        wait_for((new_site.data / "toolcrib.sqlite3").exists, "the database")
+    else:
+        wait_for(lambda: len(children(server.process.pid)) == 2, "the server processes")
+    family = server.family()
+    server.process.send_signal(signal.SIGTERM)
+    assert (server.process.wait(20), "Traceback" in server.log) == (0, False)
+    wait_for(lambda: not family & living(), "every process to end")
+    assert (server.log + new_site.serve().log).count("API key:") == 1
+
+
+def test_nothing_outlives_a_killed_main_process(new_site):
+    server = new_site.serve()
+    server.admin.call("add", {"a": 1, "b": 1}).expect(200)
+    family = server.family()
+    server.process.kill()
+    wait_for(lambda: not family & living(), "every process to end")
+
+
+def test_overload_is_refused_and_not_queued(new_site, upstream):
+    gate = threading.Event()
+    upstream.answers(held(gate))
+    admin = new_site.serve(threads=8).admin
+    tools = [admin.payment(upstream) for _ in range(2)]
+    with ThreadPoolExecutor(8) as threads:
+        taken = [threads.submit(admin.call, name, {"cents": 1}) for name in tools * 4]
+        wait_for(lambda: len(upstream.requests) == 8, "every thread to be taken")
+        refused = at_once(100, lambda _: admin.call("add", {"a": 1, "b": 1}))
+        assert {(each.refusal, each.headers["Retry-After"]) for each in refused} == {
+            ((503, "unavailable"), "1")
+        }
+        assert admin.get("/readyz").status == 200
+        assert 'toolcrib_limit_refusals_total{limit="overload"} 100.0' in admin.get("/metrics").text
+        gate.set()
+    assert {each.result().status for each in taken} == {200}
+    for _ in range(20):  # A stream gives its place back too.
+        with admin.stream("add", {"a": 1, "b": 1}) as (_, events):
+            assert list(events)[-1][1]["result"] == 2
+        time.sleep(0.01)
+
+
+def test_a_full_sandbox_is_refused(new_site):
+    admin = new_site.serve(sandbox_workers=1).admin
+    spinning = admin.later(admin.tool(SPIN))
+    wait_for(lambda: 'toolcrib_sandbox_workers{state="busy"} 1.0' in admin.get("/metrics").text, "the worker")
+    patient, refused = admin.later("add", {"a": 1, "b": 1}), admin.call("add", {"a": 1, "b": 1})
+    assert (refused.refusal, refused.headers["Retry-After"]) == ((503, "unavailable"), "1")
+    admin.post(f"{spinning['url']}/cancel")
+    assert admin.outcome_of(patient)["result"] == 2

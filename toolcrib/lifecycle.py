@@ -1,0 +1,45 @@
+"""The start and the end of a process that runs calls: a server process or a Celery worker."""
+
+import threading
+import time
+
+from executor import crowding, housekeeping
+from executor.config import config
+from executor.deadline import Deadline
+from executor.long_calls import running
+from executor.observing import logs, metrics, tracing
+from executor.sandbox import session
+from toolcrib.installation import seal_what_is_left
+
+_LAST_WORDS_SECONDS = 3
+
+
+def start() -> None:
+    logs.start()
+    metrics.start()
+    tracing.start()
+    housekeeping.start()
+
+
+def begin_draining() -> None:
+    """Calls get a while to finish. Then they are stopped, which still leaves them an answer and a record."""
+    if not crowding.draining.is_set():
+        crowding.draining.set()
+        timer = threading.Timer(config.drain_seconds, Deadline.cancel_all)
+        timer.daemon = True
+        timer.start()
+
+
+def finish() -> None:
+    begin_draining()
+    while running.in_progress or crowding.requests:
+        time.sleep(0.02)
+    # On threads, since a database or a collector that hangs must not keep the process alive.
+    last = [threading.Thread(target=work, daemon=True) for work in (seal_what_is_left, tracing.flush)]
+    until = time.monotonic() + _LAST_WORDS_SECONDS
+    for thread in last:
+        thread.start()
+    session.shut_down()
+    for thread in last:
+        thread.join(until - time.monotonic())
+    logs.flush()

@@ -1,0 +1,37 @@
+import logging
+from typing import Any
+
+from django.core.management import CommandError
+
+from executor import status
+from executor.config import config
+from executor.observing import logs, metrics
+from toolcrib import server
+from toolcrib.management.base import ToolcribCommand
+
+logger = logging.getLogger(__name__)
+
+
+class LongRunningCommand(ToolcribCommand):
+    """What `serve` and `worker` share."""
+
+    def execute(self, *arguments: Any, **options: Any) -> Any:
+        logs.use_json()
+        with metrics.shared_folder():
+            return super().execute(*arguments, **options)
+
+    def claim_port(self, host: str, port: int) -> tuple[str, int]:
+        if not 0 <= port <= 65535:
+            raise CommandError("--port must be between 0 and 65535.")
+        try:
+            return server.claim_port(host, port)
+        except OSError as error:
+            raise CommandError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+
+    def report_weak_parts(self) -> None:
+        missing = [f"{part.name}: {part.note}" for part in status.sandbox_parts() if not part.healthy]
+        if missing and config.require_confinement:
+            raise CommandError(f"TOOLCRIB_REQUIRE_CONFINEMENT is set, but: {' '.join(missing)}")
+        for weakness in missing:
+            logger.warning("The sandbox is weaker than it should be. %s", weakness)
+        status.storage_parts()  # Logs a warning if Redis does not answer.
