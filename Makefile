@@ -1,27 +1,35 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: run test lint bench conformance lock vendor
+.PHONY: run test test-installed fuzz lint bench conformance lock vendor
 
-run: .venv/.installed
+run: $(VENV)/.installed
 	$(BIN)/toolcrib serve $(ARGS)
 
-test: .venv/.installed-dev
+test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)
 
-lint: .venv/.installed-dev
+# Installs Toolcrib twice, so it needs a package index.
+test-installed: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/installed.py
+
+fuzz: $(VENV)/.installed-dev .venv-fuzz/.installed
+	$(BIN)/pytest --dist=load tests/openapi_fuzzing.py $(ARGS)
+
+lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed-dev
+bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.calls $(ARGS)
 	$(BIN)/python -m benchmarks.catalog
 	$(BIN)/python -m benchmarks.scale
 
 # Needs Node 22.
-conformance: .venv/.installed-dev
+conformance: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.conformance
 
 # Needs Node. Run it after changing frontend/.
@@ -33,16 +41,23 @@ lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
 		-c requirements.txt -o requirements-dev.txt
+	echo schemathesis | uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate - -o requirements-fuzz.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Toolcrib needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.installed: requirements.txt pyproject.toml | $(BIN)/python
+$(VENV)/.installed: requirements.txt pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -r requirements.txt
 	$(BIN)/python -m pip install -q --no-deps -e .
 	@touch $@
 
-.venv/.installed-dev: requirements-dev.txt .venv/.installed
+$(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
+	@touch $@
+
+# Apart, because schemathesis needs an older jsonschema-rs than Toolcrib does.
+.venv-fuzz/.installed: requirements-fuzz.txt
+	$(PYTHON) -m venv .venv-fuzz
+	.venv-fuzz/bin/python -m pip install -q -r requirements-fuzz.txt
 	@touch $@

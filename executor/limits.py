@@ -77,6 +77,13 @@ def admit(limits: Sequence[Limit]) -> Allowance:
     return tightest
 
 
+def forget(limit: Limit) -> None:
+    RateWindow.objects.filter(key=limit.window).delete()
+    if config.redis_url:
+        with contextlib.suppress(RedisDown):
+            shared_redis.attempt(lambda: get_redis_connection("default").delete(_redis_key(limit)))
+
+
 def peek(limits: Sequence[Limit]) -> list[Allowance]:
     """Where things stand, without counting."""
     return [_standing(limit) for limit in limits]

@@ -1,13 +1,17 @@
 """Prefer: respond-async, inside the server and on Celery."""
 
+import json
 import signal
 import threading
+from collections import Counter
 
 import pytest
 import redis as redis_client
 
+from tests.client import at_once
+from tests.load import Load
 from tests.servers import SECRET_KEY, Site
-from tests.upstream import held
+from tests.upstream import held, reply
 from tests.waiting import wait_for
 
 SPIN = "def spin():\n    while True: pass"
@@ -196,6 +200,28 @@ def test_a_killed_worker_and_a_redelivery_do_not_repeat_a_write(cluster, own_red
     assert admin.outcome_of(accepted)["outcome"] == "outcome_unknown"
     assert admin.outcome_of(admin.later("add", {"a": 1, "b": 2}))["result"] == 3
     assert (broker.llen(queue), len(upstream.requests)) == (0, 1)
+
+
+def test_a_worker_killed_under_load(cluster, upstream):
+    upstream.answers(reply(delay=0.3))
+    admin, doomed, _ = (
+        cluster.serve().admin,
+        cluster.worker(long_call_threads=4),
+        cluster.worker(long_call_threads=4),
+    )
+    pay = admin.payment(upstream)
+    with Load(admin, threads=2) as load:
+        accepted = at_once(80, lambda cents: admin.later(pay, {"cents": cents}))
+        wait_for(lambda: '"outcome":"ok"' in doomed.log, "its first calls")
+        doomed.process.kill()
+        outcomes = [admin.outcome_of(each)["outcome"] for each in accepted]
+    paid = Counter(json.loads(request.body)["cents"] for request in upstream.requests)
+    assert (set(outcomes) <= {"ok", "outcome_unknown"}, max(paid.values()), load.outcomes) == (
+        True,
+        1,
+        {"ok"},
+    )
+    assert 76 <= outcomes.count("ok") == sum(paid[cents] for cents in range(80) if outcomes[cents] == "ok")
 
 
 def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis):

@@ -67,6 +67,7 @@ REQUESTS = [
     ("POST", "/switch-tools", {"names": "{tool}"}, ("set_policy",)),
     ("POST", "/matrix", {"tool": "{tool}", "role": "{team}", "granted": "on"}, ("set_policy",)),
     ("POST", "/calls/{call}/test", {}, ()),  # Needs edit_tools and read_audit together.
+    ("POST", "/calls/{cancelled}/cancel", {}, ()),  # Needs set_policy and read_audit together.
     ("POST", "/approvals/{approval}", {"decision": "approved"}, ("approve",)),
     ("POST", "/verification", {}, ()),
     ("POST", "/connections/{link}", {"delete": ""}, ("manage_connections",)),
@@ -108,11 +109,14 @@ def things_of(api, team):
     tool = api.tool("def f(t: str): return t", owner=team)
     guarded = api.tool("def f(): pass", owner=team, requires_approval=True)
     app = api.user_of(guarded)
+    cancelled = api.later(api.tool("import time\ndef f(): time.sleep(20)", owner=team))
+    api.post(f"{cancelled['url']}/cancel").expect(200)
     return {
         "team": team,
         "tool": tool,
         "link": api.connection("http", "https://api.example", owner=team),
         "call": api.call(tool, {"t": "x"})["call_id"],
+        "cancelled": cancelled["call_id"],
         "change": api.rows("changes", subject=tool)[0]["id"],
         "approval": app.call(guarded).error["approval_id"],
         "app": app.name,
@@ -269,3 +273,9 @@ def test_more_rows_take_no_more_queries(new_site):
         api.call(api.tool(f"def f(t: str): return {number}", things["tool"]), {"t": ""})
     assert counts() == few
     assert max(few.values()) < 25
+
+
+def test_only_wrong_passwords_use_up_a_names_tries(server, admin):
+    name, person = admin.caller(password=PASSWORD).name, Person(server)
+    tries = [{"username": name, "password": password} for password in ["wrong"] * 9 + [PASSWORD] * 2]
+    assert [person.ask("POST", "/sign-in", form).status_code for form in tries] == [200] * 9 + [302] * 2

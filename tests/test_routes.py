@@ -88,3 +88,10 @@ def test_odd_content_types_and_dialects_are_no_fault_of_ours(api):
     assert api.save("def f(): pass", parameters={"type": "object", "$schema": "http://[bad"}).paths == [
         "parameters"
     ]
+
+
+def test_a_misspelt_query_parameter_changes_nothing(api):
+    refused = api.post("apply", {"roles": [{"name": "never_made"}]}, dryrun="true")
+    assert (refused.paths, "dry_run and prune" in refused.error["message"]) == (["dryrun"], True)
+    assert api.post("apply?dry_run", {"roles": [{"name": "never_made"}]}).paths == ["dry_run"]
+    assert api.get("roles/never_made").status == 404

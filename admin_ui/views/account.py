@@ -15,14 +15,16 @@ from registry.models import Caller
 from registry.names import CALLER_NAME
 
 
-def _too_many_tries(request: HttpRequest, name: str) -> bool:
+def _tries(request: HttpRequest, name: str) -> Limit:
     # By address too, so that a stranger's guesses cannot lock a person out.
-    address, hashed = address_of(request), hashlib.sha256(name.encode()).hexdigest()
-    tries = [
-        Limit(f"sign-in:{address}", Rate(60, "minute")),
-        Limit(f"sign-in:{address}:{hashed}", Rate(10, "minute")),
-    ]
-    return not limits.admit(tries).admitted
+    return Limit(
+        f"sign-in:{address_of(request)}:{hashlib.sha256(name.encode()).hexdigest()}", Rate(10, "minute")
+    )
+
+
+def _too_many_tries(request: HttpRequest, name: str) -> bool:
+    from_the_address = Limit(f"sign-in:{address_of(request)}", Rate(60, "minute"))
+    return not limits.admit([from_the_address, _tries(request, name)]).admitted
 
 
 @require_http_methods(["GET", "POST"])
@@ -36,6 +38,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         person := auth.authenticate(request, username=name, password=password)
     ):
         auth.login(request, person)
+        limits.forget(_tries(request, name))
         target = request.GET.get("next", "/")
         return redirect(
             target if target[:1] == "/" and url_has_allowed_host_and_scheme(target, None) else "/"

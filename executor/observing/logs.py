@@ -34,6 +34,7 @@ class _Handler(logging.Handler):
 
 def use_json() -> None:
     logging.getLogger().handlers = [_Handler()]
+    logging.captureWarnings(True)
 
 
 def start() -> None:

@@ -11,15 +11,16 @@ from executor.errors import Detail, Failure, mistake, printable
 from executor.orchestration.references import STEP_PATH, Expander, references_in
 
 MOST_AT_ONCE = 32
+STEP_FIELDS = {
+    "id": {"type": "string", "pattern": "^[A-Za-z0-9_-]{1,128}$", "examples": ["first"]},
+    "tool": {"type": "string"},
+    "arguments": {"type": ["object", "string", "null"]},
+}
 STEPS = {
     "type": "array",
     "items": {
         "type": "object",
-        "properties": {
-            "id": {"type": "string", "pattern": "^[A-Za-z0-9_-]{1,128}$", "examples": ["first"]},
-            "tool": {"type": "string"},
-            "arguments": {"type": ["object", "string", "null"]},
-        },
+        "properties": STEP_FIELDS,
         "required": ["tool"],
         "additionalProperties": False,
     },

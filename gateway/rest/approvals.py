@@ -2,7 +2,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from executor.actions import approvals
-from executor.errors import invalid_input, mistake
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import PAGING, operation
@@ -18,9 +17,7 @@ class Approvals(Route):
         query={"status": {"enum": list(STATES)}, **PAGING},
     )
     def get(self, request: Request) -> Response:
-        found, status = Approval.objects.readable_by(self.actor), self.text("status")
-        if status and status not in STATES:
-            raise invalid_input([mistake("status", f"Must be one of {', '.join(STATES)}.")])
+        found, status = Approval.objects.readable_by(self.actor), self.choice("status", STATES)
         return self.page(found.in_state(status) if status else found, ("-id",), Approval.document)
 
 

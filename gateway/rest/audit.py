@@ -14,7 +14,8 @@ from registry.identity import Identity
 from registry.models import CallRecord, Change
 from registry.models.audit import RUNNING
 
-_PERIOD = {"since": shapes.MOMENT, "until": shapes.MOMENT}
+_MOMENT = shapes.TEXT | {"description": "A date or a time, such as 2030-01-31 or 2030-01-31T09:30:00Z."}
+_PERIOD = {"since": _MOMENT, "until": _MOMENT}
 
 
 def readable_call(reader: Identity, call_id: str) -> CallRecord:

@@ -1,6 +1,6 @@
 """What the management routes share: the key, the body, lists, and the error contract."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -18,7 +18,7 @@ from rest_framework.views import APIView
 from executor import documents
 from executor.authentication import turn_away_keyless
 from executor.catalog import Credential, current_catalog
-from executor.errors import Failure, invalid_input, mistake
+from executor.errors import Failure, invalid_input, mistake, printable
 from gateway import http
 from registry import jsontext
 from registry.identity import Identity
@@ -68,6 +68,17 @@ class Route(APIView):
         if self.actor.anonymous and request.method not in self.open_to_anonymous:
             raise self.needs_key()
 
+    def initial(self, request: Request, *arguments: Any, **keywords: Any) -> None:
+        super().initial(request, *arguments, **keywords)
+        known = getattr(getattr(self, str(request.method).lower(), None), "query_names", None)
+        # Or a misspelt dry_run or draft would make the very change that it was meant to hold back.
+        if request.method not in ("GET", "HEAD") and known is not None:
+            advice = f"This route takes {' and '.join(known) or 'no query parameters'}."
+            if unknown := [name for name in request.query_params if name not in known]:
+                raise invalid_input(
+                    [mistake(printable(name, 100), f"Unknown. {advice}") for name in unknown[:20]]
+                )
+
     def needs_key(self) -> Failure:
         return turn_away_keyless(http.address_of(self.request))
 
@@ -93,15 +104,20 @@ class Route(APIView):
             raise invalid_input([mistake(name, "Must be at most 4,000 characters, with no NUL.")])
         return value
 
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        if name in self.request.query_params and self.text(name) not in choices:
+            raise invalid_input([mistake(name, f"Must be one of {', '.join(choices)}.")])
+        return self.text(name)
+
     def flag(self, name: str) -> bool:
         value = self.text(name).lower()
-        if value not in ("", "true", "false", "1", "0"):
-            raise invalid_input([mistake(name, "Must be true or false.")])
+        if name in self.request.query_params and value not in ("true", "false", "1", "0"):
+            raise invalid_input([mistake(name, f"Must be {name}=true or {name}=false.")])
         return value in ("true", "1")
 
     def number(self, name: str, most: int) -> int | None:
         value = self.text(name)
-        if value and not (value.isdecimal() and 0 < int(value) <= most):
+        if name in self.request.query_params and not (value.isdecimal() and 0 < int(value) <= most):
             raise invalid_input([mistake(name, f"Must be a whole number from 1 to {most:,}.")])
         return int(value) if value else None
 

@@ -35,7 +35,7 @@ def operation(
     responses["default"] = OpenApiResponse(
         shapes.reference("Failure"), "Refused or failed; see `error.code`."
     )
-    return extend_schema(
+    describe = extend_schema(
         operation_id=identifier,
         summary=summary,
         request={"application/json": shapes.reference(body)} if body else None,
@@ -43,6 +43,12 @@ def operation(
         parameters=[OpenApiParameter(name, schema) for name, schema in (query or {}).items()]
         + [OpenApiParameter(name, str, "header", description=text) for name, text in (headers or {}).items()],
     )
+
+    def decorate(handler: Handler) -> Handler:
+        handler.query_names = list(query or ())  # type: ignore[attr-defined]
+        return describe(handler)
+
+    return decorate
 
 
 class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]

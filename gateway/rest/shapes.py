@@ -5,7 +5,7 @@ from typing import Any
 from executor import documents
 from executor.documents import LABEL, Schema, record
 from executor.kinds import KINDS
-from executor.orchestration.graph import STEPS
+from executor.orchestration.graph import STEP_FIELDS
 from executor.portable.applying import BUNDLE
 from gateway.providers import PROVIDERS
 from registry.models.state import ENDED, QUEUED, STARTED
@@ -44,8 +44,17 @@ MODEL_TURN = record(
     "provider",
     "message",
 )
+_STEP = STEP_FIELDS | {
+    "arguments": {"description": "An object or its JSON text. Anything else fails this call alone."}
+}
 BATCH = record(
-    {"calls": STEPS, "sequential": FLAG, "on_failure": {"enum": ["continue", "stop"]}, **_WHO}, "calls"
+    {
+        "calls": _list_of(record(_STEP, "tool")),
+        "sequential": FLAG,
+        "on_failure": {"enum": ["continue", "stop"]},
+        **_WHO,
+    },
+    "calls",
 )
 AGENT_RUN = record(
     {

@@ -17,6 +17,7 @@ from executor.offers import Offer, offers_to
 from executor.publishing.saved_tests import run_saved_tests, trial_document
 from executor.search import search
 from gateway import http
+from gateway.providers import PROVIDERS
 from gateway.providers.exchange import export_tools, export_warnings
 from gateway.rest import shapes
 from gateway.rest.base import MOST_PER_PAGE, Route
@@ -83,14 +84,18 @@ class Tools(Route):
             raise self.needs_key()
         if tag := self.text("tag"):
             tools = tools.tagged(tag)
-        query, provider = self.text("q").strip(), self.text("provider")
+        query, provider, strict = (
+            self.text("q").strip(),
+            self.choice("provider", PROVIDERS),
+            self.flag("strict"),
+        )
         if managing or not (query or provider):
             return self.page(
                 tools.mentioning(query), ("name",), lambda tool: listing.document_for(self.actor, tool)
             )
         offers = self.offers(query, set(tools.values_list("name", flat=True)) if tag else None)
         if provider:
-            return Response(export_tools(provider, offers, strict=self.flag("strict")))
+            return Response(export_tools(provider, offers, strict=strict))
         found = Tool.objects.with_details().in_bulk([offer.name for offer in offers], field_name="name")
         return Response(
             {

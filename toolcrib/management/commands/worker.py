@@ -1,4 +1,3 @@
-import os
 import socket
 import threading
 from argparse import ArgumentParser
@@ -46,7 +45,6 @@ class Command(LongRunningCommand):
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Or Celery sets logging up its own way.
         signals.worker_ready.connect(lambda **_: print(ready, flush=True), weak=False)
         signals.worker_shutting_down.connect(lambda **_: lifecycle.begin_draining(), weak=False)
-        os.environ["C_FORCE_ROOT"] = "1"  # Its warning is about pickle, which is not accepted.
         worker = application.Worker(
             pool_cls="threads",
             concurrency=config.long_call_threads,

@@ -1,0 +1,70 @@
+"""The main job, on a Toolcrib that was installed away from the checkout. `make test-installed` runs this."""
+
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browsing import fill, sign_in, submit
+from tests.servers import ROOT, program
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def from_wheel(folder):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    return next(folder.glob("toolcrib-*.whl"))
+
+
+def from_git(folder):
+    """A repository of its own, so that what is not committed yet is tested too."""
+    run(program("git"), "init", "--bare", folder)
+    git = [
+        "git",
+        f"--git-dir={folder}",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+    ]
+    run(*git, "add", "--all")
+    run(*git, "commit", "--message", "Everything")
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [from_wheel, from_git])
+def test_the_main_job(source, new_site, own_redis, page):
+    venv = new_site.folder / "venv"
+    run(sys.executable, "-m", "venv", venv)
+    run(
+        venv / "bin/pip",
+        "install",
+        "--constraint",
+        ROOT / "requirements.txt",
+        source(new_site.folder / "source"),
+    )
+    new_site.launcher, new_site.variables = [venv / "bin/toolcrib"], {"PYTHONPATH": ""}
+    new_site.settings["broker_url"] = own_redis.url
+    server, missing = new_site.serve(), []
+    page.on("response", lambda response: response.status == 404 and missing.append(response.url))
+
+    sign_in(page, server)
+    page.goto(f"{server.url}/new-tool")
+    fill(page, Name="double", Code="def double(n: int) -> int:\n    return 2 * n")
+    submit(page, "Publish")
+    answer = server.admin.call("double", {"n": 21})
+    page.goto(f"{server.url}/calls/{answer['call_id']}")
+    expect(page.locator("main")).to_contain_text("42")
+    page.goto(f"{server.url}/api/docs")
+    expect(page.get_by_text("/api/v1/batch")).to_be_visible()
+    assert (answer.result, missing) == (42, [])
+
+    checked = new_site.command("check_tools")
+    assert (checked.returncode, "get_course" in checked.stdout) == (0, True), checked
+    new_site.worker()
+    assert server.admin.outcome_of(server.admin.later("double", {"n": 2}))["result"] == 4

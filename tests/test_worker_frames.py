@@ -1,0 +1,93 @@
+"""Seeded fuzzing of what a server reads from a sandbox worker."""
+
+import json
+import struct
+import sys
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tests.client import unique
+from tests.servers import ROOT, Site
+from tests.test_properties import JSON
+
+WITH_ROGUE_WORKERS = f"""
+import sys; sys.path.append({str(ROOT)!r})
+from executor.sandbox.launcher import Launcher
+Launcher.__init__.__defaults__ = ("tests.rogue_worker",)
+from toolcrib.cli import main; main()
+"""
+CODE = "def f(pieces: list[str]): pass"
+TEXT = st.text() | st.sampled_from(
+    ["\0", "\ud800", "x" * 5000, "ok", "running", "internal", "unauthenticated"]
+)
+VALUE = (
+    JSON
+    | TEXT
+    | st.sampled_from([float("nan"), 10**400, {"\0": "\udfff"}, json.loads("[" * 200 + "]" * 200)])
+)
+KINDS = st.sampled_from(
+    ["result", "raised", "crashed", "bad_argument", "not_json", "refused", "exhausted", "print", "chunk"]
+)
+MESSAGES = st.one_of(
+    st.builds(
+        lambda kind, rest: [kind, *rest], KINDS, st.lists(VALUE, max_size=2) | st.lists(TEXT, max_size=2)
+    ),
+    st.tuples(st.just("raised"), TEXT, TEXT, st.none() | st.booleans(), TEXT),
+    st.tuples(st.just("refused"), st.lists(st.tuples(st.integers(), TEXT) | VALUE, max_size=2)),
+    st.tuples(st.just("ask"), st.sampled_from(["session", "call", "sql", "http"]) | TEXT, VALUE),
+    st.tuples(st.just("ask"), st.just("session"), st.fixed_dictionaries({"value": VALUE})),
+    VALUE,
+)
+SOUND = {"description": "", "context_parameters": [], "options": {}, "line": 1, "streams": False}
+SOUND["parameters"] = {"type": "object", "properties": {}, "additionalProperties": False}
+FLAWS = st.one_of(
+    st.dictionaries(st.sampled_from(list(SOUND)), VALUE, max_size=2),
+    st.fixed_dictionaries({"options": st.dictionaries(st.sampled_from(["effect", "description"]), VALUE)}),
+    st.dictionaries(st.sampled_from(["type", "properties", "required", "additionalProperties"]), VALUE).map(
+        lambda odd: {"parameters": SOUND["parameters"] | odd}
+    ),
+)
+
+
+def frame(message):
+    body = message if isinstance(message, bytes) else json.dumps(message).encode()
+    return struct.pack("!I", len(body)) + body
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("rogue"))
+    site.launcher = [sys.executable, "-c", WITH_ROGUE_WORKERS]
+    api = site.serve("--no-examples").admin
+    api.tool(CODE, "rogue")
+    yield api
+    site.stop()
+
+
+def call(api, pieces):
+    """As a new user, and so on a new worker."""
+    return api.call(
+        "rogue", {"pieces": [piece.hex() for piece in pieces]}, user_id=unique("user"), session_id="s"
+    )
+
+
+@given(value=JSON, printed=st.lists(st.text("ab\n", min_size=1), max_size=3), size=st.integers(1, 40))
+def test_frames_are_read_whole_however_they_are_cut(api, value, printed, size):
+    stream = b"".join(map(frame, [*(["print", text] for text in printed), ["result", value]]))
+    answer = call(api, [stream[start : start + size] for start in range(0, len(stream), size)])
+    assert (answer.result, api.record(answer)["output"]) == (value, "".join(printed) or None)
+
+
+@given(pieces=st.lists((MESSAGES | st.binary()).map(frame) | st.binary(), max_size=3))
+@example(pieces=[frame(b'["result",' + b"[" * 100_000 + b"]" * 100_000 + b"]")])
+def test_nonsense_is_the_tools_failure(api, pieces):
+    answer = call(api, pieces).expect(200, 422, 424)
+    assert api.record(answer)["outcome"] == ("ok" if answer["ok"] else answer.error["code"]) != "running"
+
+
+@given(message=FLAWS.map(lambda flaws: ["described", SOUND | flaws]) | MESSAGES)
+def test_a_false_description_is_refused_or_harmless(api, message):
+    saved = api.save(f"{CODE}\n#{frame(message).hex()}", "described").expect(200, 201, 422, 424)
+    assert saved.status > 400 or api.get("tools", provider="openai-chat").status == 200
