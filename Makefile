@@ -25,6 +25,7 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.calls $(ARGS)
+	$(BIN)/python -m benchmarks.strain
 	$(BIN)/python -m benchmarks.catalog
 	$(BIN)/python -m benchmarks.scale
 

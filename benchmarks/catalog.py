@@ -3,21 +3,14 @@
 import contextlib
 import os
 import statistics
-import time
 from collections.abc import Callable
 
 import httpx2
 
 from benchmarks.calls import mcp_targets
-from benchmarks.load import serving
+from benchmarks.load import milliseconds, serving
 from benchmarks.seed import words
 from benchmarks.site import ADD, POLICY, UVICORN, Site
-
-
-def milliseconds(request: Callable[[], httpx2.Response]) -> float:
-    began = time.perf_counter()
-    request().raise_for_status()
-    return (time.perf_counter() - began) * 1000
 
 
 def report(name: str, times: list[float]) -> None:
@@ -38,7 +31,7 @@ def main() -> None:
         bare = stack.enter_context(serving(command, os.environ | {"MORE_TOOLS": "999"}))
         site.put("/tools/add", ADD | POLICY)
         site.seed("tools", 1000)
-        listers = {"Bare MCP": lister(client, bare, {}), "Toolcrib": lister(client, site.url, site.app)}
+        listers = {"Bare MCP": lister(client, bare.url, {}), "Toolcrib": lister(client, site.url, site.app)}
         rounds = [[milliseconds(request) for request in listers.values()] for _ in range(50)]
         for (name, request), times in zip(listers.items(), zip(*rounds, strict=True), strict=True):
             report(f"{name}, list {len(request().json()['result']['tools']):,} tools", list(times))

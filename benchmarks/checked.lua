@@ -1,4 +1,5 @@
 -- For wrk: posts one body, and counts the replies that lack the expected text.
+-- NUMBER in the path becomes a random one, from 1 to the third argument.
 local threads = {}
 
 function setup(thread)
@@ -7,6 +8,14 @@ end
 
 function init(arguments)
   wrk.method, wrk.body, expected, wrong = "POST", arguments[1], arguments[2], 0
+  requests = {}
+  for number = 1, tonumber(arguments[3]) do
+    requests[number] = wrk.format(nil, (wrk.path:gsub("NUMBER", number)))
+  end
+end
+
+function request()
+  return requests[math.random(#requests)]
 end
 
 function response(status, headers, body)

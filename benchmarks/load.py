@@ -2,14 +2,19 @@
 
 import contextlib
 import json
+import shutil
 import socket
 import statistics
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import httpx2
 
 
 @dataclass
@@ -19,6 +24,7 @@ class Target:
     body: dict[str, Any]
     expected: str  # Text that every right reply holds.
     headers: dict[str, str] = field(default_factory=dict)
+    spread: int = 1  # NUMBER in the address runs from 1 to this.
 
 
 class Round(NamedTuple):
@@ -33,7 +39,10 @@ def load(target: Target, seconds: int, connections: int) -> Round:
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s"]
     command += [f"-H{name}: {value}" for name, value in headers.items()]
     command += ["-s", str(Path(__file__).with_name("checked.lua")), target.url]
-    output = subprocess.check_output([*command, "--", json.dumps(target.body), target.expected], text=True)
+    command += ["--", json.dumps(target.body), target.expected, str(target.spread)]
+    if not shutil.which("wrk"):
+        raise SystemExit("The benchmarks need wrk. On Debian: apt-get install wrk")
+    output = subprocess.check_output(command, text=True)
     figures = json.loads(output.splitlines()[-1])
     if figures["failed"] or not figures["calls"]:
         raise SystemExit(f"{target.name}: {figures['failed']} of {figures['calls']} replies were wrong.")
@@ -56,26 +65,44 @@ def alternate(
     return found
 
 
+def milliseconds(request: Callable[[], httpx2.Response]) -> float:
+    began = time.perf_counter()
+    request().raise_for_status()
+    return (time.perf_counter() - began) * 1000
+
+
+class Server(NamedTuple):
+    url: str
+    process_id: int
+    seconds_to_ready: float
+
+
 @contextlib.contextmanager
-def serving(command: list[str], environment: Mapping[str, str] | None = None) -> Iterator[str]:
-    """Runs a command with --port added, and yields its address."""
+def serving(command: list[str], environment: Mapping[str, str] | None = None) -> Iterator[Server]:
+    """Runs a command with --port added."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with subprocess.Popen(
-        [*command, "--port", str(port)], env=environment, stdout=subprocess.DEVNULL
-    ) as server:
+    url, began = f"http://127.0.0.1:{port}", time.monotonic()
+    with (
+        tempfile.TemporaryFile("w+", dir="/var/tmp") as log,
+        subprocess.Popen([*command, "--port", str(port)], env=environment, stdout=log, stderr=log) as server,
+    ):
         try:
-            while not _accepts(port):
+            while not _is_ready(port):
                 if server.poll() is not None:
-                    raise SystemExit(f"{' '.join(command)} did not start.")
-                time.sleep(0.1)
+                    log.seek(0)
+                    raise SystemExit(f"{' '.join(command)} did not start:\n{log.read()}")
+                time.sleep(0.02)
+            seconds = time.monotonic() - began
             time.sleep(3)  # A connection made before every process listens would stay with the first.
-            yield f"http://127.0.0.1:{port}"
+            yield Server(url, server.pid, seconds)
         finally:
             server.terminate()
 
 
-def _accepts(port: int) -> bool:
-    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
+def _is_ready(port: int) -> bool:
+    """A server that has no /readyz is ready once it answers."""
+    with contextlib.suppress(OSError), contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status != 503
     return False

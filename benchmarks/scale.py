@@ -9,8 +9,7 @@ import time
 
 import httpx2
 
-from benchmarks.catalog import milliseconds
-from benchmarks.load import alternate
+from benchmarks.load import alternate, milliseconds
 from benchmarks.site import ADD, PASSWORD, POLICY, TOOLCRIB, Site
 
 PAGES = """

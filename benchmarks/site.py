@@ -12,6 +12,7 @@ import httpx2
 from benchmarks.load import Target, serving
 
 TOOLCRIB = [sys.executable, "-c", "from toolcrib.cli import main; main()"]
+SERVE = [*TOOLCRIB, "serve", "--workers", "2", "--no-examples"]
 UVICORN = [sys.executable, "-m", "uvicorn", "--loop", "uvloop", "--http", "httptools", "--log-level", "error"]
 PASSWORD = "benchmarking"
 ARGUMENTS = {"a": 2, "b": 3}
@@ -30,8 +31,8 @@ class Site:
             "TOOLCRIB_ADMIN_PASSWORD": PASSWORD,
         }
         admin, self.app = self.key("admin", "--admin"), self.key("app", "--role", "bench")
-        command = [*TOOLCRIB, "serve", "--workers", "2", "--no-examples"]
-        self.url = stack.enter_context(serving(command, self.environment))
+        self.stack, self.server = stack, stack.enter_context(serving(SERVE, self.environment))
+        self.url = self.server.url
         self.api = stack.enter_context(
             httpx2.Client(base_url=f"{self.url}/api/v1", headers=admin, trust_env=False, timeout=600)
         )
@@ -45,10 +46,15 @@ class Site:
     def put(self, path: str, document: dict[str, Any]) -> None:
         self.api.put(path, json=document).raise_for_status()
 
-    def rest(self, name: str, tool: str) -> Target:
-        return Target(
-            name, f"{self.url}/api/v1/tools/{tool}/invoke", {"arguments": ARGUMENTS}, '"result":5,', self.app
-        )
+    def rest(self, name: str, tool: str, spread: int = 1) -> Target:
+        address = f"{self.url}/api/v1/tools/{tool}/invoke"
+        return Target(name, address, {"arguments": ARGUMENTS}, '"result":5,', self.app, spread)
+
+    def add_http_tool(self, name: str, path: str) -> None:
+        upstream = self.stack.enter_context(serving([*UVICORN, "benchmarks.trivial_upstream:application"]))
+        self.put(f"/connections/{name}", {"kind": "http", "url": upstream.url, "allow_private": True})
+        spec = {"connection": name, "path": path}
+        self.put(f"/tools/{name}", {"kind": "http", "description": "Ask upstream.", "spec": spec} | POLICY)
 
     def seed(self, what: str, count: int) -> None:
         environment = self.environment | {"DJANGO_SETTINGS_MODULE": "toolcrib.settings"}

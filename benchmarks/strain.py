@@ -1,0 +1,100 @@
+"""Many tools, slow tools, edits, a restart, and memory. Name some to run only those."""
+
+import contextlib
+import functools
+import re
+import statistics
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.load import alternate, load, milliseconds, serving
+from benchmarks.site import ADD, ARGUMENTS, POLICY, SERVE, Site
+
+
+def _variant(number: int) -> dict[str, object]:
+    return {
+        "kind": "python",
+        "spec": {"code": f"def add(a: int, b: int) -> int:\n    return a + b + {number} * 0"},
+    }
+
+
+def _megabytes(process_id: int) -> float:
+    """The PSS of a process and all its descendants."""
+    process = Path(f"/proc/{process_id}")
+    try:
+        own = re.findall(r"(?m)^Pss: +(\d+)", (process / "smaps_rollup").read_text())
+        children = [
+            int(each) for file in process.glob("task/*/children") for each in file.read_text().split()
+        ]
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return int(own[0]) / 1000 + sum(map(_megabytes, children))
+
+
+def many_tools(site: Site) -> None:
+    for number in range(1, 201):
+        site.put(f"/tools/add_{number}", _variant(number) | POLICY)
+    one, many = alternate([site.rest("one", "add"), site.rest("many", "add_NUMBER", 200)]).values()
+    print(f"200 tools: {many.per_second:.0f} calls a second, against {one.per_second:.0f} with one: ", end="")
+    print(f"{many.per_second / one.per_second:.2f}. Then {_megabytes(site.server.process_id):.0f} MB.")
+
+
+def slow_tool(site: Site) -> None:
+    site.add_http_tool("slow", "/slow")
+    load(site.rest("slow", "slow"), 3, 256)
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(load, site.rest("slow", "slow"), 15, 256)
+        quick = load(site.rest("add", "add"), 15, 1)
+    print(f"256 connections to a 0.5 s tool: {slow.result().per_second:.0f} calls a second. ", end="")
+    print(f"Meanwhile add: p50 {quick.p50_ms:.1f} ms, p99 {quick.p99_ms:.1f} ms. ", end="")
+    print(f"Then {_megabytes(site.server.process_id):.0f} MB.")
+
+
+def edits(site: Site) -> None:
+    call = functools.partial(
+        site.api.post, "/tools/add/invoke", json={"arguments": ARGUMENTS}, headers=site.app
+    )
+    times = []
+    for number in range(50):
+        site.put("/tools/add", _variant(number) | POLICY)
+        times.append(milliseconds(call))
+    print(
+        f"The first call after an edit: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms."
+    )
+
+
+def start(site: Site) -> None:
+    times = []
+    for _ in range(5):
+        with serving(SERVE, site.environment) as server:
+            times.append(server.seconds_to_ready)
+    print(
+        f"From a later start to /readyz: median {statistics.median(times):.2f} s, slowest {max(times):.2f} s."
+    )
+
+
+def memory(site: Site) -> None:
+    calls, readings = 0, []
+    for mark in (10_000, 60_000, 110_000):
+        while calls < mark:
+            calls += load(site.rest("add", "add"), 2, 32).calls
+        readings.append(f"{_megabytes(site.server.process_id):.0f} MB after {calls:,} calls")
+    print(f"PSS of all processes: {', '.join(readings)}.")
+
+
+def main() -> None:
+    measures: list[Callable[[Site], None]] = [many_tools, slow_tool, edits, start, memory]
+    by_name = {measure.__name__: measure for measure in measures}
+    if not by_name.keys() >= set(sys.argv[1:]):
+        raise SystemExit(f"Choose among: {' '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        with contextlib.ExitStack() as stack:
+            site = Site(stack)
+            site.put("/tools/add", ADD | POLICY)
+            by_name[name](site)
+
+
+if __name__ == "__main__":
+    main()
