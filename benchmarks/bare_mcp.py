@@ -1,7 +1,11 @@
 """The yardstick: the official MCP SDK's server, with no key, sandbox, limit or record."""
 
 import os
+import signal
+import socket
+import sys
 
+import uvicorn
 from mcp.server import MCPServer
 
 server = MCPServer("bare", log_level="ERROR")
@@ -17,3 +21,15 @@ for number in range(int(os.environ.get("MORE_TOOLS", "0"))):
     server.tool(f"add_{number}")(add)
 
 application = server.streamable_http_app(stateless_http=True, json_response=True)
+
+if __name__ == "__main__":
+    # A socket for each process, as Toolcrib has. On uvicorn's shared one, a single process may get every connection.
+    twin = os.fork()
+    with socket.create_server(("127.0.0.1", int(sys.argv[-1])), reuse_port=True) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if twin:
+            signal.signal(
+                signal.SIGTERM, lambda *_: os.kill(twin, signal.SIGTERM)
+            )  # uvicorn passes it on at its end.
+        options = uvicorn.Config(application, loop="uvloop", http="httptools", log_level="error")
+        uvicorn.Server(options).run([listener])

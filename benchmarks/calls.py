@@ -7,7 +7,7 @@ import argparse
 import contextlib
 
 from benchmarks.load import Target, alternate, serving
-from benchmarks.site import ADD, ARGUMENTS, POLICY, UVICORN, Site
+from benchmarks.site import ADD, ARGUMENTS, BARE, POLICY, Site
 
 COUNT_RECORDS = "from registry.models import CallRecord as R; print(R.objects.filter(outcome='ok').count())"
 
@@ -45,7 +45,7 @@ def main() -> None:
         site = Site(stack)
         site.put("/tools/add", ADD | POLICY)
         site.add_http_tool("relay", "/add")
-        bare = stack.enter_context(serving([*UVICORN, "benchmarks.bare_mcp:application", "--workers", "2"]))
+        bare = stack.enter_context(serving(BARE))
         yardsticks, ours = (
             mcp_targets("Bare MCP", bare.url, {}),
             mcp_targets("Toolcrib MCP", site.url, site.app),

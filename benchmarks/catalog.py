@@ -10,7 +10,7 @@ import httpx2
 from benchmarks.calls import mcp_targets
 from benchmarks.load import milliseconds, serving
 from benchmarks.seed import words
-from benchmarks.site import ADD, POLICY, UVICORN, Site
+from benchmarks.site import ADD, BARE, POLICY, Site
 
 
 def report(name: str, times: list[float]) -> None:
@@ -27,8 +27,7 @@ def lister(client: httpx2.Client, url: str, headers: dict[str, str]) -> Callable
 def main() -> None:
     with contextlib.ExitStack() as stack:
         site, client = Site(stack), stack.enter_context(httpx2.Client(trust_env=False, timeout=120))
-        command = [*UVICORN, "benchmarks.bare_mcp:application"]
-        bare = stack.enter_context(serving(command, os.environ | {"MORE_TOOLS": "999"}))
+        bare = stack.enter_context(serving(BARE, os.environ | {"MORE_TOOLS": "999"}))
         site.put("/tools/add", ADD | POLICY)
         site.seed("tools", 1000)
         listers = {"Bare MCP": lister(client, bare.url, {}), "Toolcrib": lister(client, site.url, site.app)}

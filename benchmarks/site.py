@@ -13,6 +13,7 @@ from benchmarks.load import Target, serving
 
 TOOLCRIB = [sys.executable, "-c", "from toolcrib.cli import main; main()"]
 SERVE = [*TOOLCRIB, "serve", "--workers", "2", "--no-examples"]
+BARE = [sys.executable, "-m", "benchmarks.bare_mcp"]
 UVICORN = [sys.executable, "-m", "uvicorn", "--loop", "uvloop", "--http", "httptools", "--log-level", "error"]
 PASSWORD = "benchmarking"
 ARGUMENTS = {"a": 2, "b": 3}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from executor import vault
+from executor import generation, vault
 from executor.compiled import Compiled
 from executor.errors import Failure, printable
 from executor.lanes import Database, Lane, release_connection
@@ -209,9 +209,9 @@ _current = Catalog(-1)
 
 def _read_generation(database: Database, requests: list[None]) -> list[Catalog]:
     global _current
-    [(generation,)] = database.execute(_READ_GENERATION)
-    if generation != _current.generation:
-        _current = Catalog(generation)
+    [(number,)] = database.execute(_READ_GENERATION)
+    if number != _current.generation:
+        _current = Catalog(number)
     return [_current] * len(requests)
 
 
@@ -220,4 +220,5 @@ _lane = Lane(_read_generation)
 
 def current_catalog() -> Catalog:
     """Reflects every change that was acknowledged before this call, by any process."""
-    return _lane.submit(None)
+    catalog = _current
+    return catalog if generation.is_surely(catalog.generation) else _lane.submit(None)

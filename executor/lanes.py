@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from django.db import Error, connection, connections
+from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 Item = TypeVar("Item")
@@ -23,6 +23,8 @@ Rows = list[tuple[Any, ...]]
 
 _LARGEST_BATCH = 200
 _STALLED_SECONDS = 10
+_PAGES_BETWEEN_CHECKPOINTS = 4000
+_sync = getattr(os, "fdatasync", os.fsync)
 _lanes: list["Lane[Any, Any]"] = []
 
 
@@ -38,10 +40,14 @@ class Database:
         self.wrapper.inc_thread_sharing()
         self.wrapper.ensure_connection()
         self.sqlite = self.wrapper.vendor == "sqlite"
+        self.durable, self.log = durable, 0
         if self.sqlite:
-            self.turn = os.open(f"{default.settings_dict['NAME']}-turn", os.O_CREAT | os.O_RDWR, 0o600)
-        if not durable:
-            self.execute("PRAGMA synchronous = NORMAL" if self.sqlite else "SET synchronous_commit = off")
+            self.file = os.path.realpath(default.settings_dict["NAME"])
+            self.turn = os.open(f"{self.file}-turn", os.O_CREAT | os.O_RDWR, 0o600)
+            self.execute("PRAGMA synchronous = NORMAL")  # See `write`.
+            self.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_BETWEEN_CHECKPOINTS}")
+        elif not durable:
+            self.execute("SET synchronous_commit = off")
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self.wrapper.wrap_database_errors:
@@ -71,11 +77,22 @@ class Database:
             answers = [self.execute(*statement) for statement in statements]
             if together:
                 self.execute("COMMIT")
+        if self.sqlite and self.durable:
+            self._sync_the_log()
         return answers
+
+    def _sync_the_log(self) -> None:
+        """What `synchronous = FULL` adds to a commit, but outside the lock, so that others write meanwhile."""
+        try:
+            self.log = self.log or os.open(f"{self.file}-wal", os.O_RDONLY)
+            _sync(self.log)
+        except OSError as error:
+            raise OperationalError(str(error)) from None
 
     def close(self) -> None:
         if self.sqlite:
-            os.close(self.turn)
+            for descriptor in filter(None, (self.turn, self.log)):
+                os.close(descriptor)
         with contextlib.suppress(Error):
             self.wrapper.close()
 

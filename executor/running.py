@@ -1,5 +1,7 @@
 """Runs a tool within its deadline, again if that is safe, and checks what comes back."""
 
+from __future__ import annotations  # Or those of the inner functions are evaluated for each call.
+
 import copy
 import functools
 import random

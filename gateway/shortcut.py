@@ -9,15 +9,35 @@ import re
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import RequestDataTooBig
 from django.core.handlers.wsgi import WSGIRequest
-from django.http import HttpResponseBase
+from django.http import HttpRequest, UnreadablePostError
 from django.http.request import split_domain_port, validate_host
 
+from executor.config import config
 from gateway import health, http
-from gateway.mcp.view import mcp
+from gateway.mcp.view import answer_mcp
 from gateway.rest.invoke import invoke_tool
 
 _INVOKE = re.compile(r"/api/v1/tools/([\w-]+)/invoke", re.ASCII)
+
+
+class _Request(HttpRequest):
+    """Only what those views read."""
+
+    def __init__(self, environ: dict[str, Any]) -> None:
+        self.META, self.method = environ, environ["REQUEST_METHOD"]
+
+    @property
+    def body(self) -> bytes:
+        length = int(self.META.get("CONTENT_LENGTH") or 0)
+        if length > config.max_request_bytes:
+            raise RequestDataTooBig
+        try:
+            body: bytes = self.META["wsgi.input"].read(length) if length else b""
+        except OSError as error:
+            raise UnreadablePostError from error
+        return body
 
 
 @functools.lru_cache(maxsize=64)
@@ -25,7 +45,7 @@ def _is_our_host(host: str) -> bool:
     return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
 
 
-def answer_call(environ: dict[str, Any]) -> HttpResponseBase | None:
+def answer_call(environ: dict[str, Any]) -> http.Response | None:
     """None leaves the request to Django."""
     path = environ["PATH_INFO"]
     if probe := health.ROUTES.get(path):
@@ -36,6 +56,6 @@ def answer_call(environ: dict[str, Any]) -> HttpResponseBase | None:
     if not _is_our_host(environ.get("HTTP_HOST", "")):
         return None
     if path == "/mcp":
-        return mcp(WSGIRequest(environ))
+        return answer_mcp(_Request(environ))
     route = _INVOKE.fullmatch(path)
-    return invoke_tool(WSGIRequest(environ), route[1]) if route else None
+    return invoke_tool(_Request(environ), route[1]) if route else None

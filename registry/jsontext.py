@@ -6,7 +6,10 @@ import secrets
 from decimal import Decimal
 from typing import Any
 
-_compact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+# Made once, where json.dumps would make it for each value. What holds itself ends in RecursionError.
+_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
 _CHEAP_DIGITS = 4300
 
 
@@ -26,7 +29,7 @@ def _integer(digits: str) -> int | Decimal:
 
 def dumps(value: Any) -> str:
     try:
-        return _compact(value)
+        return "".join(_pieces(value, 0))
     except TypeError:
         return _dumps_with_long_integers(value, separators=(",", ":"))
 

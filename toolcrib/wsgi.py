@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
+from http import HTTPStatus
 from typing import Any
 
 from django.core.wsgi import get_wsgi_application
@@ -20,6 +21,7 @@ from gateway.shortcut import answer_call  # noqa: E402
 StartResponse = Callable[..., Any]
 
 _MOST_DRAINED_BYTES = 64 * 2**20
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
 class _Stream:
@@ -63,6 +65,11 @@ def _answer(environ: dict[str, Any], start_response: StartResponse) -> Iterable[
         # Everything is read as UTF-8, and Django would crash on some other charsets before any view ran.
         environ["CONTENT_TYPE"] = environ["CONTENT_TYPE"].partition(";")[0]
     response: Any = answer_call(environ)
+    if type(response) is http.Plain:
+        if response.status == 413:
+            _drain(incoming)
+        start_response(_STATUS_LINES[response.status], list(response.headers.items()))
+        return [response.content]
     if shortcut := response is not None:
         start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
     else:

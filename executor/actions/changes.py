@@ -5,20 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F
 
+from executor import generation
 from executor.audit.logs import CHANGES
 from executor.errors import Failure
 from registry import jsontext
 from registry.identity import Identity
-from registry.models import Change, Installation
+from registry.models import Change
 
 
 @contextlib.contextmanager
 def changing() -> Iterator[None]:
     with transaction.atomic():
-        # Raising the generation first also locks its row, so changes happen one at a time everywhere.
-        Installation.objects.update(generation=F("generation") + 1)
+        generation.raise_it()
         yield
 
 

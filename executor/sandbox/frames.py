@@ -1,6 +1,5 @@
 """Messages between the server and a worker: a length, then that many bytes of JSON."""
 
-import contextlib
 import select
 import socket
 import struct
@@ -31,35 +30,41 @@ class Channel:
     def send(self, body: bytes, deadline: Deadline | None = None) -> None:
         unsent = memoryview(_LENGTH.pack(len(body)) + body)
         while unsent:
-            self._mind(deadline, select.POLLOUT)
-            with contextlib.suppress(BlockingIOError):
+            if deadline:
+                self._mind(deadline, select.POLLOUT)
+            try:
                 unsent = unsent[self.connection.send(unsent) :]
+            except BlockingIOError:
+                continue
 
     def receive(self, limit: int, deadline: Deadline | None = None) -> bytearray:
-        self._fill(_LENGTH.size, deadline)
-        (length,) = _LENGTH.unpack_from(self.unread)
+        unread = self.unread
+        while len(unread) < _LENGTH.size:
+            self._read(deadline)
+        (length,) = _LENGTH.unpack_from(unread)
         if length > limit:
             raise FrameTooLarge
         end = _LENGTH.size + length
-        self._fill(end, deadline)
-        body = self.unread[_LENGTH.size : end]
-        del self.unread[:end]
+        while len(unread) < end:
+            self._read(deadline)
+        body = unread[_LENGTH.size : end]
+        del unread[:end]
         return body
 
-    def _fill(self, size: int, deadline: Deadline | None) -> None:
-        while len(self.unread) < size:
+    def _read(self, deadline: Deadline | None) -> None:
+        if deadline:
             self._mind(deadline, select.POLLIN)
-            try:
-                received = self.connection.recv(65536)
-            except BlockingIOError:
-                continue
-            if not received:
-                raise EOFError
-            self.unread += received
+        try:
+            received = self.connection.recv(65536)
+        except BlockingIOError:
+            return
+        if not received:
+            raise EOFError
+        self.unread += received
 
-    def _mind(self, deadline: Deadline | None, event: int) -> None:
+    def _mind(self, deadline: Deadline, event: int) -> None:
         """In the last slice before the deadline, wait exactly."""
-        if deadline is not None and (remaining := deadline.remaining()) < _SLICE_MICROSECONDS / 1e6:
+        if (remaining := deadline.remaining()) < _SLICE_MICROSECONDS / 1e6:
             poller = select.poll()
             poller.register(self.connection, event)
             if not poller.poll(remaining * 1000):

@@ -19,14 +19,17 @@ from executor.signatures.schema import describe
 
 Message = list[Any]
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, True
+)
+_parse = json.JSONDecoder().raw_decode
 _REQUEST_LIMIT = 2**31
 _PRINT_PIECE = 16384
 
 
 def _frame(message: Message) -> bytes:
     # A lone surrogate becomes its JSON escape; the server decides what to do about it.
-    return _encode(message).encode("utf-8", "backslashreplace")
+    return "".join(_pieces(message, 0)).encode("utf-8", "backslashreplace")
 
 
 class _Printer(io.TextIOBase):
@@ -54,7 +57,7 @@ def serve(channel: Channel) -> None:
     sys.stdout = printer = _Printer(channel)
     program = None
     while True:
-        request = json.loads(channel.receive(_REQUEST_LIMIT))
+        request = _parse(channel.receive(_REQUEST_LIMIT).decode())[0]
         try:
             if "code" in request:
                 program = Program(request["code"], request["name"])
@@ -64,7 +67,8 @@ def serve(channel: Channel) -> None:
             reply = _frame(["refused", refused.mistakes[:100]])
         except MemoryError:
             reply = b'["exhausted","memory"]'
-        printer.flush()
+        if printer.pending:
+            printer.flush()
         channel.send(reply)
 
 
@@ -83,9 +87,10 @@ def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
             )
         except BadArgument as error:
             return _frame(["bad_argument", error.path, str(error)])
-        takers = request["context_parameters"]
-        context = connect(Context(**request["context"]), functools.partial(_ask, channel)) if takers else None
-        arguments |= dict.fromkeys(takers, context)
+        context = None
+        if takers := request["context_parameters"]:
+            context = connect(Context(**request["context"]), functools.partial(_ask, channel))
+            arguments |= dict.fromkeys(takers, context)
         result = function(**arguments)
         if request["streams"]:
             for chunk in result:

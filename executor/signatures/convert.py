@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from types import NoneType
+from types import FunctionType, NoneType
 from typing import Any, Literal, Union
 from uuid import UUID
 
@@ -90,9 +90,23 @@ _SCALARS: dict[Any, tuple[tuple[type, ...], Callable[[Any], Any]]] = {
 }
 
 
+def _need_no_conversion(function: Callable[..., Any], arguments: dict[str, Any]) -> bool:
+    """The common case, which is told at a tenth of the cost of reading the signature."""
+    if type(function) is not FunctionType or vars(function):  # A decorator may have changed the signature.
+        return False
+    code, annotations = function.__code__, function.__annotations__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    for name in names:
+        if name not in arguments or type(arguments[name]) is not annotations.get(name):
+            return False
+    return len(names) == len(arguments)
+
+
 def convert_arguments(
     function: Callable[..., Any], arguments: dict[str, Any], evaluate: Evaluate
 ) -> dict[str, Any]:
+    if _need_no_conversion(function, arguments):
+        return dict(arguments)
     converted = {}
     others: Any = Any
     for name, parameter in inspect.signature(function).parameters.items():

@@ -34,6 +34,10 @@ _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 @csrf_exempt
 def mcp(request: HttpRequest) -> HttpResponseBase:
+    return http.for_django(answer_mcp(request))
+
+
+def answer_mcp(request: HttpRequest) -> http.Response:
     body = None
     try:
         _check_origin(request)
@@ -101,12 +105,12 @@ class _Exchange:
         self.may_stream = False
         self.events: HttpResponseBase | None = None
 
-    def respond(self) -> HttpResponseBase:
+    def respond(self) -> http.Response:
         self.may_stream = "text/event-stream" in self.request.META.get("HTTP_ACCEPT", "")
         reply, status = self.reply()
         if self.events is not None:
             return self.events
-        return http.json_response(jsontext.dumps(reply), status) if reply else HttpResponse(status=202)
+        return http.Plain(jsontext.dumps(reply), status) if reply else HttpResponse(status=202)
 
     def reply(self) -> tuple[dict[str, Any] | None, int]:
         method, params = self.message.get("method"), self.message.get("params")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest
 
 from executor.calls import Call, Reply
 from executor.catalog import current_catalog
@@ -21,7 +21,7 @@ _FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run")
 _RESPOND_ASYNC = re.compile(r"(^|,)[ \t]*respond-async[ \t]*($|[,;])", re.IGNORECASE)
 
 
-def invoke_tool(request: HttpRequest, name: str) -> HttpResponseBase:
+def invoke_tool(request: HttpRequest, name: str) -> http.Response:
     if request.method != "POST":
         return http.wrong_method(request.method, ["POST"])
     try:
@@ -73,11 +73,11 @@ def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
     return details
 
 
-def _as_json(reply: Reply) -> HttpResponseBase:
-    return _with_headers(reply, http.json_response(reply.text(), reply.status, reply.failure))
+def _as_json(reply: Reply) -> http.Response:
+    return _with_headers(reply, http.Plain(reply.text(), reply.status, reply.failure))
 
 
-def _accepted(reply: Reply) -> HttpResponseBase:
+def _accepted(reply: Reply) -> http.Response:
     address = f"/api/v1/calls/{reply.call_id}"
     body = {
         "ok": True,
@@ -85,12 +85,12 @@ def _accepted(reply: Reply) -> HttpResponseBase:
         "tool": reply.tool,
         "version": reply.version and reply.version.number,
     }
-    response = http.json_response(jsontext.dumps(body | {"state": QUEUED, "url": address}), 202)
-    response["Location"], response["Preference-Applied"] = address, "respond-async"
+    response = http.Plain(jsontext.dumps(body | {"state": QUEUED, "url": address}), 202)
+    response.headers |= {"Location": address, "Preference-Applied": "respond-async"}
     return _with_headers(reply, response)
 
 
-def _streamed(stream: CallStream) -> HttpResponseBase:
+def _streamed(stream: CallStream) -> http.Response:
     """A call that is refused before it starts gets the usual status and JSON."""
     reply = stream.wait_for_start()
     if stream.refused:
@@ -104,13 +104,14 @@ def _streamed(stream: CallStream) -> HttpResponseBase:
     return _with_headers(reply, http.event_stream(events(), stream.cancel))
 
 
-def _with_headers(reply: Reply, response: HttpResponseBase) -> HttpResponseBase:
-    response["X-Request-ID"] = reply.request_id
+def _with_headers(reply: Reply, response: http.Response) -> http.Response:
+    headers = response.headers
+    headers["X-Request-ID"] = reply.request_id
     if reply.replay:
-        response["Idempotent-Replayed"] = "true"
+        headers["Idempotent-Replayed"] = "true"
     for prefix, allowance in (("X-RateLimit", reply.allowance), ("X-Quota", reply.quota)):
         if allowance:
-            response[f"{prefix}-Limit"] = allowance.limit.rate.calls
-            response[f"{prefix}-Remaining"] = allowance.remaining
-            response[f"{prefix}-Reset"] = math.ceil(allowance.ends_at)
+            headers[f"{prefix}-Limit"] = str(allowance.limit.rate.calls)
+            headers[f"{prefix}-Remaining"] = str(allowance.remaining)
+            headers[f"{prefix}-Reset"] = str(math.ceil(allowance.ends_at))
     return response

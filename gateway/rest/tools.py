@@ -238,4 +238,4 @@ class Invoke(Route):
         headers=_CALL_HEADERS,
     )
     def post(self, request: Request, name: str) -> HttpResponseBase:
-        return invoke_tool(request._request, name)
+        return http.for_django(invoke_tool(request._request, name))
