@@ -5,6 +5,7 @@ import functools
 import re
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -33,12 +34,18 @@ def _megabytes(process_id: int) -> float:
     return int(own[0]) / 1000 + sum(map(_megabytes, children))
 
 
+def _memory_now_and_later(site: Site) -> str:
+    at_once = _megabytes(site.server.process_id)
+    time.sleep(10)
+    return f"Then {at_once:.0f} MB, and {_megabytes(site.server.process_id):.0f} MB ten seconds later."
+
+
 def many_tools(site: Site) -> None:
     for number in range(1, 201):
         site.put(f"/tools/add_{number}", _variant(number) | POLICY)
     one, many = alternate([site.rest("one", "add"), site.rest("many", "add_NUMBER", 200)]).values()
     print(f"200 tools: {many.per_second:.0f} calls a second, against {one.per_second:.0f} with one: ", end="")
-    print(f"{many.per_second / one.per_second:.2f}. Then {_megabytes(site.server.process_id):.0f} MB.")
+    print(f"{many.per_second / one.per_second:.2f}. {_memory_now_and_later(site)}")
 
 
 def slow_tool(site: Site) -> None:
@@ -49,7 +56,7 @@ def slow_tool(site: Site) -> None:
         quick = load(site.rest("add", "add"), 15, 1)
     print(f"256 connections to a 0.5 s tool: {slow.result().per_second:.0f} calls a second. ", end="")
     print(f"Meanwhile add: p50 {quick.p50_ms:.1f} ms, p99 {quick.p99_ms:.1f} ms. ", end="")
-    print(f"Then {_megabytes(site.server.process_id):.0f} MB.")
+    print(_memory_now_and_later(site))
 
 
 def edits(site: Site) -> None:

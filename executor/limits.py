@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -69,9 +69,9 @@ def admit(limits: Sequence[Limit]) -> Allowance:
     if config.redis_url:
         with contextlib.suppress(RedisDown):
             allowances = shared_redis.attempt(lambda: _count_in_redis(limits))
-    tightest = min(
-        allowances or database_lane.submit(limits), key=lambda each: (each.remaining, -each.ends_at)
-    )
+    tightest, *others = allowances or database_lane.submit(limits)
+    if others:
+        tightest = min(tightest, *others, key=lambda each: (each.remaining, -each.ends_at))
     if not tightest.admitted:
         metrics.count("limit_refusals", "rate")
     return tightest
@@ -149,8 +149,11 @@ _GIVE_BACK = f"UPDATE {_TABLE} SET used = used - ? WHERE key = ? AND ends_at = ?
 
 def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list[list[Allowance]]:
     """Count the whole batch, then give back what the refused calls did not use."""
-    wanted = Counter((limit.window, limit.rate.period) for limits in calls for limit in limits)
-    used, ends_at, refused = {}, {}, Counter[str]()
+    wanted: defaultdict[tuple[str, str], int] = defaultdict(int)
+    for limits in calls:
+        for limit in limits:
+            wanted[limit.window, limit.rate.period] += 1
+    used, ends_at, refused = {}, {}, defaultdict[str, int](int)
     answers = []
     # With one limit, a count is too high only while that limit refuses everyone anyway.
     interlocked = any(len(limits) > 1 for limits in calls)

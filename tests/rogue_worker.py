@@ -11,9 +11,9 @@ def serve(channel):
             channel.connection.sendall(bytes.fromhex(piece))
         os._exit(0)
 
-    def describe(program, honestly=worker._describe):
-        last_line = program.lines[-1]
-        return send_and_exit([last_line[1:]]) if last_line.startswith("#") else honestly(program)
+    def describe(program, entry, honestly=worker._describe):
+        last_line = program.source.split("\n")[-1]
+        return send_and_exit([last_line[1:]]) if last_line.startswith("#") else honestly(program, entry)
 
     worker._call = lambda program, request, _: send_and_exit(request["arguments"]["pieces"])
     worker._describe = describe

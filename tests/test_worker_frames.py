@@ -28,7 +28,18 @@ VALUE = (
     | st.sampled_from([float("nan"), 10**400, {"\0": "\udfff"}, json.loads("[" * 200 + "]" * 200)])
 )
 KINDS = st.sampled_from(
-    ["result", "raised", "crashed", "bad_argument", "not_json", "refused", "exhausted", "print", "chunk"]
+    [
+        "result",
+        "raised",
+        "crashed",
+        "bad_argument",
+        "not_json",
+        "refused",
+        "exhausted",
+        "print",
+        "chunk",
+        "compiled",
+    ]
 )
 MESSAGES = st.one_of(
     st.builds(

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import gc
 import multiprocessing
 import os
 import queue
@@ -56,6 +57,7 @@ def _load_application(workers: int) -> Any:
 
     if claims := _core_claims(workers):
         _keep_to_one_core(claims)
+    gc.set_threshold(20_000)  # Calls leave few cycles, but those in flight alone would pass the usual 700.
     lifecycle.start()
     return application
 

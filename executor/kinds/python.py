@@ -27,9 +27,9 @@ SPEC = {
 _LOADING_SECONDS = 5
 
 
-def _source(name: str, definition: dict[str, Any]) -> dict[str, str]:
+def _source(name: str, definition: dict[str, Any]) -> session.Source:
     code = definition["spec"]["code"].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return {"name": name, "code": code}
+    return session.Source(name, code)
 
 
 def _code_mistake(message: str, line: int | None = None) -> Findings:
@@ -45,10 +45,10 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
 
 def _check_code(name: str, definition: dict[str, Any]) -> Findings:
     source = _source(name, definition)
-    if len(source["code"].encode()) > config.max_code_bytes:
+    if len(source.code.encode()) > config.max_code_bytes:
         raise Failure("too_large", f"The code is larger than {config.max_code_bytes:,} bytes.")
-    if "\0" in source["code"]:
-        line = source["code"].partition("\0")[0].count("\n") + 1
+    if "\0" in source.code:
+        line = source.code.partition("\0")[0].count("\n") + 1
         return _code_mistake(
             "The code holds a NUL character. Save it as UTF-8, and write \\0 in strings.", line
         )

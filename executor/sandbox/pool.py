@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from executor.sandbox.launcher import Launcher, Worker
 
 # The CPU limit counts over a worker's whole life, so it retires before a call could run short.
 _RETIRE_AFTER_SECONDS = 60
-_KEEP_WARM_SECONDS = 60
+# A new worker costs about 4 ms and a warm one 2 MB, so only a few are worth keeping for long.
+_FEW, _KEEP_FEW_SECONDS, _KEEP_MANY_SECONDS = 16, 60, 5
 _WAIT_SECONDS = 2
 
 
@@ -32,25 +33,26 @@ class PoolBusy(Exception):
 class Pool:
     def __init__(self, launcher: Launcher, size: int) -> None:
         self.launcher = launcher
-        self.size = size
+        self.size, self.most_alive = size, size * 4
         self.share = max(1, size * 3 // 4)  # One slow tool leaves room for the others.
-        self.changed = threading.Condition(threading.Lock())
+        self.lock = threading.Lock()
+        self.changed = threading.Condition(self.lock)
         self.idle: dict[Berth, list[Worker]] = {}
         self.by_age: OrderedDict[Worker, Berth] = OrderedDict()
-        self.busy: Counter[str] = Counter()
+        self.busy: dict[str, int] = {}
         self.busy_total = self.waiting = 0
         self.refusing_until = 0.0
 
     def take(self, berth: Berth, deadline: Deadline, *, nested: bool, patient: bool) -> Worker:
         """A nested call never waits, since its parent holds a worker. The limit on depth bounds the excess."""
-        with self.changed:
+        with self.lock:
             if not nested and self._is_full_for(berth.tool):
                 self._wait_for_room(berth.tool, deadline, patient)
-            self.busy[berth.tool] += 1
+            self.busy[berth.tool] = self.busy.get(berth.tool, 0) + 1
             self.busy_total += 1
             if warm := self.idle.get(berth):
                 return self._remove(warm[-1])
-            crowded = self.by_age and self.busy_total + len(self.by_age) > self.size
+            crowded = self.by_age and self.busy_total + len(self.by_age) > self.most_alive
             oldest = self._remove(next(iter(self.by_age))) if crowded else None
         try:
             if oldest:
@@ -62,7 +64,7 @@ class Pool:
             raise
 
     def _is_full_for(self, tool: str) -> bool:
-        return self.busy_total >= self.size or self.busy[tool] >= self.share
+        return self.busy_total >= self.size or self.busy.get(tool, 0) >= self.share
 
     def _wait_for_room(self, tool: str, deadline: Deadline, patient: bool) -> None:
         """Once a call has waited in vain, those that follow are refused at once for a while, so no queue builds up."""
@@ -85,15 +87,19 @@ class Pool:
 
     def stop_the_unused(self) -> None:
         while True:
-            with self.changed:
+            with self.lock:
                 oldest = next(iter(self.by_age), None)
-                if oldest is None or oldest.used_at > time.monotonic() - _KEEP_WARM_SECONDS:
+                seconds = _KEEP_MANY_SECONDS if len(self.by_age) > _FEW else _KEEP_FEW_SECONDS
+                if oldest is None or oldest.used_at > time.monotonic() - seconds:
                     return
                 self._remove(oldest)
             self.launcher.stop(oldest)
 
     def give_back(self, berth: Berth, worker: Worker) -> None:
-        if worker.busy_seconds > _RETIRE_AFTER_SECONDS or self.busy_total + len(self.by_age) > self.size:
+        if (
+            worker.busy_seconds > _RETIRE_AFTER_SECONDS
+            or self.busy_total + len(self.by_age) > self.most_alive
+        ):
             self.discard(berth, worker)
         else:
             self._vacate(berth, worker)
@@ -105,7 +111,7 @@ class Pool:
             self._vacate(berth)
 
     def _vacate(self, berth: Berth, keep: Worker | None = None) -> None:
-        with self.changed:
+        with self.lock:
             if keep:
                 self.idle.setdefault(berth, []).append(keep)
                 self.by_age[keep], keep.used_at = berth, time.monotonic()
@@ -113,7 +119,8 @@ class Pool:
             self.busy[berth.tool] -= 1
             if not self.busy[berth.tool]:
                 del self.busy[berth.tool]
-            self.changed.notify_all()
+            if self.waiting:
+                self.changed.notify_all()
 
     def _remove(self, worker: Worker) -> Worker:
         berth = self.by_age.pop(worker)

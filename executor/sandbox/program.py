@@ -5,12 +5,14 @@ import calendar
 import csv
 import decimal
 import difflib
+import marshal
 import random
 import symtable
 import sys
 import traceback
 from collections.abc import Iterator
-from types import ModuleType
+from dataclasses import dataclass
+from types import CodeType, ModuleType
 from typing import Any
 
 from executor.sandbox import names
@@ -21,6 +23,7 @@ from executor.sandbox.policy import DATACLASS_MARKERS, Policy
 FILENAME = "<tool>"
 _DECIMAL_DEFAULTS, _CSV_FIELD_LIMIT = decimal.Context(), csv.field_size_limit()
 Mistakes = list[tuple[int, str]]
+Entry = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Refused(Exception):
@@ -28,9 +31,15 @@ class Refused(Exception):
         self.mistakes = sorted(set(mistakes))
 
 
+@dataclass
 class Program:
-    def __init__(self, source: str, tool_name: str) -> None:
-        self.lines = source.split("\n")
+    source: str
+    code: CodeType
+    entry_name: str
+    imported: set[str]
+
+    @classmethod
+    def compile(cls, source: str, tool_name: str) -> tuple["Program", Entry]:
         try:
             tree = ast.parse(source, FILENAME)
             mistakes = _undefined_names(tree, source) + _missing_module_members(tree)
@@ -39,15 +48,22 @@ class Program:
             tree = policy.visit(tree)
             if mistakes := mistakes + policy.mistakes + _entry_mistakes(entries, tool_name):
                 raise Refused(mistakes)
-            self.code = compile(tree, FILENAME, "exec", dont_inherit=True)
+            code = compile(tree, FILENAME, "exec", dont_inherit=True)
         except SyntaxError as error:
             raise Refused([(error.lineno or 1, f"{error.msg[0].upper()}{error.msg[1:]}.")]) from None
         except RecursionError:
             raise Refused(
                 [(1, "An expression is nested too deeply. Split it into several statements.")]
             ) from None
-        self.entry = entries[0]
-        self.imported = policy.imported
+        return cls(source, code, entries[0].name, policy.imported), entries[0]
+
+    def packed(self) -> str:
+        """For other workers of this tool, which then need not compile it."""
+        return marshal.dumps((self.source, self.code, self.entry_name, self.imported)).hex()
+
+    @classmethod
+    def unpack(cls, packed: str) -> "Program":
+        return cls(*marshal.loads(bytes.fromhex(packed)))
 
     def load(self) -> dict[str, Any]:
         """Run the top level in new globals, so that no call sees what another left behind."""
@@ -76,8 +92,9 @@ class Program:
         return [(line, frame.f_code.co_name) for frame, line in steps if frame.f_code.co_filename == FILENAME]
 
     def traceback_of(self, error: BaseException) -> str:
+        lines = self.source.split("\n")
         steps = [
-            f"line {line}, in {function}\n    {self.lines[line - 1].strip()[:200]}\n"
+            f"line {line}, in {function}\n    {lines[line - 1].strip()[:200]}\n"
             for line, function in self.frames_of(error)[-20:]
         ]
         return "".join(steps) + summary_of(error)
@@ -100,15 +117,13 @@ def evaluate(annotation: str, namespace: dict[str, Any]) -> Any:
     return eval(compile(tree, "<annotation>", "eval", dont_inherit=True), namespace)
 
 
-def _is_marked(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+def _is_marked(function: Entry) -> bool:
     decorators = (item.func if isinstance(item, ast.Call) else item for item in function.decorator_list)
     return any(ast.unparse(decorator) in ("tool", "toolcrib.tool") for decorator in decorators)
 
 
-def _entry_candidates(tree: ast.Module, tool_name: str) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
-    by_name = {
-        node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-    }
+def _entry_candidates(tree: ast.Module, tool_name: str) -> list[Entry]:
+    by_name = {node.name: node for node in tree.body if isinstance(node, Entry)}
     functions = list(by_name.values())
     return (
         [function for function in functions if _is_marked(function)]
@@ -119,7 +134,7 @@ def _entry_candidates(tree: ast.Module, tool_name: str) -> list[ast.FunctionDef 
     )
 
 
-def _entry_mistakes(entries: list[ast.FunctionDef | ast.AsyncFunctionDef], tool_name: str) -> Mistakes:
+def _entry_mistakes(entries: list[Entry], tool_name: str) -> Mistakes:
     name = tool_name.replace("-", "_")
     if not entries:
         return [(1, f"The code defines no function. Write def {name}(...): at the top level.")]

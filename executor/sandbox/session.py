@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.config import config
 from executor.crowding import overloaded
@@ -22,6 +22,16 @@ logger = logging.getLogger(__name__)
 _ENVELOPE_BYTES = 65536
 
 _pool = Pool(Launcher(config.worker_memory_mb * 2**20), config.sandbox_workers)
+
+
+class Source(NamedTuple):
+    name: str
+    code: str
+
+
+# Compiling is half the cost of a new worker. The server only passes this text on, and never loads it.
+_packed: dict[Source, str] = {}
+_MOST_PACKED, _LARGEST_PACKED = 1000, 60_000
 
 
 def shut_down() -> None:
@@ -45,7 +55,7 @@ def confinement() -> dict[str, str | None]:
 @dataclass(slots=True)
 class Errand:
     berth: Berth
-    source: Callable[[], dict[str, str]]  # The code, for a worker that does not have it yet.
+    source: Callable[[], Source]  # The code, for a worker that does not have it yet.
     request: dict[str, Any]
     deadline: Deadline
     printed: Callable[[str], None]
@@ -58,10 +68,10 @@ class Errand:
 
 def exchange(errand: Errand) -> list[Any]:
     """Send a request and return the worker's last message. Raises TimeoutError at the deadline."""
-    berth, worker = errand.berth, _deliver(errand)
+    berth, (worker, source) = errand.berth, _deliver(errand)
     began = time.monotonic()
     try:
-        message = _listen(worker, errand)
+        message = _listen(worker, errand, source)
     except (EOFError, ConnectionError):
         raise _died(_pool.discard(berth, worker)) from None
     except BaseException:
@@ -77,7 +87,8 @@ def exchange(errand: Errand) -> list[Any]:
     return message
 
 
-def _deliver(errand: Errand) -> Worker:
+def _deliver(errand: Errand) -> tuple[Worker, Source | None]:
+    """The worker, and the source if it was given that to compile."""
     berth, request, deadline = errand.berth, errand.request, errand.deadline
     while True:
         try:
@@ -91,11 +102,15 @@ def _deliver(errand: Errand) -> Worker:
         try:
             if not was_warm and config.require_confinement and any(worker.layers.values()):
                 raise Failure("unavailable", "The sandbox could not be confined, so nothing was run.")
-            worker.channel.send(
-                jsontext.dumps(request if was_warm else request | errand.source()).encode(), deadline
-            )
+            source, code = None, {}
+            if not was_warm:
+                source = errand.source()
+                code = {"name": source.name, "code": source.code, "packed_limit": _LARGEST_PACKED}
+                if errand.reuse and (packed := _packed.get(source)):
+                    source, code = None, {"packed": packed}
+            worker.channel.send(jsontext.dumps(request | code).encode(), deadline)
             worker.has_code = True
-            return worker
+            return worker, source
         except ConnectionError:
             # A worker that died while idle never saw the request, so another may take it.
             exit_code = _pool.discard(berth, worker)
@@ -106,7 +121,7 @@ def _deliver(errand: Errand) -> Worker:
             raise
 
 
-def _listen(worker: Worker, errand: Errand) -> list[Any]:
+def _listen(worker: Worker, errand: Errand, compiling: Source | None) -> list[Any]:
     output_bytes = 0
     while True:
         try:
@@ -128,12 +143,23 @@ def _listen(worker: Worker, errand: Errand) -> list[Any]:
             case ["ask", str(service), request] if errand.ask:
                 answer = jsontext.dumps(errand.ask(service, request))
                 worker.channel.send(answer.encode("utf-8", "backslashreplace"), errand.deadline)
-            case ["chunk" | "ask", *_]:
+            case ["compiled", str() | None as packed] if compiling:
+                # Believed once, because the worker sends it before any stored code has run.
+                _keep_packed(compiling, packed)
+                compiling = None
+            case ["chunk" | "ask" | "compiled", *_]:
                 raise garbled()
             case [str(), *_]:
                 return list(message)
             case _:
                 raise garbled()
+
+
+def _keep_packed(source: Source, packed: str | None) -> None:
+    if len(_packed) >= _MOST_PACKED:
+        _packed.clear()
+    if packed:
+        _packed[source] = packed
 
 
 def garbled() -> Failure:

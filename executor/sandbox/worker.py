@@ -13,7 +13,7 @@ from typing import Any
 from executor.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect, save_session
 from executor.results import NotJSON, to_json
 from executor.sandbox.frames import Channel
-from executor.sandbox.program import Program, Refused, evaluate, summary_of
+from executor.sandbox.program import Entry, Program, Refused, evaluate, summary_of
 from executor.signatures.convert import BadArgument, convert_arguments
 from executor.signatures.schema import describe
 
@@ -59,10 +59,18 @@ def serve(channel: Channel) -> None:
     while True:
         request = _parse(channel.receive(_REQUEST_LIMIT).decode())[0]
         try:
-            if "code" in request:
-                program = Program(request["code"], request["name"])
+            if "packed" in request:
+                program = Program.unpack(request["packed"])
+            elif "code" in request:
+                program, entry = Program.compile(request["code"], request["name"])
+                packed = program.packed()
+                channel.send(_frame(["compiled", packed if len(packed) < request["packed_limit"] else None]))
             assert program
-            reply = _call(program, request, channel) if "arguments" in request else _frame(_describe(program))
+            reply = (
+                _call(program, request, channel)
+                if "arguments" in request
+                else _frame(_describe(program, entry))
+            )
         except Refused as refused:
             reply = _frame(["refused", refused.mistakes[:100]])
         except MemoryError:
@@ -80,7 +88,7 @@ def _ask(channel: Channel, service: str, request: Any) -> Message:
 def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
     try:
         namespace = program.load()
-        function = namespace[program.entry.name]
+        function = namespace[program.entry_name]
         try:
             arguments = convert_arguments(
                 function, request["arguments"], functools.partial(evaluate, namespace=namespace)
@@ -115,8 +123,7 @@ def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
         return _frame(["crashed", summary_of(error), program.traceback_of(error)])
 
 
-def _describe(program: Program) -> Message:
-    entry = program.entry
+def _describe(program: Program, entry: Entry) -> Message:
     try:
         namespace = program.load()
         function = namespace[entry.name]
