@@ -1,6 +1,7 @@
 """Work that a process repeats in the background."""
 
 import logging
+import random
 import threading
 from collections.abc import Callable
 
@@ -30,7 +31,9 @@ def keep_doing(
                     logger.warning("%s failed: %s", chore.__name__, error, exc_info=not expected)
                 failing = True
             release_connection()
-            woken.wait(every_seconds)
+            woken.wait(
+                every_seconds * random.uniform(0.7, 1)
+            )  # Or processes that began together do it twice.
             woken.clear()
 
     threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()

@@ -1,31 +1,37 @@
 """The database work that every call needs, done for many calls at once.
 
-A lane has one connection of its own. The first thread to arrive does the work for everyone who is waiting,
-so a lone call pays no delay and a crowd shares one commit.
+A lane has one connection of its own, on which the calls that are waiting share a commit.
 """
 
 import contextlib
 import fcntl
+import functools
 import os
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+import psycopg
 from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+from executor.sharing import Answer, Item, SharedTrip
+
 Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]
 
-_LARGEST_BATCH = 200
+_MOST_PREPARED_PARAMETERS = 1000
 _STALLED_SECONDS = 10
 _PAGES_BETWEEN_CHECKPOINTS = 4000
 _sync = getattr(os, "fdatasync", os.fsync)
 _lanes: list["Lane[Any, Any]"] = []
+
+
+@functools.lru_cache(maxsize=256)
+def _numbered(sql: str) -> str:
+    first, *rest = sql.split("?")
+    return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
 
 
 class Database:
@@ -46,15 +52,24 @@ class Database:
             self.turn = os.open(f"{self.file}-turn", os.O_CREAT | os.O_RDWR, 0o600)
             self.execute("PRAGMA synchronous = NORMAL")  # See `write`.
             self.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_BETWEEN_CHECKPOINTS}")
-        elif not durable:
-            self.execute("SET synchronous_commit = off")
+        else:
+            # Django's cursor would parse each statement in Python, and paste the values in.
+            self.wrapper.connection.cursor_factory = psycopg.RawCursor
+            self.wrapper.connection.prepare_threshold = 0
+            if not durable:
+                self.execute("SET synchronous_commit = off")
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self.wrapper.wrap_database_errors:
-            cursor = self.wrapper.connection.execute(
-                sql if self.sqlite else sql.replace("?", "%s"), parameters
-            )
-            return list(cursor.fetchall()) if cursor.description else []
+            if self.sqlite:
+                cursor = self.wrapper.connection.execute(sql, parameters)
+            else:
+                # Not a search, whose kept plan would suit the table as it once was.
+                keep_plan = "WHERE" not in sql and len(parameters) < _MOST_PREPARED_PARAMETERS
+                cursor = self.wrapper.connection.execute(
+                    _numbered(sql), parameters or None, prepare=keep_plan
+                )
+            return list(cursor.fetchall()) if self.sqlite or cursor.rownumber is not None else []
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -97,65 +112,19 @@ class Database:
             self.wrapper.close()
 
 
-class _Ticket(Generic[Item, Answer]):
-    __slots__ = ("answer", "error", "item", "leads", "woken")
-    answer: Answer
-
-    def __init__(self, item: Item) -> None:
-        self.item = item
-        self.error: BaseException | None = None
-        self.leads = False
-        self.woken = threading.Lock()
-        self.woken.acquire()
-
-
-class Lane(Generic[Item, Answer]):
+class Lane(SharedTrip[Item, Answer]):
     def __init__(
         self, work: Callable[[Database, list[Item]], Sequence[Answer]], *, durable: bool = True
     ) -> None:
+        super().__init__(self._work)
         self.work = work
         self.durable = durable
-        self._reset()
         _lanes.append(self)
-        os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self.lock = threading.Lock()
-        self.waiting: list[_Ticket[Item, Answer]] = []
-        self.led = False
+        super()._reset()
         self.busy_since: float | None = None
         self.database: Database | None = None
-
-    def submit(self, item: Item) -> Answer:
-        """The work starts after this call does, and is committed before it returns."""
-        ticket: _Ticket[Item, Answer] = _Ticket(item)
-        with self.lock:
-            self.waiting.append(ticket)
-            first, self.led = not self.led, True
-        if not first:
-            ticket.woken.acquire()
-        if first or ticket.leads:
-            self._lead()
-        if ticket.error:
-            raise ticket.error
-        return ticket.answer
-
-    def _lead(self) -> None:
-        with self.lock:
-            batch, self.waiting = self.waiting[:_LARGEST_BATCH], self.waiting[_LARGEST_BATCH:]
-        try:
-            for ticket, answer in zip(batch, self._work([ticket.item for ticket in batch]), strict=True):
-                ticket.answer = answer
-        except BaseException as error:
-            for ticket in batch:
-                ticket.error = error
-        with self.lock:
-            self.led = bool(self.waiting)
-            if self.waiting:
-                self.waiting[0].leads = True
-                self.waiting[0].woken.release()
-        for ticket in batch[1:]:
-            ticket.woken.release()
 
     def _work(self, items: list[Item]) -> Sequence[Answer]:
         # A kept connection to PostgreSQL may have been dropped since its last use.

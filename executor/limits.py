@@ -4,11 +4,9 @@ import contextlib
 import functools
 import math
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
-
-from django_redis import get_redis_connection
 
 from executor import shared_redis
 from executor.cache import namespace
@@ -17,6 +15,7 @@ from executor.errors import Failure
 from executor.lanes import Database, Lane
 from executor.observing import metrics
 from executor.shared_redis import RedisDown
+from executor.sharing import SharedTrip
 from registry.models import RateWindow
 
 PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
@@ -68,7 +67,7 @@ def admit(limits: Sequence[Limit]) -> Allowance:
     allowances = None
     if config.redis_url:
         with contextlib.suppress(RedisDown):
-            allowances = shared_redis.attempt(lambda: _count_in_redis(limits))
+            allowances = _redis_trip.submit(tuple(limits))
     tightest, *others = allowances or database_lane.submit(limits)
     if others:
         tightest = min(tightest, *others, key=lambda each: (each.remaining, -each.ends_at))
@@ -81,7 +80,7 @@ def forget(limit: Limit) -> None:
     RateWindow.objects.filter(key=limit.window).delete()
     if config.redis_url:
         with contextlib.suppress(RedisDown):
-            shared_redis.attempt(lambda: get_redis_connection("default").delete(_redis_key(limit)))
+            shared_redis.attempt(lambda: shared_redis.client().delete(_redis_key(limit)))
 
 
 def peek(limits: Sequence[Limit]) -> list[Allowance]:
@@ -93,7 +92,7 @@ def _standing(limit: Limit) -> Allowance:
     now, found = time.time(), None
     if config.redis_url:
         with contextlib.suppress(RedisDown):
-            both = get_redis_connection("default").pipeline().get(_redis_key(limit)).pttl(_redis_key(limit))
+            both = shared_redis.client().pipeline().get(_redis_key(limit)).pttl(_redis_key(limit))
             count, milliseconds = shared_redis.attempt(both.execute)
             found = [(int(count), now + milliseconds / 1000)] if count else []
     if found is None:
@@ -108,34 +107,44 @@ def _redis_key(limit: Limit) -> str:
     return f"toolcrib:{namespace()}:limit:{limit.window}"
 
 
+# For a number of calls under the same limits: how many get in, and each limit's count before them and time left.
 _SCRIPT = """
-local admitted, answer = 1, {}
+local admitted, answer = tonumber(ARGV[1]), {}
 for i, key in ipairs(KEYS) do
-    if tonumber(redis.call('GET', key) or 0) >= tonumber(ARGV[2 * i - 1]) then admitted = 0 end
+    admitted = math.max(0, math.min(admitted, tonumber(ARGV[2 * i]) - tonumber(redis.call('GET', key) or 0)))
 end
 for i, key in ipairs(KEYS) do
     local used = redis.call('INCRBY', key, admitted)
-    if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[2 * i]) end
-    answer[i] = {used, redis.call('PTTL', key), admitted}
+    if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[2 * i + 1]) end
+    answer[i] = {used - admitted, redis.call('PTTL', key)}
 end
-return answer
+return {admitted, answer}
 """
 
 
 @functools.cache
 def _script() -> Any:
-    return get_redis_connection("default").register_script(_SCRIPT)
+    return shared_redis.client().register_script(_SCRIPT)
 
 
-def _count_in_redis(limits: Sequence[Limit]) -> list[Allowance]:
+def _count_in_redis(calls: list[tuple[Limit, ...]]) -> list[list[Allowance]]:
+    standings = {limits: _count_alike(limits, count) for limits, count in Counter(calls).items()}
+    return [next(standings[limits]) for limits in calls]
+
+
+def _count_alike(limits: Sequence[Limit], count: int) -> Iterator[list[Allowance]]:
     keys = [_redis_key(limit) for limit in limits]
     numbers = [n for limit in limits for n in (limit.rate.calls, PERIODS[limit.rate.period] * 1000)]
-    answers, now = _script()(keys, numbers), time.time()
-    return [
-        Allowance(limit, max(0, limit.rate.calls - used), now + milliseconds / 1000, bool(admitted))
-        for limit, (used, milliseconds, admitted) in zip(limits, answers, strict=True)
-    ]
+    (admitted, answers), now = shared_redis.attempt(lambda: _script()(keys, [count, *numbers])), time.time()
+    for place in range(1, count + 1):
+        taken, gets_in = min(place, admitted), place <= admitted
+        yield [
+            Allowance(limit, max(0, limit.rate.calls - before - taken), now + left / 1000, gets_in)
+            for limit, (before, left) in zip(limits, answers, strict=True)
+        ]
 
+
+_redis_trip = SharedTrip(_count_in_redis)
 
 _TABLE = RateWindow._meta.db_table
 _ADD = f"""

@@ -6,17 +6,20 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from django_redis import get_redis_connection
-from django_redis.exceptions import ConnectionInterrupted
-from redis import RedisError
+from executor.config import config
 
 Result = TypeVar("Result")
 
 logger = logging.getLogger(__name__)
 
-_FAULTS = (RedisError, ConnectionInterrupted, OSError)
+_FAULTS: tuple[type[Exception], ...] = (OSError,)
+if config.redis_url:  # It takes 100 ms and 10 MB to import.
+    import django_redis.exceptions
+    from redis import RedisError
+
+    _FAULTS += (RedisError, django_redis.exceptions.ConnectionInterrupted)
 
 
 class RedisDown(Exception):
@@ -24,6 +27,10 @@ class RedisDown(Exception):
 
 
 is_down = False
+
+
+def client() -> Any:
+    return django_redis.get_redis_connection("default")
 
 
 def attempt(operation: Callable[[], Result]) -> Result:
@@ -48,7 +55,7 @@ def _look_for_redis() -> None:
         time.sleep(1)
         with contextlib.suppress(*_FAULTS):
             # A write, since a full or read-only Redis still answers a ping.
-            get_redis_connection("default").set("toolcrib:probe", 1, ex=5)
+            client().set("toolcrib:probe", 1, ex=5)
             logger.warning("Redis is back.")
             is_down = False
 

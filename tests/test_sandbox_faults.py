@@ -80,15 +80,21 @@ def test_a_killed_worker(new_site):
 
 
 def test_workers_are_reused_only_for_one_caller_and_user_and_are_bounded(new_site):
-    server = new_site.serve("--no-examples", sandbox_workers=4)
+    server = new_site.serve("--no-examples", sandbox_workers=2)
     api = server.admin
     name = api.tool(SLEEP)
     counts = []
-    for user in "aabacdefg":
+    for user in "aabacdefgh":
         assert api.call(name, {"seconds": 0}, user_id=user).result == "awake"
         counts.append(len(server.sandbox_workers()))
-    assert counts == [1, 1, 2, 2, 3, 4, 4, 4, 4]
-    with ThreadPoolExecutor(20) as threads:
-        results = list(threads.map(lambda _: api.call(name, {"seconds": 0.05}).result, range(20)))
-    assert results == ["awake"] * 20
-    assert len(server.sandbox_workers()) == 4
+    assert counts == [1, 1, 2, 2, 3, 4, 5, 6, 6, 6]
+    with ThreadPoolExecutor(10) as threads:
+        results = list(threads.map(lambda _: api.call(name, {"seconds": 0.02}).result, range(10)))
+    assert (results, len(server.sandbox_workers())) == (["awake"] * 10, 6)
+
+
+def test_a_crowd_of_idle_workers_thins_out(new_site):
+    server = new_site.serve()
+    for user in range(40):
+        assert server.admin.call("add", {"a": user, "b": 1}, user_id=str(user)).result == user + 1
+    wait_for(lambda: len(server.sandbox_workers()) == 16, "the others to be stopped")

@@ -55,7 +55,7 @@ class Channel:
         if deadline:
             self._mind(deadline, select.POLLIN)
         try:
-            received = self.connection.recv(65536)
+            received = self.connection.recv(65536 if self.unread else 1024)  # Most are short, and this waits.
         except BlockingIOError:
             return
         if not received:

@@ -33,7 +33,7 @@ class PoolBusy(Exception):
 class Pool:
     def __init__(self, launcher: Launcher, size: int) -> None:
         self.launcher = launcher
-        self.size, self.most_alive = size, size * 4
+        self.size, self.most_alive = size, size * 3
         self.share = max(1, size * 3 // 4)  # One slow tool leaves room for the others.
         self.lock = threading.Lock()
         self.changed = threading.Condition(self.lock)

@@ -51,6 +51,7 @@ class _Stream(httpcore2.NetworkStream):
             # A server may refuse a large body and close; its answer can still be read.
             with contextlib.suppress(ConnectionError):
                 self.socket.sendall(request)
+            max_bytes = min(max_bytes, 2048)  # This buffer is held for as long as the upstream takes.
         while True:
             self.socket.settimeout(self.deadline.slice())
             try:
