@@ -9,10 +9,10 @@ from django.conf import settings
 from django.db import OperationalError
 from django.db.models import F
 
+from executor.lanes import IS_SQLITE
 from registry.models import Installation
 
 _DATABASE = settings.DATABASES["default"]
-_IS_LOCAL = "sqlite" in _DATABASE["ENGINE"]
 _SIZE = 8
 
 
@@ -24,7 +24,7 @@ def _descriptor() -> int:
 def raise_it() -> None:
     """Within a transaction. This also locks the row, so changes happen one at a time everywhere."""
     Installation.objects.update(generation=F("generation") + 1)
-    if _IS_LOCAL:
+    if IS_SQLITE:
         # Before the commit, so the file is never behind. After a rollback it is ahead, and calls ask the database.
         number = Installation.objects.values_list("generation", flat=True).get()
         try:
@@ -39,7 +39,7 @@ _mapped: memoryview | None = None
 def is_surely(number: int) -> bool:
     global _mapped
     if _mapped is None:
-        if not _IS_LOCAL or os.fstat(_descriptor()).st_size < _SIZE:
+        if not IS_SQLITE or os.fstat(_descriptor()).st_size < _SIZE:
             return False
         _mapped = memoryview(mmap.mmap(_descriptor(), _SIZE, access=mmap.ACCESS_READ)).cast("q")
     return _mapped[0] == number

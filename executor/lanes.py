@@ -1,6 +1,6 @@
 """The database work that every call needs, done for many calls at once.
 
-A lane has one connection of its own, on which the calls that are waiting share a commit.
+A lane has one connection, on which the calls that are waiting share a commit.
 """
 
 import contextlib
@@ -8,11 +8,14 @@ import fcntl
 import functools
 import os
 import socket
+import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import psycopg
+from django.conf import settings
 from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -22,6 +25,7 @@ Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]
 
 _MOST_PREPARED_PARAMETERS = 1000
+IS_SQLITE = "sqlite" in settings.DATABASES["default"]["ENGINE"]
 _STALLED_SECONDS = 10
 _PAGES_BETWEEN_CHECKPOINTS = 4000
 _sync = getattr(os, "fdatasync", os.fsync)
@@ -46,11 +50,14 @@ class Database:
         self.wrapper.inc_thread_sharing()
         self.wrapper.ensure_connection()
         self.sqlite = self.wrapper.vendor == "sqlite"
-        self.durable, self.log = durable, 0
+        self.durable = durable
         if self.sqlite:
+            self.lock = threading.Lock()
             self.file = os.path.realpath(default.settings_dict["NAME"])
             self.turn = os.open(f"{self.file}-turn", os.O_CREAT | os.O_RDWR, 0o600)
-            self.execute("PRAGMA synchronous = NORMAL")  # See `write`.
+            self.execute("PRAGMA synchronous = NORMAL")  # See `_sync_the_log`.
+            self.execute("SELECT 1 FROM sqlite_master LIMIT 1")  # Which makes sure that the log exists.
+            self.log = os.open(f"{self.file}-wal", os.O_RDONLY)
             self.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_BETWEEN_CHECKPOINTS}")
         else:
             # Django's cursor would parse each statement in Python, and paste the values in.
@@ -77,11 +84,16 @@ class Database:
         if not self.sqlite:
             yield
             return
-        fcntl.flock(self.turn, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(self.turn, fcntl.LOCK_UN)
+        with self.lock:
+            fcntl.flock(self.turn, fcntl.LOCK_EX)
+            try:
+                yield
+            except BaseException:
+                with contextlib.suppress(sqlite3.Error):
+                    self.wrapper.connection.rollback()
+                raise
+            finally:
+                fcntl.flock(self.turn, fcntl.LOCK_UN)
 
     def write(self, statements: Sequence[Statement]) -> list[Rows]:
         """Independent statements. On SQLite they share a commit; on PostgreSQL that could deadlock."""
@@ -99,26 +111,41 @@ class Database:
     def _sync_the_log(self) -> None:
         """What `synchronous = FULL` adds to a commit, but outside the lock, so that others write meanwhile."""
         try:
-            self.log = self.log or os.open(f"{self.file}-wal", os.O_RDONLY)
             _sync(self.log)
         except OSError as error:
             raise OperationalError(str(error)) from None
 
     def close(self) -> None:
         if self.sqlite:
-            for descriptor in filter(None, (self.turn, self.log)):
-                os.close(descriptor)
+            os.close(self.turn)
+            os.close(self.log)
         with contextlib.suppress(Error):
             self.wrapper.close()
 
 
+_sqlite_writers: dict[int, Database] = {}  # By process.
+_connecting = threading.Lock()
+
+
+def _sqlite_writer() -> Database:
+    """Writes take turns anyway, and one by another connection would empty this one's cache of pages."""
+    with _connecting:
+        if (process := os.getpid()) not in _sqlite_writers:
+            _sqlite_writers[process] = Database(durable=True)
+        return _sqlite_writers[process]
+
+
 class Lane(SharedTrip[Item, Answer]):
     def __init__(
-        self, work: Callable[[Database, list[Item]], Sequence[Answer]], *, durable: bool = True
+        self,
+        work: Callable[[Database, list[Item]], Sequence[Answer]],
+        *,
+        writes: bool = False,
+        durable: bool = True,
     ) -> None:
         super().__init__(self._work)
         self.work = work
-        self.durable = durable
+        self.writes, self.durable = writes, durable
         _lanes.append(self)
 
     def _reset(self) -> None:
@@ -127,6 +154,8 @@ class Lane(SharedTrip[Item, Answer]):
         self.database: Database | None = None
 
     def _work(self, items: list[Item]) -> Sequence[Answer]:
+        if self.writes and IS_SQLITE:
+            return self.work(_sqlite_writer(), items)
         # A kept connection to PostgreSQL may have been dropped since its last use.
         may_be_stale = self.database is not None and not self.database.sqlite
         try:
@@ -147,7 +176,7 @@ class Lane(SharedTrip[Item, Answer]):
             self.database = None
 
 
-_writer: Lane[Statement, Rows] = Lane(Database.write)
+_writer: Lane[Statement, Rows] = Lane(Database.write, writes=True)
 _reader: Lane[Statement, Rows] = Lane(
     lambda database, queries: [database.execute(*query) for query in queries]
 )
@@ -170,6 +199,8 @@ def close_lanes() -> None:
     """Before a fork, while no call is in progress."""
     for lane in _lanes:
         lane.close()
+    if writer := _sqlite_writers.pop(os.getpid(), None):
+        writer.close()
 
 
 def break_off_stalled() -> None:

@@ -195,4 +195,4 @@ def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list
 
 
 # A power cut may lose the last few counts, which is not worth a wait for the disk on every call.
-database_lane = Lane(_count_in_database, durable=False)
+database_lane = Lane(_count_in_database, writes=True, durable=False)

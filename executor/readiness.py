@@ -5,14 +5,13 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from django.conf import settings
 from django.db import Error as DatabaseError
 
 from executor import cache, crowding, vault
 from executor.config import config
-from executor.lanes import read, write
+from executor.lanes import IS_SQLITE, read, write
 from executor.sandbox import session
 from registry.models import Installation, RateWindow
 
@@ -33,9 +32,8 @@ def note_lost_record() -> None:
 
 def _database() -> bool:
     write(_WRITE, time.time() + 60)
-    database = settings.DATABASES["default"]
     # On a full disk a row may still be overwritten, though none can be added.
-    if "sqlite" in database["ENGINE"] and shutil.disk_usage(Path(database["NAME"])).free < _LEAST_FREE_BYTES:
+    if IS_SQLITE and shutil.disk_usage(settings.DATABASES["default"]["NAME"]).free < _LEAST_FREE_BYTES:
         return False
     return time.monotonic() > _record_lost_at + _DISTRUST_SECONDS
 

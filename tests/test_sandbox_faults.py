@@ -98,3 +98,20 @@ def test_a_crowd_of_idle_workers_thins_out(new_site):
     for user in range(40):
         assert server.admin.call("add", {"a": user, "b": 1}, user_id=str(user)).result == user + 1
     wait_for(lambda: len(server.sandbox_workers()) == 16, "the others to be stopped")
+
+
+def test_a_busy_tool_may_use_any_core(new_site):
+    cores = os.sched_getaffinity(0)
+    server = new_site.serve("--no-examples", "--workers", str(len(cores)))
+    name = server.admin.tool("def f(spin: bool):\n    while spin: pass", timeout_seconds=3)
+
+    def a_worker_has(wanted):
+        return any(len(os.sched_getaffinity(worker)) == wanted for worker in server.sandbox_workers())
+
+    wait_for(
+        lambda: [server.admin.call(name, {"spin": False}) for _ in range(5)] and a_worker_has(1),
+        "quick calls",
+    )
+    with ThreadPoolExecutor() as threads:
+        threads.submit(server.admin.call, name, {"spin": True})
+        wait_for(lambda: a_worker_has(len(cores)), "it to be let go")

@@ -39,7 +39,7 @@ def store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
     return [None] * len(records)
 
 
-_lane = Lane(store)
+_lane = Lane(store, writes=True)
 
 
 def record(reply: Reply) -> None:

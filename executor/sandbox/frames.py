@@ -3,6 +3,7 @@
 import select
 import socket
 import struct
+from collections.abc import Callable
 
 from executor.deadline import Deadline
 
@@ -23,6 +24,7 @@ class Channel:
     def __init__(self, connection: socket.socket, *, with_deadlines: bool = False) -> None:
         self.connection = connection
         self.unread = bytearray()
+        self.on_silence: Callable[[], None] | None = None
         if with_deadlines:
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 0, _SLICE_MICROSECONDS))
@@ -51,12 +53,18 @@ class Channel:
         del unread[:end]
         return body
 
+    def close(self) -> None:
+        self.connection.close()
+        self.on_silence = None  # Which may refer back to this.
+
     def _read(self, deadline: Deadline | None) -> None:
         if deadline:
             self._mind(deadline, select.POLLIN)
         try:
             received = self.connection.recv(65536 if self.unread else 1024)  # Most are short, and this waits.
         except BlockingIOError:
+            if self.on_silence:
+                self.on_silence()
             return
         if not received:
             raise EOFError

@@ -31,6 +31,7 @@ class Worker:
     has_code: bool = False
     busy_seconds: float = 0.0
     used_at: float = 0.0
+    is_near: bool = False
 
 
 class Launcher:
@@ -55,7 +56,9 @@ class Launcher:
         except (OSError, EOFError) as error:
             ours.close()
             raise OSError(f"a sandbox worker could not be started ({error!r})") from error
-        return Worker(process_id, channel, layers, template)
+        worker = Worker(process_id, channel, layers, template)
+        channel.on_silence = lambda: self.place(worker, near=False)
+        return worker
 
     def stop(self, worker: Worker) -> int | None:
         """Returns once the process is gone, with its exit code if that is known."""
@@ -65,7 +68,14 @@ class Launcher:
                     return self._order(STOP, worker.process_id)
             return None
         finally:
-            worker.channel.connection.close()
+            worker.channel.close()
+
+    def place(self, worker: Worker, near: bool) -> None:
+        """On the cores of this process, or on any. Waking another core takes longer than a quick call does."""
+        if self.cores and worker.is_near != near:
+            worker.is_near = near
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(worker.process_id, os.sched_getaffinity(0) if near else self.cores)
 
     def close(self) -> None:
         with self.lock:

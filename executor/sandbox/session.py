@@ -20,6 +20,7 @@ from registry import jsontext
 logger = logging.getLogger(__name__)
 
 _ENVELOPE_BYTES = 65536
+_QUICK_SECONDS, _SLOW_SECONDS = 0.001, 0.02
 
 _pool = Pool(Launcher(config.worker_memory_mb * 2**20), config.sandbox_workers)
 
@@ -69,7 +70,6 @@ class Errand:
 def exchange(errand: Errand) -> list[Any]:
     """Send a request and return the worker's last message. Raises TimeoutError at the deadline."""
     berth, (worker, source) = errand.berth, _deliver(errand)
-    began = time.monotonic()
     try:
         message = _listen(worker, errand, source)
     except (EOFError, ConnectionError):
@@ -77,7 +77,10 @@ def exchange(errand: Errand) -> list[Any]:
     except BaseException:
         _pool.discard(berth, worker)
         raise
-    worker.busy_seconds += time.monotonic() - began
+    seconds = time.monotonic() - worker.used_at
+    worker.busy_seconds += seconds
+    if not _QUICK_SECONDS < seconds < _SLOW_SECONDS:
+        _pool.launcher.place(worker, near=seconds < _SLOW_SECONDS)
     if errand.reuse and message[0] not in ("exhausted", "refused"):
         _pool.give_back(berth, worker)
     else:
@@ -108,6 +111,7 @@ def _deliver(errand: Errand) -> tuple[Worker, Source | None]:
                 code = {"name": source.name, "code": source.code, "packed_limit": _LARGEST_PACKED}
                 if errand.reuse and (packed := _packed.get(source)):
                     source, code = None, {"packed": packed}
+            worker.used_at = time.monotonic()
             worker.channel.send(jsontext.dumps(request | code).encode(), deadline)
             worker.has_code = True
             return worker, source
