@@ -6,8 +6,8 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from executor.compiled import public_parameters
 from executor.config import config
+from executor.lookup.compiled import public_parameters
 from registry import jsontext
 from registry.models import Tool
 

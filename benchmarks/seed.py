@@ -47,10 +47,10 @@ def add_tools(total: int) -> None:
 def add_records(count: int) -> None:
     """Signed and sealed calls over the last 30 days, most of them to a few tools and by a few callers."""
     from executor.audit import records, sealing
-    from executor.calls import Call, Reply
-    from executor.catalog import Entry, compiled_version
+    from executor.calling.calls import Call, Reply
     from executor.errors import Failure
-    from executor.lanes import Database
+    from executor.lookup.catalog import Entry, compiled_version
+    from executor.storage.lanes import Database
     from registry.identity import Identity
     from registry.models import Tool
 

@@ -5,15 +5,16 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from executor import crowding, shared_redis, vault
 from executor.audit import leases, pruning, sealing, tallying
+from executor.calling import crowding
 from executor.chores import keep_doing
 from executor.config import config
-from executor.lanes import break_off_stalled
 from executor.long_calls import dispatching, running
 from executor.observing import metrics
 from executor.safeguards import approvals, webhook
 from executor.sandbox import session
+from executor.storage import shared_redis, vault
+from executor.storage.lanes import break_off_stalled
 from executor.upstream.idle import close_unused_connections
 from registry.identity import RETENTION
 from registry.models import IdempotencyKey, LongCall, RateWindow, SessionState

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from executor.catalog import Catalog
 from executor.errors import invalid_input
-from executor.offers import Offer
+from executor.lookup.catalog import Catalog
+from executor.lookup.offers import Offer
+from executor.lookup.search import search
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
-from executor.search import search
 from registry.identity import Identity
 
 

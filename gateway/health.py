@@ -2,12 +2,12 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from executor import housekeeping, readiness
-from executor.authentication import turn_away_keyless
-from executor.catalog import current_catalog
+from executor import housekeeping
+from executor.calling.authentication import turn_away_keyless
 from executor.errors import Failure
 from executor.long_calls.dispatching import count_queued
-from executor.observing import metrics
+from executor.lookup.catalog import current_catalog
+from executor.observing import metrics, readiness
 from gateway import http
 from registry import jsontext
 

@@ -16,11 +16,11 @@ from django.http import (
     UnreadablePostError,
 )
 
-from executor.authentication import authenticate
-from executor.calls import Call
-from executor.catalog import Catalog, Credential
+from executor.calling.authentication import authenticate
+from executor.calling.calls import Call
 from executor.config import config
 from executor.errors import Failure, database_unavailable, internal_failure, invalid_input
+from executor.lookup.catalog import Catalog, Credential
 from executor.observing import tracing
 from executor.schemas.values import too_deep
 from registry import jsontext

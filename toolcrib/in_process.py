@@ -74,11 +74,11 @@ def call(
     """Call a tool as that caller, and return the reply that REST would send. Look at its `ok`."""
 
     def work() -> dict[str, Any]:
-        from executor.calls import Call
-        from executor.catalog import current_catalog
+        from executor.calling.calls import Call
+        from executor.calling.pipeline import invoke
         from executor.config import config
         from executor.errors import Failure
-        from executor.pipeline import invoke
+        from executor.lookup.catalog import current_catalog
         from executor.results import NotJSON, to_json
         from gateway.http import checked_key, checked_label
 
@@ -107,10 +107,10 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
     """
 
     def work() -> list[dict[str, Any]]:
-        from executor.catalog import current_catalog
-        from executor.lanes import release_connection
-        from executor.listing import public_document
-        from executor.offers import offers_to
+        from executor.lookup.catalog import current_catalog
+        from executor.lookup.listing import public_document
+        from executor.lookup.offers import offers_to
+        from executor.storage.lanes import release_connection
         from gateway.providers import PROVIDERS
         from gateway.providers.exchange import export_tools
         from registry.models import Tool

@@ -10,12 +10,12 @@ from django.core.management import CommandError, call_command
 from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from executor import vault
 from executor.actions.changes import changing, log_change
 from executor.audit import sealing
 from executor.config import config
 from executor.errors import Failure
-from executor.lanes import Database
+from executor.storage import vault
+from executor.storage.lanes import Database
 from registry.identity import COMMAND_LINE
 from registry.models import Installation
 from toolcrib import data_folder

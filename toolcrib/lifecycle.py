@@ -3,7 +3,8 @@
 import threading
 import time
 
-from executor import crowding, housekeeping
+from executor import housekeeping
+from executor.calling import crowding
 from executor.config import config
 from executor.deadline import Deadline
 from executor.long_calls import running

@@ -14,7 +14,7 @@ from executor.config import config
 os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
 _django = get_wsgi_application()
 
-from executor import crowding  # noqa: E402 (these need Django set up)
+from executor.calling import crowding  # noqa: E402 (these need Django set up)
 from gateway import health, http, proxies  # noqa: E402
 from gateway.shortcut import answer_call  # noqa: E402
 

@@ -7,9 +7,10 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods, require_POST
 
 from admin_ui.views.pages import PageRequest, page
-from executor import documents, limits
 from executor.actions import access
-from executor.limits import Limit, Rate
+from executor.calling import limits
+from executor.calling.limits import Limit, Rate
+from executor.publishing import documents
 from gateway.http import address_of
 from registry.models import Caller
 from registry.names import CALLER_NAME

@@ -13,7 +13,7 @@ from executor.audit import exporting
 from executor.errors import CODES, Failure
 from executor.long_calls import following
 from executor.publishing.saved_tests import masked_in, test_from
-from executor.trials import add_test_from
+from executor.publishing.trials import add_test_from
 from gateway.filters import CallFilters
 from gateway.rest.audit import readable_call
 from registry.models import CallRecord

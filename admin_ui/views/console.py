@@ -10,15 +10,15 @@ from django.shortcuts import render
 from admin_ui import drawings
 from admin_ui.editing import Editing
 from admin_ui.views.pages import PageRequest, page
-from executor import trials
-from executor.advice import advise
-from executor.calls import Call, Reply
-from executor.catalog import current_catalog
-from executor.compiled import Compiled, public_parameters
+from executor.calling.calls import Call, Reply
 from executor.errors import Detail, Failure, invalid_definition, mistake
-from executor.lanes import release_connection
-from executor.offers import Offer
+from executor.lookup.catalog import current_catalog
+from executor.lookup.compiled import Compiled, public_parameters
+from executor.lookup.offers import Offer
+from executor.publishing import trials
+from executor.publishing.advice import advise
 from executor.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
+from executor.storage.lanes import release_connection
 from executor.upstream import sql
 from gateway.http import read_circumstances
 from gateway.mcp import protocol, tools

@@ -6,9 +6,9 @@ from typing import Any
 
 from django.db import transaction
 
-from executor import generation
 from executor.audit.logs import CHANGES
 from executor.errors import Failure
+from executor.storage import generation
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import Change

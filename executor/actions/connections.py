@@ -8,12 +8,13 @@ import psycopg
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from executor import documents, vault
 from executor.actions.changes import changing, log_change, require, require_somewhere
 from executor.actions.policy import first_owner, role_mistakes
-from executor.definitions import name_mistakes
 from executor.errors import Detail, Failure, invalid_definition, mistake, printable
-from executor.lanes import release_connection
+from executor.publishing import documents
+from executor.publishing.definitions import name_mistakes
+from executor.storage import vault
+from executor.storage.lanes import release_connection
 from executor.upstream import addresses, http, postgres, sql, sqlite
 from executor.upstream.credentials import (
     HIDDEN,

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from executor import documents
 from executor.actions.changes import require
 from executor.errors import Detail, Failure, mistake, printable
+from executor.publishing import documents
 from registry.identity import Identity
 from registry.models import Role, Tool
 from registry.names import ROLE_NAME

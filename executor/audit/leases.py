@@ -8,7 +8,7 @@ import time
 from executor.audit.logs import CALLS
 from executor.chores import keep_doing
 from executor.errors import Failure
-from executor.lanes import places, read, write
+from executor.storage.lanes import places, read, write
 from registry import jsontext
 from registry.models import IdempotencyKey, LongCall
 from registry.models.audit import RUNNING

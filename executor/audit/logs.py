@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from executor import vault
-from executor.lanes import Rows, read
+from executor.storage import vault
+from executor.storage.lanes import Rows, read
 from registry.models import CallRecord, Change
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from executor.audit import leases
 from executor.audit.logs import CALLS, timestamp
-from executor.calls import Reply
+from executor.calling.calls import Reply
 from executor.config import config
 from executor.errors import Failure, printable
-from executor.lanes import Database, Lane, Statement, places
 from executor.schemas.masking import MASK, Scrubber, mask
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
+from executor.storage.lanes import Database, Lane, Statement, places
 from registry import jsontext
 from registry.models.audit import RUNNING
 

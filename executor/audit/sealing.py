@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
-from executor import vault
 from executor.audit import tallying
 from executor.audit.logs import CALLS, LOGS, Log
-from executor.lanes import places, read, write
+from executor.storage import vault
+from executor.storage.lanes import places, read, write
 from registry.models import Seal
 from registry.models.audit import RUNNING
 

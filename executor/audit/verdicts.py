@@ -8,10 +8,10 @@ from typing import Any
 
 from django.utils import timezone
 
-from executor import vault
 from executor.actions.changes import require
 from executor.audit.verifying import Verdict, marks_in, verify
-from executor.lanes import release_connection
+from executor.storage import vault
+from executor.storage.lanes import release_connection
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import Verification

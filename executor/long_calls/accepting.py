@@ -2,16 +2,16 @@
 
 import time
 
-from executor import crowding, pipeline
 from executor.audit import leases, records
-from executor.calls import Call, Reply
-from executor.catalog import Catalog
-from executor.concluding import conclude, stop_the_clock
+from executor.calling import crowding, pipeline
+from executor.calling.calls import Call, Reply
+from executor.calling.concluding import conclude, stop_the_clock
 from executor.config import config
-from executor.lanes import read, write
 from executor.long_calls import running, stored
+from executor.lookup.catalog import Catalog
 from executor.orchestration.batches import may_write
 from executor.safeguards import quotas
+from executor.storage.lanes import read, write
 from registry.models import LongCall
 from registry.models.state import QUEUED
 

@@ -7,8 +7,8 @@ from django.db import Error as DatabaseError
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from executor import crowding
-from executor.cache import namespace
+from executor.calling import crowding
+from executor.calling.cache import namespace
 from executor.config import config
 from executor.errors import Failure, printable
 from executor.long_calls import running

@@ -3,12 +3,12 @@
 import threading
 import time
 
-from executor import crowding
+from executor.calling import crowding
 from executor.config import config
 from executor.errors import Failure
-from executor.lanes import read, write
 from executor.long_calls import running
 from executor.long_calls.running import TABLE
+from executor.storage.lanes import read, write
 from registry.models.state import QUEUED
 
 _QUEUED = f"FROM {TABLE} WHERE state = '{QUEUED}'"

@@ -3,11 +3,11 @@
 import time
 from typing import Any
 
-from executor import vault
 from executor.errors import Failure
-from executor.lanes import read, release_connection, write
 from executor.long_calls import running
 from executor.long_calls.running import TABLE
+from executor.storage import vault
+from executor.storage.lanes import read, release_connection, write
 from registry.identity import Identity
 from registry.models import CallRecord, LongCall
 from registry.models.audit import RUNNING

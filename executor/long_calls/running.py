@@ -7,18 +7,19 @@ import time
 from django.db import Error as DatabaseError
 from django.utils import timezone
 
-from executor import pipeline, vault
 from executor.audit import leases
 from executor.audit.logs import CALLS
-from executor.calls import Reply
-from executor.catalog import Catalog, current_catalog, unknown_tool
-from executor.concluding import conclude, stop_the_clock
+from executor.calling import pipeline
+from executor.calling.calls import Reply
+from executor.calling.concluding import conclude, stop_the_clock
 from executor.config import config
 from executor.deadline import Deadline
 from executor.errors import Failure
-from executor.lanes import read, write
 from executor.long_calls import stored
+from executor.lookup.catalog import Catalog, current_catalog, unknown_tool
 from executor.safeguards import approvals
+from executor.storage import vault
+from executor.storage.lanes import read, write
 from registry.models import LongCall
 from registry.models.audit import RUNNING
 from registry.models.state import ENDED, QUEUED, STARTED

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from executor import vault
-from executor.calls import Call, Reply
-from executor.catalog import Catalog, compiled_version
+from executor.calling.calls import Call, Reply
+from executor.lookup.catalog import Catalog, compiled_version
+from executor.storage import vault
 from registry.identity import Identity
 from registry.models import ToolVersion
 

@@ -1,1 +1,1 @@
-"""What a server tells its operators: logs, metrics and traces. None holds an argument or a result."""
+"""What a server tells its operators. Nothing here holds an argument or a result."""

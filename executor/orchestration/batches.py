@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from executor.audit import records
-from executor.calls import Call, Reply
-from executor.catalog import Catalog, current_catalog
+from executor.calling.calls import Call, Reply
+from executor.calling.pipeline import invoke
 from executor.errors import Failure, invalid_input
+from executor.lookup.catalog import Catalog, current_catalog
 from executor.observing.tracing import Span
 from executor.orchestration.graph import MOST_AT_ONCE, Step, read_steps, run_steps
-from executor.pipeline import invoke
 from executor.safeguards import idempotency
 from executor.schemas.repair import parse_arguments
 from registry.identity import Identity

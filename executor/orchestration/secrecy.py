@@ -2,8 +2,8 @@
 
 import re
 
-from executor.catalog import Catalog
-from executor.compiled import Compiled
+from executor.lookup.catalog import Catalog
+from executor.lookup.compiled import Compiled
 from executor.orchestration.references import references_in
 from executor.schemas.masking import mask
 

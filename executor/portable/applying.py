@@ -7,13 +7,13 @@ from typing import Any
 
 from django.db.models import Max
 
-from executor import documents
 from executor.actions import access, connections, tools
-from executor.definitions import Checked
 from executor.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.portable.diffs import diff_of
 from executor.portable.exporting import managed_roles, managed_tools
 from executor.portable.files import SECTIONS
+from executor.publishing import documents
+from executor.publishing.definitions import Checked
 from executor.publishing.gate import behind_gate
 from executor.upstream.credentials import HIDDEN
 from registry.identity import Identity

@@ -4,8 +4,8 @@ import itertools
 import re
 from typing import Any
 
-from executor import documents
 from executor.errors import Failure
+from executor.publishing import documents
 from executor.upstream.credentials import replace_secrets
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Connection, Role, Tool

@@ -1,1 +1,1 @@
-"""What stands between an edit and its callers: saved tests, and warnings of what would break."""
+"""The way of a definition, from its first check to its going live."""

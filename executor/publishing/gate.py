@@ -11,10 +11,10 @@ from typing import TypeVar
 from django.db import transaction
 
 from executor.actions.changes import changing
-from executor.calls import Call
-from executor.catalog import Catalog, Entry, link_for
-from executor.compiled import Compiled
+from executor.calling.calls import Call
 from executor.errors import Detail, invalid_definition, mistake
+from executor.lookup.catalog import Catalog, Entry, link_for
+from executor.lookup.compiled import Compiled
 from executor.publishing.saved_tests import run_saved_tests
 from executor.upstream.link import Link
 from registry.identity import SETUP, Identity

@@ -4,8 +4,8 @@ import copy
 import threading
 from typing import Any
 
-from executor.catalog import Catalog
 from executor.errors import Failure, printable, raised_by_tool
+from executor.lookup.catalog import Catalog
 from registry import jsontext
 
 

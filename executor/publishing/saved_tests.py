@@ -4,13 +4,13 @@ import copy
 import dataclasses
 from typing import Any
 
-from executor.calls import Call, Reply
-from executor.catalog import Catalog
+from executor.calling.calls import Call, Reply
+from executor.calling.pipeline import invoke
 from executor.errors import Failure, printable
-from executor.lanes import release_connection
-from executor.pipeline import invoke
+from executor.lookup.catalog import Catalog
 from executor.publishing.rehearsal import Rehearsal
 from executor.schemas.masking import MASK, Scrubber
+from executor.storage.lanes import release_connection
 from registry import jsontext
 from registry.models import CallRecord
 

@@ -8,14 +8,14 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from executor import vault
 from executor.audit import records
-from executor.calls import Reply, new_id
-from executor.catalog import Catalog, Entry
-from executor.compiled import Compiled
+from executor.calling.calls import Reply, new_id
 from executor.config import config
 from executor.errors import Failure
-from executor.lanes import release_connection
+from executor.lookup.catalog import Catalog, Entry
+from executor.lookup.compiled import Compiled
+from executor.storage import vault
+from executor.storage.lanes import release_connection
 from registry import jsontext
 from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING, USED

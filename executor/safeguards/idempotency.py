@@ -3,11 +3,11 @@
 import time
 from typing import Any, NamedTuple
 
-from executor import vault
 from executor.audit import leases
 from executor.config import config
 from executor.errors import Failure
-from executor.lanes import read, write
+from executor.storage import vault
+from executor.storage.lanes import read, write
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import IdempotencyKey

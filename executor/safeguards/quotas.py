@@ -4,11 +4,11 @@ import math
 import time
 from datetime import UTC, datetime, timedelta
 
-from executor.catalog import Entry
+from executor.calling.limits import Allowance, Limit
 from executor.errors import Failure
-from executor.lanes import read, write
-from executor.limits import Allowance, Limit
+from executor.lookup.catalog import Entry
 from executor.observing import metrics
+from executor.storage.lanes import read, write
 from registry.identity import Identity
 from registry.models import RateWindow
 

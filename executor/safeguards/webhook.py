@@ -11,8 +11,8 @@ from django.utils import timezone
 from executor.config import config
 from executor.deadline import Deadline
 from executor.errors import Failure
-from executor.lanes import release_connection
 from executor.safeguards.approvals import link_to
+from executor.storage.lanes import release_connection
 from executor.upstream import http
 from executor.upstream.link import Link
 from registry import jsontext

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from executor.calling.crowding import overloaded
 from executor.config import config
-from executor.crowding import overloaded
 from executor.deadline import Deadline
 from executor.errors import Failure, too_big_a_result
 from executor.observing import metrics

@@ -20,7 +20,7 @@ from psycopg.types.string import TextLoader
 
 from executor.deadline import Deadline
 from executor.errors import Failure
-from executor.lanes import release_connection
+from executor.storage.lanes import release_connection
 from executor.upstream import placeholders
 from executor.upstream.link import Link
 from executor.upstream.rows import collect, query_failure

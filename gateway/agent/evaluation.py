@@ -3,8 +3,8 @@
 import contextlib
 from typing import Any
 
-from executor.documents import record
 from executor.errors import Failure
+from executor.publishing.documents import record
 from executor.schemas.aliases import aliases_of
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from executor import vault
 from executor.audit import records
+from executor.calling.sessions import Session
 from executor.config import config
 from executor.deadline import Deadline
 from executor.errors import Failure
 from executor.schemas.masking import Scrubber
 from executor.schemas.repair import parse_arguments
-from executor.sessions import Session
+from executor.storage import vault
 from gateway.agent.models import Entry
 from registry import jsontext
 

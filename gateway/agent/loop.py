@@ -10,16 +10,16 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from executor.audit import records
-from executor.calls import Call, Reply
-from executor.catalog import current_catalog
+from executor.calling.calls import Call, Reply
+from executor.calling.sessions import CONVERSATION, Session
 from executor.config import config
 from executor.errors import Failure, invalid_input, printable
-from executor.lanes import release_connection
-from executor.offers import Offer, offers_to
+from executor.lookup.catalog import current_catalog
+from executor.lookup.offers import Offer, offers_to
+from executor.lookup.search import search
 from executor.orchestration.batches import may_write
 from executor.schemas.repair import parse_arguments
-from executor.search import search
-from executor.sessions import CONVERSATION, Session
+from executor.storage.lanes import release_connection
 from executor.upstream.link import Link
 from gateway import discovery
 from gateway.agent import history, models

@@ -11,8 +11,8 @@ from typing import Any
 
 from executor.deadline import Deadline
 from executor.errors import Failure, printable
+from executor.lookup.offers import Offer
 from executor.observing import tracing
-from executor.offers import Offer
 from executor.upstream.link import Link
 from gateway.providers import PROVIDERS
 from gateway.providers.anthropic import UNFINISHED

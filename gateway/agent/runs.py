@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from executor.audit import leases
-from executor.calls import Call, new_id
+from executor.calling.calls import Call, new_id
 from executor.observing.tracing import Span
 from executor.safeguards import idempotency
 from executor.upstream.link import Link

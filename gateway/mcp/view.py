@@ -11,15 +11,15 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import validate_host
 from django.views.decorators.csrf import csrf_exempt
 
-from executor.authentication import turn_away_keyless
-from executor.calls import Call, Reply
-from executor.catalog import Catalog, Credential, current_catalog
+from executor.calling.authentication import turn_away_keyless
+from executor.calling.calls import Call, Reply
+from executor.calling.pipeline import invoke
+from executor.calling.streaming import QUIET, CallStream
 from executor.config import config
 from executor.errors import Failure, printable
+from executor.lookup.catalog import Catalog, Credential, current_catalog
+from executor.lookup.offers import offers_to
 from executor.observing import tracing
-from executor.offers import offers_to
-from executor.pipeline import invoke
-from executor.streaming import QUIET, CallStream
 from gateway import discovery, http
 from gateway.mcp import protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError

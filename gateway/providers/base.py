@@ -1,9 +1,9 @@
 import re
 from typing import Any, NamedTuple, Protocol
 
-from executor.calls import Reply
+from executor.calling.calls import Reply
 from executor.errors import Failure, invalid_input
-from executor.offers import Offer
+from executor.lookup.offers import Offer
 from registry import jsontext
 
 

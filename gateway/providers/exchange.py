@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from executor.calls import Call, Reply
+from executor.calling.calls import Call, Reply
 from executor.config import config
 from executor.errors import Failure, invalid_input
+from executor.lookup.offers import Offer
 from executor.observing.tracing import Span
-from executor.offers import Offer
 from executor.orchestration.batches import run_turn
 from gateway.providers import PROVIDERS
 from gateway.providers.adapting import adapted

@@ -3,9 +3,9 @@ from rest_framework.response import Response
 
 from executor.actions.changes import require_somewhere
 from executor.errors import Failure, printable
-from executor.listing import full_document
 from executor.long_calls import following
-from executor.trials import add_test_from
+from executor.lookup.listing import full_document
+from executor.publishing.trials import add_test_from
 from gateway.filters import CallFilters, ChangeFilters
 from gateway.rest import shapes
 from gateway.rest.base import Route

@@ -7,12 +7,12 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from executor.calls import Call, Reply
-from executor.catalog import current_catalog
+from executor.calling.calls import Call, Reply
+from executor.calling.pipeline import invoke
+from executor.calling.streaming import QUIET, CallStream
 from executor.errors import Detail, Failure, invalid_input, printable
 from executor.long_calls.accepting import accept
-from executor.pipeline import invoke
-from executor.streaming import QUIET, CallStream
+from executor.lookup.catalog import current_catalog
 from gateway import http
 from registry import jsontext
 from registry.models.state import QUEUED

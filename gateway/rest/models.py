@@ -7,13 +7,13 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from executor.calls import Call, new_id
-from executor.documents import Schema, mistakes_in
+from executor.calling.calls import Call, new_id
+from executor.calling.sessions import delete_session
+from executor.calling.streaming import QUIET, Stream
 from executor.errors import invalid_input
-from executor.lanes import release_connection
 from executor.orchestration.batches import run_batch
-from executor.sessions import delete_session
-from executor.streaming import QUIET, Stream
+from executor.publishing.documents import Schema, mistakes_in
+from executor.storage.lanes import release_connection
 from gateway import http
 from gateway.agent.loop import model_link
 from gateway.agent.runs import run_agent

@@ -6,16 +6,17 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from executor import listing, trials
 from executor.actions import tools as actions
-from executor.advice import advise
-from executor.calls import Call
-from executor.catalog import current_catalog
+from executor.calling.calls import Call
+from executor.calling.explaining import explain
 from executor.errors import Failure
-from executor.explaining import explain
-from executor.offers import Offer, offers_to
+from executor.lookup import listing
+from executor.lookup.catalog import current_catalog
+from executor.lookup.offers import Offer, offers_to
+from executor.lookup.search import search
+from executor.publishing import trials
+from executor.publishing.advice import advise
 from executor.publishing.saved_tests import run_saved_tests, trial_document
-from executor.search import search
 from gateway import http
 from gateway.providers import PROVIDERS
 from gateway.providers.exchange import export_tools, export_warnings

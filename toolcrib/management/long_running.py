@@ -3,9 +3,8 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from executor import status
 from executor.config import config
-from executor.observing import logs, metrics
+from executor.observing import logs, metrics, status
 from toolcrib import server
 from toolcrib.management.base import ToolcribCommand
 

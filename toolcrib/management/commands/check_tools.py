@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from executor.calls import Call
-from executor.catalog import compiled_version, current_catalog
-from executor.listing import managed_tool
+from executor.calling.calls import Call
+from executor.lookup.catalog import compiled_version, current_catalog
+from executor.lookup.listing import managed_tool
 from executor.portable.exporting import managed_tools
 from executor.publishing.saved_tests import run_saved_tests
 from registry.identity import COMMAND_LINE

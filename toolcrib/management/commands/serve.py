@@ -8,10 +8,10 @@ from django.core.management import CommandError
 from django.db import connection
 
 from executor.actions.sync import sync_functions
-from executor.catalog import link_for
-from executor.lanes import close_lanes
+from executor.lookup.catalog import link_for
 from executor.observing import logs
 from executor.sandbox import session
+from executor.storage.lanes import close_lanes
 from registry.models import Tool
 from toolcrib import server
 from toolcrib.data_folder import DATA_DIR

@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from executor.config import config
 from executor.errors import Failure
 from executor.functions import discovery
-from executor.lanes import release_connection
+from executor.storage.lanes import release_connection
 from gateway import health, http
 from toolcrib import lifecycle, server
 from toolcrib.management.long_running import LongRunningCommand

@@ -5,11 +5,10 @@ import time
 
 from django.db import Error as DatabaseError
 
-from executor import readiness
 from executor.audit import leases, records
-from executor.calls import Reply
+from executor.calling.calls import Reply
 from executor.errors import CODES, Failure, database_unavailable
-from executor.observing import logs, metrics
+from executor.observing import logs, metrics, readiness
 from executor.observing.tracing import Span
 from executor.safeguards import approvals, idempotency, quotas
 

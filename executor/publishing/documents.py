@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from executor.arguments import BIND_SOURCES
+from executor.calling.arguments import BIND_SOURCES
+from executor.calling.limits import RATE_PATTERN
 from executor.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
-from executor.limits import RATE_PATTERN
 from executor.schemas.masking import has_secrets
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen

@@ -7,22 +7,22 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from executor import cache, limits
-from executor.arguments import prepare_arguments
 from executor.audit import records
-from executor.authentication import turn_away_keyless
-from executor.calls import Call, Reply
-from executor.catalog import Catalog, Entry, current_catalog, unknown_tool
-from executor.compiled import Compiled
-from executor.concluding import conclude, stop_the_clock
+from executor.calling import cache, limits
+from executor.calling.arguments import prepare_arguments
+from executor.calling.authentication import turn_away_keyless
+from executor.calling.calls import Call, Reply
+from executor.calling.concluding import conclude, stop_the_clock
+from executor.calling.crowding import flight_for, share_of_threads
+from executor.calling.running import out_of_time, run
 from executor.config import config
-from executor.crowding import flight_for, share_of_threads
 from executor.deadline import Deadline
 from executor.errors import Failure, database_unavailable, internal_failure
+from executor.lookup.catalog import Catalog, Entry, current_catalog, unknown_tool
+from executor.lookup.compiled import Compiled
 from executor.observing import metrics
 from executor.observing.tracing import Span
 from executor.orchestration.secrecy import secret_inputs
-from executor.running import out_of_time, run
 from executor.safeguards import approvals, idempotency, quotas
 from executor.schemas.masking import Scrubber
 from registry import jsontext

@@ -8,14 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from executor import shared_redis
-from executor.cache import namespace
+from executor.calling.cache import namespace
 from executor.config import config
 from executor.errors import Failure
-from executor.lanes import Database, Lane
 from executor.observing import metrics
-from executor.shared_redis import RedisDown
-from executor.sharing import SharedTrip
+from executor.storage import shared_redis
+from executor.storage.lanes import Database, Lane
+from executor.storage.shared_redis import RedisDown
+from executor.storage.sharing import SharedTrip
 from registry.models import RateWindow
 
 PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}

@@ -19,7 +19,7 @@ from django.conf import settings
 from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from executor.sharing import Answer, Item, SharedTrip
+from executor.storage.sharing import Answer, Item, SharedTrip
 
 Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]

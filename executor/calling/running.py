@@ -10,17 +10,17 @@ from collections.abc import Callable
 from typing import Any
 
 from executor.authoring import Context
-from executor.calls import Reply
-from executor.catalog import Catalog
-from executor.compiled import Compiled
+from executor.calling.calls import Reply
+from executor.calling.sessions import Session
 from executor.config import config
 from executor.deadline import SHUTDOWN
 from executor.errors import Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
 from executor.kinds.base import Job
+from executor.lookup.catalog import Catalog
+from executor.lookup.compiled import Compiled
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
-from executor.sessions import Session
 from registry import jsontext
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10

@@ -9,9 +9,9 @@ from django.conf import settings
 from django.core.cache import caches
 from django.core.cache.backends.base import BaseCache
 
-from executor import shared_redis
 from executor.config import config
-from executor.shared_redis import RedisDown
+from executor.storage import shared_redis
+from executor.storage.shared_redis import RedisDown
 from registry import jsontext
 
 # Local memory is bounded by its number of entries, so each entry needs a bound too.

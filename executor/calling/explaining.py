@@ -3,10 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from executor import limits, listing
-from executor.catalog import Catalog, Entry, current_catalog
+from executor.calling import limits
+from executor.calling.limits import Allowance
 from executor.errors import Failure, printable
-from executor.limits import Allowance
+from executor.lookup import listing
+from executor.lookup.catalog import Catalog, Entry, current_catalog
 from executor.safeguards import quotas
 from registry.identity import Identity
 from registry.models import Caller, Tool

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from executor import generation, vault
-from executor.compiled import Compiled
+from executor.calling.limits import Limit, Rate
 from executor.errors import Failure, printable
-from executor.lanes import Database, Lane, release_connection
-from executor.limits import Limit, Rate
+from executor.lookup.compiled import Compiled
+from executor.storage import generation, vault
+from executor.storage.lanes import Database, Lane, release_connection
 from executor.upstream.link import Link
 from registry.identity import Identity
 from registry.models import ApiKey, Caller, Connection, Installation, Tool, ToolVersion

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from executor import cache
+from executor.calling import cache
 from executor.config import config
 from executor.sandbox import session
 

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from django.conf import settings
 from django.db import Error as DatabaseError
 
-from executor import cache, crowding, vault
+from executor.calling import cache, crowding
 from executor.config import config
-from executor.lanes import IS_SQLITE, read, write
 from executor.sandbox import session
+from executor.storage import vault
+from executor.storage.lanes import IS_SQLITE, read, write
 from registry.models import Installation, RateWindow
 
 OPTIONAL = frozenset({"redis"})  # Calls go on without it.

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from executor.calls import Call, Reply
-from executor.catalog import Catalog
+from executor.calling.calls import Call, Reply
+from executor.calling.pipeline import invoke
 from executor.deadline import Deadline
-from executor.pipeline import invoke
+from executor.lookup.catalog import Catalog
 
 QUIET: Any = object()  # Nothing has happened for a while.
 _END: Any = object()

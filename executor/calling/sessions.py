@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from executor.config import config
 from executor.deadline import Deadline
 from executor.errors import Failure
-from executor.lanes import release_connection
+from executor.storage.lanes import release_connection
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import SessionState

@@ -22,12 +22,6 @@ class Compiled:
         self.takes_secrets = has_secrets(definition["parameters"])
         self.has_secrets = self.takes_secrets or self.returns_secrets
 
-    @property
-    def reaches_outside(self) -> bool:
-        return self.definition["kind"] == "function" or bool(
-            self.plan.get("connections") or self.plan.get("tools")
-        )
-
     @cached_property
     def parameters(self) -> Validator:
         return Validator(self.definition["parameters"])

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from executor.catalog import current_catalog
-from executor.offers import Offer
-from executor.search import search
-from executor.words import LOOSE, terms
+from executor.lookup.catalog import current_catalog
+from executor.lookup.offers import Offer
+from executor.lookup.search import search
+from executor.lookup.words import LOOSE, terms
 from registry.identity import Identity
 
 _TELLS_RESULT = re.compile(r"\b(return|result|give|yield|list|answer|output|respon)", re.IGNORECASE)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from executor.catalog import Entry
-from executor.compiled import Compiled
+from executor.calling.limits import Allowance
 from executor.deadline import Deadline
 from executor.errors import Detail, Failure, printable
-from executor.limits import Allowance
+from executor.lookup.catalog import Entry
+from executor.lookup.compiled import Compiled
 from executor.observing.tracing import Trace
 from executor.publishing.rehearsal import Rehearsal
 from registry import jsontext

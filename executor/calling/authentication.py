@@ -7,11 +7,11 @@ import time
 from django.db import Error
 from django.utils import timezone
 
-from executor.catalog import Catalog, Credential
+from executor.calling.limits import Limit, Rate, database_lane
 from executor.errors import Failure
-from executor.lanes import release_connection
-from executor.limits import Limit, Rate, database_lane
+from executor.lookup.catalog import Catalog, Credential
 from executor.observing import metrics
+from executor.storage.lanes import release_connection
 from registry.models import ApiKey, RateWindow
 
 logger = logging.getLogger(__name__)

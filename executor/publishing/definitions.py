@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from executor import documents
-from executor.compiled import Compiled
 from executor.errors import Detail, mistake, printable
 from executor.kinds import KINDS
 from executor.kinds.base import Findings
-from executor.lanes import release_connection
+from executor.lookup.compiled import Compiled
+from executor.publishing import documents
 from executor.schemas.check import schema_mistakes
+from executor.storage.lanes import release_connection
 from registry import jsontext
 from registry.models import ToolVersion
 from registry.names import RULES, TOOL_NAME

@@ -1,0 +1,1 @@
+"""The way of a call, from its key to its record. Start at `pipeline`."""
