@@ -18,7 +18,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 def readyz(request: HttpRequest) -> HttpResponse:
     checks = readiness.checks()
-    failing = [name for name, passed in checks.items() if not (passed or name in readiness.OPTIONAL)]
+    failing = [name for name, passed in checks.items() if not (passed or name in readiness.optional)]
     if not failing:
         return http.json_response(jsontext.dumps({"ok": True, "checks": checks}))
     failure = Failure("unavailable", f"Not ready. These checks fail: {', '.join(failing)}.", retry_after=1)

@@ -94,7 +94,10 @@ def test_postgres_frozen(own_postgres, new_site):
     admin = new_site.serve().admin
     leader = int((own_postgres.folder / "data/postmaster.pid").read_text().split()[0])
     with Load(admin) as load:
+        admin.get("roles").expect(200)
         with frozen(leader), frozen(*children(leader)):
+            # A page, since it asks Django's pool before any lane.
+            assert admin.get("/tools", headers={"Cookie": f"toolcrib_session={'a' * 32}"}).status >= 500
             wait_for(lambda: admin.get("/readyz").status == 503, "the check")
             load.wait_for_run_of(503, 1)
         load.wait_for_run_of(200)

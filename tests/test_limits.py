@@ -2,7 +2,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.client import Api
+from tests.client import Api, at_once
 from tests.servers import Redis
 from tests.waiting import wait_for
 
@@ -91,3 +91,17 @@ def test_without_redis_calls_go_on_and_limits_still_bind(new_site):
         wait_for(lambda: api.call(other)["cached"], "the cache to return")
     finally:
         redis.stop()
+
+
+def test_calls_under_different_limits_are_counted_apart_in_one_rush(admin):
+    policies = [
+        {"rate_limit": "3/hour"},
+        {"rate_limit": "9/hour", "total_rate_limit": "5/day"},
+        {"rate_limit": "7/day"},
+    ]
+    tools = [admin.tool("def f(): return 1", **policy) for policy in policies]
+    answers = at_once(45, lambda number: admin.call(tools[number % 3]))
+    left = [
+        sorted(int(a.headers["X-RateLimit-Remaining"]) for a in answers[n::3] if a["ok"]) for n in range(3)
+    ]
+    assert left == [list(range(most)) for most in (3, 5, 7)]

@@ -238,6 +238,39 @@ def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis)
     assert [admin.outcome_of(each)["result"] for each in (lost, unsent)] == [2, 4]
 
 
+def test_a_lost_read_that_came_to_write_is_not_repeated(cluster, upstream, gate):
+    upstream.answers(held(gate))
+    admin, key = cluster.serve().admin, {"Idempotency-Key": "k"}
+    spec = {"connection": admin.connection("http", upstream.url), "path": "/"}
+    admin.define("http", spec, "step").expect(201)
+    flow = admin.define("workflow", {"steps": [{"tool": "step"}]}, effect="read")["name"]
+    accepted = admin.later(flow, {}, key)
+    admin.define("http", spec | {"method": "POST"}, "step").expect(200)
+    worker = cluster.worker()
+    wait_for(lambda: upstream.requests, "the write")
+    worker.process.kill()
+    assert (
+        admin.outcome_of(accepted)["outcome"] == admin.call(flow, {}, key).error["code"] == "outcome_unknown"
+    )
+    assert len(upstream.requests) == 1
+
+
+def test_the_queue_is_bounded_under_a_rush(own_site, own_redis):
+    admin = own_site.serve(broker_url=own_redis.url, max_queued_calls=8).admin
+    statuses = [answer.status for answer in at_once(60, lambda _: admin.later("add", {"a": 1, "b": 1}))]
+    assert Counter(statuses) == {202: 6, 503: 54}
+
+
+def test_a_worker_is_not_ready_without_its_broker(cluster, own_redis):
+    server, worker = cluster.serve().admin, cluster.worker().admin
+    assert worker.get("/readyz").expect(200)["checks"]["broker"]
+    own_redis.stop()
+    wait_for(lambda: worker.get("/readyz").status == 503, "the check")
+    assert not server.get("/readyz").expect(200)["checks"]["broker"]
+    own_redis.start()
+    wait_for(lambda: worker.get("/readyz").status == 200, "readiness")
+
+
 def test_a_call_that_no_worker_takes_ends_too(cluster):
     admin = cluster.serve(queue_seconds=1).admin
     error = admin.outcome_of(admin.later("add", {"a": 1, "b": 1}))["reply"]["error"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import time
 from collections import Counter, defaultdict
@@ -107,18 +108,26 @@ def _redis_key(limit: Limit) -> str:
     return f"toolcrib:{namespace()}:limit:{limit.window}"
 
 
-# For a number of calls under the same limits: how many get in, and each limit's count before them and time left.
+# ARGV has, for each group of calls under the same limits: how many calls, how many limits, and each limit's size and
+# length. The answer has, for each group: how many get in, and each limit's count before them and its time left.
 _SCRIPT = """
-local admitted, answer = tonumber(ARGV[1]), {}
-for i, key in ipairs(KEYS) do
-    admitted = math.max(0, math.min(admitted, tonumber(ARGV[2 * i]) - tonumber(redis.call('GET', key) or 0)))
+local answers, at, first = {}, 1, 0
+while at <= #ARGV do
+    local admitted, limits, standings = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), {}
+    for i = 1, limits do
+        local left = tonumber(ARGV[at + 2 * i]) - tonumber(redis.call('GET', KEYS[first + i]) or 0)
+        admitted = math.max(0, math.min(admitted, left))
+    end
+    for i = 1, limits do
+        local key = KEYS[first + i]
+        local used = redis.call('INCRBY', key, admitted)
+        if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[at + 2 * i + 1]) end
+        standings[i] = {used - admitted, redis.call('PTTL', key)}
+    end
+    answers[#answers + 1] = {admitted, standings}
+    at, first = at + 2 + 2 * limits, first + limits
 end
-for i, key in ipairs(KEYS) do
-    local used = redis.call('INCRBY', key, admitted)
-    if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[2 * i + 1]) end
-    answer[i] = {used - admitted, redis.call('PTTL', key)}
-end
-return {admitted, answer}
+return answers
 """
 
 
@@ -128,15 +137,19 @@ def _script() -> Any:
 
 
 def _count_in_redis(calls: list[tuple[Limit, ...]]) -> list[list[Allowance]]:
-    standings = {limits: _count_alike(limits, count) for limits, count in Counter(calls).items()}
-    return [next(standings[limits]) for limits in calls]
+    groups, numbers = Counter(calls), []
+    for limits, count in groups.items():
+        numbers += [count, len(limits)]
+        numbers += [n for limit in limits for n in (limit.rate.calls, PERIODS[limit.rate.period] * 1000)]
+    keys = [_redis_key(limit) for limits in groups for limit in limits]
+    answers = shared_redis.attempt(lambda: _script()(keys, numbers))
+    turns = {limits: _in_turn(limits, *answer) for limits, answer in zip(groups, answers, strict=True)}
+    return [next(turns[limits]) for limits in calls]
 
 
-def _count_alike(limits: Sequence[Limit], count: int) -> Iterator[list[Allowance]]:
-    keys = [_redis_key(limit) for limit in limits]
-    numbers = [n for limit in limits for n in (limit.rate.calls, PERIODS[limit.rate.period] * 1000)]
-    (admitted, answers), now = shared_redis.attempt(lambda: _script()(keys, [count, *numbers])), time.time()
-    for place in range(1, count + 1):
+def _in_turn(limits: Sequence[Limit], admitted: int, answers: list[list[int]]) -> Iterator[list[Allowance]]:
+    now = time.time()
+    for place in itertools.count(1):
         taken, gets_in = min(place, admitted), place <= admitted
         yield [
             Allowance(limit, max(0, limit.rate.calls - before - taken), now + left / 1000, gets_in)

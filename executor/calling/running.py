@@ -173,7 +173,9 @@ def _attempt(job: Job, reply: Reply) -> Any:
 def out_of_time(reply: Reply, version: Compiled) -> Failure:
     writes = reply.ran and (version.writes or reply.has_acted)
     if reason := reply.deadline.cancelled:
-        message = f"{reason}, so the tool was stopped."
+        may_go_on = reply.ran and version.definition["kind"] == "function"
+        fate = "given up, though its function may still be running" if may_go_on else "stopped"
+        message = f"{reason}, so the tool was {fate}."
         if reason == SHUTDOWN:
             return (
                 _unknown(message) if writes else Failure("unavailable", message, started=True, retry_after=1)

@@ -9,7 +9,6 @@ from executor.calling.concluding import conclude, stop_the_clock
 from executor.config import config
 from executor.long_calls import running, stored
 from executor.lookup.catalog import Catalog
-from executor.orchestration.batches import may_write
 from executor.safeguards import quotas
 from executor.storage.lanes import read, write
 from registry.models import LongCall
@@ -20,7 +19,9 @@ _NEVER = 1e12
 _INSERT = f"""
 INSERT INTO {_TABLE}
     (id, scope, state, request, reply, may_act, cancelled_by, accepted_at, offer_at, held_until, expires_at)
-VALUES (?, ?, '{QUEUED}', ?, '', ?, '', ?, 0, {_NEVER}, {_NEVER}) ON CONFLICT (id) DO NOTHING
+SELECT ?, ?, '{QUEUED}', ?, '', ?, '', ?, 0, {_NEVER}, {_NEVER}
+WHERE (SELECT count(*) < ? AND count(*) FILTER (WHERE scope = ?) < ? FROM {_TABLE} WHERE state = '{QUEUED}')
+ON CONFLICT (id) DO NOTHING RETURNING id
 """
 
 
@@ -44,19 +45,16 @@ def _enqueue(catalog: Catalog, reply: Reply) -> bool:
         if not left.admitted:
             reply.quota = left
             raise quotas.refusal(left, call.tool)
-    queued = dict[str, int](
-        read(f"SELECT scope, count(*) FROM {_TABLE} WHERE state = '{QUEUED}' GROUP BY scope")
-    )
-    share = max(1, config.max_queued_calls * 3 // 4)  # One caller leaves room for the others.
-    if sum(queued.values()) >= config.max_queued_calls or queued.get(call.identity.scope, 0) >= share:
-        raise crowding.overloaded("Too many long calls are waiting to start.")
-    # A function may call any tool.
-    may_act = (
-        version.writes
-        or version.definition["kind"] == "function"
-        or may_write(catalog, call.identity, call.tool)
-    )
+    # A function may call any tool, and those that a tool names may be edited into writes before it runs.
+    may_act = version.writes or version.definition["kind"] == "function" or bool(version.plan.get("tools"))
+    scope, most = call.identity.scope, config.max_queued_calls
+    share = max(1, most * 3 // 4)  # One caller leaves room for the others.
     records.record_running(reply)
     leases.let_go(reply.call_id)  # Before this process can start the call, and hold it again.
-    write(_INSERT, reply.call_id, call.identity.scope, stored.put_away(reply), may_act, time.time())
+    added = write(
+        _INSERT, reply.call_id, scope, stored.put_away(reply), may_act, time.time(), most, scope, share
+    )
+    # A statement that was repeated on a new connection may have succeeded the first time.
+    if not (added or read(f"SELECT 1 FROM {_TABLE} WHERE id = ?", reply.call_id)):
+        raise crowding.overloaded("Too many long calls are waiting to start.")
     return True

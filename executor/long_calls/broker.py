@@ -40,6 +40,15 @@ def _call(call_id: str) -> None:
         logger.warning("Call %s could not be started: %s", call_id, error)
 
 
+def is_reachable() -> bool:
+    try:
+        with application.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except (OperationalError, RedisError, OSError):
+        return False
+    return True
+
+
 def offer(call_id: str) -> None:
     try:
         _call.apply_async([call_id])

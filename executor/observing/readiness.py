@@ -16,7 +16,7 @@ from executor.storage import vault
 from executor.storage.lanes import IS_SQLITE, read, write
 from registry.models import Installation, RateWindow
 
-OPTIONAL = frozenset({"redis"})  # Calls go on without it.
+optional = {"redis", "broker"}  # Calls go on without the one, and long calls wait for the other.
 _FRESH_SECONDS, _PATIENCE_SECONDS, _DISTRUST_SECONDS = 0.5, 3, 3
 _LEAST_FREE_BYTES = 2**20
 _WRITE = f"""
@@ -49,6 +49,12 @@ def _sandbox() -> bool:
     return not (config.require_confinement and any(missing.values()))
 
 
+def _broker() -> bool:
+    from executor.long_calls import broker  # Celery is heavy.
+
+    return broker.is_reachable()
+
+
 class _Probe(threading.Thread):
     """On a thread, so that what hangs counts as failing."""
 
@@ -62,9 +68,9 @@ class _Probe(threading.Thread):
             self.passed = self.check()
 
 
-_CHECKS = {"database": _database, "secret_key": _secret_key, "sandbox": _sandbox} | (
-    {"redis": cache.is_reachable} if config.redis_url else {}
-)
+_CHECKS = {"database": _database, "secret_key": _secret_key, "sandbox": _sandbox}
+_CHECKS |= {"redis": cache.is_reachable} if config.redis_url else {}
+_CHECKS |= {"broker": _broker} if config.broker_url else {}
 _probes: dict[str, _Probe] = {}
 _lock = threading.Lock()
 

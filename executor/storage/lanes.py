@@ -11,6 +11,7 @@ import socket
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ import psycopg
 from django.conf import settings
 from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
 
 from executor.storage.sharing import Answer, Item, SharedTrip
 
@@ -164,7 +167,8 @@ class Lane(SharedTrip[Item, Answer]):
             return self.work(self.database, items)
         except BaseException as error:
             self.close()  # Which also rolls back.
-            if may_be_stale and isinstance(error, Error):
+            # No busy_since means that it was broken off, and another try would only hang as well.
+            if may_be_stale and self.busy_since and isinstance(error, Error):
                 return self._work(items)
             raise
         finally:
@@ -203,13 +207,27 @@ def close_lanes() -> None:
         writer.close()
 
 
+_opened: weakref.WeakSet[psycopg.Connection[Any]] = weakref.WeakSet()
+
+
+@receiver(connection_created)
+def _note_opened(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    if not IS_SQLITE and connection.alias == "default":
+        _opened.add(connection.connection)
+
+
 def break_off_stalled() -> None:
-    """A PostgreSQL that hangs would hold its calls for ever. With the socket shut, they get an error."""
+    """A PostgreSQL that hangs would hold its calls and pages for ever. With the sockets shut, they get an error."""
     for lane in _lanes:
         database, since = lane.database, lane.busy_since
         if database and not database.sqlite and since and since < time.monotonic() - _STALLED_SECONDS:
-            with socket.socket(fileno=os.dup(database.wrapper.connection.fileno())) as stalled:
-                stalled.shutdown(socket.SHUT_RDWR)
+            doomed, lane.busy_since = (database.wrapper.connection, *_opened), None
+            for each in doomed:
+                with (
+                    contextlib.suppress(psycopg.Error, OSError),
+                    socket.socket(fileno=os.dup(each.fileno())) as copy,
+                ):
+                    copy.shutdown(socket.SHUT_RDWR)
 
 
 def release_connection() -> None:

@@ -11,6 +11,7 @@ from django.core.management import CommandError
 from executor.config import config
 from executor.errors import Failure
 from executor.functions import discovery
+from executor.observing import readiness
 from executor.storage.lanes import release_connection
 from gateway import health, http
 from toolcrib import lifecycle, server
@@ -38,6 +39,7 @@ class Command(LongRunningCommand):
         self.report_weak_parts()
         discovery.functions()  # A module that cannot be imported stops the start.
         release_connection()
+        readiness.optional.remove("broker")
         lifecycle.start()
         ready = "The worker is ready."
         if port is not None:
