@@ -35,14 +35,15 @@ def redis():
     server.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def default_server(tmp_path_factory):
+    """New for each file, so that no test depends on which files ran before it."""
     site = Site(tmp_path_factory.mktemp("default"))
     yield site.serve()
     site.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def production_server(tmp_path_factory, postgres, redis):
     site = Site(
         tmp_path_factory.mktemp("production"), database_url=postgres.new_database(), redis_url=redis.url
@@ -118,8 +119,9 @@ def cluster(own_redis, postgres, new_site):
     return new_site
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """Not for the whole run, because Playwright keeps an event loop running, and asyncio.run refuses that."""
     quiet = [
         "--disable-background-networking",
         "--disable-component-update",
