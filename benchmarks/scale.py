@@ -68,7 +68,8 @@ def main() -> None:
         time_verification(large)
         for name in ("admin", "lead"):
             time_pages(large, name)
-        few, many = alternate([small.rest("10 tools", "add"), large.rest("10,000 tools", "add")]).values()
+        targets = [small.rest("10 tools", "add"), large.rest("10,000 tools", "add")]
+        few, many = alternate(targets, rounds=21, seconds=2).values()
         print(
             f"Calls: {many.per_second:.0f} a second, against {few.per_second:.0f} with 10 tools and no records: ",
             end="",
