@@ -31,9 +31,8 @@ def keep_doing(
                     logger.warning("%s failed: %s", chore.__name__, error, exc_info=not expected)
                 failing = True
             release_connection()
-            woken.wait(
-                every_seconds * random.uniform(0.7, 1)
-            )  # Or processes that began together do it twice.
+            # Unevenly, or processes that began together would do the same work twice.
+            woken.wait(every_seconds * random.uniform(0.7, 1))
             woken.clear()
 
     threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()

@@ -37,7 +37,7 @@ def apply_retention() -> None:
 
 
 def take_readings() -> None:
-    session.look_after_workers()
+    session.gauge_workers()
     metrics.gauge("requests_in_progress", len(crowding.requests))
     metrics.gauge("long_calls_running", len(running.in_progress))
     metrics.gauge("redis_down", shared_redis.is_down)
@@ -47,6 +47,7 @@ def start() -> None:
     keep_doing(dispatching.dispatch, 1, sooner=running.work_to_do)
     keep_doing(dispatching.end_overdue, 2)
     keep_doing(running.notice_cancellations, 0.25)
+    keep_doing(session.stop_unused_workers, 1)
     keep_doing(take_readings, 1)
     keep_doing(break_off_stalled, 1)
     keep_doing(tidy, 30)

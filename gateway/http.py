@@ -128,7 +128,7 @@ def checked_label(name: str, value: Any) -> str | None:
 
 
 class Plain:
-    """A reply in JSON, at a tenth of the cost of Django's. Its headers must be safe to send as they are."""
+    """A reply in JSON, cheaper to make than Django's. Its headers must be safe to send as they are."""
 
     __slots__ = ("content", "headers", "status")
 

@@ -25,7 +25,7 @@ def authenticate(catalog: Catalog, key: str, address: str) -> Credential:
     credential = catalog.credential(key)
     if credential is None:
         raise turn_away("The API key is wrong or has been revoked.", address)
-    if credential.expires_at and credential.expires_at <= timezone.now():
+    if credential.expires_at and credential.has_expired:
         raise turn_away(
             f"The API key expired at {credential.expires_at.isoformat()}. Use a new one.", address
         )

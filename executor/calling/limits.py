@@ -14,7 +14,7 @@ from executor.config import config
 from executor.errors import Failure
 from executor.observing import metrics
 from executor.storage import shared_redis
-from executor.storage.lanes import Database, Lane
+from executor.storage.lanes import IS_SQLITE, Database, Lane
 from executor.storage.shared_redis import RedisDown
 from executor.storage.sharing import SharedTrip
 from registry.models import RateWindow
@@ -181,7 +181,7 @@ def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list
     interlocked = any(len(limits) > 1 for limits in calls)
     with database.writing():
         if interlocked:
-            database.execute("BEGIN IMMEDIATE" if database.sqlite else "BEGIN")
+            database.execute("BEGIN IMMEDIATE" if IS_SQLITE else "BEGIN")
         now = time.time()
         for (window, period), count in sorted(wanted.items()):  # One order everywhere, so no deadlock.
             [(total, ends_at[window])] = database.execute(

@@ -8,19 +8,18 @@ from executor.calling.calls import Call, Reply
 from executor.calling.concluding import conclude, stop_the_clock
 from executor.config import config
 from executor.long_calls import running, stored
+from executor.long_calls.running import TABLE
 from executor.lookup.catalog import Catalog
 from executor.safeguards import quotas
 from executor.storage.lanes import read, write
-from registry.models import LongCall
 from registry.models.state import QUEUED
 
-_TABLE = LongCall._meta.db_table
 _NEVER = 1e12
 _INSERT = f"""
-INSERT INTO {_TABLE}
+INSERT INTO {TABLE}
     (id, scope, state, request, reply, may_act, cancelled_by, accepted_at, offer_at, held_until, expires_at)
 SELECT ?, ?, '{QUEUED}', ?, '', ?, '', ?, 0, {_NEVER}, {_NEVER}
-WHERE (SELECT count(*) < ? AND count(*) FILTER (WHERE scope = ?) < ? FROM {_TABLE} WHERE state = '{QUEUED}')
+WHERE (SELECT count(*) < ? AND count(*) FILTER (WHERE scope = ?) < ? FROM {TABLE} WHERE state = '{QUEUED}')
 ON CONFLICT (id) DO NOTHING RETURNING id
 """
 
@@ -55,6 +54,6 @@ def _enqueue(catalog: Catalog, reply: Reply) -> bool:
         _INSERT, reply.call_id, scope, stored.put_away(reply), may_act, time.time(), most, scope, share
     )
     # A statement that was repeated on a new connection may have succeeded the first time.
-    if not (added or read(f"SELECT 1 FROM {_TABLE} WHERE id = ?", reply.call_id)):
+    if not (added or read(f"SELECT 1 FROM {TABLE} WHERE id = ?", reply.call_id)):
         raise crowding.overloaded("Too many long calls are waiting to start.")
     return True

@@ -26,17 +26,15 @@ def progress(reader: Identity, record: CallRecord) -> dict[str, Any]:
     if found.scope != reader.scope or found.expires_at < time.time():
         return {"state": ENDED}
     reply = vault.reveal(found.reply) if found.reply else None
-    if (
-        record.error and (reply or {}).get("error", {}).get("code") != record.outcome
-    ):  # It was given up for lost.
+    was_given_up = record.error and (reply or {}).get("error", {}).get("code") != record.outcome
+    if was_given_up:
         reply = {"ok": False, "call_id": record.id, "tool": record.tool, "error": record.error}
     return {"state": ENDED} | ({"reply": reply} if reply else {})
 
 
 def may_cancel(actor: Identity, record: CallRecord) -> bool:
-    owner = record.subject.owner_name if record.subject else None
     is_own = record.caller == actor.name and actor.fixed_user_id in (None, record.user_id)
-    return is_own or actor.may("set_policy", owner)
+    return is_own or actor.may("set_policy", record.owner_name)
 
 
 def cancel(actor: Identity, record: CallRecord) -> None:

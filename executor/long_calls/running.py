@@ -5,7 +5,6 @@ import threading
 import time
 
 from django.db import Error as DatabaseError
-from django.utils import timezone
 
 from executor.audit import leases
 from executor.audit.logs import CALLS
@@ -82,7 +81,7 @@ def _admit_again(catalog: Catalog, reply: Reply) -> bool:
     call, version = reply.call, reply.version
     assert version and version.number
     credential = catalog.credential_with_id(call.key_id)
-    if credential is None or (credential.expires_at and credential.expires_at <= timezone.now()):
+    if credential is None or credential.has_expired:
         raise Failure(
             "forbidden", "This call's key was revoked or expired before it could start. It has not run."
         )

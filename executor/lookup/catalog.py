@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
+from django.utils import timezone
+
 from executor.calling.limits import Limit, Rate
 from executor.errors import Failure, printable
 from executor.lookup.compiled import Compiled
@@ -31,6 +33,10 @@ class Credential:
     key_id: str
     identity: Identity
     expires_at: datetime | None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
 @dataclass(frozen=True)

@@ -39,8 +39,11 @@ def shut_down() -> None:
     _pool.launcher.close()
 
 
-def look_after_workers() -> None:
+def stop_unused_workers() -> None:
     _pool.stop_the_unused()
+
+
+def gauge_workers() -> None:
     metrics.gauge("sandbox_workers", _pool.busy_total, "busy")
     metrics.gauge("sandbox_workers", len(_pool.by_age), "idle")
     metrics.gauge("sandbox_waiting", _pool.waiting)

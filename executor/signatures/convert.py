@@ -91,7 +91,7 @@ _SCALARS: dict[Any, tuple[tuple[type, ...], Callable[[Any], Any]]] = {
 
 
 def _need_no_conversion(function: Callable[..., Any], arguments: dict[str, Any]) -> bool:
-    """The common case, which is told at a tenth of the cost of reading the signature."""
+    """The common case, told without the cost of inspect.signature."""
     if type(function) is not FunctionType or vars(function):  # A decorator may have changed the signature.
         return False
     code, annotations = function.__code__, function.__annotations__

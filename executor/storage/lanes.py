@@ -52,9 +52,8 @@ class Database:
         )
         self.wrapper.inc_thread_sharing()
         self.wrapper.ensure_connection()
-        self.sqlite = self.wrapper.vendor == "sqlite"
         self.durable = durable
-        if self.sqlite:
+        if IS_SQLITE:
             self.lock = threading.Lock()
             self.file = os.path.realpath(default.settings_dict["NAME"])
             self.turn = os.open(f"{self.file}-turn", os.O_CREAT | os.O_RDWR, 0o600)
@@ -71,7 +70,7 @@ class Database:
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self.wrapper.wrap_database_errors:
-            if self.sqlite:
+            if IS_SQLITE:
                 cursor = self.wrapper.connection.execute(sql, parameters)
             else:
                 # Not a search, whose kept plan would suit the table as it once was.
@@ -79,12 +78,12 @@ class Database:
                 cursor = self.wrapper.connection.execute(
                     _numbered(sql), parameters or None, prepare=keep_plan
                 )
-            return list(cursor.fetchall()) if self.sqlite or cursor.rownumber is not None else []
+            return list(cursor.fetchall()) if IS_SQLITE or cursor.rownumber is not None else []
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """SQLite's own writers poll for the lock, with growing sleeps. On a file lock they wake at once."""
-        if not self.sqlite:
+        if not IS_SQLITE:
             yield
             return
         with self.lock:
@@ -100,14 +99,14 @@ class Database:
 
     def write(self, statements: Sequence[Statement]) -> list[Rows]:
         """Independent statements. On SQLite they share a commit; on PostgreSQL that could deadlock."""
-        together = self.sqlite and len(statements) > 1
+        together = IS_SQLITE and len(statements) > 1
         with self.writing():
             if together:
                 self.execute("BEGIN IMMEDIATE")
             answers = [self.execute(*statement) for statement in statements]
             if together:
                 self.execute("COMMIT")
-        if self.sqlite and self.durable:
+        if IS_SQLITE and self.durable:
             self._sync_the_log()
         return answers
 
@@ -119,7 +118,7 @@ class Database:
             raise OperationalError(str(error)) from None
 
     def close(self) -> None:
-        if self.sqlite:
+        if IS_SQLITE:
             os.close(self.turn)
             os.close(self.log)
         with contextlib.suppress(Error):
@@ -160,7 +159,7 @@ class Lane(SharedTrip[Item, Answer]):
         if self.writes and IS_SQLITE:
             return self.work(_sqlite_writer(), items)
         # A kept connection to PostgreSQL may have been dropped since its last use.
-        may_be_stale = self.database is not None and not self.database.sqlite
+        may_be_stale = self.database is not None and not IS_SQLITE
         try:
             self.database = self.database or Database(self.durable)
             self.busy_since = time.monotonic()
@@ -220,7 +219,7 @@ def break_off_stalled() -> None:
     """A PostgreSQL that hangs would hold its calls and pages for ever. With the sockets shut, they get an error."""
     for lane in _lanes:
         database, since = lane.database, lane.busy_since
-        if database and not database.sqlite and since and since < time.monotonic() - _STALLED_SECONDS:
+        if database and not IS_SQLITE and since and since < time.monotonic() - _STALLED_SECONDS:
             doomed, lane.busy_since = (database.wrapper.connection, *_opened), None
             for each in doomed:
                 with (

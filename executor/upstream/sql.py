@@ -32,9 +32,10 @@ def query(link: Link, text: str, values: dict[str, Any], options: dict[str, Any]
     if missing := [name for name in placeholders.names_in(text) if name not in values]:
         raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
     one, cap = options.get("rows") == "one", int(options.get("max_rows", DEFAULT_MAX_ROWS))
-    engine = importlib.import_module(f"executor.upstream.{engine_of(link.fields['url'])}")
+    engine_name = engine_of(link.fields["url"])
+    engine = importlib.import_module(f"executor.upstream.{engine_name}")
     span = tracing.Span(f"query {link.name}", tracing.current(), "CLIENT")
-    span.note({"db.system.name": "sqlite" if link.fields["url"].startswith("sqlite") else "postgresql"})
+    span.note({"db.system.name": "sqlite" if engine_name == "sqlite" else "postgresql"})
     with span, link.scrubbing_failures(), link.pool.turn(deadline):
         rows = link.scrubbed(engine.fetch(link, text, values, 1 if one else cap + 1, deadline))
     deadline.remaining()  # One slow function inside SQLite cannot be interrupted.

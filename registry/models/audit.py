@@ -80,12 +80,14 @@ class CallRecord(models.Model):
     def __str__(self) -> str:
         return self.id
 
+    @property
+    def owner_name(self) -> str | None:
+        return self.subject.owner_name if self.subject else None
+
     def shows_internals_to(self, identity: Identity) -> bool:
         """Prints and tracebacks reveal a tool's code, so having made the call is not enough."""
-        owner = self.subject.owner_name if self.subject else None
-        return (self.door in ("console", "test") and self.caller == identity.name) or identity.may(
-            "read_audit", owner
-        )
+        is_own_run = self.door in ("console", "test") and self.caller == identity.name
+        return is_own_run or identity.may("read_audit", self.owner_name)
 
     def document(self, reader: Identity) -> dict[str, Any]:
         internals = self.shows_internals_to(reader)
