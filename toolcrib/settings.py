@@ -10,6 +10,7 @@ import environ
 from django.http.request import split_domain_port
 
 from executor.config import config
+from executor.storage.pooled import PooledConnection
 from toolcrib.data_folder import DATA_DIR, secret_keys
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -92,7 +93,7 @@ def _database() -> dict[str, Any]:
         database = environ.Env.db_url_config(config.database_url) if config.database_url else {}
     engine = database.get("ENGINE")
     if engine == "django.db.backends.postgresql":
-        pool = {"min_size": 1, "max_size": 8, "timeout": 5}
+        pool = {"min_size": 1, "max_size": 8, "timeout": 5, "connection_class": PooledConnection}
         options = {
             "pool": pool,
             "connect_timeout": 5,

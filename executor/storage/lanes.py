@@ -11,7 +11,6 @@ import socket
 import sqlite3
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,9 +18,8 @@ import psycopg
 from django.conf import settings
 from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
-from django.dispatch import receiver
 
+from executor.storage import pooled
 from executor.storage.sharing import Answer, Item, SharedTrip
 
 Statement = tuple[str, Sequence[Any]]
@@ -206,27 +204,20 @@ def close_lanes() -> None:
         writer.close()
 
 
-_opened: weakref.WeakSet[psycopg.Connection[Any]] = weakref.WeakSet()
-
-
-@receiver(connection_created)
-def _note_opened(connection: BaseDatabaseWrapper, **_: Any) -> None:
-    if not IS_SQLITE and connection.alias == "default":
-        _opened.add(connection.connection)
-
-
 def break_off_stalled() -> None:
     """A PostgreSQL that hangs would hold its calls and pages for ever. With the sockets shut, they get an error."""
     for lane in _lanes:
         database, since = lane.database, lane.busy_since
         if database and not IS_SQLITE and since and since < time.monotonic() - _STALLED_SECONDS:
-            doomed, lane.busy_since = (database.wrapper.connection, *_opened), None
+            doomed, lane.busy_since = (database.wrapper.connection, *pooled.opened), None
             for each in doomed:
                 with (
                     contextlib.suppress(psycopg.Error, OSError),
                     socket.socket(fileno=os.dup(each.fileno())) as copy,
                 ):
                     copy.shutdown(socket.SHUT_RDWR)
+            # Replaces the idle ones now. A request would pause longer after each dead one that it met.
+            connection.pool.check()  # type: ignore[attr-defined]
 
 
 def release_connection() -> None:
