@@ -64,6 +64,19 @@ def test_a_database_of_a_newer_release_is_refused(new_site):
     assert "newer Toolcrib" in new_site.command("serve", "--port", "0").stderr
 
 
+def test_a_migration_that_breaks_off_leaves_nothing_half_done(own_site):
+    own_site.data.mkdir()
+    # Fails at the worst moment: the tables are made, and Django has yet to note that.
+    own_site.sql(
+        "CREATE TABLE django_migrations "
+        "(id integer DEFAULT 1, app text CHECK (app <> 'registry'), name text, applied timestamp)"
+    )
+    assert "The database cannot be used" in own_site.command("key", "create", "app").stderr
+    assert own_site.sql("SELECT * FROM django_migrations") == []
+    own_site.sql("DROP TABLE django_migrations")
+    assert own_site.serve().admin.call("add", {"a": 1, "b": 2}).result == 3
+
+
 @pytest.mark.parametrize(
     ("arguments", "settings", "cause"),
     [

@@ -1,6 +1,7 @@
 """SIGTERM, and more work than a server can take."""
 
 import os
+import re
 import signal
 import threading
 import time
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.client import at_once
+from tests.client import Api, at_once
 from tests.load import Load
 from tests.servers import children, is_listening, living
 from tests.upstream import held
@@ -54,7 +55,9 @@ def test_a_start_can_be_stopped(new_site, moment):
     server.process.send_signal(signal.SIGTERM)
     assert (server.process.wait(20), "Traceback" in server.log) == (0, False)
     wait_for(lambda: not family & living(), "every process to end")
-    assert (server.log + new_site.serve().log).count("API key:") == 1
+    again = new_site.serve()
+    key = re.findall(r"API key: +(\S+)", server.log + again.log)[-1]
+    assert Api(again.url, key).call("add", {"a": 1, "b": 2}).result == 3
 
 
 def test_nothing_outlives_a_killed_main_process(new_site):

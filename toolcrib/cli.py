@@ -36,8 +36,9 @@ def main() -> None:
     else:
         if arguments[0] in ("serve", "worker"):
             # Until they take these over. A container's first process would otherwise ignore SIGTERM.
+            # A start is safe to cut off anywhere, while SystemExit could be swallowed by the code it lands in.
             for stop in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(stop, lambda *_: sys.exit(0))
+                signal.signal(stop, lambda *_: os._exit(0))
         from django.core.management import execute_from_command_line
 
         os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"

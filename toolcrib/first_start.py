@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import sqlite3
-from dataclasses import dataclass
 
 from django.conf import settings
 from django.utils import timezone
@@ -19,13 +18,8 @@ from registry.models import Caller, Connection, Installation, Tool
 from toolcrib.data_folder import DATA_DIR, private_file
 
 
-@dataclass
-class Welcome:
-    password: str | None  # None if the admin chose it.
-    key: str
-
-
-def set_up_once(with_examples: bool) -> Welcome | None:
+def set_up_once(with_examples: bool) -> str | None:
+    """On the first start, prints the admin's credentials and returns the key."""
     with changing():
         if not Installation.objects.filter(first_served_at=None).update(first_served_at=timezone.now()):
             return None
@@ -40,7 +34,20 @@ def set_up_once(with_examples: bool) -> Welcome | None:
         _, key = access.create_key(SETUP, {"caller": "admin"})
         if with_examples:
             _add_examples()
-    return Welcome(generated, key)
+        # Before the commit: however this process ends, there is no admin whose credentials nobody saw.
+        print(_credentials(generated, key), flush=True)
+    return key
+
+
+def _credentials(password: str | None, key: str) -> str:
+    return f"""
+Toolcrib is set up. The password and the key are shown only now.
+
+  User:      admin
+  Password:  {password or "the one that you set"}
+  API key:   {key}
+  Data:      {DATA_DIR}
+"""
 
 
 def _add_examples() -> None:

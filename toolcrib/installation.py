@@ -7,7 +7,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.core.management import CommandError, call_command
-from django.db import Error, connection
+from django.db import Error, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from executor.actions.changes import changing, log_change
@@ -35,7 +35,7 @@ def prepare() -> None:
                     "This database has been upgraded by a newer Toolcrib. Run that version, or restore a backup."
                 )
             if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
-                call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+                _migrate()
             fingerprint = vault.fingerprint(settings.SECRET_KEY)
             Installation.objects.get_or_create(
                 pk=1, defaults={"secret_fingerprint": fingerprint, "lasting_key": vault.new_lasting_key()}
@@ -69,6 +69,16 @@ def seal_what_is_left() -> None:
     """If it cannot be done now, the next process does it."""
     with contextlib.suppress(Error, Failure):
         sealing.seal_all()
+
+
+def _migrate() -> None:
+    """All or nothing. Left alone, Django commits a migration before it notes it, and a stop may fall between."""
+    try:
+        connection.disable_constraint_checking()  # SQLite allows this only outside a transaction.
+        with transaction.atomic():
+            call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    finally:
+        connection.close()  # The next one checks constraints again.
 
 
 @contextlib.contextmanager

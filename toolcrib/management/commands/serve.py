@@ -1,6 +1,5 @@
 import gc
 import importlib
-import threading
 from argparse import ArgumentParser
 from typing import Any
 
@@ -14,8 +13,7 @@ from executor.sandbox import session
 from executor.storage.lanes import close_lanes
 from registry.models import Tool
 from toolcrib import server
-from toolcrib.data_folder import DATA_DIR
-from toolcrib.first_start import Welcome, set_up_once
+from toolcrib.first_start import set_up_once
 from toolcrib.management.long_running import LongRunningCommand
 
 _EXAMPLE_CALL = """/add/invoke -H "Content-Type: application/json" -d '{"arguments": {"a": 2, "b": 3}}'"""
@@ -42,19 +40,9 @@ class Command(LongRunningCommand):
         sync_functions()
         importlib.import_module("toolcrib.wsgi")  # Once, and not again in each server process.
         logs.use_json()  # That has set logging up anew.
-        welcome, shown = set_up_once(with_examples=not no_examples), threading.Event()
-        try:
-            banner = _banner(server.address_of(host, port), welcome)
-
-            def announce() -> None:
-                print(banner, flush=True)
-                shown.set()
-
-            _close_everything()
-            server.serve(host, port, workers, announce)
-        finally:
-            if welcome and not shown.is_set():  # It was stopped while starting, and they exist nowhere else.
-                print(_credentials(welcome), flush=True)
+        banner = _banner(server.address_of(host, port), set_up_once(with_examples=not no_examples))
+        _close_everything()
+        server.serve(host, port, workers, lambda: print(banner, flush=True))
 
 
 def _close_everything() -> None:
@@ -68,26 +56,9 @@ def _close_everything() -> None:
     gc.freeze()  # Or each one's collector would touch, and so copy, every shared page.
 
 
-def _credentials(welcome: Welcome) -> str:
-    return f"""\
-  User:      admin
-  Password:  {welcome.password or "the one that you set"}
-  API key:   {welcome.key}
-  Data:      {DATA_DIR}"""
-
-
-def _banner(address: str, welcome: Welcome | None) -> str:
-    if welcome is None:
-        return (
-            f"Toolcrib is running at {address}\n(For a new key or password: toolcrib key, toolcrib password.)"
-        )
+def _banner(address: str, first_key: str | None) -> str:
+    running = f"Toolcrib is running at {address}\n"
+    if first_key is None:
+        return f"{running}(For a new key or password: toolcrib key, toolcrib password.)"
     request = _EXAMPLE_CALL if Tool.objects.named("add").exists() else ""
-    return f"""
-Toolcrib is running at {address}
-
-{_credentials(welcome)}
-
-The password and the key are shown only now. Try:
-
-  curl -H "Authorization: Bearer {welcome.key}" {address}/api/v1/tools{request}
-"""
+    return f'{running}\n  curl -H "Authorization: Bearer {first_key}" {address}/api/v1/tools{request}\n'
