@@ -16,6 +16,8 @@ from tests.servers import Postgres, children, living, program
 from tests.upstream import held
 from tests.waiting import wait_for
 
+AS_A_BROWSER = {"Accept": "text/html", "Cookie": f"toolcrib_session={'a' * 32}"}
+
 
 @contextlib.contextmanager
 def frozen(*processes):
@@ -76,6 +78,8 @@ def test_postgres_restarted(own_postgres, new_site, upstream):
             1,
         )
         assert admin.get("roles").refusal == (503, "unavailable")
+        page = admin.get("/tools", headers=AS_A_BROWSER).expect(503).text
+        assert "<h1>" in page and "database" in page
         assert (admin.get("/healthz").status, admin.get("/readyz").expect(503)["checks"]["database"]) == (
             200,
             False,
@@ -97,7 +101,7 @@ def test_postgres_frozen(own_postgres, new_site):
         admin.get("roles").expect(200)
         with frozen(leader), frozen(*children(leader)):
             # A page, since it asks Django's pool before any lane.
-            assert admin.get("/tools", headers={"Cookie": f"toolcrib_session={'a' * 32}"}).status >= 500
+            assert admin.get("/tools", headers=AS_A_BROWSER).status == 503
             wait_for(lambda: admin.get("/readyz").status == 503, "the check")
             load.wait_for_run_of(503, 1)
         load.wait_for_run_of(200)

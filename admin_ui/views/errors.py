@@ -1,12 +1,14 @@
-"""Errors that arise before any view does. Programs get the error contract, and people a page."""
+"""Errors that no view answers. Programs get the error contract, and people a page."""
 
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
+from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
 
 from admin_ui.views.pages import failure_page, is_partial
 from executor.config import config
 from executor.errors import Failure, internal_failure
-from gateway.http import failure_response
+from gateway.http import as_failure, failure_response
 
 
 def _answer(request: HttpRequest, failure: Failure) -> HttpResponse:
@@ -36,6 +38,16 @@ def no_such_address(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def server_error(request: HttpRequest) -> HttpResponse:
     return _answer(request, internal_failure())
+
+
+class DatabaseFailures(MiddlewareMixin):
+    """A database that is down is no fault of Toolcrib's, and worth trying again."""
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, DatabaseError):
+            return None
+        vars(request).pop("actor", None)  # Their menu would ask the database again.
+        return _answer(request, as_failure(error))
 
 
 def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:

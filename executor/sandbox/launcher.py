@@ -30,7 +30,7 @@ class Worker:
     template: object
     has_code: bool = False
     busy_seconds: float = 0.0
-    used_at: float = 0.0
+    used_at: float = 0.0  # When its call began; while idle, when its last one ended.
     is_near: bool = False
 
 
