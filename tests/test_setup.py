@@ -77,6 +77,45 @@ def test_a_migration_that_breaks_off_leaves_nothing_half_done(own_site):
     assert own_site.serve().admin.call("add", {"a": 1, "b": 2}).result == 3
 
 
+def test_an_upgrade_may_change_rows_and_then_their_table(own_site):
+    statements = [
+        "CREATE TABLE tree (id integer PRIMARY KEY, parent integer REFERENCES tree DEFERRABLE INITIALLY DEFERRED)",
+        "INSERT INTO tree VALUES (1, 1)",
+        "ALTER TABLE tree ADD note text",
+    ]
+    later = own_site.folder / "later"
+    later.mkdir()
+    (later / "__init__.py").touch()
+    for number, statement in enumerate(statements):
+        (later / f"{number}.py").write_text(
+            "from django.db import migrations\n"
+            "class Migration(migrations.Migration):\n"
+            f"    dependencies = {[('admin_ui', str(before)) for before in range(number)]}\n"
+            f"    operations = [migrations.RunSQL({statement!r})]"
+        )
+    with_later = (
+        "from toolcrib import cli, settings; settings.MIGRATION_MODULES = {'admin_ui': 'later'}; cli.main()"
+    )
+    own_site.launcher = [sys.executable, "-c", with_later]
+    assert own_site.command("key", "create", "app").stderr == ""
+    assert own_site.sql("SELECT id, note FROM tree") == [(1, None)]
+
+
+def test_a_first_start_that_is_not_committed_says_which_credentials_count(new_site, postgres):
+    new_site.settings["database_url"] = postgres.new_database()
+    assert new_site.command("key", "create", "app").returncode == 0
+    new_site.sql(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no room'; END$$;"
+        "CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON registry_tool INITIALLY DEFERRED "
+        "FOR EACH ROW EXECUTE FUNCTION refuse()"
+    )
+    failed = new_site.command("serve", "--port", "0")
+    assert (failed.returncode, "API key" in failed.stdout, "Traceback" in failed.stderr) == (1, True, False)
+    assert "no room" in failed.stderr and "the next start" in failed.stderr
+    new_site.sql("DROP FUNCTION refuse CASCADE")
+    assert new_site.serve().admin.call("add", {"a": 1, "b": 2}).result == 3
+
+
 @pytest.mark.parametrize(
     ("arguments", "settings", "cause"),
     [

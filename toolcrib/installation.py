@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.core.management import CommandError, call_command
+from django.core.management.commands import migrate
 from django.db import Error, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
@@ -71,12 +72,19 @@ def seal_what_is_left() -> None:
         sealing.seal_all()
 
 
+class _Migrate(migrate.Command):
+    def migration_progress_callback(self, action: str, *_: object, **__: object) -> None:
+        if action == "apply_success":
+            # As a commit would. PostgreSQL alters no table whose rows still await their checks.
+            connection.check_constraints()
+
+
 def _migrate() -> None:
-    """All or nothing. Left alone, Django commits a migration before it notes it, and a stop may fall between."""
+    """All or nothing. Left alone, Django may commit a migration and be stopped before it has noted that."""
     try:
         connection.disable_constraint_checking()  # SQLite allows this only outside a transaction.
         with transaction.atomic():
-            call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+            call_command(_Migrate(), verbosity=0, interactive=False, skip_checks=True)
     finally:
         connection.close()  # The next one checks constraints again.
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management import CommandError
-from django.db import connection
+from django.db import Error, connection
 
 from executor.actions.sync import sync_functions
 from executor.lookup.catalog import link_for
@@ -40,7 +40,14 @@ class Command(LongRunningCommand):
         sync_functions()
         importlib.import_module("toolcrib.wsgi")  # Once, and not again in each server process.
         logs.use_json()  # That has set logging up anew.
-        banner = _banner(server.address_of(host, port), set_up_once(with_examples=not no_examples))
+        try:
+            first_key = set_up_once(with_examples=not no_examples)
+        except Error as error:
+            raise CommandError(
+                f"The database cannot be used: {error}\n"
+                "If the next start prints a password and a key, use those and not any above."
+            ) from None
+        banner = _banner(server.address_of(host, port), first_key)
         _close_everything()
         server.serve(host, port, workers, lambda: print(banner, flush=True))
 
