@@ -59,6 +59,15 @@ def test_search_filters_and_switching_many_tools(page, server, admin):
     expect(page.locator("tbody")).to_have_text("No tool matches.")
 
 
+def test_a_search_after_the_sign_in_has_expired_asks_for_a_new_one(page, default_server):
+    sign_in(page, default_server)
+    follow(page, "Tools")
+    page.wait_for_load_state("networkidle")
+    page.context.clear_cookies()
+    page.get_by_role("searchbox").fill("add")
+    expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+
+
 def test_the_matrix_grants_and_explain_says_so(page, default_server, api):
     role = api.put(f"roles/{unique('a')}", {})["name"]
     name, app = api.tool("def f(): return 1"), api.caller(role)

@@ -9,7 +9,9 @@ import threading
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.browsing import sign_in
 from tests.client import at_once
 from tests.load import ADD, Load
 from tests.servers import Postgres, children, living, program
@@ -78,8 +80,12 @@ def test_postgres_restarted(own_postgres, new_site, upstream):
             1,
         )
         assert admin.get("roles").refusal == (503, "unavailable")
-        page = admin.get("/tools", headers=AS_A_BROWSER).expect(503).text
-        assert "<h1>" in page and "database" in page
+        page = admin.get("/tools", headers=AS_A_BROWSER).expect(503)
+        assert ("<h1>" in page.text, "database" in page.text, page.headers["Retry-After"]) == (
+            True,
+            True,
+            "1",
+        )
         assert (admin.get("/healthz").status, admin.get("/readyz").expect(503)["checks"]["database"]) == (
             200,
             False,
@@ -92,6 +98,35 @@ def test_postgres_restarted(own_postgres, new_site, upstream):
     assert (load.outcomes, load.broken, "Traceback" in server.log) == ({"ok", "unavailable"}, [], False)
     load.assert_all_recorded(admin)
     assert new_site.command("audit", "verify").returncode == 0
+
+
+def test_an_open_page_says_what_is_down(own_postgres, new_site, browser):
+    server = new_site.serve()
+    with browser.new_context() as context:
+        listing, matrix = context.new_page(), context.new_page()
+        sign_in(listing, server)
+        server.admin.put("roles/clerks", {}).expect(200, 201)
+        listing.goto(f"{server.url}/tools")
+        matrix.goto(f"{server.url}/matrix?q=add")
+        search, rows = listing.get_by_role("searchbox"), listing.locator("#found")
+        box, before = matrix.locator("[data-tool=add] [value=clerks]"), rows.text_content()
+        own_postgres.stop()
+        try:
+            search.fill("nothing")
+            box.click()
+            for page in (listing, matrix):
+                expect(page.get_by_role("alert")).to_have_text(
+                    "Toolcrib cannot use its database just now. Try again shortly."
+                )
+        finally:
+            own_postgres.start()
+        assert (rows.text_content(), box.is_checked()) == (before, False)
+        wait_for(lambda: server.admin.get("roles").status == 200, "the database")
+        search.fill("add")
+        expect(listing.get_by_role("alert")).to_be_hidden()
+        server.stop()
+        search.fill("ad")
+        expect(listing.get_by_role("alert")).to_have_text("The server cannot be reached.")
 
 
 def test_postgres_frozen(own_postgres, new_site):

@@ -1,11 +1,11 @@
 """Errors that no view answers. Programs get the error contract, and people a page."""
 
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
-from django.db import Error as DatabaseError
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 
-from admin_ui.views.pages import failure_page, is_partial
+from admin_ui.views.pages import failure_page, is_from_script
 from executor.config import config
 from executor.errors import Failure, internal_failure
 from gateway.http import as_failure, failure_response
@@ -14,7 +14,9 @@ from gateway.http import as_failure, failure_response
 def _answer(request: HttpRequest, failure: Failure) -> HttpResponse:
     for_a_person = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
     return (
-        failure_page(request, failure) if for_a_person or is_partial(request) else failure_response(failure)
+        failure_page(request, failure)
+        if for_a_person or is_from_script(request)
+        else failure_response(failure)
     )
 
 
@@ -44,7 +46,7 @@ class DatabaseFailures(MiddlewareMixin):
     """A database that is down is no fault of Toolcrib's, and worth trying again."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, DatabaseError):
+        if not isinstance(error, OperationalError | InterfaceError):
             return None
         vars(request).pop("actor", None)  # Their menu would ask the database again.
         return _answer(request, as_failure(error))

@@ -34,7 +34,7 @@ def page(*methods: str) -> Callable[[Page], Page]:
         @functools.wraps(view)
         def signed_in(request: Any, **arguments: Any) -> HttpResponseBase:
             if not isinstance(request.user, Caller):
-                if is_partial(request):  # Reloading leads to the sign-in page, and then back.
+                if is_from_script(request):  # Reloading leads to the sign-in page, and then back.
                     return HttpResponse(headers={"HX-Refresh": "true"})
                 return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
             request.actor = request.user.identity()
@@ -51,17 +51,17 @@ def page(*methods: str) -> Callable[[Page], Page]:
     return decorate
 
 
-def is_partial(request: HttpRequest) -> bool:
-    return request.headers.get("HX-Request-Type") == "partial"
+def is_from_script(request: HttpRequest) -> bool:
+    return "HX-Request-Type" in request.headers
 
 
 def failure_page(request: HttpRequest, failure: Failure) -> HttpResponse:
-    return render(
-        request,
-        "parts/failure.html" if is_partial(request) else "failure.html",
-        {"failure": failure},
-        status=failure.status,
-    )
+    template = "parts/failure.html" if is_from_script(request) else "failure.html"
+    response = render(request, template, {"failure": failure}, status=failure.status)
+    response["Toolcrib-Error"] = failure.code  # By which a script tells this from a proxy's error page.
+    if failure.retry_after is not None:
+        response["Retry-After"] = failure.retry_after
+    return response
 
 
 def query_text(request: HttpRequest, name: str) -> str:

@@ -1,3 +1,5 @@
+import { reportTrouble } from "./trouble.js";
+
 const form = document.getElementById("matrix");
 const done = document.getElementById("done");
 
@@ -10,6 +12,6 @@ form?.addEventListener("change", async ({ target: box }) => {
   const response = await fetch(location.pathname, { method: "POST", body, headers: { "HX-Request-Type": "partial" } }).catch(() => null);
   if (response?.headers.has("HX-Refresh")) return location.reload();
   if (!response?.ok) box.checked = !wanted;
-  if (response?.status < 500) done.innerHTML = await response.text(); // Escaped by the server's templates.
-  document.getElementById("offline").hidden = response?.status < 500;
+  const text = await response?.text();
+  if (!reportTrouble(response, text)) done.innerHTML = text; // Escaped by the server's templates.
 });

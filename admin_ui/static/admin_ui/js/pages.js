@@ -1,5 +1,6 @@
 // What every page shares.
 import "../vendor/htmx.js";
+import { reportTrouble } from "./trouble.js";
 
 const local = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString();
 const on = (type, selector, handle) =>
@@ -84,10 +85,8 @@ on("keydown", "body", (_, event) => {
   search.select();
 });
 
-const offline = document.getElementById("offline");
-document.addEventListener("htmx:error", () => (offline.hidden = false));
+document.addEventListener("htmx:error", () => reportTrouble());
 document.addEventListener("htmx:after:request", (event) => {
-  // A proxy's error page must not replace what is shown.
-  offline.hidden = event.detail.ctx.response.status < 502;
-  if (!offline.hidden) event.preventDefault();
+  const { response, text } = event.detail.ctx;
+  if (reportTrouble(response, text)) event.preventDefault();
 });
