@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.client import at_once
-from tests.servers import children, living
+from tests.servers import children
 from tests.waiting import wait_for
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -75,7 +75,7 @@ def test_metrics_are_right_across_processes(new_site, own_redis):
 
     victim = children(server.process.pid)[0]
     os.kill(victim, signal.SIGKILL)
-    wait_for(lambda: victim not in living() and len(children(server.process.pid)) == 2, "its successor")
+    wait_for(lambda: len({*children(server.process.pid)} - {victim}) == 2, "its successor")
     assert total(scraper, "call_duration_seconds_count") == 90
 
 
