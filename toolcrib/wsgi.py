@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from typing import Any
 
@@ -16,11 +16,9 @@ _django = get_wsgi_application()
 
 from executor.calling import crowding  # noqa: E402 (these need Django set up)
 from gateway import health, http, proxies  # noqa: E402
+from gateway.incoming import Incoming, StartResponse  # noqa: E402
 from gateway.shortcut import answer_call  # noqa: E402
 
-StartResponse = Callable[..., Any]
-
-_MOST_DRAINED_BYTES = 64 * 2**20
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
@@ -40,23 +38,23 @@ class _Stream:
 
 
 def application(environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
+    incoming = Incoming(environ, start_response)
     if proxies.IN_USE:
         proxies.restore(environ)
     if environ["PATH_INFO"] in health.ROUTES:
-        return _answer(environ, start_response)
+        return _answer(environ, incoming)
     if len(crowding.requests) >= config.threads:
         refusal = http.failure_response(crowding.overloaded("This server has too many requests in progress."))
-        start_response("503 Service Unavailable", list(refusal.items()))
+        incoming.start_response("503 Service Unavailable", list(refusal.items()))
         return [refusal.content]
     crowding.requests.append(None)
     try:
-        return _answer(environ, start_response)
+        return _answer(environ, incoming)
     finally:
         crowding.requests.pop()
 
 
-def _answer(environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
-    incoming = environ["wsgi.input"]
+def _answer(environ: dict[str, Any], incoming: Incoming) -> Iterable[bytes]:
     if "HTTP_TRANSFER_ENCODING" in environ:
         # Django reads only as much as Content-Length says, and a chunked body has none.
         body = incoming.read(config.max_request_bytes + 1)
@@ -67,24 +65,17 @@ def _answer(environ: dict[str, Any], start_response: StartResponse) -> Iterable[
     response: Any = answer_call(environ)
     if type(response) is http.Plain:
         if response.status == 413:
-            _drain(incoming)
-        start_response(_STATUS_LINES[response.status], list(response.headers.items()))
+            incoming.drain()
+        incoming.start_response(_STATUS_LINES[response.status], list(response.headers.items()))
         return [response.content]
     if shortcut := response is not None:
-        start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
+        incoming.start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
     else:
-        response = _django(environ, start_response)
+        response = _django(environ, incoming.start_response)
     if response.status_code == 413:
-        _drain(incoming)
+        incoming.drain()
     if response.streaming:
         return _Stream(response)
     if not shortcut:
         response.close()
     return [response.content]  # granian sends a list in one step, with its length.
-
-
-def _drain(incoming: Any) -> None:
-    """A client that is still sending when the connection closes sees a reset instead of the refusal."""
-    for _ in range(_MOST_DRAINED_BYTES // 2**20):
-        if not incoming.read(2**20):
-            return
