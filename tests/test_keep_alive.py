@@ -26,6 +26,16 @@ def test_a_reply_that_does_not_wait_for_the_body_ends_the_connection(connection,
     assert (reply.status, reply.headers["Connection"]) == (status, "close")
 
 
+def test_no_request_is_lost_after_a_refusal(connection, api):
+    """http.client sends the body apart from the headers, and opens a new connection only when told to."""
+    for _ in range(20):
+        for path, key, status in [("/healthz", "", 405), (INVOKE, api.key, 200)]:
+            connection.request("POST", path, BODY, {"Authorization": f"Bearer {key}"})
+            reply = connection.getresponse()
+            reply.read()
+            assert (reply.status, reply.will_close) == (status, status != 200)
+
+
 @pytest.mark.parametrize("chunked", [False, True], ids=["with a length", "chunked"])
 def test_any_other_reply_keeps_it(connection, api, chunked):
     for method, path, body, status in [
