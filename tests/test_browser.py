@@ -68,6 +68,18 @@ def test_a_search_after_the_sign_in_has_expired_asks_for_a_new_one(page, default
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
 
 
+def test_a_search_that_a_proxy_refuses_leaves_the_list(page, default_server):
+    sign_in(page, default_server)
+    follow(page, "Tools")
+    page.wait_for_load_state("networkidle")
+    page.route("**/tools?*", lambda route: route.fulfill(status=429, body="<h1>Slow down</h1>"), times=1)
+    page.get_by_role("searchbox").fill("add")
+    expect(page.get_by_role("alert")).to_have_text("The request failed with HTTP status 429.")
+    page.get_by_role("searchbox").fill("nothing like it")
+    expect(page.locator("tbody")).to_have_text("No tool matches.")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
 def test_the_matrix_grants_and_explain_says_so(page, default_server, api):
     role = api.put(f"roles/{unique('a')}", {})["name"]
     name, app = api.tool("def f(): return 1"), api.caller(role)

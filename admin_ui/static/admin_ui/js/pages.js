@@ -87,6 +87,6 @@ on("keydown", "body", (_, event) => {
 
 document.addEventListener("htmx:error", () => reportTrouble());
 document.addEventListener("htmx:after:request", (event) => {
-  const { response, text } = event.detail.ctx;
-  if (reportTrouble(response, text)) event.preventDefault();
+  const { response, text, select } = event.detail.ctx; // A refusal lacks the part that would be selected.
+  if (reportTrouble(response, text, { showsRefusals: !select })) event.preventDefault();
 });
