@@ -8,13 +8,7 @@ from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
 from django.db import Error as DatabaseError
-from django.http import (
-    HttpRequest,
-    HttpResponse,
-    HttpResponseBase,
-    StreamingHttpResponse,
-    UnreadablePostError,
-)
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
 from executor.calling.authentication import authenticate
 from executor.calling.calls import Call
@@ -23,6 +17,7 @@ from executor.errors import Failure, database_unavailable, internal_failure, inv
 from executor.lookup.catalog import Catalog, Credential
 from executor.observing import tracing
 from executor.schemas.values import too_deep
+from gateway.incoming import BodyBrokeOff
 from registry import jsontext
 from registry.identity import Identity
 
@@ -58,8 +53,8 @@ def read_text(request: HttpRequest) -> str:
         ) from None
     except UnicodeDecodeError as error:
         raise Failure("bad_json", f"The body is not UTF-8: byte {error.start} is invalid.") from None
-    except UnreadablePostError:
-        raise Failure("bad_json", "The body ended before it was complete.") from None
+    except BodyBrokeOff as error:
+        raise Failure("bad_json", f"{error} Send it again, or {{}} if it is meant to be empty.") from None
 
 
 def parse_body(text: str) -> Any:

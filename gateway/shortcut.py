@@ -11,7 +11,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.core.handlers.wsgi import WSGIRequest
-from django.http import HttpRequest, UnreadablePostError
+from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 
 from executor.config import config
@@ -30,13 +30,10 @@ class _Request(HttpRequest):
 
     @property
     def body(self) -> bytes:
-        length = int(self.META.get("CONTENT_LENGTH") or 0)
+        length = int(self.META["CONTENT_LENGTH"])
         if length > config.max_request_bytes:
             raise RequestDataTooBig
-        try:
-            body: bytes = self.META["wsgi.input"].read(length) if length else b""
-        except OSError as error:
-            raise UnreadablePostError from error
+        body: bytes = self.META["wsgi.input"].read(length) if length else b""
         return body
 
 

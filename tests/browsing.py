@@ -1,10 +1,25 @@
 """What a person does in the browser."""
 
+import httpx2
 from playwright.sync_api import expect
 
 from tests.servers import PASSWORD, ROOT
 
 _AXE = (ROOT / "tests/vendor/axe.js").read_text()
+
+
+class Person(httpx2.Client):
+    """Signed in, without a browser."""
+
+    def __init__(self, server, name=None):
+        super().__init__(base_url=server.url, trust_env=False, timeout=90)
+        self.get("/sign-in")
+        if name:
+            assert self.ask("POST", "/sign-in", {"username": name, "password": PASSWORD}).status_code == 302
+
+    def ask(self, method, path, form=None):
+        token = next(value for name, value in self.cookies.items() if "csrf" in name)
+        return self.request(method, path, data=form, headers={"X-CSRFToken": token, "Accept": "text/html"})
 
 
 def sign_in(page, server, name="admin", password=PASSWORD):

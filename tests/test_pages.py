@@ -10,6 +10,7 @@ from django.urls import resolve
 
 from admin_ui.urls import urlpatterns
 from registry.identity import PERMISSIONS
+from tests.browsing import Person
 from tests.client import unique
 from tests.servers import PASSWORD
 from tests.waiting import wait_for
@@ -90,18 +91,6 @@ REQUESTS = [
         ("manage_access", "other team"),
     ),
 ]
-
-
-class Person(httpx2.Client):
-    def __init__(self, server, name=None):
-        super().__init__(base_url=server.url, trust_env=False, timeout=90)
-        self.get("/sign-in")
-        if name:
-            assert self.ask("POST", "/sign-in", {"username": name, "password": PASSWORD}).status_code == 302
-
-    def ask(self, method, path, form=None):
-        token = next(value for name, value in self.cookies.items() if "csrf" in name)
-        return self.request(method, path, data=form, headers={"X-CSRFToken": token, "Accept": "text/html"})
 
 
 def things_of(api, team):

@@ -1,6 +1,5 @@
 """The application that each server process runs."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
@@ -56,9 +55,7 @@ def application(environ: dict[str, Any], start_response: StartResponse) -> Itera
 
 def _answer(environ: dict[str, Any], incoming: Incoming) -> Iterable[bytes]:
     if "HTTP_TRANSFER_ENCODING" in environ:
-        # Django reads only as much as Content-Length says, and a chunked body has none.
-        body = incoming.read(config.max_request_bytes + 1)
-        environ["wsgi.input"], environ["CONTENT_LENGTH"] = io.BytesIO(body), str(len(body))
+        environ["CONTENT_LENGTH"] = str(incoming.gather_chunks())
     if ";" in environ.get("CONTENT_TYPE", "") and not environ["CONTENT_TYPE"].startswith("multipart/"):
         # Everything is read as UTF-8, and Django would crash on some other charsets before any view ran.
         environ["CONTENT_TYPE"] = environ["CONTENT_TYPE"].partition(";")[0]
