@@ -3,11 +3,13 @@
 import json
 import logging
 import re
+import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
 from django.db import Error as DatabaseError
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
 from executor.calling.authentication import authenticate
@@ -177,10 +179,16 @@ def as_failure(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, DatabaseError):
-        logger.error("The database failed: %s", error)
+        logger.error("The database failed: %s", error, exc_info=None if _is_outage(error) else error)
         return database_unavailable()
     logger.error("A request failed inside Toolcrib.", exc_info=error)
     return internal_failure()
+
+
+def _is_outage(error: DatabaseError) -> bool:
+    """Rather than a faulty query, for which SQLite raises the same class."""
+    code = getattr(error.__cause__, "sqlite_errorcode", None)
+    return isinstance(error, OperationalError | InterfaceError) and code != sqlite3.SQLITE_ERROR
 
 
 def wrong_method(method: str | None, allowed: list[str]) -> HttpResponse:

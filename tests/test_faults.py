@@ -129,6 +129,14 @@ def test_an_open_page_says_what_is_down(own_postgres, new_site, browser):
         expect(listing.get_by_role("alert")).to_have_text("The server cannot be reached.")
 
 
+def test_a_faulty_query_is_logged_with_its_traceback(own_site):
+    server = own_site.serve()
+    own_site.sql("ALTER TABLE django_session RENAME TO elsewhere")
+    server.admin.get("/tools", headers=AS_A_BROWSER).expect(503)
+    logged = wait_for(lambda: [e for e in server.events if "database failed" in e["message"]], "the log")
+    assert "django_session" in logged[0]["traceback"]
+
+
 def test_postgres_frozen(own_postgres, new_site):
     admin = new_site.serve().admin
     leader = int((own_postgres.folder / "data/postmaster.pid").read_text().split()[0])

@@ -1,7 +1,7 @@
 """Errors that no view answers. Programs get the error contract, and people a page."""
 
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
-from django.db import InterfaceError, OperationalError
+from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 
@@ -46,7 +46,7 @@ class DatabaseFailures(MiddlewareMixin):
     """A database that is down is no fault of Toolcrib's, and worth trying again."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, OperationalError | InterfaceError):
+        if not isinstance(error, DatabaseError):
             return None
         vars(request).pop("actor", None)  # Their menu would ask the database again.
         return _answer(request, as_failure(error))
