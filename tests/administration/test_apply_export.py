@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 
 from executor.portable import yamltext
+from tests.executor.schemas.test_properties import JSON
 from tests.servers import Site
-from tests.test_properties import JSON
 
 SHOP = """
     roles:

@@ -5,10 +5,10 @@ import subprocess
 
 from playwright.sync_api import expect
 
+from tests.administration.test_openapi_import import warehouse
 from tests.browsing import check_accessibility, field, fill, follow, press, says, sign_in, submit
 from tests.client import unique
 from tests.servers import PASSWORD
-from tests.test_openapi_import import warehouse
 from tests.waiting import wait_for
 
 

@@ -9,8 +9,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.client import unique
+from tests.executor.schemas.test_properties import JSON
 from tests.servers import ROOT, Site
-from tests.test_properties import JSON
 
 WITH_ROGUE_WORKERS = f"""
 import sys; sys.path.append({str(ROOT)!r})
