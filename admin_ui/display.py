@@ -9,7 +9,7 @@ from django import template
 from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 
-from executor.errors import printable
+from executor.core.errors import printable
 from registry import jsontext
 
 register = template.Library()

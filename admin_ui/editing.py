@@ -7,7 +7,7 @@ from admin_ui import tool_form
 from admin_ui.starters import STARTERS
 from admin_ui.views.pages import PageRequest
 from executor.actions.changes import require_somewhere
-from executor.errors import Detail, Failure
+from executor.core.errors import Detail, Failure
 from executor.lookup import listing
 from registry.models import Role, Tool
 

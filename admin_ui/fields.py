@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from admin_ui.tool_form import Input
-from executor.errors import Detail
+from executor.core.errors import Detail
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Connection, Role
 

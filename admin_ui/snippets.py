@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from executor.config import config
+from executor.core.config import config
 from executor.lookup.compiled import public_parameters
 from registry import jsontext
 from registry.models import Tool

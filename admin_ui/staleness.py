@@ -5,7 +5,7 @@ from typing import Any
 
 from django.http import QueryDict
 
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 from registry import jsontext
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.http import QueryDict
 
-from executor.errors import Detail, mistake
+from executor.core.errors import Detail, mistake
 from executor.upstream.http import METHODS
 from registry import jsontext
 

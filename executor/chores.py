@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from django.db import Error
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.storage.lanes import release_connection
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from django.utils import timezone
 from executor.audit import leases, pruning, sealing, tallying
 from executor.calling import crowding
 from executor.chores import keep_doing
-from executor.config import config
+from executor.core.config import config
 from executor.long_calls import dispatching, running
 from executor.observing import metrics
 from executor.safeguards import approvals, webhook

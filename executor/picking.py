@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from executor.errors import printable
+from executor.core.errors import printable
 
 
 class Missing(LookupError):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.errors import invalid_input
+from executor.core.errors import invalid_input
 from executor.lookup.catalog import Catalog
 from executor.lookup.offers import Offer
 from executor.lookup.search import search

@@ -7,7 +7,7 @@ import django_filters
 from django import forms
 from django.db.models import QuerySet
 
-from executor.errors import invalid_input, mistake
+from executor.core.errors import invalid_input, mistake
 from registry.models import CallRecord, Change
 from registry.models.audit import NOT_ERRORS
 

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 
 from executor import housekeeping
 from executor.calling.authentication import turn_away_keyless
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.long_calls.dispatching import count_queued
 from executor.lookup.catalog import current_catalog
 from executor.observing import metrics, readiness

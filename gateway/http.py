@@ -14,8 +14,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHt
 
 from executor.calling.authentication import authenticate
 from executor.calling.calls import Call
-from executor.config import config
-from executor.errors import Failure, database_unavailable, internal_failure, invalid_input
+from executor.core.config import config
+from executor.core.errors import Failure, database_unavailable, internal_failure, invalid_input
 from executor.lookup.catalog import Catalog, Credential
 from executor.observing import tracing
 from executor.schemas.values import too_deep

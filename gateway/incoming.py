@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core.exceptions import BadRequest
 
-from executor.config import config
+from executor.core.config import config
 
 StartResponse = Callable[..., Any]
 

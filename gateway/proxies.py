@@ -5,7 +5,7 @@ import ipaddress
 from typing import Any
 from urllib.parse import urlsplit
 
-from executor.config import config, networks
+from executor.core.config import config, networks
 
 _PROXIES = networks(config.trusted_proxies)
 _PUBLIC = urlsplit(config.public_url)

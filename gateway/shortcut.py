@@ -14,7 +14,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 
-from executor.config import config
+from executor.core.config import config
 from gateway import health, http
 from gateway.mcp.view import answer_mcp
 from gateway.rest.invoke import invoke_tool

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from executor.config import config
+from executor.core.config import config
 
 DATA_DIR = Path(config.data_dir).expanduser().absolute()
 SECRET_FILE = DATA_DIR / "secret-key"

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.portable import yamltext
 from registry import jsontext
 

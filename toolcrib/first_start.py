@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from executor.actions import access
 from executor.actions.changes import changing
-from executor.config import config
+from executor.core.config import config
 from executor.portable.applying import apply_bundle
 from executor.portable.files import read_bundle
 from registry.identity import SETUP

@@ -26,7 +26,7 @@ def _set_up() -> None:
         )
     django.setup()
     from executor.actions.sync import sync_functions
-    from executor.config import config
+    from executor.core.config import config
     from toolcrib import installation
 
     installation.prepare()
@@ -76,8 +76,8 @@ def call(
     def work() -> dict[str, Any]:
         from executor.calling.calls import Call
         from executor.calling.pipeline import invoke
-        from executor.config import config
-        from executor.errors import Failure
+        from executor.core.config import config
+        from executor.core.errors import Failure
         from executor.lookup.catalog import current_catalog
         from executor.results import NotJSON, to_json
         from gateway.http import checked_key, checked_label

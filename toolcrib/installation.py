@@ -13,8 +13,8 @@ from django.db.migrations.executor import MigrationExecutor
 
 from executor.actions.changes import changing, log_change
 from executor.audit import sealing
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.storage import vault
 from executor.storage.lanes import Database
 from registry.identity import COMMAND_LINE

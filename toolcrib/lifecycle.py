@@ -5,8 +5,8 @@ import time
 
 from executor import housekeeping
 from executor.calling import crowding
-from executor.config import config
-from executor.deadline import Deadline
+from executor.core.config import config
+from executor.core.deadline import Deadline
 from executor.long_calls import running
 from executor.observing import logs, metrics, tracing
 from executor.sandbox import session

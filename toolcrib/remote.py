@@ -9,7 +9,7 @@ from typing import Any
 
 import httpcore2
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.portable.files import read_bundle
 from toolcrib import definition_commands
 

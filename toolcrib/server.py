@@ -21,7 +21,7 @@ from granian._granian import WorkerSignal
 from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 
-from executor.config import config
+from executor.core.config import config
 from toolcrib import lifecycle
 
 _GRACE_SECONDS = 10  # After the drain, before a process is killed.

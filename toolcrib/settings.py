@@ -1,4 +1,4 @@
-"""Django's settings, all following from `executor.config`."""
+"""Django's settings, all following from `executor.core.config`."""
 
 import warnings
 from importlib.metadata import version
@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import environ
 from django.http.request import split_domain_port
 
-from executor.config import config
+from executor.core.config import config
 from executor.storage.pooled import PooledConnection
 from toolcrib.data_folder import DATA_DIR, secret_keys
 

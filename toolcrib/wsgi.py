@@ -8,7 +8,7 @@ from typing import Any
 from django.core.wsgi import get_wsgi_application
 from django.http import StreamingHttpResponse
 
-from executor.config import config
+from executor.core.config import config
 
 os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
 _django = get_wsgi_application()

@@ -4,7 +4,7 @@ from django.shortcuts import redirect, render
 
 from admin_ui.views.pages import PageRequest, one_page, page
 from executor.actions import approvals as actions
-from executor.errors import Failure
+from executor.core.errors import Failure
 from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING
 

@@ -6,7 +6,7 @@ from admin_ui.views.calls import exported
 from admin_ui.views.pages import PageRequest, one_page, page
 from executor.actions.changes import require_somewhere
 from executor.audit import verdicts
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.portable.diffs import diff_of
 from gateway.filters import ChangeFilters
 from registry.models import Change

@@ -11,7 +11,7 @@ from admin_ui import drawings
 from admin_ui.editing import Editing
 from admin_ui.views.pages import PageRequest, page
 from executor.calling.calls import Call, Reply
-from executor.errors import Detail, Failure, invalid_definition, mistake
+from executor.core.errors import Detail, Failure, invalid_definition, mistake
 from executor.lookup.catalog import current_catalog
 from executor.lookup.compiled import Compiled, public_parameters
 from executor.lookup.offers import Offer

@@ -5,7 +5,7 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from admin_ui.views.pages import PageRequest, download, page
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.portable import yamltext
 from executor.portable.applying import apply_bundle
 from executor.portable.exporting import export_bundle

@@ -16,7 +16,7 @@ from admin_ui.tool_form import POLICY_INPUTS, Input
 from admin_ui.views.pages import PageRequest, page, query_text
 from admin_ui.views.tool_page import tool_context
 from executor.actions import tools as actions
-from executor.errors import Failure, invalid_definition
+from executor.core.errors import Failure, invalid_definition
 from executor.publishing.compatibility import breaking_changes
 from executor.publishing.saved_tests import masked_in, test_from
 from gateway.providers import PROVIDERS

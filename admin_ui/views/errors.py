@@ -6,8 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 
 from admin_ui.views.pages import failure_page, is_from_script
-from executor.config import config
-from executor.errors import Failure, internal_failure
+from executor.core.config import config
+from executor.core.errors import Failure, internal_failure
 from gateway.http import as_failure, failure_response
 
 

@@ -10,7 +10,7 @@ from admin_ui.views.tool_list import filtered_tools
 from executor.actions import tools as actions
 from executor.actions.changes import changing
 from executor.calling.explaining import explain
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.lookup import listing
 from registry.identity import TOOL_PERMISSIONS
 from registry.models import Role, Tool

@@ -5,7 +5,7 @@ from django.shortcuts import render
 
 from admin_ui.views.pages import PageRequest, page
 from executor.actions.changes import require_somewhere
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.portable import openapi
 from registry.models import Connection
 

@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHt
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from registry.identity import PERMISSIONS, Identity
 from registry.models import Approval, Caller
 from registry.models.approvals import PENDING

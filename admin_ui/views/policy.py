@@ -11,7 +11,7 @@ from admin_ui.tool_form import POLICY_INPUTS
 from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_page import tool_context
 from executor.actions import tools as actions
-from executor.errors import Failure, invalid_definition
+from executor.core.errors import Failure, invalid_definition
 from executor.lookup import listing
 
 

@@ -8,7 +8,7 @@ from admin_ui import drawings
 from admin_ui.views.pages import PageRequest, one_page, page, whole_number
 from admin_ui.views.tool_page import tool_context
 from executor.actions import tools as actions
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.lookup import listing
 from executor.publishing.compatibility import breaking_changes
 from registry.models import Tool

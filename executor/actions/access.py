@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from executor.actions.changes import changing, log_change, require, require_somewhere
 from executor.actions.policy import role_mistakes
-from executor.errors import Failure, invalid_definition, invalid_input, mistake, printable
+from executor.core.errors import Failure, invalid_definition, invalid_input, mistake, printable
 from executor.publishing import documents
 from executor.publishing.definitions import name_mistakes
 from registry.identity import Identity

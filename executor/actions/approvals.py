@@ -5,8 +5,8 @@ from datetime import timedelta
 from django.utils import timezone
 
 from executor.actions.changes import changing, log_change
-from executor.config import config
-from executor.errors import Failure, printable
+from executor.core.config import config
+from executor.core.errors import Failure, printable
 from registry.identity import Identity
 from registry.models import Approval
 from registry.models.approvals import APPROVED, PENDING

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 
 from executor.audit.logs import CHANGES
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.storage import generation
 from registry import jsontext
 from registry.identity import Identity

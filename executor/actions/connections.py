@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from executor.actions.changes import changing, log_change, require, require_somewhere
 from executor.actions.policy import first_owner, role_mistakes
-from executor.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.publishing import documents
 from executor.publishing.definitions import name_mistakes
 from executor.storage import vault

@@ -3,7 +3,7 @@
 from typing import Any
 
 from executor.actions.changes import require
-from executor.errors import Detail, Failure, mistake, printable
+from executor.core.errors import Detail, Failure, mistake, printable
 from executor.publishing import documents
 from registry.identity import Identity
 from registry.models import Role, Tool

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from executor.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from registry.identity import Identity
 from registry.models import Connection, Tool
 from registry.names import ROLE_NAME

@@ -4,7 +4,7 @@ import logging
 
 from executor.actions.changes import changing, log_change
 from executor.actions.tools import publish, save_tool, set_policy
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.functions import discovery
 from registry.identity import SYNC
 from registry.models import Tool

@@ -11,7 +11,7 @@ from django.utils import timezone
 from executor.actions import policy
 from executor.actions.changes import changing, log_change, require, require_somewhere
 from executor.actions.reach import reach_mistakes, require_reach
-from executor.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.lookup.listing import full_document, managed_tool, numbered_version
 from executor.publishing import documents
 from executor.publishing.compatibility import breaking_changes

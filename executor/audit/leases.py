@@ -7,7 +7,7 @@ import time
 
 from executor.audit.logs import CALLS
 from executor.chores import keep_doing
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.storage.lanes import places, read, write
 from registry import jsontext
 from registry.models import IdempotencyKey, LongCall

@@ -8,8 +8,8 @@ from typing import Any
 from executor.audit import leases
 from executor.audit.logs import CALLS, timestamp
 from executor.calling.calls import Reply
-from executor.config import config
-from executor.errors import Failure, printable
+from executor.core.config import config
+from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK, Scrubber, mask
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments

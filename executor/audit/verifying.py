@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from executor.audit.logs import CALLS, LOGS, Log
 from executor.audit.sealing import ENTRY, SEEN_RUNNING, Link, head_of, links_of
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 from executor.storage.lanes import places, read
 
 _AT_A_TIME = 500

@@ -8,7 +8,7 @@ from django.db import Error
 from django.utils import timezone
 
 from executor.calling.limits import Limit, Rate, database_lane
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.lookup.catalog import Catalog, Credential
 from executor.observing import metrics
 from executor.storage.lanes import release_connection

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.cache import caches
 from django.core.cache.backends.base import BaseCache
 
-from executor.config import config
+from executor.core.config import config
 from executor.storage import shared_redis
 from executor.storage.shared_redis import RedisDown
 from registry import jsontext

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from executor.calling.limits import Allowance
-from executor.deadline import Deadline
-from executor.errors import Detail, Failure, printable
+from executor.core.deadline import Deadline
+from executor.core.errors import Detail, Failure, printable
 from executor.lookup.catalog import Entry
 from executor.lookup.compiled import Compiled
 from executor.observing.tracing import Trace

@@ -7,7 +7,7 @@ from django.db import Error as DatabaseError
 
 from executor.audit import leases, records
 from executor.calling.calls import Reply
-from executor.errors import CODES, Failure, database_unavailable
+from executor.core.errors import CODES, Failure, database_unavailable
 from executor.observing import logs, metrics, readiness
 from executor.observing.tracing import Span
 from executor.safeguards import approvals, idempotency, quotas

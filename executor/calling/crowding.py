@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.observing import metrics
 
 _lock = threading.Lock()

@@ -5,7 +5,7 @@ from typing import Any
 
 from executor.calling import limits
 from executor.calling.limits import Allowance
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 from executor.lookup import listing
 from executor.lookup.catalog import Catalog, Entry, current_catalog
 from executor.safeguards import quotas

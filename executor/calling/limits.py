@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from executor.calling.cache import namespace
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.observing import metrics
 from executor.storage import shared_redis
 from executor.storage.lanes import IS_SQLITE, Database, Lane

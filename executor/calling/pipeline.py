@@ -15,9 +15,9 @@ from executor.calling.calls import Call, Reply
 from executor.calling.concluding import conclude, stop_the_clock
 from executor.calling.crowding import flight_for, share_of_threads
 from executor.calling.running import out_of_time, run
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure, database_unavailable, internal_failure
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.lookup.catalog import Catalog, Entry, current_catalog, unknown_tool
 from executor.lookup.compiled import Compiled
 from executor.observing import metrics

@@ -12,9 +12,9 @@ from typing import Any
 from executor.authoring import Context
 from executor.calling.calls import Reply
 from executor.calling.sessions import Session
-from executor.config import config
-from executor.deadline import SHUTDOWN
-from executor.errors import Failure, summarize, too_big_a_result
+from executor.core.config import config
+from executor.core.deadline import SHUTDOWN
+from executor.core.errors import Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
 from executor.kinds.base import Job
 from executor.lookup.catalog import Catalog

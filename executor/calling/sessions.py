@@ -8,9 +8,9 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
 from executor.storage.lanes import release_connection
 from registry import jsontext
 from registry.identity import Identity

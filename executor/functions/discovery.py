@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from executor.authoring import OPTIONS_ATTRIBUTE, Tool
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.signatures.schema import describe
 
 

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from executor.authoring import Context, ToolError, connect, save_session
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure, invalid_input, raised_by_tool
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, invalid_input, raised_by_tool
 from executor.functions.discovery import Function
 from executor.results import NotJSON, to_json
 from executor.signatures.convert import BadArgument, convert_arguments

@@ -3,8 +3,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from executor.authoring import Context
-from executor.deadline import Deadline
-from executor.errors import Detail, Failure
+from executor.core.deadline import Deadline
+from executor.core.errors import Detail, Failure
 from executor.lookup.compiled import Compiled
 from executor.upstream.link import Link
 

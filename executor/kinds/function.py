@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.errors import Failure, mistake
+from executor.core.errors import Failure, mistake
 from executor.functions import discovery, running
 from executor.kinds.base import Findings, Job
 from executor.kinds.services import Relay

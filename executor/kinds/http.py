@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from executor.errors import Detail, Failure, invalid_input, mistake, printable
+from executor.core.errors import Detail, Failure, invalid_input, mistake, printable
 from executor.kinds.base import Findings, Job
 from executor.picking import Missing, keep_fields, pick
 from executor.upstream import encoding, http

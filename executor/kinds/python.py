@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Detail, Failure, invalid_input, mistake, printable, raised_by_tool
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Detail, Failure, invalid_input, mistake, printable, raised_by_tool
 from executor.kinds.base import Findings, Job
 from executor.kinds.services import Relay
 from executor.kinds.signature_checks import findings_for

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from executor.errors import Failure, printable, summarize
+from executor.core.errors import Failure, printable, summarize
 from executor.kinds.base import Job
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen

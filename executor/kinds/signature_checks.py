@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.errors import Detail, mistake, printable
+from executor.core.errors import Detail, mistake, printable
 from executor.kinds.base import Findings
 from executor.schemas.check import schema_mistakes
 from executor.schemas.outline import Outline

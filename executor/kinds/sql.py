@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.errors import mistake
+from executor.core.errors import mistake
 from executor.kinds.base import Findings, Job, closed_schema
 from executor.upstream import placeholders, sql
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from executor.errors import Failure, mistake, printable, raised_by_tool
+from executor.core.errors import Failure, mistake, printable, raised_by_tool
 from executor.kinds.base import Findings, Job, closed_schema
 from executor.orchestration.graph import STEPS, Step, read_steps, reference_mistakes, run_steps
 from executor.orchestration.references import Expander, references_in

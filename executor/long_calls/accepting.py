@@ -6,7 +6,7 @@ from executor.audit import leases, records
 from executor.calling import crowding, pipeline
 from executor.calling.calls import Call, Reply
 from executor.calling.concluding import conclude, stop_the_clock
-from executor.config import config
+from executor.core.config import config
 from executor.long_calls import running, stored
 from executor.long_calls.running import TABLE
 from executor.lookup.catalog import Catalog

@@ -9,8 +9,8 @@ from redis import RedisError
 
 from executor.calling import crowding
 from executor.calling.cache import namespace
-from executor.config import config
-from executor.errors import Failure, printable
+from executor.core.config import config
+from executor.core.errors import Failure, printable
 from executor.long_calls import running
 
 logger = logging.getLogger(__name__)

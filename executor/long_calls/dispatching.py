@@ -4,8 +4,8 @@ import threading
 import time
 
 from executor.calling import crowding
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.long_calls import running
 from executor.long_calls.running import TABLE
 from executor.storage.lanes import read, write

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.long_calls import running
 from executor.long_calls.running import TABLE
 from executor.storage import vault

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from django.utils import timezone
 
 from executor.calling.limits import Limit, Rate
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 from executor.lookup.compiled import Compiled
 from executor.storage import generation, vault
 from executor.storage.lanes import Database, Lane, release_connection

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.lookup.catalog import current_catalog, unknown_tool
 from executor.lookup.compiled import public_parameters
 from registry.identity import Identity

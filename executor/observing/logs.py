@@ -11,7 +11,7 @@ from collections import deque
 from datetime import UTC, datetime
 from typing import Any
 
-from executor.config import config
+from executor.core.config import config
 
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 _unwritten: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=20_000)  # The oldest give way.

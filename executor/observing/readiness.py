@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from executor.calling import cache, crowding
-from executor.config import config
+from executor.core.config import config
 from executor.sandbox import session
 from executor.storage import vault
 from executor.storage.lanes import IS_SQLITE, read, write

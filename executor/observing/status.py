@@ -5,7 +5,7 @@ from typing import NamedTuple
 from django.db import connection
 
 from executor.calling import cache
-from executor.config import config
+from executor.core.config import config
 from executor.sandbox import session
 
 _LAYERS = {

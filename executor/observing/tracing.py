@@ -7,7 +7,7 @@ from importlib.metadata import version
 from types import TracebackType
 from typing import Any
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 
 Trace = dict[str, str]  # The headers that name a span: traceparent, and perhaps tracestate.
 

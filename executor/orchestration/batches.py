@@ -10,7 +10,7 @@ from typing import Any
 from executor.audit import records
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
-from executor.errors import Failure, invalid_input
+from executor.core.errors import Failure, invalid_input
 from executor.lookup.catalog import Catalog, current_catalog
 from executor.observing.tracing import Span
 from executor.orchestration.graph import MOST_AT_ONCE, Step, read_steps, run_steps

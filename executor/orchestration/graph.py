@@ -6,8 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
-from executor.config import config
-from executor.errors import Detail, Failure, mistake, printable
+from executor.core.config import config
+from executor.core.errors import Detail, Failure, mistake, printable
 from executor.orchestration.references import STEP_PATH, Expander, references_in
 
 MOST_AT_ONCE = 32

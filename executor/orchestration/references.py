@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from executor.config import config
-from executor.errors import Failure, printable
+from executor.core.config import config
+from executor.core.errors import Failure, printable
 from executor.picking import Missing, pick
 from registry import jsontext
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Max
 
 from executor.actions import access, connections, tools
-from executor.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.portable.diffs import diff_of
 from executor.portable.exporting import managed_roles, managed_tools
 from executor.portable.files import SECTIONS

@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import Any
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.publishing import documents
 from executor.upstream.credentials import replace_secrets
 from registry.identity import TOOL_PERMISSIONS, Identity

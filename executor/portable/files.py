@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.portable.yamltext import load_all
 from executor.upstream.credentials import HIDDEN, MAPS
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from executor.actions import tools
 from executor.actions.changes import require_somewhere
 from executor.actions.connections import find_connection
-from executor.errors import Failure, printable, summarize
+from executor.core.errors import Failure, printable, summarize
 from executor.portable import yamltext
 from executor.portable.openapi_operations import definition_of
 from executor.portable.openapi_schemas import Inexpressible, resolved

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 
 _SCALARS = {
     "null": r"~|null|Null|NULL|",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 from executor.lookup.compiled import public_parameters
 from executor.publishing.saved_tests import is_whole
 from executor.schemas.masking import MASK

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from executor.errors import Detail, mistake, printable
+from executor.core.errors import Detail, mistake, printable
 from executor.kinds import KINDS
 from executor.kinds.base import Findings
 from executor.lookup.compiled import Compiled

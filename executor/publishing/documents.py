@@ -4,7 +4,7 @@ from typing import Any
 
 from executor.calling.arguments import BIND_SOURCES
 from executor.calling.limits import RATE_PATTERN
-from executor.errors import Detail, Failure, mistake
+from executor.core.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
 from executor.schemas.masking import has_secrets
 from executor.schemas.validator import Validator

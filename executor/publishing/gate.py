@@ -12,7 +12,7 @@ from django.db import transaction
 
 from executor.actions.changes import changing
 from executor.calling.calls import Call
-from executor.errors import Detail, invalid_definition, mistake
+from executor.core.errors import Detail, invalid_definition, mistake
 from executor.lookup.catalog import Catalog, Entry, link_for
 from executor.lookup.compiled import Compiled
 from executor.publishing.saved_tests import run_saved_tests

@@ -4,7 +4,7 @@ import copy
 import threading
 from typing import Any
 
-from executor.errors import Failure, printable, raised_by_tool
+from executor.core.errors import Failure, printable, raised_by_tool
 from executor.lookup.catalog import Catalog
 from registry import jsontext
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 from executor.lookup.catalog import Catalog
 from executor.publishing.rehearsal import Rehearsal
 from executor.schemas.masking import MASK, Scrubber

@@ -7,7 +7,7 @@ from executor.actions.reach import reach_mistakes, require_reach
 from executor.actions.tools import Saved, check_tool, editable_tool, kind_mistakes, save_tool
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
-from executor.errors import invalid_definition
+from executor.core.errors import invalid_definition
 from executor.lookup.catalog import compiled_version, current_catalog
 from executor.lookup.compiled import Compiled
 from executor.lookup.listing import managed_tool, numbered_version

@@ -10,8 +10,8 @@ from django.utils import timezone
 
 from executor.audit import records
 from executor.calling.calls import Reply, new_id
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.lookup.catalog import Catalog, Entry
 from executor.lookup.compiled import Compiled
 from executor.storage import vault

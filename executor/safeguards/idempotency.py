@@ -4,8 +4,8 @@ import time
 from typing import Any, NamedTuple
 
 from executor.audit import leases
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.storage import vault
 from executor.storage.lanes import read, write
 from registry import jsontext

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from executor.calling.limits import Allowance, Limit
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.lookup.catalog import Entry
 from executor.observing import metrics
 from executor.storage.lanes import read, write

@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 from django.utils import timezone
 
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
 from executor.safeguards.approvals import link_to
 from executor.storage.lanes import release_connection
 from executor.upstream import http

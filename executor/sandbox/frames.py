@@ -5,7 +5,7 @@ import socket
 import struct
 from collections.abc import Callable
 
-from executor.deadline import Deadline
+from executor.core.deadline import Deadline
 
 _LENGTH = struct.Struct("!I")
 _SLICE_MICROSECONDS = 200_000

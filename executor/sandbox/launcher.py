@@ -9,7 +9,7 @@ import sys
 import threading
 from dataclasses import dataclass
 
-from executor.deadline import Deadline
+from executor.core.deadline import Deadline
 from executor.sandbox.frames import Channel
 from executor.sandbox.template import ANSWER, ORDER, START, STOP
 

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from executor.deadline import Deadline
+from executor.core.deadline import Deadline
 from executor.observing import metrics
 from executor.sandbox.launcher import Launcher, Worker
 

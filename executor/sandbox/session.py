@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from executor.calling.crowding import overloaded
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure, too_big_a_result
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, too_big_a_result
 from executor.observing import metrics
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker

@@ -7,7 +7,7 @@ import jsonschema_rs
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012, UnknownDialect, specification_with
 
-from executor.errors import Detail, mistake, printable
+from executor.core.errors import Detail, mistake, printable
 from executor.schemas.validator import Validator
 from executor.schemas.values import path_text
 

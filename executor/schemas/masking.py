@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from executor.config import config
+from executor.core.config import config
 from executor.schemas.outline import Outline
 
 MASK = "[masked]"

@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any
 
-from executor.errors import Detail, Failure, invalid_input
+from executor.core.errors import Detail, Failure, invalid_input
 from executor.schemas.validator import Problem, Validator
 from executor.schemas.values import brief, json_type, path_text, screen, too_deep
 from registry import jsontext

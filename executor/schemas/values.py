@@ -5,8 +5,8 @@ import math
 from decimal import Decimal
 from typing import Any
 
-from executor.config import config
-from executor.errors import Failure, invalid_input, printable
+from executor.core.config import config
+from executor.core.errors import Failure, invalid_input, printable
 
 Path = tuple[str | int, ...]
 

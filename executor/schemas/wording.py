@@ -3,7 +3,7 @@
 import difflib
 from typing import Any
 
-from executor.errors import Detail, printable
+from executor.core.errors import Detail, printable
 from executor.schemas.outline import Outline
 from executor.schemas.validator import Problem
 from executor.schemas.values import brief, json_type, path_text

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from executor.config import config
+from executor.core.config import config
 
 Result = TypeVar("Result")
 

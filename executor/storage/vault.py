@@ -13,7 +13,7 @@ from typing import Any
 from cryptography.fernet import Fernet, InvalidToken
 from django.conf import settings
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.storage.lanes import release_connection
 from registry import jsontext
 from registry.models import Connection, Installation

@@ -15,9 +15,9 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import httpcore2
 
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure, printable
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, printable
 from executor.results import NotJSON, to_json
 from executor.upstream.link import Link
 from executor.upstream.wire import Received, exchange

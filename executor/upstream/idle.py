@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from executor.deadline import Deadline
+from executor.core.deadline import Deadline
 
 _KEPT_SECONDS = 60
 _pools: "weakref.WeakSet[IdlePool]" = weakref.WeakSet()

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.schemas.masking import Scrubber
 from executor.upstream.credentials import secrets_of, telling_parts
 from executor.upstream.idle import IdlePool

@@ -18,8 +18,8 @@ from psycopg.types.json import Jsonb
 from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
-from executor.deadline import Deadline
-from executor.errors import Failure
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
 from executor.storage.lanes import release_connection
 from executor.upstream import placeholders
 from executor.upstream.link import Link

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from executor.deadline import Deadline
-from executor.errors import Failure, printable
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, printable
 from executor.upstream import http, sql
 from executor.upstream.link import Link
 

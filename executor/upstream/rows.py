@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from executor.config import config
-from executor.errors import Failure, too_big_a_result
+from executor.core.config import config
+from executor.core.errors import Failure, too_big_a_result
 from executor.results import NotJSON, to_json
 from registry import jsontext
 

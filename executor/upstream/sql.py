@@ -4,8 +4,8 @@ import importlib
 import re
 from typing import Any
 
-from executor.deadline import Deadline
-from executor.errors import Failure
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
 from executor.observing import tracing
 from executor.upstream import placeholders
 from executor.upstream.link import Link

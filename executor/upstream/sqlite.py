@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from django.conf import settings
 
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure, too_big_a_result
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, too_big_a_result
 from executor.upstream.link import Link
 from executor.upstream.rows import collect, query_failure
 from registry import jsontext

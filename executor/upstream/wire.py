@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import httpcore2
 
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
 from executor.observing import tracing
 from executor.upstream import addresses
 from executor.upstream.link import Link

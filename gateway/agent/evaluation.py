@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.publishing.documents import record
 from executor.schemas.aliases import aliases_of
 from executor.schemas.repair import parse_arguments, repair

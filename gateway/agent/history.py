@@ -4,9 +4,9 @@ from typing import Any
 
 from executor.audit import records
 from executor.calling.sessions import Session
-from executor.config import config
-from executor.deadline import Deadline
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
 from executor.schemas.masking import Scrubber
 from executor.schemas.repair import parse_arguments
 from executor.storage import vault

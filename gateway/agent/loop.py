@@ -12,8 +12,8 @@ from django.db import Error as DatabaseError
 from executor.audit import records
 from executor.calling.calls import Call, Reply
 from executor.calling.sessions import CONVERSATION, Session
-from executor.config import config
-from executor.errors import Failure, invalid_input, printable
+from executor.core.config import config
+from executor.core.errors import Failure, invalid_input, printable
 from executor.lookup.catalog import current_catalog
 from executor.lookup.offers import Offer, offers_to
 from executor.lookup.search import search

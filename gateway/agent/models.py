@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from executor.deadline import Deadline
-from executor.errors import Failure, printable
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, printable
 from executor.lookup.offers import Offer
 from executor.observing import tracing
 from executor.upstream.link import Link

@@ -3,7 +3,7 @@
 import httpcore2
 import httpx2
 
-from executor.deadline import Deadline
+from executor.core.deadline import Deadline
 from executor.upstream.link import Link
 from executor.upstream.wire import exchange
 

@@ -2,7 +2,7 @@ import re
 from typing import Any, NamedTuple, Protocol
 
 from executor.calling.calls import Reply
-from executor.errors import Failure, invalid_input
+from executor.core.errors import Failure, invalid_input
 from executor.lookup.offers import Offer
 from registry import jsontext
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from executor.calling.calls import Call, Reply
-from executor.config import config
-from executor.errors import Failure, invalid_input
+from executor.core.config import config
+from executor.core.errors import Failure, invalid_input
 from executor.lookup.offers import Offer
 from executor.observing.tracing import Span
 from executor.orchestration.batches import run_turn

@@ -2,7 +2,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from executor.actions.changes import require_somewhere
-from executor.errors import Failure, printable
+from executor.core.errors import Failure, printable
 from executor.long_calls import following
 from executor.lookup.listing import full_document
 from executor.publishing.trials import add_test_from

@@ -16,7 +16,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from executor.calling.authentication import turn_away_keyless
-from executor.errors import Failure, invalid_input, mistake, printable
+from executor.core.errors import Failure, invalid_input, mistake, printable
 from executor.lookup.catalog import Credential, current_catalog
 from executor.publishing import documents
 from gateway import http

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from executor.calling.calls import Call, new_id
 from executor.calling.sessions import delete_session
 from executor.calling.streaming import QUIET, Stream
-from executor.errors import invalid_input
+from executor.core.errors import invalid_input
 from executor.orchestration.batches import run_batch
 from executor.publishing.documents import Schema, mistakes_in
 from executor.storage.lanes import release_connection

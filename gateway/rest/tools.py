@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from executor.actions import tools as actions
 from executor.calling.calls import Call
 from executor.calling.explaining import explain
-from executor.errors import Failure
+from executor.core.errors import Failure
 from executor.lookup import listing
 from executor.lookup.catalog import current_catalog
 from executor.lookup.offers import Offer, offers_to

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from executor.config import Config
-from executor.errors import CODES
+from executor.core.config import Config
+from executor.core.errors import CODES
 from executor.kinds import KINDS
 from executor.publishing import documents
 from executor.sandbox.modules import MODULES

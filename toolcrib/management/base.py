@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from executor.errors import Failure
+from executor.core.errors import Failure
 from toolcrib import installation
 from toolcrib.definition_commands import failure_text
 

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from executor.config import config
+from executor.core.config import config
 from executor.observing import logs, metrics, status
 from toolcrib import server
 from toolcrib.management.base import ToolcribCommand

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from executor.deadline import Deadline
+from executor.core.deadline import Deadline
 from executor.sandbox.launcher import Launcher
 
 DENIED = {"error": "PermissionError"}

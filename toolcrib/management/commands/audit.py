@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from executor.audit import exporting, pruning, verdicts
-from executor.config import config
+from executor.core.config import config
 from executor.portable.files import read_file
 from gateway.filters import CallFilters, ChangeFilters
 from registry.identity import COMMAND_LINE

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from executor.errors import printable, summarize
+from executor.core.errors import printable, summarize
 from executor.lookup.catalog import current_catalog
 from executor.lookup.offers import offers_to
 from executor.portable.files import read_file

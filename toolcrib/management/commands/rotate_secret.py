@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 
-from executor.config import config
+from executor.core.config import config
 from toolcrib import data_folder, installation
 from toolcrib.management.base import ToolcribCommand
 

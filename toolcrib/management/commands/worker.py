@@ -8,8 +8,8 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from django.core.handlers.wsgi import WSGIRequest
 from django.core.management import CommandError
 
-from executor.config import config
-from executor.errors import Failure
+from executor.core.config import config
+from executor.core.errors import Failure
 from executor.functions import discovery
 from executor.observing import readiness
 from executor.storage.lanes import release_connection

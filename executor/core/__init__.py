@@ -1,0 +1,1 @@
+"""Settings, errors and deadlines, which every other package uses. A sandbox worker imports this package."""
