@@ -79,7 +79,7 @@ def call(
         from executor.core.config import config
         from executor.core.errors import Failure
         from executor.lookup.catalog import current_catalog
-        from executor.results import NotJSON, to_json
+        from executor.sdk.results import NotJSON, to_json
         from gateway.http import checked_key, checked_label
 
         catalog = current_catalog()

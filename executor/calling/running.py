@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from executor.authoring import Context
 from executor.calling.calls import Reply
 from executor.calling.sessions import Session
 from executor.core.config import config
@@ -21,6 +20,7 @@ from executor.lookup.catalog import Catalog
 from executor.lookup.compiled import Compiled
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
+from executor.sdk.authoring import Context
 from registry import jsontext
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10

@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from executor.authoring import OPTIONS_ATTRIBUTE, Tool
 from executor.core.config import config
 from executor.core.errors import Failure
-from executor.signatures.schema import describe
+from executor.sdk.authoring import OPTIONS_ATTRIBUTE, Tool
+from executor.sdk.signatures.schema import describe
 
 
 @dataclass(eq=False)

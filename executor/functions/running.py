@@ -10,13 +10,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from executor.authoring import Context, ToolError, connect, save_session
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, invalid_input, raised_by_tool
 from executor.functions.discovery import Function
-from executor.results import NotJSON, to_json
-from executor.signatures.convert import BadArgument, convert_arguments
+from executor.sdk.authoring import Context, ToolError, connect, save_session
+from executor.sdk.results import NotJSON, to_json
+from executor.sdk.signatures.convert import BadArgument, convert_arguments
 
 _MOST_OVERDUE = 32
 _overdue: Counter[str] = Counter()

@@ -2,10 +2,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from executor.authoring import Context
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
 from executor.lookup.compiled import Compiled
+from executor.sdk.authoring import Context
 from executor.upstream.link import Link
 
 

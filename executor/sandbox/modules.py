@@ -7,8 +7,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from executor import authoring
-from executor.signatures.annotations import Field
+from executor.sdk import authoring
+from executor.sdk.signatures.annotations import Field
 
 _WHOLE = """
     annotated_types base64 binascii bisect calendar cmath collections collections.abc csv dataclasses

@@ -10,12 +10,12 @@ import sys
 import warnings
 from typing import Any
 
-from executor.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect, save_session
-from executor.results import NotJSON, to_json
 from executor.sandbox.frames import Channel
 from executor.sandbox.program import Entry, Program, Refused, evaluate, summary_of
-from executor.signatures.convert import BadArgument, convert_arguments
-from executor.signatures.schema import describe
+from executor.sdk.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect, save_session
+from executor.sdk.results import NotJSON, to_json
+from executor.sdk.signatures.convert import BadArgument, convert_arguments
+from executor.sdk.signatures.schema import describe
 
 Message = list[Any]
 

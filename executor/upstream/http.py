@@ -18,7 +18,7 @@ import httpcore2
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
-from executor.results import NotJSON, to_json
+from executor.sdk.results import NotJSON, to_json
 from executor.upstream.link import Link
 from executor.upstream.wire import Received, exchange
 from registry import jsontext

@@ -5,7 +5,7 @@ from typing import Any
 
 from executor.core.config import config
 from executor.core.errors import Failure, too_big_a_result
-from executor.results import NotJSON, to_json
+from executor.sdk.results import NotJSON, to_json
 from registry import jsontext
 
 

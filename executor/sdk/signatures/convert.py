@@ -13,9 +13,9 @@ from types import FunctionType, NoneType
 from typing import Any, Literal, Union
 from uuid import UUID
 
-from executor.authoring import ToolError
-from executor.signatures import foreign
-from executor.signatures.annotations import (
+from executor.sdk.authoring import ToolError
+from executor.sdk.signatures import foreign
+from executor.sdk.signatures.annotations import (
     MAPPINGS,
     MISSING,
     SEQUENCES,
@@ -28,7 +28,7 @@ from executor.signatures.annotations import (
     members_of,
     shape_of,
 )
-from executor.signatures.schema import DURATION, schema_of
+from executor.sdk.signatures.schema import DURATION, schema_of
 
 _BOUNDS = {
     "minimum": ("at least", operator.ge),

@@ -9,8 +9,8 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, NamedTuple, NotRequired, Required, Union
 
-from executor.authoring import Context
-from executor.signatures import foreign
+from executor.sdk.authoring import Context
+from executor.sdk.signatures import foreign
 
 # Turns a quoted annotation into a type. typing.get_type_hints would do that with an unrestricted eval.
 Evaluate = Callable[[str], Any]

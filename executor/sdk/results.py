@@ -13,7 +13,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
 from uuid import UUID
 
-from executor.signatures import foreign
+from executor.sdk.signatures import foreign
 
 
 class NotJSON(ValueError):

@@ -9,9 +9,9 @@ from types import NoneType
 from typing import Any, Literal, Union
 from uuid import UUID
 
-from executor.results import NotJSON, to_json
-from executor.signatures import foreign
-from executor.signatures.annotations import (
+from executor.sdk.results import NotJSON, to_json
+from executor.sdk.signatures import foreign
+from executor.sdk.signatures.annotations import (
     MAPPINGS,
     MISSING,
     SEQUENCES,
@@ -25,7 +25,7 @@ from executor.signatures.annotations import (
     members_of,
     shape_of,
 )
-from executor.signatures.docstrings import read_docstring
+from executor.sdk.signatures.docstrings import read_docstring
 
 Schema = dict[str, Any]
 
