@@ -50,7 +50,7 @@ def add_records(count: int) -> None:
     from executor.calling.calls import Call, Reply
     from executor.core.errors import Failure
     from executor.lookup.catalog import Entry, compiled_version
-    from executor.storage.lanes import Database
+    from executor.storage.group_commit import Database
     from registry.identity import Identity
     from registry.models import Tool
 

@@ -6,15 +6,15 @@ from datetime import timedelta
 from django.utils import timezone
 
 from executor.audit import leases, pruning, sealing, tallying
-from executor.calling import crowding
-from executor.chores import keep_doing
 from executor.core.config import config
+from executor.limits import concurrency
 from executor.long_calls import dispatching, running
-from executor.observing import metrics
 from executor.safeguards import approvals, webhook
 from executor.sandbox import session
 from executor.storage import shared_redis, vault
-from executor.storage.lanes import break_off_stalled
+from executor.storage.group_commit import break_off_stalled
+from executor.storage.periodic import keep_doing
+from executor.telemetry import metrics
 from executor.upstream.idle import close_unused_connections
 from registry.identity import RETENTION
 from registry.models import IdempotencyKey, LongCall, RateWindow, SessionState
@@ -38,7 +38,7 @@ def apply_retention() -> None:
 
 def take_readings() -> None:
     session.gauge_workers()
-    metrics.gauge("requests_in_progress", len(crowding.requests))
+    metrics.gauge("requests_in_progress", len(concurrency.requests))
     metrics.gauge("long_calls_running", len(running.in_progress))
     metrics.gauge("redis_down", shared_redis.is_down)
 

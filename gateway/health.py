@@ -7,7 +7,8 @@ from executor.calling.authentication import turn_away_keyless
 from executor.core.errors import Failure
 from executor.long_calls.dispatching import count_queued
 from executor.lookup.catalog import current_catalog
-from executor.observing import metrics, readiness
+from executor.observing import readiness
+from executor.telemetry import metrics
 from gateway import http
 from registry import jsontext
 

@@ -17,8 +17,8 @@ from executor.calling.calls import Call
 from executor.core.config import config
 from executor.core.errors import Failure, database_unavailable, internal_failure, invalid_input
 from executor.lookup.catalog import Catalog, Credential
-from executor.observing import tracing
 from executor.schemas.values import too_deep
+from executor.telemetry import tracing
 from gateway.incoming import BodyBrokeOff
 from registry import jsontext
 from registry.identity import Identity

@@ -110,7 +110,7 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
         from executor.lookup.catalog import current_catalog
         from executor.lookup.listing import public_document
         from executor.lookup.offers import offers_to
-        from executor.storage.lanes import release_connection
+        from executor.storage.group_commit import release_connection
         from gateway.providers import PROVIDERS
         from gateway.providers.exchange import export_tools
         from registry.models import Tool

@@ -16,7 +16,7 @@ from executor.audit import sealing
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
-from executor.storage.lanes import Database
+from executor.storage.group_commit import Database
 from registry.identity import COMMAND_LINE
 from registry.models import Installation
 from toolcrib import data_folder

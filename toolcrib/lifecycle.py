@@ -4,12 +4,12 @@ import threading
 import time
 
 from executor import housekeeping
-from executor.calling import crowding
 from executor.core.config import config
 from executor.core.deadline import Deadline
+from executor.limits import concurrency
 from executor.long_calls import running
-from executor.observing import logs, metrics, tracing
 from executor.sandbox import session
+from executor.telemetry import logs, metrics, tracing
 from toolcrib.installation import seal_what_is_left
 
 _LAST_WORDS_SECONDS = 3
@@ -24,8 +24,8 @@ def start() -> None:
 
 def begin_draining() -> None:
     """Calls get a while to finish. Then they are stopped, which still leaves them an answer and a record."""
-    if not crowding.draining.is_set():
-        crowding.draining.set()
+    if not concurrency.draining.is_set():
+        concurrency.draining.set()
         timer = threading.Timer(config.drain_seconds, Deadline.cancel_all)
         timer.daemon = True
         timer.start()
@@ -33,7 +33,7 @@ def begin_draining() -> None:
 
 def finish() -> None:
     begin_draining()
-    while running.in_progress or crowding.requests:
+    while running.in_progress or concurrency.requests:
         time.sleep(0.02)
     # On threads, since a database or a collector that hangs must not keep the process alive.
     last = [threading.Thread(target=work, daemon=True) for work in (seal_what_is_left, tracing.flush)]

@@ -13,7 +13,7 @@ from executor.core.config import config
 os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
 _django = get_wsgi_application()
 
-from executor.calling import crowding  # noqa: E402 (these need Django set up)
+from executor.limits import concurrency  # noqa: E402 (these need Django set up)
 from gateway import health, http, proxies  # noqa: E402
 from gateway.incoming import Incoming, StartResponse  # noqa: E402
 from gateway.shortcut import answer_call  # noqa: E402
@@ -26,13 +26,13 @@ class _Stream:
 
     def __init__(self, response: StreamingHttpResponse) -> None:
         self.response = response
-        crowding.requests.append(None)
+        concurrency.requests.append(None)
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.response)
 
     def close(self) -> None:
-        crowding.requests.pop()
+        concurrency.requests.pop()
         self.response.close()
 
 
@@ -42,15 +42,17 @@ def application(environ: dict[str, Any], start_response: StartResponse) -> Itera
         proxies.restore(environ)
     if environ["PATH_INFO"] in health.ROUTES:
         return _answer(environ, incoming)
-    if len(crowding.requests) >= config.threads:
-        refusal = http.failure_response(crowding.overloaded("This server has too many requests in progress."))
+    if len(concurrency.requests) >= config.threads:
+        refusal = http.failure_response(
+            concurrency.overloaded("This server has too many requests in progress.")
+        )
         incoming.start_response("503 Service Unavailable", list(refusal.items()))
         return [refusal.content]
-    crowding.requests.append(None)
+    concurrency.requests.append(None)
     try:
         return _answer(environ, incoming)
     finally:
-        crowding.requests.pop()
+        concurrency.requests.pop()
 
 
 def _answer(environ: dict[str, Any], incoming: Incoming) -> Iterable[bytes]:

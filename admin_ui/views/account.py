@@ -8,8 +8,8 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from admin_ui.views.pages import PageRequest, page
 from executor.actions import access
-from executor.calling import limits
-from executor.calling.limits import Limit, Rate
+from executor.limits import rate_limits
+from executor.limits.rate_limits import Limit, Rate
 from executor.publishing import documents
 from gateway.http import address_of
 from registry.models import Caller
@@ -25,7 +25,7 @@ def _tries(request: HttpRequest, name: str) -> Limit:
 
 def _too_many_tries(request: HttpRequest, name: str) -> bool:
     from_the_address = Limit(f"sign-in:{address_of(request)}", Rate(60, "minute"))
-    return not limits.admit([from_the_address, _tries(request, name)]).admitted
+    return not rate_limits.admit([from_the_address, _tries(request, name)]).admitted
 
 
 @require_http_methods(["GET", "POST"])
@@ -39,7 +39,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         person := auth.authenticate(request, username=name, password=password)
     ):
         auth.login(request, person)
-        limits.forget(_tries(request, name))
+        rate_limits.forget(_tries(request, name))
         target = request.GET.get("next", "/")
         return redirect(
             target if target[:1] == "/" and url_has_allowed_host_and_scheme(target, None) else "/"

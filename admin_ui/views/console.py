@@ -18,7 +18,7 @@ from executor.lookup.offers import Offer
 from executor.publishing import trials
 from executor.publishing.advice import advise
 from executor.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from executor.upstream import sql
 from gateway.http import read_circumstances
 from gateway.mcp import protocol, tools

@@ -14,7 +14,7 @@ from executor.core.errors import Detail, Failure, invalid_definition, mistake, p
 from executor.publishing import documents
 from executor.publishing.definitions import name_mistakes
 from executor.storage import vault
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from executor.upstream import addresses, http, postgres, sql, sqlite
 from executor.upstream.credentials import (
     HIDDEN,

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import CallRecord
 

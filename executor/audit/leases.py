@@ -6,9 +6,9 @@ import os
 import time
 
 from executor.audit.logs import CALLS
-from executor.chores import keep_doing
 from executor.core.errors import Failure
-from executor.storage.lanes import places, read, write
+from executor.storage.group_commit import places, read, write
+from executor.storage.periodic import keep_doing
 from registry import jsontext
 from registry.models import IdempotencyKey, LongCall
 from registry.models.audit import RUNNING

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from executor.storage import vault
-from executor.storage.lanes import Rows, read
+from executor.storage.group_commit import Rows, read
 from registry.models import CallRecord, Change
 
 

@@ -8,7 +8,7 @@ from executor.actions.changes import changing, log_change, require
 from executor.audit.logs import CALLS
 from executor.audit.sealing import ENTRY, SEEN_RUNNING, TABLE, Link, extend, head_of, links_of, seal_all
 from executor.core.errors import Failure
-from executor.storage.lanes import places, write
+from executor.storage.group_commit import places, write
 from registry.identity import Identity
 from registry.models import Approval
 

@@ -13,7 +13,7 @@ from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK, Scrubber, mask
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
-from executor.storage.lanes import Database, Lane, Statement, places
+from executor.storage.group_commit import Database, Lane, Statement, places
 from registry import jsontext
 from registry.models.audit import RUNNING
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from executor.audit import tallying
 from executor.audit.logs import CALLS, LOGS, Log
 from executor.storage import vault
-from executor.storage.lanes import places, read, write
+from executor.storage.group_commit import places, read, write
 from registry.models import Seal
 from registry.models.audit import RUNNING
 

@@ -11,7 +11,7 @@ from typing import Any
 from django.db.models import Q
 
 from executor.audit.logs import CALLS
-from executor.storage.lanes import places, write
+from executor.storage.group_commit import places, write
 from registry.models import Tally
 from registry.models.audit import NOT_ERRORS
 from registry.models.traffic import ALL_TOOLS, BAND_COLUMNS, BANDS

@@ -11,7 +11,7 @@ from django.utils import timezone
 from executor.actions.changes import require
 from executor.audit.verifying import Verdict, marks_in, verify
 from executor.storage import vault
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import Verification

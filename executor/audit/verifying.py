@@ -12,7 +12,7 @@ from typing import NamedTuple
 from executor.audit.logs import CALLS, LOGS, Log
 from executor.audit.sealing import ENTRY, SEEN_RUNNING, Link, head_of, links_of
 from executor.core.errors import Failure, printable
-from executor.storage.lanes import places, read
+from executor.storage.group_commit import places, read
 
 _AT_A_TIME = 500
 _CHECKPOINT = re.compile(r"calls:([0-9]{1,18}):([0-9a-f]*),changes:([0-9]{1,18}):([0-9a-f]*)")

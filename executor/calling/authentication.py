@@ -7,11 +7,11 @@ import time
 from django.db import Error
 from django.utils import timezone
 
-from executor.calling.limits import Limit, Rate, database_lane
 from executor.core.errors import Failure
+from executor.limits.rate_limits import Limit, Rate, database_lane
 from executor.lookup.catalog import Catalog, Credential
-from executor.observing import metrics
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
+from executor.telemetry import metrics
 from registry.models import ApiKey, RateWindow
 
 logger = logging.getLogger(__name__)

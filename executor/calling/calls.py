@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from executor.calling.limits import Allowance
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure, printable
+from executor.limits.rate_limits import Allowance
 from executor.lookup.catalog import Entry
 from executor.lookup.compiled import Compiled
-from executor.observing.tracing import Trace
 from executor.publishing.rehearsal import Rehearsal
+from executor.telemetry.tracing import Trace
 from registry import jsontext
 from registry.identity import Identity
 

@@ -8,9 +8,10 @@ from django.db import Error as DatabaseError
 from executor.audit import leases, records
 from executor.calling.calls import Reply
 from executor.core.errors import CODES, Failure, database_unavailable
-from executor.observing import logs, metrics, readiness
-from executor.observing.tracing import Span
+from executor.observing import readiness
 from executor.safeguards import approvals, idempotency, quotas
+from executor.telemetry import logs, metrics
+from executor.telemetry.tracing import Span
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from executor.calling import limits
-from executor.calling.limits import Allowance
 from executor.core.errors import Failure, printable
+from executor.limits import rate_limits
+from executor.limits.rate_limits import Allowance
 from executor.lookup import listing
 from executor.lookup.catalog import Catalog, Entry, current_catalog
 from executor.safeguards import quotas
@@ -28,7 +28,7 @@ def explain(reader: Identity, name: str, caller_name: str) -> dict[str, Any]:
     entry = catalog.entry(identity, name) if caller.is_active else None
     checks = [_check("role", entry is not None, _access(tool, caller, identity))]
     if entry:
-        checks += [_allowance("rate_limit", each) for each in limits.peek(entry.limits(identity))]
+        checks += [_allowance("rate_limit", each) for each in rate_limits.peek(entry.limits(identity))]
         checks += [] if entry.limits(identity) else [_check("rate_limit", True, "There is no rate limit.")]
         checks.append(
             _allowance("quota", quotas.peek(entry, identity))

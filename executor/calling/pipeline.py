@@ -8,28 +8,29 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from executor.audit import records
-from executor.calling import cache, limits
 from executor.calling.arguments import prepare_arguments
 from executor.calling.authentication import turn_away_keyless
 from executor.calling.calls import Call, Reply
 from executor.calling.concluding import conclude, stop_the_clock
-from executor.calling.crowding import flight_for, share_of_threads
 from executor.calling.running import out_of_time, run
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
+from executor.limits import rate_limits
+from executor.limits.concurrency import flight_for, share_of_threads
 from executor.lookup.catalog import Catalog, Entry, current_catalog, unknown_tool
 from executor.lookup.compiled import Compiled
-from executor.observing import metrics
-from executor.observing.tracing import Span
 from executor.orchestration.secrecy import secret_inputs
 from executor.safeguards import approvals, idempotency, quotas
 from executor.schemas.masking import Scrubber
+from executor.storage import result_cache
+from executor.telemetry import metrics
+from executor.telemetry.tracing import Span
 from registry import jsontext
 from registry.names import TOOL_NAME
 
 logger = logging.getLogger(__name__)
-_DRY_RUNS = limits.Rate(600, "minute")
+_DRY_RUNS = rate_limits.Rate(600, "minute")
 
 
 def invoke(catalog: Catalog, call: Call) -> Reply:
@@ -114,7 +115,7 @@ def perform(catalog: Catalog, reply: Reply) -> None:
     assert version
     reply.deadline = Deadline(version.definition["timeout_seconds"], call.within)
     if key := _cache_key(catalog, reply, version):
-        is_hit = _serve(reply, cache.read(key))
+        is_hit = _serve(reply, result_cache.read(key))
         metrics.count("cache_lookups", "hit" if is_hit else "miss")
         if is_hit:
             return
@@ -144,11 +145,11 @@ def _limit(entry: Entry, reply: Reply) -> None:
     call = reply.call
     applying = entry.limits(call.identity)
     if applying and call.dry_run:  # Counted apart, only so that they cannot flood the log.
-        allowance = limits.admit([limits.Limit(f"dry-runs:{call.identity.scope}", _DRY_RUNS)])
+        allowance = rate_limits.admit([rate_limits.Limit(f"dry-runs:{call.identity.scope}", _DRY_RUNS)])
         if not allowance.admitted:
             raise allowance.refusal("A dry run")
     elif applying:
-        reply.allowance = limits.admit(applying)
+        reply.allowance = rate_limits.admit(applying)
         if not reply.allowance.admitted:
             raise reply.allowance.refusal(call.tool)
 
@@ -178,7 +179,7 @@ def _cache_key(catalog: Catalog, reply: Reply, version: Compiled) -> str | None:
     if version.definition["kind"] != "function":  # Which may use any.
         revisions = {name: revisions[name] for name in plan.get("connections", ()) if name in revisions}
     epoch = reply.entry and reply.entry.cache_epoch
-    return cache.result_key(
+    return result_cache.result_key(
         call.tool, epoch, version.number, version.digest, revisions, reply.arguments, audience
     )
 
@@ -193,7 +194,7 @@ def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: st
     with flight_for(key) as (flight, leading):
         if leading:
             # Another flight may have landed between the first look at the cache and this one.
-            if not _serve(reply, cache.read(key)):
+            if not _serve(reply, result_cache.read(key)):
                 try:
                     _run(catalog, reply, version)
                 except Failure as failure:
@@ -203,7 +204,7 @@ def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: st
                     raise
                 if reply.nested_calls or reply.used_session or _echoes_a_secret(reply, version):
                     return
-                cache.write(key, reply.result_text, version.definition["cache"]["ttl_seconds"])
+                result_cache.write(key, reply.result_text, version.definition["cache"]["ttl_seconds"])
             flight.outcome = reply.result_text
             return
         try:

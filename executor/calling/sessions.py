@@ -11,7 +11,7 @@ from django.db.models import Q, QuerySet
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import SessionState

@@ -3,15 +3,16 @@
 import time
 
 from executor.audit import leases, records
-from executor.calling import crowding, pipeline
+from executor.calling import pipeline
 from executor.calling.calls import Call, Reply
 from executor.calling.concluding import conclude, stop_the_clock
 from executor.core.config import config
+from executor.limits import concurrency
 from executor.long_calls import running, stored
 from executor.long_calls.running import TABLE
 from executor.lookup.catalog import Catalog
 from executor.safeguards import quotas
-from executor.storage.lanes import read, write
+from executor.storage.group_commit import read, write
 from registry.models.state import QUEUED
 
 _NEVER = 1e12
@@ -55,5 +56,5 @@ def _enqueue(catalog: Catalog, reply: Reply) -> bool:
     )
     # A statement that was repeated on a new connection may have succeeded the first time.
     if not (added or read(f"SELECT 1 FROM {TABLE} WHERE id = ?", reply.call_id)):
-        raise crowding.overloaded("Too many long calls are waiting to start.")
+        raise concurrency.overloaded("Too many long calls are waiting to start.")
     return True

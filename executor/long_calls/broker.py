@@ -7,11 +7,11 @@ from django.db import Error as DatabaseError
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from executor.calling import crowding
-from executor.calling.cache import namespace
 from executor.core.config import config
 from executor.core.errors import Failure, printable
+from executor.limits import concurrency
 from executor.long_calls import running
+from executor.storage.result_cache import namespace
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ application.conf.update(
 @application.task(name="toolcrib.call", shared=False)  # type: ignore[untyped-decorator]
 def _call(call_id: str) -> None:
     try:
-        if not crowding.draining.is_set():
+        if not concurrency.draining.is_set():
             running.run(printable(call_id, 36))
     except DatabaseError as error:  # It is still queued, and will be offered again.
         logger.warning("Call %s could not be started: %s", call_id, error)

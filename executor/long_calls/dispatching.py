@@ -3,12 +3,12 @@
 import threading
 import time
 
-from executor.calling import crowding
 from executor.core.config import config
 from executor.core.errors import Failure
+from executor.limits import concurrency
 from executor.long_calls import running
 from executor.long_calls.running import TABLE
-from executor.storage.lanes import read, write
+from executor.storage.group_commit import read, write
 from registry.models.state import QUEUED
 
 _QUEUED = f"FROM {TABLE} WHERE state = '{QUEUED}'"
@@ -16,7 +16,7 @@ _FIRST_REMINDER_SECONDS, _LONGEST_SILENCE_SECONDS = 5, 120
 
 
 def dispatch() -> None:
-    if crowding.draining.is_set():
+    if concurrency.draining.is_set():
         return
     room = config.long_call_threads - len(running.in_progress)
     if config.broker_url:

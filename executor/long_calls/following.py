@@ -7,7 +7,7 @@ from executor.core.errors import Failure
 from executor.long_calls import running
 from executor.long_calls.running import TABLE
 from executor.storage import vault
-from executor.storage.lanes import read, release_connection, write
+from executor.storage.group_commit import read, release_connection, write
 from registry.identity import Identity
 from registry.models import CallRecord, LongCall
 from registry.models.audit import RUNNING

@@ -18,7 +18,7 @@ from executor.long_calls import stored
 from executor.lookup.catalog import Catalog, current_catalog, unknown_tool
 from executor.safeguards import approvals
 from executor.storage import vault
-from executor.storage.lanes import read, write
+from executor.storage.group_commit import read, write
 from registry.models import LongCall
 from registry.models.audit import RUNNING
 from registry.models.state import ENDED, QUEUED, STARTED

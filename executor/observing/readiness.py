@@ -9,11 +9,11 @@ from collections.abc import Callable
 from django.conf import settings
 from django.db import Error as DatabaseError
 
-from executor.calling import cache, crowding
 from executor.core.config import config
+from executor.limits import concurrency
 from executor.sandbox import session
-from executor.storage import vault
-from executor.storage.lanes import IS_SQLITE, read, write
+from executor.storage import result_cache, vault
+from executor.storage.group_commit import IS_SQLITE, read, write
 from registry.models import Installation, RateWindow
 
 optional = {"redis", "broker"}  # Calls go on without the one, and long calls wait for the other.
@@ -69,7 +69,7 @@ class _Probe(threading.Thread):
 
 
 _CHECKS = {"database": _database, "secret_key": _secret_key, "sandbox": _sandbox}
-_CHECKS |= {"redis": cache.is_reachable} if config.redis_url else {}
+_CHECKS |= {"redis": result_cache.is_reachable} if config.redis_url else {}
 _CHECKS |= {"broker": _broker} if config.broker_url else {}
 _probes: dict[str, _Probe] = {}
 _lock = threading.Lock()
@@ -88,4 +88,4 @@ def checks() -> dict[str, bool]:
     found = {name: probe.passed for name, probe in probes.items()}
     if not found["database"]:
         del found["secret_key"]  # Which cannot be known then.
-    return found | {"accepting": not crowding.draining.is_set()}
+    return found | {"accepting": not concurrency.draining.is_set()}

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from django.db import connection
 
-from executor.calling import cache
 from executor.core.config import config
 from executor.sandbox import session
+from executor.storage import result_cache
 
 _LAYERS = {
     "resource_limits": "Memory and CPU limits",
@@ -36,7 +36,7 @@ def sandbox_parts() -> list[Part]:
 def storage_parts() -> list[Part]:
     if not config.redis_url:
         redis = Part("Redis", True, "Not configured, and not needed")
-    elif cache.is_reachable():
+    elif result_cache.is_reachable():
         redis = Part("Redis", True, "Holds the cache and the rate limits")
     else:
         redis = Part("Redis", False, "Not answering. The cache misses, and limits count in the database.")

@@ -12,7 +12,7 @@ from executor.kinds.base import Findings
 from executor.lookup.compiled import Compiled
 from executor.publishing import documents
 from executor.schemas.check import schema_mistakes
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import ToolVersion
 from registry.names import RULES, TOOL_NAME

@@ -10,7 +10,7 @@ from executor.core.errors import Failure, printable
 from executor.lookup.catalog import Catalog
 from executor.publishing.rehearsal import Rehearsal
 from executor.schemas.masking import MASK, Scrubber
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import CallRecord
 

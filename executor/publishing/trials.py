@@ -12,7 +12,7 @@ from executor.lookup.catalog import compiled_version, current_catalog
 from executor.lookup.compiled import Compiled
 from executor.lookup.listing import managed_tool, numbered_version
 from executor.publishing.saved_tests import test_from
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from registry.identity import Identity
 from registry.models import CallRecord
 

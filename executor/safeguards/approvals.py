@@ -15,7 +15,7 @@ from executor.core.errors import Failure
 from executor.lookup.catalog import Catalog, Entry
 from executor.lookup.compiled import Compiled
 from executor.storage import vault
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING, USED

@@ -7,7 +7,7 @@ from executor.audit import leases
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
-from executor.storage.lanes import read, write
+from executor.storage.group_commit import read, write
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import IdempotencyKey

@@ -4,11 +4,11 @@ import math
 import time
 from datetime import UTC, datetime, timedelta
 
-from executor.calling.limits import Allowance, Limit
 from executor.core.errors import Failure
+from executor.limits.rate_limits import Allowance, Limit
 from executor.lookup.catalog import Entry
-from executor.observing import metrics
-from executor.storage.lanes import read, write
+from executor.storage.group_commit import read, write
+from executor.telemetry import metrics
 from registry.identity import Identity
 from registry.models import RateWindow
 

@@ -12,7 +12,7 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.safeguards.approvals import link_to
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from executor.upstream import http
 from executor.upstream.link import Link
 from registry import jsontext

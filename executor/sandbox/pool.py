@@ -8,8 +8,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from executor.core.deadline import Deadline
-from executor.observing import metrics
 from executor.sandbox.launcher import Launcher, Worker
+from executor.telemetry import metrics
 
 # The CPU limit counts over a worker's whole life, so it retires before a call could run short.
 _RETIRE_AFTER_SECONDS = 60

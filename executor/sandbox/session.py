@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from executor.calling.crowding import overloaded
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
-from executor.observing import metrics
+from executor.limits.concurrency import overloaded
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
 from executor.sandbox.pool import Berth, Pool, PoolBusy
+from executor.telemetry import metrics
 from registry import jsontext
 
 logger = logging.getLogger(__name__)

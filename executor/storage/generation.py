@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db import OperationalError
 from django.db.models import F
 
-from executor.storage.lanes import IS_SQLITE
+from executor.storage.group_commit import IS_SQLITE
 from registry.models import Installation
 
 _DATABASE = settings.DATABASES["default"]

@@ -20,7 +20,7 @@ from psycopg.types.string import TextLoader
 
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from executor.upstream import placeholders
 from executor.upstream.link import Link
 from executor.upstream.rows import collect, query_failure

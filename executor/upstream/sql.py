@@ -6,7 +6,7 @@ from typing import Any
 
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.observing import tracing
+from executor.telemetry import tracing
 from executor.upstream import placeholders
 from executor.upstream.link import Link
 from executor.upstream.rows import query_failure

@@ -16,7 +16,7 @@ import httpcore2
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.observing import tracing
+from executor.telemetry import tracing
 from executor.upstream import addresses
 from executor.upstream.link import Link
 

@@ -19,7 +19,7 @@ from executor.lookup.offers import Offer, offers_to
 from executor.lookup.search import search
 from executor.orchestration.batches import may_write
 from executor.schemas.repair import parse_arguments
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from executor.upstream.link import Link
 from gateway import discovery
 from gateway.agent import history, models

@@ -12,7 +12,7 @@ from typing import Any
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.lookup.offers import Offer
-from executor.observing import tracing
+from executor.telemetry import tracing
 from executor.upstream.link import Link
 from gateway.providers import PROVIDERS
 from gateway.providers.anthropic import UNFINISHED

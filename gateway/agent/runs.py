@@ -5,8 +5,8 @@ from typing import Any
 
 from executor.audit import leases
 from executor.calling.calls import Call, new_id
-from executor.observing.tracing import Span
 from executor.safeguards import idempotency
+from executor.telemetry.tracing import Span
 from executor.upstream.link import Link
 from gateway.agent.loop import Run
 

@@ -19,7 +19,7 @@ from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.lookup.catalog import Catalog, Credential, current_catalog
 from executor.lookup.offers import offers_to
-from executor.observing import tracing
+from executor.telemetry import tracing
 from gateway import discovery, http
 from gateway.mcp import protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError

@@ -9,8 +9,8 @@ from executor.calling.calls import Call, Reply
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input
 from executor.lookup.offers import Offer
-from executor.observing.tracing import Span
 from executor.orchestration.batches import run_turn
+from executor.telemetry.tracing import Span
 from gateway.providers import PROVIDERS
 from gateway.providers.adapting import adapted
 from gateway.providers.base import Answer, ModelCall, Provider, answer_for, refusal_for

@@ -13,7 +13,7 @@ from executor.calling.streaming import QUIET, Stream
 from executor.core.errors import invalid_input
 from executor.orchestration.batches import run_batch
 from executor.publishing.documents import Schema, mistakes_in
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from gateway import http
 from gateway.agent.loop import model_link
 from gateway.agent.runs import run_agent

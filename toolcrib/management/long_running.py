@@ -4,7 +4,8 @@ from typing import Any
 from django.core.management import CommandError
 
 from executor.core.config import config
-from executor.observing import logs, metrics, status
+from executor.observing import status
+from executor.telemetry import logs, metrics
 from toolcrib import server
 from toolcrib.management.base import ToolcribCommand
 

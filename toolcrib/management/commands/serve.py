@@ -8,9 +8,9 @@ from django.db import Error, connection
 
 from executor.actions.sync import sync_functions
 from executor.lookup.catalog import link_for
-from executor.observing import logs
 from executor.sandbox import session
-from executor.storage.lanes import close_lanes
+from executor.storage.group_commit import close_lanes
+from executor.telemetry import logs
 from registry.models import Tool
 from toolcrib import server
 from toolcrib.first_start import set_up_once

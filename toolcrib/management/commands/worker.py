@@ -12,7 +12,7 @@ from executor.core.config import config
 from executor.core.errors import Failure
 from executor.functions import discovery
 from executor.observing import readiness
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 from gateway import health, http
 from toolcrib import lifecycle, server
 from toolcrib.management.long_running import LongRunningCommand

@@ -9,14 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from executor.calling.cache import namespace
 from executor.core.config import config
 from executor.core.errors import Failure
-from executor.observing import metrics
 from executor.storage import shared_redis
-from executor.storage.lanes import IS_SQLITE, Database, Lane
+from executor.storage.group_commit import IS_SQLITE, Database, Lane
+from executor.storage.result_cache import namespace
 from executor.storage.shared_redis import RedisDown
 from executor.storage.sharing import SharedTrip
+from executor.telemetry import metrics
 from registry.models import RateWindow
 
 PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}

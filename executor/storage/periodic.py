@@ -8,7 +8,7 @@ from collections.abc import Callable
 from django.db import Error
 
 from executor.core.errors import Failure
-from executor.storage.lanes import release_connection
+from executor.storage.group_commit import release_connection
 
 logger = logging.getLogger(__name__)
 

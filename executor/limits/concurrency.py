@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from executor.core.config import config
 from executor.core.errors import Failure
-from executor.observing import metrics
+from executor.telemetry import metrics
 
 _lock = threading.Lock()
 _in_progress: Counter[str] = Counter()
