@@ -7,8 +7,8 @@ from typing import Any
 
 from django.http import QueryDict
 
+from executor.connections.http import METHODS
 from executor.core.errors import Detail, mistake
-from executor.upstream.http import METHODS
 from registry import jsontext
 
 

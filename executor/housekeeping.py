@@ -6,6 +6,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from executor.audit import leases, pruning, sealing, tallying
+from executor.connections.idle import close_unused_connections
 from executor.core.config import config
 from executor.limits import concurrency
 from executor.long_calls import dispatching, running
@@ -15,7 +16,6 @@ from executor.storage import shared_redis, vault
 from executor.storage.group_commit import break_off_stalled
 from executor.storage.periodic import keep_doing
 from executor.telemetry import metrics
-from executor.upstream.idle import close_unused_connections
 from registry.identity import RETENTION
 from registry.models import IdempotencyKey, LongCall, RateWindow, SessionState
 

@@ -11,6 +11,7 @@ from admin_ui import drawings
 from admin_ui.editing import Editing
 from admin_ui.views.pages import PageRequest, page
 from executor.calling.calls import Call, Reply
+from executor.connections import sql
 from executor.core.errors import Detail, Failure, invalid_definition, mistake
 from executor.lookup.catalog import current_catalog
 from executor.lookup.compiled import Compiled, public_parameters
@@ -19,7 +20,6 @@ from executor.publishing import trials
 from executor.publishing.advice import advise
 from executor.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
 from executor.storage.group_commit import release_connection
-from executor.upstream import sql
 from gateway.http import read_circumstances
 from gateway.mcp import protocol, tools
 from gateway.providers.exchange import export_tools, export_warnings

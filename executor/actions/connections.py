@@ -10,13 +10,8 @@ from django.utils import timezone
 
 from executor.actions.changes import changing, log_change, require, require_somewhere
 from executor.actions.policy import first_owner, role_mistakes
-from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
-from executor.publishing import documents
-from executor.publishing.definitions import name_mistakes
-from executor.storage import vault
-from executor.storage.group_commit import release_connection
-from executor.upstream import addresses, http, postgres, sql, sqlite
-from executor.upstream.credentials import (
+from executor.connections import addresses, http, postgres, sql, sqlite
+from executor.connections.credentials import (
     HIDDEN,
     MAPS,
     hide_secrets,
@@ -24,8 +19,13 @@ from executor.upstream.credentials import (
     replace_secrets,
     secrets_of,
 )
-from executor.upstream.link import Link
-from executor.upstream.probe import probe
+from executor.connections.link import Link
+from executor.connections.probe import probe
+from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.publishing import documents
+from executor.publishing.definitions import name_mistakes
+from executor.storage import vault
+from executor.storage.group_commit import release_connection
 from registry.identity import Identity
 from registry.models import Connection, Role, ToolVersion
 from registry.names import ROLE_NAME

@@ -4,10 +4,10 @@ import re
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from executor.connections import encoding, http
 from executor.core.errors import Detail, Failure, invalid_input, mistake, printable
 from executor.kinds.base import Findings, Job
 from executor.picking import Missing, keep_fields, pick
-from executor.upstream import encoding, http
 from registry import jsontext
 
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")

@@ -3,12 +3,12 @@
 from typing import Any
 from urllib.parse import urlencode
 
+from executor.connections import encoding, http, sql
 from executor.core.errors import Failure, printable, summarize
 from executor.kinds.base import Job
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
-from executor.upstream import encoding, http, sql
 from registry import jsontext
 
 _TEXT, _OBJECT = {"type": "string"}, {"type": ["object", "null"]}

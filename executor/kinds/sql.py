@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from executor.connections import placeholders, sql
 from executor.core.errors import mistake
 from executor.kinds.base import Findings, Job, closed_schema
-from executor.upstream import placeholders, sql
 
 SPEC = {
     "type": "object",

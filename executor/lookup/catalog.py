@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 from django.utils import timezone
 
+from executor.connections.link import Link
 from executor.core.errors import Failure, printable
 from executor.limits.rate_limits import Limit, Rate
 from executor.lookup.compiled import Compiled
 from executor.storage import generation, vault
 from executor.storage.group_commit import Database, Lane, release_connection
-from executor.upstream.link import Link
 from registry.identity import Identity
 from registry.models import ApiKey, Caller, Connection, Installation, Tool, ToolVersion
 from registry.names import ROLE_NAME, TOOL_NAME

@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import Max
 
 from executor.actions import access, connections, tools
+from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.portable.diffs import diff_of
 from executor.portable.exporting import managed_roles, managed_tools
@@ -15,7 +16,6 @@ from executor.portable.files import SECTIONS
 from executor.publishing import documents
 from executor.publishing.definitions import Checked
 from executor.publishing.gate import behind_gate
-from executor.upstream.credentials import HIDDEN
 from registry.identity import Identity
 from registry.models import Change, Connection, Tool
 

@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from executor.actions import tools
 from executor.actions.changes import require_somewhere
 from executor.actions.connections import find_connection
+from executor.connections.http import METHODS
 from executor.core.errors import Failure, printable, summarize
 from executor.portable import yamltext
 from executor.portable.openapi_operations import definition_of
 from executor.portable.openapi_schemas import Inexpressible, resolved
 from executor.publishing.definitions import check_definition
-from executor.upstream.http import METHODS
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 from registry.names import TOOL_NAME

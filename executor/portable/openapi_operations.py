@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from executor.connections.encoding import STYLES
+from executor.connections.http import RESERVED_HEADERS
 from executor.portable.openapi_schemas import Inexpressible, SchemaConverter, resolved
 from executor.schemas.aliases import identifier_for
-from executor.upstream.encoding import STYLES
-from executor.upstream.http import RESERVED_HEADERS
 
 # The connection and the body decide these, as OpenAPI itself says.
 _IGNORED_HEADERS = RESERVED_HEADERS | {"accept", "content-type", "authorization"}

@@ -8,13 +8,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 from django.utils import timezone
 
+from executor.connections import http
+from executor.connections.link import Link
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.safeguards.approvals import link_to
 from executor.storage.group_commit import release_connection
-from executor.upstream import http
-from executor.upstream.link import Link
 from registry import jsontext
 from registry.models import Approval
 from registry.models.approvals import PENDING

@@ -3,13 +3,13 @@
 import contextlib
 from typing import Any
 
+from executor.connections.link import Link
 from executor.core.errors import Failure
 from executor.publishing.documents import record
 from executor.schemas.aliases import aliases_of
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
-from executor.upstream.link import Link
 from gateway import discovery
 from gateway.agent import loop, models
 from gateway.providers.base import ModelCall

@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 from executor.audit import records
 from executor.calling.calls import Call, Reply
 from executor.calling.sessions import CONVERSATION, Session
+from executor.connections.link import Link
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, printable
 from executor.lookup.catalog import current_catalog
@@ -20,7 +21,6 @@ from executor.lookup.search import search
 from executor.orchestration.batches import may_write
 from executor.schemas.repair import parse_arguments
 from executor.storage.group_commit import release_connection
-from executor.upstream.link import Link
 from gateway import discovery
 from gateway.agent import history, models
 from gateway.providers.base import Answer, ModelCall, answer_for, refusal_for

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from executor.connections.link import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.lookup.offers import Offer
 from executor.telemetry import tracing
-from executor.upstream.link import Link
 from gateway.providers import PROVIDERS
 from gateway.providers.anthropic import UNFINISHED
 from gateway.providers.base import Answer, ModelCall

@@ -5,9 +5,9 @@ from typing import Any
 
 from executor.audit import leases
 from executor.calling.calls import Call, new_id
+from executor.connections.link import Link
 from executor.safeguards import idempotency
 from executor.telemetry.tracing import Span
-from executor.upstream.link import Link
 from gateway.agent.loop import Run
 
 

@@ -3,9 +3,9 @@
 import httpcore2
 import httpx2
 
+from executor.connections.link import Link
+from executor.connections.wire import exchange
 from executor.core.deadline import Deadline
-from executor.upstream.link import Link
-from executor.upstream.wire import exchange
 
 
 class _Transport(httpx2.BaseTransport):

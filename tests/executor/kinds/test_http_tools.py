@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from executor.upstream.addresses import refusal
+from executor.connections.addresses import refusal
 from tests.servers import free_port
 from tests.upstream import Upstream, hang_up, reply, trickle
 from tests.waiting import wait_for

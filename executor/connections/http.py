@@ -15,12 +15,12 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import httpcore2
 
+from executor.connections.link import Link
+from executor.connections.wire import Received, exchange
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.sdk.results import NotJSON, to_json
-from executor.upstream.link import Link
-from executor.upstream.wire import Received, exchange
 from registry import jsontext
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import httpcore2
 
+from executor.connections import addresses
+from executor.connections.link import Link
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.telemetry import tracing
-from executor.upstream import addresses
-from executor.upstream.link import Link
 
 _CONNECT_SECONDS = 5
 _resolver = ThreadPoolExecutor(32, "resolver")  # A name lookup has no timeout of its own.

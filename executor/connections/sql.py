@@ -4,12 +4,12 @@ import importlib
 import re
 from typing import Any
 
+from executor.connections import placeholders
+from executor.connections.link import Link
+from executor.connections.rows import query_failure
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.telemetry import tracing
-from executor.upstream import placeholders
-from executor.upstream.link import Link
-from executor.upstream.rows import query_failure
 
 DEFAULT_MAX_ROWS = 1000
 ROW_OPTIONS = {
@@ -33,7 +33,7 @@ def query(link: Link, text: str, values: dict[str, Any], options: dict[str, Any]
         raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
     one, cap = options.get("rows") == "one", int(options.get("max_rows", DEFAULT_MAX_ROWS))
     engine_name = engine_of(link.fields["url"])
-    engine = importlib.import_module(f"executor.upstream.{engine_name}")
+    engine = importlib.import_module(f"executor.connections.{engine_name}")
     span = tracing.Span(f"query {link.name}", tracing.current(), "CLIENT")
     span.note({"db.system.name": "sqlite" if engine_name == "sqlite" else "postgresql"})
     with span, link.scrubbing_failures(), link.pool.turn(deadline):

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
+from executor.connections import http, sql
+from executor.connections.link import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
-from executor.upstream import http, sql
-from executor.upstream.link import Link
 
 _SECONDS = 10
 

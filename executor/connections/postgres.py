@@ -18,13 +18,13 @@ from psycopg.types.json import Jsonb
 from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
+from executor.connections import placeholders
+from executor.connections.link import Link
+from executor.connections.rows import collect, query_failure
+from executor.connections.sqlite import OWN_DATABASE
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.storage.group_commit import release_connection
-from executor.upstream import placeholders
-from executor.upstream.link import Link
-from executor.upstream.rows import collect, query_failure
-from executor.upstream.sqlite import OWN_DATABASE
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from executor.connections.credentials import secrets_of, telling_parts
+from executor.connections.idle import IdlePool
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.schemas.masking import Scrubber
-from executor.upstream.credentials import secrets_of, telling_parts
-from executor.upstream.idle import IdlePool
 
 
 class Link:

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 
 from django.conf import settings
 
+from executor.connections.link import Link
+from executor.connections.rows import collect, query_failure
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
-from executor.upstream.link import Link
-from executor.upstream.rows import collect, query_failure
 from registry import jsontext
 
 OWN_DATABASE = "it points at Toolcrib's own database."
