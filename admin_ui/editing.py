@@ -6,9 +6,9 @@ from typing import Any
 from admin_ui import tool_form
 from admin_ui.starters import STARTERS
 from admin_ui.views.pages import PageRequest
-from executor.actions.changes import require_somewhere
+from administration import listing
+from administration.changes import require_somewhere
 from executor.core.errors import Detail, Failure
-from executor.lookup import listing
 from registry.models import Role, Tool
 
 

@@ -25,7 +25,7 @@ def _described() -> dict[str, Any]:
 
 def add_tools(total: int) -> None:
     """Copies of the tool `add`, each described in its own way, until there are that many."""
-    from executor.actions.changes import changing
+    from administration.changes import changing
     from registry.models import Role, Tool, ToolVersion
 
     model, role = Tool.objects.get(name="add").newest, Role.objects.get(name="bench")

@@ -1,1 +1,1 @@
-"""What happens: the call pipeline, tool kinds, the sandbox, and the actions that change stored state."""
+"""Everything that a call needs, from its key to its record. Start at `pipeline`."""

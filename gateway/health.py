@@ -2,12 +2,12 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from executor import housekeeping
+from administration import maintenance
+from administration.monitoring import readiness
 from executor.calling.authentication import turn_away_keyless
 from executor.core.errors import Failure
 from executor.long_calls.dispatching import count_queued
 from executor.lookup.catalog import current_catalog
-from executor.observing import readiness
 from executor.telemetry import metrics
 from gateway import http
 from registry import jsontext
@@ -34,7 +34,7 @@ def scrape(request: HttpRequest) -> HttpResponse:
             raise turn_away_keyless(http.address_of(request))
         if not identity.may_everywhere("read_audit"):
             raise Failure("forbidden", "Reading the metrics needs a role with read_audit and the scope all.")
-        housekeeping.take_readings()
+        maintenance.take_readings()
         metrics.gauge("long_calls_queued", count_queued())
         return HttpResponse(metrics.exposition(), metrics.CONTENT_TYPE)
     except Exception as error:

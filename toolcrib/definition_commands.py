@@ -4,8 +4,8 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from administration.import_export import yamltext
 from executor.core.errors import Failure
-from executor.portable import yamltext
 from registry import jsontext
 
 HELP = {

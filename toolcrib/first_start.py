@@ -8,11 +8,11 @@ import sqlite3
 from django.conf import settings
 from django.utils import timezone
 
-from executor.actions import access
-from executor.actions.changes import changing
+from administration.actions import access
+from administration.changes import changing
+from administration.import_export.applying import apply_bundle
+from administration.import_export.files import read_bundle
 from executor.core.config import config
-from executor.portable.applying import apply_bundle
-from executor.portable.files import read_bundle
 from registry.identity import SETUP
 from registry.models import Caller, Connection, Installation, Tool
 from toolcrib.data_folder import DATA_DIR, private_file

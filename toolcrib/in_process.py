@@ -25,7 +25,7 @@ def _set_up() -> None:
             "toolcrib.call cannot share a process with another Django project. Use the REST API."
         )
     django.setup()
-    from executor.actions.sync import sync_functions
+    from administration.actions.sync import sync_functions
     from executor.core.config import config
     from toolcrib import installation
 
@@ -107,8 +107,8 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
     """
 
     def work() -> list[dict[str, Any]]:
+        from administration.listing import public_document
         from executor.lookup.catalog import current_catalog
-        from executor.lookup.listing import public_document
         from executor.lookup.offers import offers_to
         from executor.storage.group_commit import release_connection
         from gateway.providers import PROVIDERS

@@ -11,7 +11,7 @@ from django.core.management.commands import migrate
 from django.db import Error, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 
-from executor.actions.changes import changing, log_change
+from administration.changes import changing, log_change
 from executor.audit import sealing
 from executor.core.config import config
 from executor.core.errors import Failure

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from executor import housekeeping
+from administration import maintenance
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.limits import concurrency
@@ -19,7 +19,7 @@ def start() -> None:
     logs.start()
     metrics.start()
     tracing.start()
-    housekeeping.start()
+    maintenance.start()
 
 
 def begin_draining() -> None:

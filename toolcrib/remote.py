@@ -9,8 +9,8 @@ from typing import Any
 
 import httpcore2
 
+from administration.import_export.files import read_bundle
 from executor.core.errors import Failure
-from executor.portable.files import read_bundle
 from toolcrib import definition_commands
 
 _TIMEOUTS = {"timeout": {"connect": 10, "read": 600, "write": 60}}

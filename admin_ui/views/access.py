@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from admin_ui.staleness import mark_of, refuse_if_changed
 from admin_ui.views.pages import PageRequest, one_page, page, query_text
-from executor.actions import access
+from administration.actions import access
 from executor.core.errors import Failure
 from registry.identity import PERMISSIONS
 from registry.models import Caller, Connection, Role

@@ -7,10 +7,10 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods, require_POST
 
 from admin_ui.views.pages import PageRequest, page
-from executor.actions import access
+from administration.actions import access
+from administration.publishing import documents
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
-from executor.publishing import documents
 from gateway.http import address_of
 from registry.models import Caller
 from registry.names import CALLER_NAME

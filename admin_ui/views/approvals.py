@@ -3,7 +3,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui.views.pages import PageRequest, one_page, page
-from executor.actions import approvals as actions
+from administration.actions import approvals as actions
 from executor.core.errors import Failure
 from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING

@@ -9,11 +9,11 @@ from django.shortcuts import redirect, render
 
 from admin_ui import drawings
 from admin_ui.views.pages import PAGE_SIZE, PageRequest, download, page, query_text
+from administration.publishing.saved_tests import masked_in, test_from
+from administration.trials import add_test_from
 from executor.audit import exporting
 from executor.core.errors import CODES, Failure
 from executor.long_calls import following
-from executor.publishing.saved_tests import masked_in, test_from
-from executor.publishing.trials import add_test_from
 from gateway.filters import CallFilters
 from gateway.rest.audit import readable_call
 from registry.models import CallRecord

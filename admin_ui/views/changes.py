@@ -4,10 +4,10 @@ from django.shortcuts import redirect, render
 
 from admin_ui.views.calls import exported
 from admin_ui.views.pages import PageRequest, one_page, page
-from executor.actions.changes import require_somewhere
-from executor.audit import verdicts
+from administration.audit import verdicts
+from administration.changes import require_somewhere
+from administration.import_export.diffs import diff_of
 from executor.core.errors import Failure
-from executor.portable.diffs import diff_of
 from gateway.filters import ChangeFilters
 from registry.models import Change
 

@@ -7,11 +7,11 @@ from django.shortcuts import redirect, render
 from admin_ui.staleness import mark_of, refuse_if_changed
 from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, one_page, page
-from executor.actions import connections as actions
-from executor.actions.changes import require_somewhere
+from administration.actions import connections as actions
+from administration.changes import require_somewhere
+from administration.publishing import documents
 from executor.connections.credentials import HIDDEN, MAPS, hide_secrets
 from executor.core.errors import Failure, invalid_definition, mistake
-from executor.publishing import documents
 from registry.models import Connection, Role
 
 _SEPARATORS = {"secret_headers": ":", "secret_query": "="}

@@ -5,11 +5,11 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import render
 
 from admin_ui.views.pages import PageRequest, download, page
+from administration.import_export import yamltext
+from administration.import_export.applying import apply_bundle
+from administration.import_export.exporting import export_bundle
+from administration.import_export.files import bundle_of
 from executor.core.errors import Failure
-from executor.portable import yamltext
-from executor.portable.applying import apply_bundle
-from executor.portable.exporting import export_bundle
-from executor.portable.files import bundle_of
 from registry.identity import TOOL_PERMISSIONS
 
 

@@ -15,10 +15,10 @@ from admin_ui.starters import STARTERS
 from admin_ui.tool_form import POLICY_INPUTS, Input
 from admin_ui.views.pages import PageRequest, page, query_text
 from admin_ui.views.tool_page import tool_context
-from executor.actions import tools as actions
+from administration.actions import tools as actions
+from administration.publishing.compatibility import breaking_changes
+from administration.publishing.saved_tests import masked_in, test_from
 from executor.core.errors import Failure, invalid_definition
-from executor.publishing.compatibility import breaking_changes
-from executor.publishing.saved_tests import masked_in, test_from
 from gateway.providers import PROVIDERS
 from gateway.rest.audit import readable_call
 from registry import jsontext

@@ -7,11 +7,11 @@ from django.shortcuts import render
 
 from admin_ui.views.pages import PageRequest, one_page, page, query_text, whole_number
 from admin_ui.views.tool_list import filtered_tools
-from executor.actions import tools as actions
-from executor.actions.changes import changing
-from executor.calling.explaining import explain
+from administration import listing
+from administration.access_explanation import explain
+from administration.actions import tools as actions
+from administration.changes import changing
 from executor.core.errors import Failure
-from executor.lookup import listing
 from registry.identity import TOOL_PERMISSIONS
 from registry.models import Role, Tool
 

@@ -4,9 +4,9 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from admin_ui.views.pages import PageRequest, page
-from executor.actions.changes import require_somewhere
+from administration.changes import require_somewhere
+from administration.import_export import openapi
 from executor.core.errors import Failure
-from executor.portable import openapi
 from registry.models import Connection
 
 

@@ -10,9 +10,9 @@ from admin_ui.staleness import mark_of, refuse_if_changed
 from admin_ui.tool_form import POLICY_INPUTS
 from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_page import tool_context
-from executor.actions import tools as actions
+from administration import listing
+from administration.actions import tools as actions
 from executor.core.errors import Failure, invalid_definition
-from executor.lookup import listing
 
 
 @page("GET", "POST")

@@ -5,10 +5,10 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from admin_ui.views.pages import PageRequest, one_page, page, query_text
-from executor.actions import tools as actions
-from executor.actions.changes import changing, require_somewhere
+from administration.actions import tools as actions
+from administration.changes import changing, require_somewhere
+from administration.monitoring import traffic
 from executor.kinds import KINDS
-from executor.observing import traffic
 from registry.identity import Identity
 from registry.models import Role, Tool
 

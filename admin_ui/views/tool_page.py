@@ -8,9 +8,9 @@ from admin_ui.views.calls import newest_first
 from admin_ui.views.overview import chosen_period
 from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_list import tools_shown_to
-from executor.lookup import listing
+from administration import listing
+from administration.monitoring import traffic
 from executor.lookup.compiled import public_parameters
-from executor.observing import traffic
 from registry.identity import Identity
 from registry.models import CallRecord, Tool
 

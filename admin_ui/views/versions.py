@@ -7,10 +7,10 @@ from django.shortcuts import redirect, render
 from admin_ui import drawings
 from admin_ui.views.pages import PageRequest, one_page, page, whole_number
 from admin_ui.views.tool_page import tool_context
-from executor.actions import tools as actions
+from administration import listing
+from administration.actions import tools as actions
+from administration.publishing.compatibility import breaking_changes
 from executor.core.errors import Failure
-from executor.lookup import listing
-from executor.publishing.compatibility import breaking_changes
 from registry.models import Tool
 
 _ACTIONS: dict[str, tuple[Callable[..., object], str]] = {

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from executor.call.test_run import Rehearsal
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure, printable
 from executor.limits.rate_limits import Allowance
 from executor.lookup.catalog import Entry
 from executor.lookup.compiled import Compiled
-from executor.publishing.rehearsal import Rehearsal
 from executor.telemetry.tracing import Trace
 from registry import jsontext
 from registry.identity import Identity

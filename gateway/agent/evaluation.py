@@ -3,9 +3,9 @@
 import contextlib
 from typing import Any
 
+from administration.publishing.documents import record
 from executor.connections.link import Link
 from executor.core.errors import Failure
-from executor.publishing.documents import record
 from executor.schemas.aliases import aliases_of
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator

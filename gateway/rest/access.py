@@ -1,7 +1,7 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from executor.actions import access
+from administration.actions import access
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import PAGING, operation

@@ -1,11 +1,11 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from executor.actions.changes import require_somewhere
+from administration.changes import require_somewhere
+from administration.listing import full_document
+from administration.trials import add_test_from
 from executor.core.errors import Failure, printable
 from executor.long_calls import following
-from executor.lookup.listing import full_document
-from executor.publishing.trials import add_test_from
 from gateway.filters import CallFilters, ChangeFilters
 from gateway.rest import shapes
 from gateway.rest.base import Route

@@ -15,10 +15,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from administration.publishing import documents
 from executor.calling.authentication import turn_away_keyless
 from executor.core.errors import Failure, invalid_input, mistake, printable
 from executor.lookup.catalog import Credential, current_catalog
-from executor.publishing import documents
 from gateway import http
 from registry import jsontext
 from registry.identity import Identity

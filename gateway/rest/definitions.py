@@ -1,8 +1,8 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from executor.portable.applying import apply_bundle
-from executor.portable.exporting import export_bundle
+from administration.import_export.applying import apply_bundle
+from administration.import_export.exporting import export_bundle
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import operation

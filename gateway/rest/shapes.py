@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from administration.import_export.applying import BUNDLE
+from administration.publishing import documents
+from administration.publishing.documents import LABEL, Schema, record
 from executor.kinds import KINDS
 from executor.orchestration.graph import STEP_FIELDS
-from executor.portable.applying import BUNDLE
-from executor.publishing import documents
-from executor.publishing.documents import LABEL, Schema, record
 from gateway.providers import PROVIDERS
 from registry.models.state import ENDED, QUEUED, STARTED
 

@@ -6,17 +6,16 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from executor.actions import tools as actions
+from administration import listing, trials
+from administration.access_explanation import explain
+from administration.actions import tools as actions
+from administration.publishing.advice import advise
+from administration.publishing.saved_tests import run_saved_tests, trial_document
 from executor.calling.calls import Call
-from executor.calling.explaining import explain
 from executor.core.errors import Failure
-from executor.lookup import listing
 from executor.lookup.catalog import current_catalog
 from executor.lookup.offers import Offer, offers_to
 from executor.lookup.search import search
-from executor.publishing import trials
-from executor.publishing.advice import advise
-from executor.publishing.saved_tests import run_saved_tests, trial_document
 from gateway import http
 from gateway.providers import PROVIDERS
 from gateway.providers.exchange import export_tools, export_warnings

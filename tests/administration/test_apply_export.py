@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from hypothesis import given
 
-from executor.portable import yamltext
+from administration.import_export import yamltext
 from tests.executor.schemas.test_properties import JSON
 from tests.servers import Site
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from executor.portable import yamltext
+from administration.import_export import yamltext
 from tests.client import unique
 
 LONG = "x" * 69

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
+from administration.publishing import documents
 from executor.core.config import Config
 from executor.core.errors import CODES
 from executor.kinds import KINDS
-from executor.publishing import documents
 from executor.sandbox.modules import MODULES
 from registry.identity import PERMISSIONS
 from tests.servers import ROOT

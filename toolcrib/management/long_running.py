@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from administration.monitoring import status
 from executor.core.config import config
-from executor.observing import status
 from executor.telemetry import logs, metrics
 from toolcrib import server
 from toolcrib.management.base import ToolcribCommand

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from executor.publishing.documents import TOOL
+from administration.publishing.documents import TOOL
 from tests.client import python_tool
 
 SCALARS = (

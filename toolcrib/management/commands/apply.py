@@ -2,8 +2,8 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from executor.portable.applying import apply_bundle
-from executor.portable.files import read_bundle
+from administration.import_export.applying import apply_bundle
+from administration.import_export.files import read_bundle
 from registry.identity import COMMAND_LINE
 from toolcrib import definition_commands
 from toolcrib.management.base import ToolcribCommand

@@ -10,9 +10,10 @@ from typing import Any
 from django.core.management import CommandError
 from django.utils import timezone
 
-from executor.audit import exporting, pruning, verdicts
+from administration.audit import pruning, verdicts
+from administration.import_export.files import read_file
+from executor.audit import exporting
 from executor.core.config import config
-from executor.portable.files import read_file
 from gateway.filters import CallFilters, ChangeFilters
 from registry.identity import COMMAND_LINE
 from registry.models import CallRecord, Change

@@ -3,11 +3,11 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from administration.import_export.exporting import managed_tools
+from administration.listing import managed_tool
+from administration.publishing.saved_tests import run_saved_tests
 from executor.calling.calls import Call
 from executor.lookup.catalog import compiled_version, current_catalog
-from executor.lookup.listing import managed_tool
-from executor.portable.exporting import managed_tools
-from executor.publishing.saved_tests import run_saved_tests
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 

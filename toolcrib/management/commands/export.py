@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from executor.portable.exporting import export_bundle
+from administration.import_export.exporting import export_bundle
 from registry.identity import COMMAND_LINE
 from toolcrib import definition_commands
 from toolcrib.management.base import ToolcribCommand

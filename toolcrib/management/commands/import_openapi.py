@@ -4,8 +4,8 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from executor.portable import openapi
-from executor.portable.files import read_file
+from administration.import_export import openapi
+from administration.import_export.files import read_file
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 

@@ -1,8 +1,8 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from executor.actions import access
-from executor.actions.changes import changing
+from administration.actions import access
+from administration.changes import changing
 from registry.identity import COMMAND_LINE
 from registry.models import Caller, Role
 from toolcrib.management.base import ToolcribCommand

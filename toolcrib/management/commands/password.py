@@ -2,7 +2,7 @@ import secrets
 from argparse import ArgumentParser
 from typing import Any
 
-from executor.actions import access
+from administration.actions import access
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management import CommandError
 from django.db import Error, connection
 
-from executor.actions.sync import sync_functions
+from administration.actions.sync import sync_functions
 from executor.lookup.catalog import link_for
 from executor.sandbox import session
 from executor.storage.group_commit import close_lanes

@@ -1,6 +1,6 @@
 from typing import Any
 
-from executor.actions.sync import sync_functions
+from administration.actions.sync import sync_functions
 from toolcrib.management.base import ToolcribCommand
 
 

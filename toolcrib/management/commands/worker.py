@@ -8,10 +8,10 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from django.core.handlers.wsgi import WSGIRequest
 from django.core.management import CommandError
 
+from administration.monitoring import readiness
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.functions import discovery
-from executor.observing import readiness
 from executor.storage.group_commit import release_connection
 from gateway import health, http
 from toolcrib import lifecycle, server

@@ -2,8 +2,8 @@
 
 import logging
 
-from executor.actions.changes import changing, log_change
-from executor.actions.tools import publish, save_tool, set_policy
+from administration.actions.tools import publish, save_tool, set_policy
+from administration.changes import changing, log_change
 from executor.core.errors import Failure
 from executor.functions import discovery
 from registry.identity import SYNC

@@ -8,15 +8,15 @@ from typing import Any
 from django.db.models import Max
 from django.utils import timezone
 
-from executor.actions import policy
-from executor.actions.changes import changing, log_change, require, require_somewhere
-from executor.actions.reach import reach_mistakes, require_reach
+from administration.actions import policy
+from administration.actions.dependencies import reach_mistakes, require_reach
+from administration.changes import changing, log_change, require, require_somewhere
+from administration.listing import full_document, managed_tool, numbered_version
+from administration.publishing import documents
+from administration.publishing.compatibility import breaking_changes
+from administration.publishing.definitions import Checked, check_definition
+from administration.publishing.gate import behind_gate
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
-from executor.lookup.listing import full_document, managed_tool, numbered_version
-from executor.publishing import documents
-from executor.publishing.compatibility import breaking_changes
-from executor.publishing.definitions import Checked, check_definition
-from executor.publishing.gate import behind_gate
 from executor.schemas.masking import Scrubber, has_secrets, mask
 from executor.schemas.outline import Outline
 from registry.identity import SYNC, Identity

@@ -8,8 +8,10 @@ import psycopg
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from executor.actions.changes import changing, log_change, require, require_somewhere
-from executor.actions.policy import first_owner, role_mistakes
+from administration.actions.policy import first_owner, role_mistakes
+from administration.changes import changing, log_change, require, require_somewhere
+from administration.publishing import documents
+from administration.publishing.definitions import name_mistakes
 from executor.connections import addresses, http, postgres, sql, sqlite
 from executor.connections.credentials import (
     HIDDEN,
@@ -22,8 +24,6 @@ from executor.connections.credentials import (
 from executor.connections.link import Link
 from executor.connections.probe import probe
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
-from executor.publishing import documents
-from executor.publishing.definitions import name_mistakes
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from executor.audit import leases, pruning, sealing, tallying
+from administration.audit import pruning
+from executor.audit import leases, sealing, tallying
 from executor.connections.idle import close_unused_connections
 from executor.core.config import config
 from executor.limits import concurrency

@@ -10,13 +10,13 @@ from typing import TypeVar
 
 from django.db import transaction
 
-from executor.actions.changes import changing
+from administration.changes import changing
+from administration.publishing.saved_tests import run_saved_tests
 from executor.calling.calls import Call
 from executor.connections.link import Link
 from executor.core.errors import Detail, invalid_definition, mistake
 from executor.lookup.catalog import Catalog, Entry, link_for
 from executor.lookup.compiled import Compiled
-from executor.publishing.saved_tests import run_saved_tests
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool
 

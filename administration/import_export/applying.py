@@ -7,15 +7,15 @@ from typing import Any
 
 from django.db.models import Max
 
-from executor.actions import access, connections, tools
+from administration.actions import access, connections, tools
+from administration.import_export.diffs import diff_of
+from administration.import_export.exporting import managed_roles, managed_tools
+from administration.import_export.files import SECTIONS
+from administration.publishing import documents
+from administration.publishing.definitions import Checked
+from administration.publishing.gate import behind_gate
 from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
-from executor.portable.diffs import diff_of
-from executor.portable.exporting import managed_roles, managed_tools
-from executor.portable.files import SECTIONS
-from executor.publishing import documents
-from executor.publishing.definitions import Checked
-from executor.publishing.gate import behind_gate
 from registry.identity import Identity
 from registry.models import Change, Connection, Tool
 

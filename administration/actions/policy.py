@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from executor.actions.changes import require
+from administration.changes import require
+from administration.publishing import documents
 from executor.core.errors import Detail, Failure, mistake, printable
-from executor.publishing import documents
 from registry.identity import Identity
 from registry.models import Role, Tool
 from registry.names import ROLE_NAME

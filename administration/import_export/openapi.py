@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from executor.actions import tools
-from executor.actions.changes import require_somewhere
-from executor.actions.connections import find_connection
+from administration.actions import tools
+from administration.actions.connections import find_connection
+from administration.changes import require_somewhere
+from administration.import_export import yamltext
+from administration.import_export.openapi_operations import definition_of
+from administration.import_export.openapi_schemas import Inexpressible, resolved
+from administration.publishing.definitions import check_definition
 from executor.connections.http import METHODS
 from executor.core.errors import Failure, printable, summarize
-from executor.portable import yamltext
-from executor.portable.openapi_operations import definition_of
-from executor.portable.openapi_schemas import Inexpressible, resolved
-from executor.publishing.definitions import check_definition
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 from registry.names import TOOL_NAME

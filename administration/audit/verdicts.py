@@ -8,7 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from executor.actions.changes import require
+from administration.changes import require
 from executor.audit.verifying import Verdict, marks_in, verify
 from executor.storage import vault
 from executor.storage.group_commit import release_connection

@@ -4,11 +4,11 @@ import copy
 import dataclasses
 from typing import Any
 
+from executor.call.test_run import Rehearsal
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
 from executor.core.errors import Failure, printable
 from executor.lookup.catalog import Catalog
-from executor.publishing.rehearsal import Rehearsal
 from executor.schemas.masking import MASK, Scrubber
 from executor.storage.group_commit import release_connection
 from registry import jsontext

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from administration.import_export.yamltext import load_all
 from executor.connections.credentials import HIDDEN, MAPS
 from executor.core.errors import Failure
-from executor.portable.yamltext import load_all
 
 SECTIONS = ("roles", "connections", "tools")
 _SUFFIXES = (".yaml", ".yml", ".json")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
-from executor.actions.changes import changing, log_change, require
+from administration.changes import changing, log_change, require
 from executor.audit.logs import CALLS
 from executor.audit.sealing import ENTRY, SEEN_RUNNING, TABLE, Link, extend, head_of, links_of, seal_all
 from executor.core.errors import Failure

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from administration.import_export.openapi_schemas import Inexpressible, SchemaConverter, resolved
 from executor.connections.encoding import STYLES
 from executor.connections.http import RESERVED_HEADERS
-from executor.portable.openapi_schemas import Inexpressible, SchemaConverter, resolved
 from executor.schemas.aliases import identifier_for
 
 # The connection and the body decide these, as OpenAPI itself says.

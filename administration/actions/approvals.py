@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from executor.actions.changes import changing, log_change
+from administration.changes import changing, log_change
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from registry.identity import Identity

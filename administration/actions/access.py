@@ -9,11 +9,11 @@ from django.contrib.auth.hashers import make_password
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from executor.actions.changes import changing, log_change, require, require_somewhere
-from executor.actions.policy import role_mistakes
+from administration.actions.policy import role_mistakes
+from administration.changes import changing, log_change, require, require_somewhere
+from administration.publishing import documents
+from administration.publishing.definitions import name_mistakes
 from executor.core.errors import Failure, invalid_definition, invalid_input, mistake, printable
-from executor.publishing import documents
-from executor.publishing.definitions import name_mistakes
 from registry.identity import Identity
 from registry.models import ApiKey, Caller, Connection, Role, Tool
 from registry.names import CALLER_NAME, ROLE_NAME

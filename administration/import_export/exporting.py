@@ -4,9 +4,9 @@ import itertools
 import re
 from typing import Any
 
+from administration.publishing import documents
 from executor.connections.credentials import replace_secrets
 from executor.core.errors import Failure
-from executor.publishing import documents
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Connection, Role, Tool
 

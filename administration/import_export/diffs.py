@@ -1,7 +1,7 @@
 import difflib
 from typing import Any
 
-from executor.portable import yamltext
+from administration.import_export import yamltext
 from registry.models import Change
 
 _BOOKKEEPING = ("version", "state", "published_version", "draft_version", "withdrawn_versions", "derived")

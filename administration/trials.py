@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from executor.actions.changes import require
-from executor.actions.reach import reach_mistakes, require_reach
-from executor.actions.tools import Saved, check_tool, editable_tool, kind_mistakes, save_tool
+from administration.actions.dependencies import reach_mistakes, require_reach
+from administration.actions.tools import Saved, check_tool, editable_tool, kind_mistakes, save_tool
+from administration.changes import require
+from administration.listing import managed_tool, numbered_version
+from administration.publishing.saved_tests import test_from
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
 from executor.core.errors import invalid_definition
 from executor.lookup.catalog import compiled_version, current_catalog
 from executor.lookup.compiled import Compiled
-from executor.lookup.listing import managed_tool, numbered_version
-from executor.publishing.saved_tests import test_from
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity
 from registry.models import CallRecord

@@ -1,0 +1,1 @@
+"""What an admin does to the audit log: pruning it, and keeping the result of its verification."""

@@ -1,0 +1,1 @@
+"""Reports for operators: readiness, the state of each dependency, and traffic over time."""
