@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from administration.import_export import yamltext
-from executor.orchestration.graph import read_steps
+from executor.kinds.step_graph import read_steps
 from registry.models import CallRecord
 
 _WIDTH, _HEIGHT, _ACROSS, _DOWN = 168, 46, 216, 62

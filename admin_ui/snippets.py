@@ -6,8 +6,8 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from executor.catalog.compiled import public_parameters
 from executor.core.config import config
-from executor.lookup.compiled import public_parameters
 from registry import jsontext
 from registry.models import Tool
 

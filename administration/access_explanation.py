@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from administration import listing
+from executor.catalog.lookup import Catalog, Entry, current_catalog
 from executor.core.errors import Failure, printable
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Allowance
-from executor.lookup.catalog import Catalog, Entry, current_catalog
 from executor.safeguards import quotas
 from registry.identity import Identity
 from registry.models import Caller, Tool

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from executor.catalog.compiled import public_parameters
+from executor.catalog.lookup import current_catalog, unknown_tool
 from executor.core.errors import Failure
-from executor.lookup.catalog import current_catalog, unknown_tool
-from executor.lookup.compiled import public_parameters
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 

@@ -9,9 +9,9 @@ from administration.listing import managed_tool, numbered_version
 from administration.publishing.saved_tests import test_from
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
+from executor.catalog.compiled import Compiled
+from executor.catalog.lookup import compiled_version, current_catalog
 from executor.core.errors import invalid_definition
-from executor.lookup.catalog import compiled_version, current_catalog
-from executor.lookup.compiled import Compiled
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity
 from registry.models import CallRecord

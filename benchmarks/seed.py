@@ -48,8 +48,8 @@ def add_records(count: int) -> None:
     """Signed and sealed calls over the last 30 days, most of them to a few tools and by a few callers."""
     from executor.audit import records, sealing
     from executor.calling.calls import Call, Reply
+    from executor.catalog.lookup import Entry, compiled_version
     from executor.core.errors import Failure
-    from executor.lookup.catalog import Entry, compiled_version
     from executor.storage.group_commit import Database
     from registry.identity import Identity
     from registry.models import Tool

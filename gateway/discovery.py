@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from executor.catalog.declarations import Offer
+from executor.catalog.lookup import Catalog
+from executor.catalog.search import search
 from executor.core.errors import invalid_input
-from executor.lookup.catalog import Catalog
-from executor.lookup.offers import Offer
-from executor.lookup.search import search
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen

@@ -5,9 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from administration import maintenance
 from administration.monitoring import readiness
 from executor.calling.authentication import turn_away_keyless
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure
 from executor.long_calls.dispatching import count_queued
-from executor.lookup.catalog import current_catalog
 from executor.telemetry import metrics
 from gateway import http
 from registry import jsontext

@@ -14,9 +14,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHt
 
 from executor.calling.authentication import authenticate
 from executor.calling.calls import Call
+from executor.catalog.lookup import Catalog, Credential
 from executor.core.config import config
 from executor.core.errors import Failure, database_unavailable, internal_failure, invalid_input
-from executor.lookup.catalog import Catalog, Credential
 from executor.schemas.values import too_deep
 from executor.telemetry import tracing
 from gateway.incoming import BodyBrokeOff

@@ -76,9 +76,9 @@ def call(
     def work() -> dict[str, Any]:
         from executor.calling.calls import Call
         from executor.calling.pipeline import invoke
+        from executor.catalog.lookup import current_catalog
         from executor.core.config import config
         from executor.core.errors import Failure
-        from executor.lookup.catalog import current_catalog
         from executor.sdk.results import NotJSON, to_json
         from gateway.http import checked_key, checked_label
 
@@ -108,8 +108,8 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
 
     def work() -> list[dict[str, Any]]:
         from administration.listing import public_document
-        from executor.lookup.catalog import current_catalog
-        from executor.lookup.offers import offers_to
+        from executor.catalog.declarations import offers_to
+        from executor.catalog.lookup import current_catalog
         from executor.storage.group_commit import release_connection
         from gateway.providers import PROVIDERS
         from gateway.providers.exchange import export_tools

@@ -14,11 +14,11 @@ from administration import trials
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
 from executor.calling.calls import Call, Reply
+from executor.catalog.compiled import Compiled, public_parameters
+from executor.catalog.declarations import Offer
+from executor.catalog.lookup import current_catalog
 from executor.connections import sql
 from executor.core.errors import Detail, Failure, invalid_definition, mistake
-from executor.lookup.catalog import current_catalog
-from executor.lookup.compiled import Compiled, public_parameters
-from executor.lookup.offers import Offer
 from executor.storage.group_commit import release_connection
 from gateway.http import read_circumstances
 from gateway.mcp import protocol, tools

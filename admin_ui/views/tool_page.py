@@ -10,7 +10,7 @@ from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_list import tools_shown_to
 from administration import listing
 from administration.monitoring import traffic
-from executor.lookup.compiled import public_parameters
+from executor.catalog.compiled import public_parameters
 from registry.identity import Identity
 from registry.models import CallRecord, Tool
 

@@ -5,7 +5,7 @@ import logging
 from administration.actions.tools import publish, save_tool, set_policy
 from administration.changes import changing, log_change
 from executor.core.errors import Failure
-from executor.functions import discovery
+from executor.kinds.functions import discovery
 from registry.identity import SYNC
 from registry.models import Tool
 

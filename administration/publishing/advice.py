@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from executor.lookup.catalog import current_catalog
-from executor.lookup.offers import Offer
-from executor.lookup.search import search
-from executor.lookup.words import LOOSE, terms
+from executor.catalog.declarations import Offer
+from executor.catalog.lookup import current_catalog
+from executor.catalog.search import search
+from executor.catalog.search_terms import LOOSE, terms
 from registry.identity import Identity
 
 _TELLS_RESULT = re.compile(r"\b(return|result|give|yield|list|answer|output|respon)", re.IGNORECASE)

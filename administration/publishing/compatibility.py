@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from administration.publishing.saved_tests import is_whole
+from executor.catalog.compiled import public_parameters
 from executor.core.errors import Failure, printable
-from executor.lookup.compiled import public_parameters
 from executor.schemas.masking import MASK
 from executor.schemas.outline import Outline
 from executor.schemas.repair import repair

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from administration.publishing import documents
+from executor.catalog.compiled import Compiled
 from executor.core.errors import Detail, mistake, printable
 from executor.kinds import KINDS
 from executor.kinds.base import Findings
-from executor.lookup.compiled import Compiled
 from executor.schemas.check import schema_mistakes
 from executor.storage.group_commit import release_connection
 from registry import jsontext

@@ -13,10 +13,10 @@ from django.db import transaction
 from administration.changes import changing
 from administration.publishing.saved_tests import run_saved_tests
 from executor.calling.calls import Call
+from executor.catalog.compiled import Compiled
+from executor.catalog.lookup import Catalog, Entry, link_for
 from executor.connections.link import Link
 from executor.core.errors import Detail, invalid_definition, mistake
-from executor.lookup.catalog import Catalog, Entry, link_for
-from executor.lookup.compiled import Compiled
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool
 

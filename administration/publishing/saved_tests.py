@@ -7,8 +7,8 @@ from typing import Any
 from executor.call.test_run import Rehearsal
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
+from executor.catalog.lookup import Catalog
 from executor.core.errors import Failure, printable
-from executor.lookup.catalog import Catalog
 from executor.schemas.masking import MASK, Scrubber
 from executor.storage.group_commit import release_connection
 from registry import jsontext

@@ -4,8 +4,8 @@ import copy
 import threading
 from typing import Any
 
+from executor.catalog.lookup import Catalog
 from executor.core.errors import Failure, printable, raised_by_tool
-from executor.lookup.catalog import Catalog
 from registry import jsontext
 
 

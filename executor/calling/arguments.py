@@ -1,8 +1,8 @@
 """From what a caller sent to arguments that the tool's schema accepts."""
 
 from executor.calling.calls import Call, Reply
+from executor.catalog.compiled import Compiled, public_parameters
 from executor.core.errors import Detail, invalid_input
-from executor.lookup.compiled import Compiled, public_parameters
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Problem

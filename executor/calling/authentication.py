@@ -7,9 +7,9 @@ import time
 from django.db import Error
 from django.utils import timezone
 
+from executor.catalog.lookup import Catalog, Credential
 from executor.core.errors import Failure
 from executor.limits.rate_limits import Limit, Rate, database_lane
-from executor.lookup.catalog import Catalog, Credential
 from executor.storage.group_commit import release_connection
 from executor.telemetry import metrics
 from registry.models import ApiKey, RateWindow

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from executor.call.test_run import Rehearsal
+from executor.catalog.compiled import Compiled
+from executor.catalog.lookup import Entry
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure, printable
 from executor.limits.rate_limits import Allowance
-from executor.lookup.catalog import Entry
-from executor.lookup.compiled import Compiled
 from executor.telemetry.tracing import Trace
 from registry import jsontext
 from registry.identity import Identity

@@ -13,13 +13,13 @@ from executor.calling.authentication import turn_away_keyless
 from executor.calling.calls import Call, Reply
 from executor.calling.concluding import conclude, stop_the_clock
 from executor.calling.running import out_of_time, run
+from executor.catalog.compiled import Compiled
+from executor.catalog.lookup import Catalog, Entry, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.limits import rate_limits
 from executor.limits.concurrency import flight_for, share_of_threads
-from executor.lookup.catalog import Catalog, Entry, current_catalog, unknown_tool
-from executor.lookup.compiled import Compiled
 from executor.orchestration.secrecy import secret_inputs
 from executor.safeguards import approvals, idempotency, quotas
 from executor.schemas.masking import Scrubber

@@ -11,13 +11,13 @@ from typing import Any
 
 from executor.calling.calls import Reply
 from executor.calling.sessions import Session
+from executor.catalog.compiled import Compiled
+from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.core.deadline import SHUTDOWN
 from executor.core.errors import Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
 from executor.kinds.base import Job
-from executor.lookup.catalog import Catalog
-from executor.lookup.compiled import Compiled
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
 from executor.sdk.authoring import Context

@@ -7,8 +7,8 @@ from typing import Any
 
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
+from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
-from executor.lookup.catalog import Catalog
 
 QUIET: Any = object()  # Nothing has happened for a while.
 _END: Any = object()

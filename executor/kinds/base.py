@@ -2,10 +2,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from executor.catalog.compiled import Compiled
 from executor.connections.link import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
-from executor.lookup.compiled import Compiled
 from executor.sdk.authoring import Context
 
 

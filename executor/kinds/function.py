@@ -3,8 +3,8 @@
 from typing import Any
 
 from executor.core.errors import Failure, mistake
-from executor.functions import discovery, running
 from executor.kinds.base import Findings, Job
+from executor.kinds.functions import discovery, threads
 from executor.kinds.services import Relay
 from executor.kinds.signature_checks import findings_for
 
@@ -38,6 +38,6 @@ def run(job: Job) -> Any:
         raise Failure("unavailable", message, retry_after=5)
     relay = Relay(job, trusted=True)
     try:
-        return running.run(function, job.arguments, job.context, job.deadline, job.emit, relay)
+        return threads.run(function, job.arguments, job.context, job.deadline, job.emit, relay)
     except Failure as failure:
         raise relay.enrich(failure) from None

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from executor.connections import encoding, http
 from executor.core.errors import Detail, Failure, invalid_input, mistake, printable
 from executor.kinds.base import Findings, Job
-from executor.picking import Missing, keep_fields, pick
+from executor.kinds.json_paths import Missing, keep_fields, pick
 from registry import jsontext
 
 _PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")

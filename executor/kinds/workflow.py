@@ -5,8 +5,8 @@ from typing import Any
 
 from executor.core.errors import Failure, mistake, printable, raised_by_tool
 from executor.kinds.base import Findings, Job, closed_schema
-from executor.orchestration.graph import STEPS, Step, read_steps, reference_mistakes, run_steps
-from executor.orchestration.references import Expander, references_in
+from executor.kinds.step_graph import STEPS, Step, read_steps, reference_mistakes, run_steps
+from executor.kinds.step_references import Expander, references_in
 
 SPEC = {
     "type": "object",

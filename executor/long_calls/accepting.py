@@ -6,11 +6,11 @@ from executor.audit import leases, records
 from executor.calling import pipeline
 from executor.calling.calls import Call, Reply
 from executor.calling.concluding import conclude, stop_the_clock
+from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.limits import concurrency
 from executor.long_calls import running, stored
 from executor.long_calls.running import TABLE
-from executor.lookup.catalog import Catalog
 from executor.safeguards import quotas
 from executor.storage.group_commit import read, write
 from registry.models.state import QUEUED

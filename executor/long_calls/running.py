@@ -11,11 +11,11 @@ from executor.audit.logs import CALLS
 from executor.calling import pipeline
 from executor.calling.calls import Reply
 from executor.calling.concluding import conclude, stop_the_clock
+from executor.catalog.lookup import Catalog, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.long_calls import stored
-from executor.lookup.catalog import Catalog, current_catalog, unknown_tool
 from executor.safeguards import approvals
 from executor.storage import vault
 from executor.storage.group_commit import read, write

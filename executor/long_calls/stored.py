@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from executor.calling.calls import Call, Reply
-from executor.lookup.catalog import Catalog, compiled_version
+from executor.catalog.lookup import Catalog, compiled_version
 from executor.storage import vault
 from registry.identity import Identity
 from registry.models import ToolVersion

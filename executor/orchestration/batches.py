@@ -10,9 +10,9 @@ from typing import Any
 from executor.audit import records
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
+from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, invalid_input
-from executor.lookup.catalog import Catalog, current_catalog
-from executor.orchestration.graph import MOST_AT_ONCE, Step, read_steps, run_steps
+from executor.kinds.step_graph import MOST_AT_ONCE, Step, read_steps, run_steps
 from executor.safeguards import idempotency
 from executor.schemas.repair import parse_arguments
 from executor.telemetry.tracing import Span

@@ -2,9 +2,9 @@
 
 import re
 
-from executor.lookup.catalog import Catalog
-from executor.lookup.compiled import Compiled
-from executor.orchestration.references import references_in
+from executor.catalog.compiled import Compiled
+from executor.catalog.lookup import Catalog
+from executor.kinds.step_references import references_in
 from executor.schemas.masking import mask
 
 

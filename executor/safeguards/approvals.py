@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from executor.audit import records
 from executor.calling.calls import Reply, new_id
+from executor.catalog.compiled import Compiled
+from executor.catalog.lookup import Catalog, Entry
 from executor.core.config import config
 from executor.core.errors import Failure
-from executor.lookup.catalog import Catalog, Entry
-from executor.lookup.compiled import Compiled
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
 from registry import jsontext

@@ -4,9 +4,9 @@ import math
 import time
 from datetime import UTC, datetime, timedelta
 
+from executor.catalog.lookup import Entry
 from executor.core.errors import Failure
 from executor.limits.rate_limits import Allowance, Limit
-from executor.lookup.catalog import Entry
 from executor.storage.group_commit import read, write
 from executor.telemetry import metrics
 from registry.identity import Identity

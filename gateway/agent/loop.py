@@ -12,12 +12,12 @@ from django.db import Error as DatabaseError
 from executor.audit import records
 from executor.calling.calls import Call, Reply
 from executor.calling.sessions import CONVERSATION, Session
+from executor.catalog.declarations import Offer, offers_to
+from executor.catalog.lookup import current_catalog
+from executor.catalog.search import search
 from executor.connections.link import Link
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, printable
-from executor.lookup.catalog import current_catalog
-from executor.lookup.offers import Offer, offers_to
-from executor.lookup.search import search
 from executor.orchestration.batches import may_write
 from executor.schemas.repair import parse_arguments
 from executor.storage.group_commit import release_connection

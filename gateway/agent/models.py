@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from executor.catalog.declarations import Offer
 from executor.connections.link import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
-from executor.lookup.offers import Offer
 from executor.telemetry import tracing
 from gateway.providers import PROVIDERS
 from gateway.providers.anthropic import UNFINISHED

@@ -4,7 +4,7 @@ import bisect
 import re
 from typing import Any
 
-from executor.lookup.offers import Offer
+from executor.catalog.declarations import Offer
 from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
 from gateway.providers.adapting import tidied
 from gateway.providers.base import Answer

@@ -15,10 +15,10 @@ from executor.calling.authentication import turn_away_keyless
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
 from executor.calling.streaming import QUIET, CallStream
+from executor.catalog.declarations import offers_to
+from executor.catalog.lookup import Catalog, Credential, current_catalog
 from executor.core.config import config
 from executor.core.errors import Failure, printable
-from executor.lookup.catalog import Catalog, Credential, current_catalog
-from executor.lookup.offers import offers_to
 from executor.telemetry import tracing
 from gateway import discovery, http
 from gateway.mcp import protocol, tools

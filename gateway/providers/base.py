@@ -2,8 +2,8 @@ import re
 from typing import Any, NamedTuple, Protocol
 
 from executor.calling.calls import Reply
+from executor.catalog.declarations import Offer
 from executor.core.errors import Failure, invalid_input
-from executor.lookup.offers import Offer
 from registry import jsontext
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from executor.calling.calls import Call, Reply
+from executor.catalog.declarations import Offer
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input
-from executor.lookup.offers import Offer
 from executor.orchestration.batches import run_turn
 from executor.telemetry.tracing import Span
 from gateway.providers import PROVIDERS

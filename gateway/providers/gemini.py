@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.lookup.offers import Offer
+from executor.catalog.declarations import Offer
 from executor.schemas.aliases import IDENTIFIER
 from gateway.providers.base import Answer, ModelCall, objects_in
 

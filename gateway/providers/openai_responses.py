@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from executor.lookup.offers import Offer
+from executor.catalog.declarations import Offer
 from gateway.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = 128

@@ -17,8 +17,8 @@ from rest_framework.views import APIView
 
 from administration.publishing import documents
 from executor.calling.authentication import turn_away_keyless
+from executor.catalog.lookup import Credential, current_catalog
 from executor.core.errors import Failure, invalid_input, mistake, printable
-from executor.lookup.catalog import Credential, current_catalog
 from gateway import http
 from registry import jsontext
 from registry.identity import Identity

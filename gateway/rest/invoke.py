@@ -10,9 +10,9 @@ from django.http import HttpRequest
 from executor.calling.calls import Call, Reply
 from executor.calling.pipeline import invoke
 from executor.calling.streaming import QUIET, CallStream
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import Detail, Failure, invalid_input, printable
 from executor.long_calls.accepting import accept
-from executor.lookup.catalog import current_catalog
 from gateway import http
 from registry import jsontext
 from registry.models.state import QUEUED

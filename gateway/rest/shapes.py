@@ -6,7 +6,7 @@ from administration.import_export.applying import BUNDLE
 from administration.publishing import documents
 from administration.publishing.documents import LABEL, Schema, record
 from executor.kinds import KINDS
-from executor.orchestration.graph import STEP_FIELDS
+from executor.kinds.step_graph import STEP_FIELDS
 from gateway.providers import PROVIDERS
 from registry.models.state import ENDED, QUEUED, STARTED
 

@@ -12,10 +12,10 @@ from administration.actions import tools as actions
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
 from executor.calling.calls import Call
+from executor.catalog.declarations import Offer, offers_to
+from executor.catalog.lookup import current_catalog
+from executor.catalog.search import search
 from executor.core.errors import Failure
-from executor.lookup.catalog import current_catalog
-from executor.lookup.offers import Offer, offers_to
-from executor.lookup.search import search
 from gateway import http
 from gateway.providers import PROVIDERS
 from gateway.providers.exchange import export_tools, export_warnings

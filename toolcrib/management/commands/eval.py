@@ -7,9 +7,9 @@ from django.core.management import CommandError
 from administration.import_export.files import read_file
 from administration.import_export.yamltext import load_all
 from administration.publishing.documents import mistakes_in
+from executor.catalog.declarations import offers_to
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import printable, summarize
-from executor.lookup.catalog import current_catalog
-from executor.lookup.offers import offers_to
 from gateway.agent.evaluation import SUITE, try_case
 from gateway.agent.loop import model_link
 from registry.identity import COMMAND_LINE

@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from django.db import Error, connection
 
 from administration.actions.sync import sync_functions
-from executor.lookup.catalog import link_for
+from executor.catalog.lookup import link_for
 from executor.sandbox import session
 from executor.storage.group_commit import close_lanes
 from executor.telemetry import logs

@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from administration.monitoring import readiness
 from executor.core.config import config
 from executor.core.errors import Failure
-from executor.functions import discovery
+from executor.kinds.functions import discovery
 from executor.storage.group_commit import release_connection
 from gateway import health, http
 from toolcrib import lifecycle, server

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 from django.utils import timezone
 
+from executor.catalog.compiled import Compiled
 from executor.connections.link import Link
 from executor.core.errors import Failure, printable
 from executor.limits.rate_limits import Limit, Rate
-from executor.lookup.compiled import Compiled
 from executor.storage import generation, vault
 from executor.storage.group_commit import Database, Lane, release_connection
 from registry.identity import Identity

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from executor.lookup.catalog import Catalog
-from executor.lookup.compiled import public_parameters
+from executor.catalog.compiled import public_parameters
+from executor.catalog.lookup import Catalog
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 

@@ -13,7 +13,7 @@ from typing import Any
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, invalid_input, raised_by_tool
-from executor.functions.discovery import Function
+from executor.kinds.functions.discovery import Function
 from executor.sdk.authoring import Context, ToolError, connect, save_session
 from executor.sdk.results import NotJSON, to_json
 from executor.sdk.signatures.convert import BadArgument, convert_arguments

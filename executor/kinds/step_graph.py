@@ -8,7 +8,7 @@ from typing import Any
 
 from executor.core.config import config
 from executor.core.errors import Detail, Failure, mistake, printable
-from executor.orchestration.references import STEP_PATH, Expander, references_in
+from executor.kinds.step_references import STEP_PATH, Expander, references_in
 
 MOST_AT_ONCE = 32
 STEP_FIELDS = {

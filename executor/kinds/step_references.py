@@ -6,7 +6,7 @@ from typing import Any
 
 from executor.core.config import config
 from executor.core.errors import Failure, printable
-from executor.picking import Missing, pick
+from executor.kinds.json_paths import Missing, pick
 from registry import jsontext
 
 # Other text in double braces, such as a template for an e-mail, is left alone.

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from executor.lookup.catalog import Catalog
-from executor.lookup.offers import Offer, offers_to
-from executor.lookup.words import LOOSE, terms
+from executor.catalog.declarations import Offer, offers_to
+from executor.catalog.lookup import Catalog
+from executor.catalog.search_terms import LOOSE, terms
 from registry.identity import Identity
 
 # For the name, description and parameters: its weight, and its usual number of terms. Fixed lengths let a
