@@ -6,9 +6,9 @@ from typing import Any
 from administration import listing
 from executor.catalog.lookup import Catalog, Entry, current_catalog
 from executor.core.errors import Failure, printable
+from executor.guards import quotas
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Allowance
-from executor.safeguards import quotas
 from registry.identity import Identity
 from registry.models import Caller, Tool
 from registry.names import CALLER_NAME

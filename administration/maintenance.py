@@ -6,12 +6,12 @@ from datetime import timedelta
 from django.utils import timezone
 
 from administration.audit import pruning
-from executor.audit import leases, sealing, tallying
+from executor.audit import leases, rollups, sealing
+from executor.background import dispatching, runner
 from executor.connections.idle import close_unused_connections
 from executor.core.config import config
+from executor.guards import approvals, webhook
 from executor.limits import concurrency
-from executor.long_calls import dispatching, running
-from executor.safeguards import approvals, webhook
 from executor.sandbox import session
 from executor.storage import shared_redis, vault
 from executor.storage.group_commit import break_off_stalled
@@ -40,14 +40,14 @@ def apply_retention() -> None:
 def take_readings() -> None:
     session.gauge_workers()
     metrics.gauge("requests_in_progress", len(concurrency.requests))
-    metrics.gauge("long_calls_running", len(running.in_progress))
+    metrics.gauge("long_calls_running", len(runner.in_progress))
     metrics.gauge("redis_down", shared_redis.is_down)
 
 
 def start() -> None:
-    keep_doing(dispatching.dispatch, 1, sooner=running.work_to_do)
+    keep_doing(dispatching.dispatch, 1, sooner=runner.work_to_do)
     keep_doing(dispatching.end_overdue, 2)
-    keep_doing(running.notice_cancellations, 0.25)
+    keep_doing(runner.notice_cancellations, 0.25)
     keep_doing(session.stop_unused_workers, 1)
     keep_doing(take_readings, 1)
     keep_doing(break_off_stalled, 1)
@@ -55,6 +55,6 @@ def start() -> None:
     keep_doing(sealing.seal_all, 1)
     keep_doing(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)
     keep_doing(apply_retention, 3600)
-    keep_doing(tallying.forget_old_tallies, 600)
+    keep_doing(rollups.forget_old_tallies, 600)
     if config.approval_webhook_url:
         keep_doing(webhook.announce_requests, 1)

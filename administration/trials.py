@@ -7,11 +7,11 @@ from administration.actions.tools import Saved, check_tool, editable_tool, kind_
 from administration.changes import require
 from administration.listing import managed_tool, numbered_version
 from administration.publishing.saved_tests import test_from
-from executor.calling.calls import Call, Reply
-from executor.calling.pipeline import invoke
+from executor.call.state import Call, Reply
 from executor.catalog.compiled import Compiled
 from executor.catalog.lookup import compiled_version, current_catalog
 from executor.core.errors import invalid_definition
+from executor.pipeline.stages import invoke
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity
 from registry.models import CallRecord

@@ -47,7 +47,7 @@ def add_tools(total: int) -> None:
 def add_records(count: int) -> None:
     """Signed and sealed calls over the last 30 days, most of them to a few tools and by a few callers."""
     from executor.audit import records, sealing
-    from executor.calling.calls import Call, Reply
+    from executor.call.state import Call, Reply
     from executor.catalog.lookup import Entry, compiled_version
     from executor.core.errors import Failure
     from executor.storage.group_commit import Database

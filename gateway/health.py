@@ -4,10 +4,10 @@ from django.http import HttpRequest, HttpResponse
 
 from administration import maintenance
 from administration.monitoring import readiness
-from executor.calling.authentication import turn_away_keyless
+from executor.background.dispatching import count_queued
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure
-from executor.long_calls.dispatching import count_queued
+from executor.guards.authentication import turn_away_keyless
 from executor.telemetry import metrics
 from gateway import http
 from registry import jsontext

@@ -12,11 +12,11 @@ from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
-from executor.calling.authentication import authenticate
-from executor.calling.calls import Call
+from executor.call.state import Call
 from executor.catalog.lookup import Catalog, Credential
 from executor.core.config import config
 from executor.core.errors import Failure, database_unavailable, internal_failure, invalid_input
+from executor.guards.authentication import authenticate
 from executor.schemas.values import too_deep
 from executor.telemetry import tracing
 from gateway.incoming import BodyBrokeOff

@@ -74,11 +74,11 @@ def call(
     """Call a tool as that caller, and return the reply that REST would send. Look at its `ok`."""
 
     def work() -> dict[str, Any]:
-        from executor.calling.calls import Call
-        from executor.calling.pipeline import invoke
+        from executor.call.state import Call
         from executor.catalog.lookup import current_catalog
         from executor.core.config import config
         from executor.core.errors import Failure
+        from executor.pipeline.stages import invoke
         from executor.sdk.results import NotJSON, to_json
         from gateway.http import checked_key, checked_label
 

@@ -4,10 +4,10 @@ import threading
 import time
 
 from administration import maintenance
+from executor.background import runner
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.limits import concurrency
-from executor.long_calls import running
 from executor.sandbox import session
 from executor.telemetry import logs, metrics, tracing
 from toolcrib.installation import seal_what_is_left
@@ -33,7 +33,7 @@ def begin_draining() -> None:
 
 def finish() -> None:
     begin_draining()
-    while running.in_progress or concurrency.requests:
+    while runner.in_progress or concurrency.requests:
         time.sleep(0.02)
     # On threads, since a database or a collector that hangs must not keep the process alive.
     last = [threading.Thread(target=work, daemon=True) for work in (seal_what_is_left, tracing.flush)]

@@ -12,8 +12,8 @@ from admin_ui.views.pages import PAGE_SIZE, PageRequest, download, page, query_t
 from administration.publishing.saved_tests import masked_in, test_from
 from administration.trials import add_test_from
 from executor.audit import exporting
+from executor.background import polling
 from executor.core.errors import CODES, Failure
-from executor.long_calls import following
 from gateway.filters import CallFilters
 from gateway.rest.audit import readable_call
 from registry.models import CallRecord
@@ -85,8 +85,8 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
         "call": record.document(actor),
         "waterfall": nested and drawings.waterfall(record, nested),
     }
-    if record.outcome == RUNNING and (state := following.progress(actor, record).get("state")):
-        context |= {"state": state, "cancellable": following.may_cancel(actor, record)}
+    if record.outcome == RUNNING and (state := polling.progress(actor, record).get("state")):
+        context |= {"state": state, "cancellable": polling.may_cancel(actor, record)}
     if record.subject and actor.may("edit_tools", record.subject.owner_name):
         with contextlib.suppress(Failure):
             context["repeatable"] = test_from(record, {})
@@ -96,7 +96,7 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
 @page("POST")
 def cancel(request: PageRequest, call_id: str) -> HttpResponse:
     record = readable_call(request.actor, call_id)
-    following.cancel(request.actor, record)
+    polling.cancel(request.actor, record)
     said = {"cancelled": "Cancelled.", RUNNING: "It has been told to stop."}
     messages.success(request, said.get(record.outcome, "It ended before it could be stopped."))
     return redirect("call", record.id)

@@ -13,7 +13,7 @@ from admin_ui.views.pages import PageRequest, page
 from administration import trials
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
-from executor.calling.calls import Call, Reply
+from executor.call.state import Call, Reply
 from executor.catalog.compiled import Compiled, public_parameters
 from executor.catalog.declarations import Offer
 from executor.catalog.lookup import current_catalog

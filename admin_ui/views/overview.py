@@ -6,7 +6,7 @@ from django.shortcuts import render
 from admin_ui import snippets
 from admin_ui.views.pages import PageRequest, page
 from administration.monitoring import status, traffic
-from executor.calling.authentication import turned_away_today
+from executor.guards.authentication import turned_away_today
 from registry.models import CallRecord, Tool
 
 

@@ -7,9 +7,9 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui.views.pages import PageRequest, page
-from executor.calling.calls import Call, new_id
-from executor.calling.sessions import delete_session
+from executor.call.state import Call, new_id
 from executor.core.errors import Failure, printable
+from executor.pipeline.sessions import delete_session
 from gateway.agent.loop import model_link
 from gateway.agent.runs import run_agent
 from gateway.http import read_circumstances

@@ -50,7 +50,7 @@ def _sandbox() -> bool:
 
 
 def _broker() -> bool:
-    from executor.long_calls import broker  # Celery is heavy.
+    from executor.background import broker  # Celery is heavy.
 
     return broker.is_reachable()
 

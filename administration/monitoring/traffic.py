@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet, Sum
 
-from executor.audit.tallying import COUNTS, PERIODS_KEPT
+from executor.audit.rollups import COUNTS, PERIODS_KEPT
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Tally, Tool
 from registry.models.traffic import ALL_TOOLS, BAND_COLUMNS, BANDS

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from executor.calling.arguments import BIND_SOURCES
 from executor.core.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
 from executor.limits.rate_limits import RATE_PATTERN
+from executor.pipeline.arguments import BIND_SOURCES
 from executor.schemas.masking import has_secrets
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen

@@ -12,7 +12,7 @@ from django.db import transaction
 
 from administration.changes import changing
 from administration.publishing.saved_tests import run_saved_tests
-from executor.calling.calls import Call
+from executor.call.state import Call
 from executor.catalog.compiled import Compiled
 from executor.catalog.lookup import Catalog, Entry, link_for
 from executor.connections.link import Link

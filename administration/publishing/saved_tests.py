@@ -4,11 +4,11 @@ import copy
 import dataclasses
 from typing import Any
 
+from executor.call.state import Call, Reply
 from executor.call.test_run import Rehearsal
-from executor.calling.calls import Call, Reply
-from executor.calling.pipeline import invoke
 from executor.catalog.lookup import Catalog
 from executor.core.errors import Failure, printable
+from executor.pipeline.stages import invoke
 from executor.schemas.masking import MASK, Scrubber
 from executor.storage.group_commit import release_connection
 from registry import jsontext

@@ -7,7 +7,7 @@ from typing import Any
 
 from executor.audit import leases
 from executor.audit.logs import CALLS, timestamp
-from executor.calling.calls import Reply
+from executor.call.state import Reply
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK, Scrubber, mask

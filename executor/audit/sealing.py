@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
-from executor.audit import tallying
+from executor.audit import rollups
 from executor.audit.logs import CALLS, LOGS, Log
 from executor.storage import vault
 from executor.storage.group_commit import places, read, write
@@ -119,7 +119,7 @@ def _seal_some(log: Log) -> bool:
         waiting=json.dumps([*list(missing.items())[:_WIDEST_GAP], *((p, SEEN_RUNNING) for p in running)]),
     )
     if added and log is CALLS:
-        tallying.add(finished)
+        rollups.add(finished)
     return is_full
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from executor.audit import records
-from executor.calling.sessions import Session
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
+from executor.pipeline.sessions import Session
 from executor.schemas.masking import Scrubber
 from executor.schemas.repair import parse_arguments
 from executor.storage import vault

@@ -10,15 +10,15 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from executor.audit import records
-from executor.calling.calls import Call, Reply
-from executor.calling.sessions import CONVERSATION, Session
+from executor.batch.batches import may_write
+from executor.call.state import Call, Reply
 from executor.catalog.declarations import Offer, offers_to
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.connections.link import Link
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, printable
-from executor.orchestration.batches import may_write
+from executor.pipeline.sessions import CONVERSATION, Session
 from executor.schemas.repair import parse_arguments
 from executor.storage.group_commit import release_connection
 from gateway import discovery

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from executor.audit import leases
-from executor.calling.calls import Call, new_id
+from executor.call.state import Call, new_id
 from executor.connections.link import Link
-from executor.safeguards import idempotency
+from executor.guards import idempotency
 from executor.telemetry.tracing import Span
 from gateway.agent.loop import Run
 

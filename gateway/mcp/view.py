@@ -11,14 +11,14 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import validate_host
 from django.views.decorators.csrf import csrf_exempt
 
-from executor.calling.authentication import turn_away_keyless
-from executor.calling.calls import Call, Reply
-from executor.calling.pipeline import invoke
-from executor.calling.streaming import QUIET, CallStream
+from executor.call.state import Call, Reply
 from executor.catalog.declarations import offers_to
 from executor.catalog.lookup import Catalog, Credential, current_catalog
 from executor.core.config import config
 from executor.core.errors import Failure, printable
+from executor.guards.authentication import turn_away_keyless
+from executor.pipeline.stages import invoke
+from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
 from gateway import discovery, http
 from gateway.mcp import protocol, tools

@@ -1,7 +1,7 @@
 import re
 from typing import Any, NamedTuple, Protocol
 
-from executor.calling.calls import Reply
+from executor.call.state import Reply
 from executor.catalog.declarations import Offer
 from executor.core.errors import Failure, invalid_input
 from registry import jsontext

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from executor.calling.calls import Call, Reply
+from executor.batch.batches import run_turn
+from executor.call.state import Call, Reply
 from executor.catalog.declarations import Offer
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input
-from executor.orchestration.batches import run_turn
 from executor.telemetry.tracing import Span
 from gateway.providers import PROVIDERS
 from gateway.providers.adapting import adapted

@@ -4,8 +4,8 @@ from rest_framework.response import Response
 from administration.changes import require_somewhere
 from administration.listing import full_document
 from administration.trials import add_test_from
+from executor.background import polling
 from executor.core.errors import Failure, printable
-from executor.long_calls import following
 from gateway.filters import CallFilters, ChangeFilters
 from gateway.rest import shapes
 from gateway.rest.base import Route
@@ -42,15 +42,15 @@ class OneCall(Route):
     @operation("get_call", "Read one call's record.", {200: "Call"})
     def get(self, request: Request, call_id: str) -> Response:
         record = readable_call(self.actor, call_id)
-        return Response(record.document(self.actor) | following.progress(self.actor, record))
+        return Response(record.document(self.actor) | polling.progress(self.actor, record))
 
 
 class Cancel(Route):
     @operation("cancel_call", "Stop a long call. 202 if it has not stopped yet.", {200: "Call", 202: "Call"})
     def post(self, request: Request, call_id: str) -> Response:
         record = readable_call(self.actor, call_id)
-        following.cancel(self.actor, record)
-        document = record.document(self.actor) | following.progress(self.actor, record)
+        polling.cancel(self.actor, record)
+        document = record.document(self.actor) | polling.progress(self.actor, record)
         return Response(document, 202 if record.outcome == RUNNING else 200)
 
 

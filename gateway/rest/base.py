@@ -16,9 +16,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from administration.publishing import documents
-from executor.calling.authentication import turn_away_keyless
 from executor.catalog.lookup import Credential, current_catalog
 from executor.core.errors import Failure, invalid_input, mistake, printable
+from executor.guards.authentication import turn_away_keyless
 from gateway import http
 from registry import jsontext
 from registry.identity import Identity

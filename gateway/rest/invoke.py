@@ -7,12 +7,12 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from executor.calling.calls import Call, Reply
-from executor.calling.pipeline import invoke
-from executor.calling.streaming import QUIET, CallStream
+from executor.background.accepting import accept
+from executor.call.state import Call, Reply
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Detail, Failure, invalid_input, printable
-from executor.long_calls.accepting import accept
+from executor.pipeline.stages import invoke
+from executor.pipeline.streaming import QUIET, CallStream
 from gateway import http
 from registry import jsontext
 from registry.models.state import QUEUED

@@ -8,11 +8,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from administration.publishing.documents import Schema, mistakes_in
-from executor.calling.calls import Call, new_id
-from executor.calling.sessions import delete_session
-from executor.calling.streaming import QUIET, Stream
+from executor.batch.batches import run_batch
+from executor.call.state import Call, new_id
 from executor.core.errors import invalid_input
-from executor.orchestration.batches import run_batch
+from executor.pipeline.sessions import delete_session
+from executor.pipeline.streaming import QUIET, Stream
 from executor.storage.group_commit import release_connection
 from gateway import http
 from gateway.agent.loop import model_link

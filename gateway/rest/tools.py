@@ -11,7 +11,7 @@ from administration.access_explanation import explain
 from administration.actions import tools as actions
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
-from executor.calling.calls import Call
+from executor.call.state import Call
 from executor.catalog.declarations import Offer, offers_to
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search

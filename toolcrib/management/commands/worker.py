@@ -34,7 +34,7 @@ class Command(LongRunningCommand):
             )
         from celery import signals
 
-        from executor.long_calls.broker import application
+        from executor.background.broker import application
 
         self.report_weak_parts()
         discovery.functions()  # A module that cannot be imported stops the start.

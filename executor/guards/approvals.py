@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from executor.audit import records
-from executor.calling.calls import Reply, new_id
+from executor.call.state import Reply, new_id
 from executor.catalog.compiled import Compiled
 from executor.catalog.lookup import Catalog, Entry
 from executor.core.config import config

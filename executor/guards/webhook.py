@@ -13,7 +13,7 @@ from executor.connections.link import Link
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.safeguards.approvals import link_to
+from executor.guards.approvals import link_to
 from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import Approval

@@ -7,9 +7,9 @@ from django.db import Error as DatabaseError
 
 from administration.monitoring import readiness
 from executor.audit import leases, records
-from executor.calling.calls import Reply
+from executor.call.state import Reply
 from executor.core.errors import CODES, Failure, database_unavailable
-from executor.safeguards import approvals, idempotency, quotas
+from executor.guards import approvals, idempotency, quotas
 from executor.telemetry import logs, metrics
 from executor.telemetry.tracing import Span
 

@@ -9,8 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from executor.calling.calls import Reply
-from executor.calling.sessions import Session
+from executor.call.state import Reply
 from executor.catalog.compiled import Compiled
 from executor.catalog.lookup import Catalog
 from executor.core.config import config
@@ -18,6 +17,7 @@ from executor.core.deadline import SHUTDOWN
 from executor.core.errors import Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
 from executor.kinds.base import Job
+from executor.pipeline.sessions import Session
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
 from executor.sdk.authoring import Context

@@ -3,15 +3,15 @@
 import time
 
 from executor.audit import leases, records
-from executor.calling import pipeline
-from executor.calling.calls import Call, Reply
-from executor.calling.concluding import conclude, stop_the_clock
+from executor.background import runner, serialization
+from executor.background.runner import TABLE
+from executor.call.state import Call, Reply
 from executor.catalog.lookup import Catalog
 from executor.core.config import config
+from executor.guards import quotas
 from executor.limits import concurrency
-from executor.long_calls import running, stored
-from executor.long_calls.running import TABLE
-from executor.safeguards import quotas
+from executor.pipeline import stages
+from executor.pipeline.finalize import conclude, stop_the_clock
 from executor.storage.group_commit import read, write
 from registry.models.state import QUEUED
 
@@ -28,9 +28,9 @@ ON CONFLICT (id) DO NOTHING RETURNING id
 def accept(catalog: Catalog, call: Call) -> tuple[Reply, bool]:
     """The reply, and whether the call was queued. If not, it has ended and the reply is its answer."""
     reply = Reply(call)
-    with pipeline.span_for(reply, "accept") as span:
-        if pipeline.attempt(pipeline.admit, catalog, reply) and pipeline.attempt(_enqueue, catalog, reply):
-            running.work_to_do.set()
+    with stages.span_for(reply, "accept") as span:
+        if stages.attempt(stages.admit, catalog, reply) and stages.attempt(_enqueue, catalog, reply):
+            runner.work_to_do.set()
             return reply, True
         stop_the_clock(reply)
         conclude(reply, span)
@@ -52,7 +52,7 @@ def _enqueue(catalog: Catalog, reply: Reply) -> bool:
     records.record_running(reply)
     leases.let_go(reply.call_id)  # Before this process can start the call, and hold it again.
     added = write(
-        _INSERT, reply.call_id, scope, stored.put_away(reply), may_act, time.time(), most, scope, share
+        _INSERT, reply.call_id, scope, serialization.put_away(reply), may_act, time.time(), most, scope, share
     )
     # A statement that was repeated on a new connection may have succeeded the first time.
     if not (added or read(f"SELECT 1 FROM {TABLE} WHERE id = ?", reply.call_id)):

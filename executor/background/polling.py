@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
+from executor.background import runner
+from executor.background.runner import TABLE
 from executor.core.errors import Failure
-from executor.long_calls import running
-from executor.long_calls.running import TABLE
 from executor.storage import vault
 from executor.storage.group_commit import read, release_connection, write
 from registry.identity import Identity
@@ -49,7 +49,7 @@ def cancel(actor: Identity, record: CallRecord) -> None:
     if not read(f"SELECT 1 FROM {TABLE} WHERE id = ?", record.id):
         raise Failure("conflict", "Only a call that was sent with Prefer: respond-async can be cancelled.")
     unrun = Failure("cancelled", f"The call was cancelled by {actor.name} before it started. It has not run.")
-    if not running.run(record.id, unrun):
+    if not runner.run(record.id, unrun):
         write(f"UPDATE {TABLE} SET cancelled_by = ? WHERE id = ?", actor.name, record.id)
     until = time.monotonic() + _WAIT_FOR_STOP_SECONDS
     record.refresh_from_db()

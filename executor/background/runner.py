@@ -8,15 +8,15 @@ from django.db import Error as DatabaseError
 
 from executor.audit import leases
 from executor.audit.logs import CALLS
-from executor.calling import pipeline
-from executor.calling.calls import Reply
-from executor.calling.concluding import conclude, stop_the_clock
+from executor.background import serialization
+from executor.call.state import Reply
 from executor.catalog.lookup import Catalog, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.long_calls import stored
-from executor.safeguards import approvals
+from executor.guards import approvals
+from executor.pipeline import stages
+from executor.pipeline.finalize import conclude, stop_the_clock
 from executor.storage import vault
 from executor.storage.group_commit import read, write
 from registry.models import LongCall
@@ -43,7 +43,7 @@ def claim(call_id: str) -> tuple[Catalog, Reply] | None:
     if not waiting:
         return None
     catalog = current_catalog()
-    reply = stored.take_out(catalog, waiting[0][0])
+    reply = serialization.take_out(catalog, waiting[0][0])
     # Its caller was told of a failure if the database broke off while it was being queued.
     was_accepted = read(f"SELECT 1 FROM {CALLS.table} WHERE id = ? AND outcome = '{RUNNING}'", call_id)
     expiry = time.time() + _LONGEST_RUN_SECONDS + config.reply_seconds
@@ -56,9 +56,9 @@ def claim(call_id: str) -> tuple[Catalog, Reply] | None:
 
 def finish(catalog: Catalog, reply: Reply) -> None:
     try:
-        with pipeline.span_for(reply) as span:
-            if not reply.failure and pipeline.attempt(_admit_again, catalog, reply):
-                pipeline.attempt(pipeline.perform, catalog, reply)
+        with stages.span_for(reply) as span:
+            if not reply.failure and stages.attempt(_admit_again, catalog, reply):
+                stages.attempt(stages.perform, catalog, reply)
             stop_the_clock(reply)
             _keep(reply)  # First, so that whoever sees the record ended finds the reply.
             conclude(reply, span)
@@ -95,7 +95,7 @@ def _admit_again(catalog: Catalog, reply: Reply) -> bool:
     except Failure:
         message = f"Version {version.number} was withdrawn before this call could start. Send the call again."
         raise Failure("conflict", message, retry=True) from None
-    pipeline.note_what_it_reaches(catalog, reply, version)
+    stages.note_what_it_reaches(catalog, reply, version)
     if reply.covered is None:
         approvals.require(catalog, reply)
     return True

@@ -1,6 +1,6 @@
 """From what a caller sent to arguments that the tool's schema accepts."""
 
-from executor.calling.calls import Call, Reply
+from executor.call.state import Call, Reply
 from executor.catalog.compiled import Compiled, public_parameters
 from executor.core.errors import Detail, invalid_input
 from executor.schemas.outline import Outline

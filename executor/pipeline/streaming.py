@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from executor.calling.calls import Call, Reply
-from executor.calling.pipeline import invoke
+from executor.call.state import Call, Reply
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
+from executor.pipeline.stages import invoke
 
 QUIET: Any = object()  # Nothing has happened for a while.
 _END: Any = object()

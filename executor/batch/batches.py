@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from executor.audit import records
-from executor.calling.calls import Call, Reply
-from executor.calling.pipeline import invoke
+from executor.call.state import Call, Reply
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, invalid_input
+from executor.guards import idempotency
 from executor.kinds.step_graph import MOST_AT_ONCE, Step, read_steps, run_steps
-from executor.safeguards import idempotency
+from executor.pipeline.stages import invoke
 from executor.schemas.repair import parse_arguments
 from executor.telemetry.tracing import Span
 from registry.identity import Identity

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from executor.calling.calls import Call, Reply
+from executor.call.state import Call, Reply
 from executor.catalog.lookup import Catalog, compiled_version
 from executor.storage import vault
 from registry.identity import Identity

@@ -8,20 +8,20 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from executor.audit import records
-from executor.calling.arguments import prepare_arguments
-from executor.calling.authentication import turn_away_keyless
-from executor.calling.calls import Call, Reply
-from executor.calling.concluding import conclude, stop_the_clock
-from executor.calling.running import out_of_time, run
+from executor.call.state import Call, Reply
 from executor.catalog.compiled import Compiled
 from executor.catalog.lookup import Catalog, Entry, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
+from executor.guards import approvals, idempotency, quotas
+from executor.guards.authentication import turn_away_keyless
 from executor.limits import rate_limits
 from executor.limits.concurrency import flight_for, share_of_threads
-from executor.orchestration.secrecy import secret_inputs
-from executor.safeguards import approvals, idempotency, quotas
+from executor.pipeline.arguments import prepare_arguments
+from executor.pipeline.execution import out_of_time, run
+from executor.pipeline.finalize import conclude, stop_the_clock
+from executor.pipeline.secret_inputs import secret_inputs
 from executor.schemas.masking import Scrubber
 from executor.storage import result_cache
 from executor.telemetry import metrics

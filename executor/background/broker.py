@@ -7,10 +7,10 @@ from django.db import Error as DatabaseError
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
+from executor.background import runner
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.limits import concurrency
-from executor.long_calls import running
 from executor.storage.result_cache import namespace
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ application.conf.update(
 def _call(call_id: str) -> None:
     try:
         if not concurrency.draining.is_set():
-            running.run(printable(call_id, 36))
+            runner.run(printable(call_id, 36))
     except DatabaseError as error:  # It is still queued, and will be offered again.
         logger.warning("Call %s could not be started: %s", call_id, error)
 
