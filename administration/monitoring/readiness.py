@@ -14,6 +14,7 @@ from executor.limits import concurrency
 from executor.sandbox import session
 from executor.storage import result_cache, vault
 from executor.storage.group_commit import IS_SQLITE, read, write
+from executor.telemetry.lost_records import seconds_since_lost_record
 from registry.models import Installation, RateWindow
 
 optional = {"redis", "broker"}  # Calls go on without the one, and long calls wait for the other.
@@ -23,12 +24,6 @@ _WRITE = f"""
 INSERT INTO {RateWindow._meta.db_table} (key, used, ends_at) VALUES ('readiness', 0, ?)
 ON CONFLICT (key) DO UPDATE SET ends_at = excluded.ends_at
 """
-_record_lost_at = float("-inf")
-
-
-def note_lost_record() -> None:
-    global _record_lost_at
-    _record_lost_at = time.monotonic()
 
 
 def _database() -> bool:
@@ -36,7 +31,7 @@ def _database() -> bool:
     # On a full disk a row may still be overwritten, though none can be added.
     if IS_SQLITE and shutil.disk_usage(settings.DATABASES["default"]["NAME"]).free < _LEAST_FREE_BYTES:
         return False
-    return time.monotonic() > _record_lost_at + _DISTRUST_SECONDS
+    return seconds_since_lost_record() > _DISTRUST_SECONDS
 
 
 def _secret_key() -> bool:

@@ -5,12 +5,12 @@ import time
 
 from django.db import Error as DatabaseError
 
-from administration.monitoring import readiness
 from executor.audit import leases, records
 from executor.call.state import Reply
 from executor.core.errors import CODES, Failure, database_unavailable
 from executor.guards import approvals, idempotency, quotas
 from executor.telemetry import logs, metrics
+from executor.telemetry.lost_records import note_lost_record
 from executor.telemetry.tracing import Span
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def _record(reply: Reply) -> None:
     try:
         records.record(reply)
     except (DatabaseError, Failure) as error:
-        readiness.note_lost_record()
+        note_lost_record()
         reply.replay = None
         logger.error("Call %s could not be recorded: %s", reply.call_id, error)
         if reply.has_acted or (reply.ran and reply.version and reply.version.writes):
