@@ -12,7 +12,7 @@ from executor.connections.idle import close_unused_connections
 from executor.core.config import config
 from executor.guards import approvals, webhook
 from executor.limits import concurrency
-from executor.sandbox import session
+from executor.sandbox import client
 from executor.storage import shared_redis, vault
 from executor.storage.group_commit import break_off_stalled
 from executor.storage.periodic import keep_doing
@@ -38,7 +38,7 @@ def apply_retention() -> None:
 
 
 def take_readings() -> None:
-    session.gauge_workers()
+    client.gauge_workers()
     metrics.gauge("requests_in_progress", len(concurrency.requests))
     metrics.gauge("long_calls_running", len(runner.in_progress))
     metrics.gauge("redis_down", shared_redis.is_down)
@@ -48,7 +48,7 @@ def start() -> None:
     keep_doing(dispatching.dispatch, 1, sooner=runner.work_to_do)
     keep_doing(dispatching.end_overdue, 2)
     keep_doing(runner.notice_cancellations, 0.25)
-    keep_doing(session.stop_unused_workers, 1)
+    keep_doing(client.stop_unused_workers, 1)
     keep_doing(take_readings, 1)
     keep_doing(break_off_stalled, 1)
     keep_doing(tidy, 30)

@@ -8,7 +8,7 @@ from executor.background import runner
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.limits import concurrency
-from executor.sandbox import session
+from executor.sandbox import client
 from executor.telemetry import logs, metrics, tracing
 from toolcrib.installation import seal_what_is_left
 
@@ -40,7 +40,7 @@ def finish() -> None:
     until = time.monotonic() + _LAST_WORDS_SECONDS
     for thread in last:
         thread.start()
-    session.shut_down()
+    client.shut_down()
     for thread in last:
         thread.join(until - time.monotonic())
     logs.flush()

@@ -21,7 +21,7 @@ from executor.connections.credentials import (
     replace_secrets,
     secrets_of,
 )
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.connections.probe import probe
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.storage import vault

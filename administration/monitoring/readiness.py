@@ -11,7 +11,7 @@ from django.db import Error as DatabaseError
 
 from executor.core.config import config
 from executor.limits import concurrency
-from executor.sandbox import session
+from executor.sandbox import client
 from executor.storage import result_cache, vault
 from executor.storage.group_commit import IS_SQLITE, read, write
 from executor.telemetry.lost_records import seconds_since_lost_record
@@ -40,7 +40,7 @@ def _secret_key() -> bool:
 
 
 def _sandbox() -> bool:
-    missing = session.confinement()
+    missing = client.confinement()
     return not (config.require_confinement and any(missing.values()))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from django.db import connection
 
 from executor.core.config import config
-from executor.sandbox import session
+from executor.sandbox import client
 from executor.storage import result_cache
 
 _LAYERS = {
@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
 def sandbox_parts() -> list[Part]:
     try:
-        layers = session.confinement()
+        layers = client.confinement()
     except OSError as error:
         return [Part("Sandbox", False, f"Unavailable: {error}.")]
     return [Part("RestrictedPython", True, "In force")] + [

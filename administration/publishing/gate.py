@@ -15,7 +15,7 @@ from administration.publishing.saved_tests import run_saved_tests
 from executor.call.state import Call
 from executor.catalog.compiled import Compiled
 from executor.catalog.lookup import Catalog, Entry, link_for
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.errors import Detail, invalid_definition, mistake
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool

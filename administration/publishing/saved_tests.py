@@ -4,8 +4,8 @@ import copy
 import dataclasses
 from typing import Any
 
+from executor.call.saved_test import Rehearsal
 from executor.call.state import Call, Reply
-from executor.call.test_run import Rehearsal
 from executor.catalog.lookup import Catalog
 from executor.core.errors import Failure, printable
 from executor.pipeline.stages import invoke

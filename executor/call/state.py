@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from executor.call.test_run import Rehearsal
+from executor.call.saved_test import Rehearsal
 from executor.catalog.compiled import Compiled
 from executor.catalog.lookup import Entry
 from executor.core.deadline import Deadline

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from django.utils import timezone
 
 from executor.catalog.compiled import Compiled
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.errors import Failure, printable
 from executor.limits.rate_limits import Limit, Rate
 from executor.storage import generation, vault

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import httpcore2
 
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.connections.wire import Received, exchange
 from executor.core.config import config
 from executor.core.deadline import Deadline

@@ -19,7 +19,7 @@ from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
 from executor.connections import placeholders
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.connections.rows import collect, query_failure
 from executor.connections.sqlite import OWN_DATABASE
 from executor.core.deadline import Deadline

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from executor.connections import http, sql
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 

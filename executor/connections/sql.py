@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from executor.connections import placeholders
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.connections.rows import query_failure
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from django.conf import settings
 
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.connections.rows import collect, query_failure
 from executor.core.config import config
 from executor.core.deadline import Deadline

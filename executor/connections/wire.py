@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import httpcore2
 
 from executor.connections import addresses
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure

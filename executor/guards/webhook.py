@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from django.utils import timezone
 
 from executor.connections import http
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure

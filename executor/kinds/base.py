@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from executor.catalog.compiled import Compiled
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
 from executor.sdk.authoring import Context

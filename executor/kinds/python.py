@@ -9,7 +9,7 @@ from executor.core.errors import Detail, Failure, invalid_input, mistake, printa
 from executor.kinds.base import Findings, Job
 from executor.kinds.services import Relay
 from executor.kinds.signature_checks import findings_for
-from executor.sandbox import session
+from executor.sandbox import client
 from executor.sandbox.pool import Berth
 from executor.schemas.values import screen
 
@@ -27,9 +27,9 @@ SPEC = {
 _LOADING_SECONDS = 5
 
 
-def _source(name: str, definition: dict[str, Any]) -> session.Source:
+def _source(name: str, definition: dict[str, Any]) -> client.Source:
     code = definition["spec"]["code"].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return session.Source(name, code)
+    return client.Source(name, code)
 
 
 def _code_mistake(message: str, line: int | None = None) -> Findings:
@@ -54,8 +54,8 @@ def _check_code(name: str, definition: dict[str, Any]) -> Findings:
         )
     berth, deadline = Berth(f"check {name}", None, _LOADING_SECONDS), Deadline(_LOADING_SECONDS)
     try:
-        message = session.exchange(
-            session.Errand(berth, lambda: source, {}, deadline, lambda _: None, reuse=False)
+        message = client.exchange(
+            client.Errand(berth, lambda: source, {}, deadline, lambda _: None, reuse=False)
         )
         screen(message)
     except TimeoutError:
@@ -82,14 +82,14 @@ def _check_code(name: str, definition: dict[str, Any]) -> Findings:
         ]:
             granted = definition["spec"].get("connections") or definition["spec"].get("tools")
             return findings_for(described, definition, "spec.code", effect="write" if granted else "read")
-    return _code_mistake(session.garbled().message)
+    return _code_mistake(client.garbled().message)
 
 
 def _refusal(refusal: Any) -> Detail:
     match refusal:
         case [int(line), str(message)]:
             return mistake("spec.code", printable(message, 1000), line)
-    return mistake("spec.code", session.garbled().message)
+    return mistake("spec.code", client.garbled().message)
 
 
 def run(job: Job) -> Any:
@@ -99,8 +99,8 @@ def run(job: Job) -> Any:
     request |= {"nesting": config.max_nesting, "context": vars(job.context) if takers else None}
     berth, relay = Berth(job.name, holder, version.definition["timeout_seconds"]), Relay(job)
     source = functools.partial(_source, job.name, version.definition)
-    match session.exchange(
-        session.Errand(
+    match client.exchange(
+        client.Errand(
             berth, source, request, job.deadline, job.printed, job.emit, relay, job.nested, job.patient
         )
     ):
@@ -118,4 +118,4 @@ def run(job: Job) -> Any:
         case ["refused", [first, *_]]:
             message = f"The tool's code is no longer accepted. {_refusal(first)['message']}"
             raise Failure("tool_error", message, started=True)
-    raise session.garbled()
+    raise client.garbled()

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import shared_redis
+from executor.storage.batching import SharedTrip
 from executor.storage.group_commit import IS_SQLITE, Database, Lane
 from executor.storage.result_cache import namespace
 from executor.storage.shared_redis import RedisDown
-from executor.storage.sharing import SharedTrip
 from executor.telemetry import metrics
 from registry.models import RateWindow
 

@@ -13,7 +13,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
 from uuid import UUID
 
-from executor.sdk.signatures import foreign
+from executor.sdk import pydantic_types
 
 
 class NotJSON(ValueError):
@@ -44,7 +44,7 @@ def to_json(value: Any, depth: int) -> Any:
         return base64.b64encode(value).decode()
     if depth <= 0:
         raise NotJSON("it is nested too deeply, or contains itself")
-    if kind is not dict and kind is not list and (plain := foreign.plain(value)) is not value:
+    if kind is not dict and kind is not list and (plain := pydantic_types.plain(value)) is not value:
         return to_json(plain, depth)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

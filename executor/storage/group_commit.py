@@ -20,7 +20,7 @@ from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from executor.storage import pooled
-from executor.storage.sharing import Answer, Item, SharedTrip
+from executor.storage.batching import Answer, Item, SharedTrip
 
 Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]

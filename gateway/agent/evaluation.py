@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from administration.publishing.documents import record
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.errors import Failure
 from executor.schemas.aliases import aliases_of
 from executor.schemas.repair import parse_arguments, repair

@@ -15,7 +15,7 @@ from executor.call.state import Call, Reply
 from executor.catalog.declarations import Offer, offers_to
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, printable
 from executor.pipeline.sessions import CONVERSATION, Session

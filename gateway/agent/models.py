@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from executor.catalog.declarations import Offer
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.telemetry import tracing

@@ -5,7 +5,7 @@ from typing import Any
 
 from executor.audit import leases
 from executor.call.state import Call, new_id
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.guards import idempotency
 from executor.telemetry.tracing import Span
 from gateway.agent.loop import Run

@@ -3,7 +3,7 @@
 import httpcore2
 import httpx2
 
-from executor.connections.link import Link
+from executor.connections.open_connection import Link
 from executor.connections.wire import exchange
 from executor.core.deadline import Deadline
 

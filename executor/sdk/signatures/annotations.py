@@ -9,8 +9,8 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, NamedTuple, NotRequired, Required, Union
 
+from executor.sdk import pydantic_types
 from executor.sdk.authoring import Context
-from executor.sdk.signatures import foreign
 
 # Turns a quoted annotation into a type. typing.get_type_hints would do that with an unrestricted eval.
 Evaluate = Callable[[str], Any]
@@ -142,7 +142,7 @@ def _dataclass_member(field: "dataclasses.Field[Any]", evaluate: Evaluate) -> Me
 
 def translated(item: Any) -> list[Any]:
     """A real pydantic Field as our stand-in, followed by its bounds."""
-    if not foreign.is_field(item):
+    if not pydantic_types.is_field(item):
         return [item]
     default = MISSING if item.is_required() else item.get_default(call_default_factory=True)
     extra = item.json_schema_extra if isinstance(item.json_schema_extra, dict) else None
@@ -157,7 +157,7 @@ def translated(item: Any) -> list[Any]:
 
 
 def member(name: str, annotation: Any, default: Any, evaluate: Evaluate) -> Member:
-    if foreign.is_field(default):
+    if pydantic_types.is_field(default):
         default, *bounds = translated(default)
         annotation = (
             Annotated[(Any if annotation is MISSING else annotation, *bounds)] if bounds else annotation

@@ -13,8 +13,8 @@ from types import FunctionType, NoneType
 from typing import Any, Literal, Union
 from uuid import UUID
 
+from executor.sdk import pydantic_types
 from executor.sdk.authoring import ToolError
-from executor.sdk.signatures import foreign
 from executor.sdk.signatures.annotations import (
     MAPPINGS,
     MISSING,
@@ -177,9 +177,9 @@ def _convert_shape(value: Any, shape: Shape, path: str, evaluate: Evaluate) -> A
             )
             for key, item in _expect(value, dict).items()
         }
-    if foreign.is_foreign(origin):
+    if pydantic_types.is_foreign(origin):
         try:
-            return foreign.validate(origin, value)
+            return pydantic_types.validate(origin, value)
         except ValueError as error:
             steps, message = error.args
             inner = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)

@@ -9,8 +9,8 @@ from types import NoneType
 from typing import Any, Literal, Union
 from uuid import UUID
 
+from executor.sdk import pydantic_types
 from executor.sdk.results import NotJSON, to_json
-from executor.sdk.signatures import foreign
 from executor.sdk.signatures.annotations import (
     MAPPINGS,
     MISSING,
@@ -157,8 +157,8 @@ class _SchemaWriter:
             return {"type": "array", "items": self.schema(arguments[0] if arguments else Any), **unique}
         if origin in MAPPINGS:
             return self.mapping(*arguments)
-        if foreign.is_foreign(origin):
-            return foreign.schema_of(origin, self.definitions)
+        if pydantic_types.is_foreign(origin):
+            return pydantic_types.schema_of(origin, self.definitions)
         if is_record(origin):
             return self.record(origin)
         raise Unsupported(

@@ -8,7 +8,7 @@ from django.db import Error, connection
 
 from administration.actions.sync import sync_functions
 from executor.catalog.lookup import link_for
-from executor.sandbox import session
+from executor.sandbox import client
 from executor.storage.group_commit import close_lanes
 from executor.telemetry import logs
 from registry.models import Tool
@@ -54,7 +54,7 @@ class Command(LongRunningCommand):
 
 def _close_everything() -> None:
     """The server processes are forked from this one, and must share nothing that is open."""
-    session.shut_down()
+    client.shut_down()
     close_lanes()
     link_for.cache_clear()
     connection.close()
