@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from administration import listing
-from executor.catalog.lookup import Catalog, Entry, current_catalog
+from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
 from executor.core.errors import Failure, printable
 from executor.guards import quotas
 from executor.limits import rate_limits
@@ -81,7 +81,7 @@ def _allowance(name: str, allowance: Allowance) -> dict[str, Any]:
     )
 
 
-def _approval(catalog: Catalog, identity: Identity, name: str, entry: Entry) -> dict[str, Any]:
+def _approval(catalog: Catalog, identity: Identity, name: str, entry: CatalogEntry) -> dict[str, Any]:
     reachable = {name: entry} | catalog.reachable(identity, entry.version)
     guarded = [each for each, found in reachable.items() if found.requires_approval]
     message = (
@@ -92,7 +92,7 @@ def _approval(catalog: Catalog, identity: Identity, name: str, entry: Entry) -> 
     return _check("approval", True, message, required=bool(guarded))
 
 
-def _caching(entry: Entry) -> str:
+def _caching(entry: CatalogEntry) -> str:
     caching = entry.version.definition["cache"]
     if caching is None or entry.version.plan.get("tools"):
         return "Results are not cached."

@@ -7,8 +7,8 @@ from administration.actions.tools import Saved, check_tool, editable_tool, kind_
 from administration.changes import require
 from administration.listing import managed_tool, numbered_version
 from administration.publishing.saved_tests import test_from
-from executor.call.state import Call, Reply
-from executor.catalog.compiled import Compiled
+from executor.call.state import Call, CallState
+from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import compiled_version, current_catalog
 from executor.core.errors import invalid_definition
 from executor.pipeline.stages import invoke
@@ -19,7 +19,7 @@ from registry.models import CallRecord
 DOOR = "console"
 
 
-def saved_definition(actor: Identity, name: str, number: int | None) -> Compiled:
+def saved_definition(actor: Identity, name: str, number: int | None) -> CompiledVersion:
     tool = managed_tool(actor, name)
     require(actor, "edit_tools", tool.owner_name, "Testing a tool")
     version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
@@ -27,7 +27,7 @@ def saved_definition(actor: Identity, name: str, number: int | None) -> Compiled
     return compiled_version(version.pk)
 
 
-def unsaved_definition(actor: Identity, name: str, document: Any) -> Compiled:
+def unsaved_definition(actor: Identity, name: str, document: Any) -> CompiledVersion:
     checked = check_tool(actor, name, document)
     mistakes = checked.mistakes + kind_mistakes(actor, editable_tool(actor, name, document), checked)
     if mistakes := mistakes + reach_mistakes(actor, name, checked.plan):
@@ -35,7 +35,7 @@ def unsaved_definition(actor: Identity, name: str, document: Any) -> Compiled:
     return checked.compiled()
 
 
-def try_call(call: Call) -> Reply:
+def try_call(call: Call) -> CallState:
     """`call.trial` must come from one of the two functions above, which check the permission."""
     release_connection()
     return invoke(current_catalog(), call)

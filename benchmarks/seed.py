@@ -47,8 +47,8 @@ def add_tools(total: int) -> None:
 def add_records(count: int) -> None:
     """Signed and sealed calls over the last 30 days, most of them to a few tools and by a few callers."""
     from executor.audit import records, sealing
-    from executor.call.state import Call, Reply
-    from executor.catalog.lookup import Entry, compiled_version
+    from executor.call.state import Call, CallState
+    from executor.catalog.lookup import CatalogEntry, compiled_version
     from executor.core.errors import Failure
     from executor.storage.group_commit import Database
     from registry.identity import Identity
@@ -68,10 +68,10 @@ def add_records(count: int) -> None:
             Identity(f"app-{int(_random.expovariate(0.5))}"), name, None, _random.choice(["rest", "mcp"])
         )
         call.user_id, call.session_id = f"user-{_random.randrange(5000)}", f"session-{number // 20}"
-        reply = Reply(
+        reply = CallState(
             call,
             started_at=now - 30 * 86400 * (1 - number / count),
-            entry=Entry(pk, version),
+            entry=CatalogEntry(pk, version),
             version=version,
         )
         reply.arguments, reply.result_text = {"a": number, "b": 3}, str(number + 3)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.catalog.declarations import Offer
+from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import Catalog
 from executor.catalog.search import search
 from executor.core.errors import invalid_input
@@ -13,7 +13,7 @@ from executor.schemas.wording import explain
 from registry.identity import Identity
 
 
-def _offer(name: str, effect: str, description: str, required: str, /, **properties: Any) -> Offer:
+def _offer(name: str, effect: str, description: str, required: str, /, **properties: Any) -> ToolDeclaration:
     parameters = {
         "type": "object",
         "properties": properties,
@@ -21,7 +21,9 @@ def _offer(name: str, effect: str, description: str, required: str, /, **propert
         "additionalProperties": False,
     }
     fixed: dict[str, Any] = {"bind": {}, "returns": None, "strict_arguments": False}
-    return Offer(name, fixed | {"description": description, "parameters": parameters, "effect": effect})
+    return ToolDeclaration(
+        name, fixed | {"description": description, "parameters": parameters, "effect": effect}
+    )
 
 
 SEARCH = _offer(
@@ -48,7 +50,7 @@ CALL = _offer(
 )
 
 
-def arguments_for(offer: Offer, sent: Any) -> dict[str, Any]:
+def arguments_for(offer: ToolDeclaration, sent: Any) -> dict[str, Any]:
     """Repaired and checked as any tool's are."""
     validator, arguments = (
         offer.form(Validator, lambda each: Validator(each.parameters)),
@@ -59,6 +61,6 @@ def arguments_for(offer: Offer, sent: Any) -> dict[str, Any]:
     return arguments
 
 
-def find_tools(catalog: Catalog, identity: Identity, sent: Any) -> list[Offer]:
+def find_tools(catalog: Catalog, identity: Identity, sent: Any) -> list[ToolDeclaration]:
     arguments = arguments_for(SEARCH, sent)
     return search(catalog, identity, arguments["query"], int(arguments.get("limit", 5)))

@@ -108,7 +108,7 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
 
     def work() -> list[dict[str, Any]]:
         from administration.listing import public_document
-        from executor.catalog.declarations import offers_to
+        from executor.catalog.declarations import declarations_for
         from executor.catalog.lookup import current_catalog
         from executor.storage.group_commit import release_connection
         from gateway.providers import PROVIDERS
@@ -119,7 +119,9 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
             if provider not in PROVIDERS:
                 raise ValueError(f"provider must be one of {', '.join(PROVIDERS)}.")
             catalog = current_catalog()
-            exported = export_tools(provider, list(offers_to(catalog, _identity(catalog, caller)).values()))
+            exported = export_tools(
+                provider, list(declarations_for(catalog, _identity(catalog, caller)).values())
+            )
             for warning in exported["warnings"]:
                 warnings.warn(warning, stacklevel=2)
             return copy.deepcopy(list(exported["tools"]))

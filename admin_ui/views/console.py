@@ -13,9 +13,9 @@ from admin_ui.views.pages import PageRequest, page
 from administration import trials
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
-from executor.call.state import Call, Reply
-from executor.catalog.compiled import Compiled, public_parameters
-from executor.catalog.declarations import Offer
+from executor.call.state import Call, CallState
+from executor.catalog.compiled import CompiledVersion, public_parameters
+from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.connections import sql
 from executor.core.errors import Detail, Failure, invalid_definition, mistake
@@ -30,7 +30,7 @@ from registry.models import CallRecord
 _UNTITLED = "untitled"
 
 
-def _compiled(actor: Identity, editing: Editing) -> Compiled:
+def _compiled(actor: Identity, editing: Editing) -> CompiledVersion:
     document, mistakes = editing.posted()
     if mistakes:
         raise invalid_definition(mistakes)
@@ -49,7 +49,7 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
             request, "tools/check.html", context | {"failure": failure, "mistakes": failure.details}
         )
     offer, (provider, _, strict) = (
-        Offer(editing.name or _UNTITLED, definition),
+        ToolDeclaration(editing.name or _UNTITLED, definition),
         request.POST.get("provider", "").partition(" "),
     )
     context |= {
@@ -97,13 +97,13 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
     return render(request, "tools/run.html", context)
 
 
-def _may_write(version: Compiled, actor: Identity) -> bool:
+def _may_write(version: CompiledVersion, actor: Identity) -> bool:
     return version.writes or any(
         each.version.writes for each in current_catalog().reachable(actor, version).values()
     )
 
 
-def _outcome(reply: Reply, version: Compiled) -> dict[str, Any]:
+def _outcome(reply: CallState, version: CompiledVersion) -> dict[str, Any]:
     document = trial_document(reply)
     lines = re.findall(r"(?m)^line (\d+), in ", document["traceback"] or "")
     context = {"reply": document, "line": lines and lines[-1]}

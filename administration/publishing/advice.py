@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from executor.catalog.declarations import Offer
+from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.catalog.search_terms import LOOSE, terms
@@ -20,7 +20,7 @@ def _words(text: str) -> set[str]:
 
 
 def advise(author: Identity, name: str, definition: dict[str, Any]) -> list[str]:
-    offer, spec = Offer(name, definition), definition["spec"]
+    offer, spec = ToolDeclaration(name, definition), definition["spec"]
     text, words, advice = offer.description, _words(offer.description), []
     if len(words - _words(name)) < 2:
         advice.append(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from administration.publishing import documents
-from executor.catalog.compiled import Compiled
+from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, mistake, printable
 from executor.kinds import KINDS
 from executor.kinds.base import Findings
@@ -37,8 +37,8 @@ class Checked:
         # Not canonical JSON: the order of a schema's properties is part of what a model sees.
         return hashlib.sha256(jsontext.dumps([self.written, self.derived]).encode()).hexdigest()
 
-    def compiled(self) -> Compiled:
-        return Compiled(self.definition, self.plan, self.digest, None)
+    def compiled(self) -> CompiledVersion:
+        return CompiledVersion(self.definition, self.plan, self.digest, None)
 
 
 def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detail]:

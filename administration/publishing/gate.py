@@ -13,8 +13,8 @@ from django.db import transaction
 from administration.changes import changing
 from administration.publishing.saved_tests import run_saved_tests
 from executor.call.state import Call
-from executor.catalog.compiled import Compiled
-from executor.catalog.lookup import Catalog, Entry, link_for
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import Catalog, CatalogEntry, link_for
 from executor.connections.open_connection import Link
 from executor.core.errors import Detail, invalid_definition, mistake
 from registry.identity import SETUP, Identity
@@ -30,19 +30,19 @@ class _Preview(Catalog):
         super().__init__(-1)
         self.sealed = {name: rest for name, *rest in Connection.objects.values_list("name", "kind", "sealed")}
         self.pending = {
-            tool.name: Entry(
+            tool.name: CatalogEntry(
                 0,
-                Compiled(tool.shown.definition, tool.shown.plan, tool.shown.digest, None),
+                CompiledVersion(tool.shown.definition, tool.shown.plan, tool.shown.digest, None),
                 requires_approval=tool.requires_approval,
                 store_values=tool.store_values,
             )
             for tool in going_live
         }
 
-    def entry(self, identity: Identity, name: str) -> Entry | None:
+    def entry(self, identity: Identity, name: str) -> CatalogEntry | None:
         return self.hidden(name) if name in self.pending else super().entry(identity, name)
 
-    def hidden(self, name: str) -> Entry | None:
+    def hidden(self, name: str) -> CatalogEntry | None:
         stored = super().hidden(name)
         if name not in self.pending:
             return stored

@@ -4,8 +4,8 @@ import copy
 import dataclasses
 from typing import Any
 
-from executor.call.saved_test import Rehearsal
-from executor.call.state import Call, Reply
+from executor.call.saved_test import TestRun
+from executor.call.state import Call, CallState
 from executor.catalog.lookup import Catalog
 from executor.core.errors import Failure, printable
 from executor.pipeline.stages import invoke
@@ -22,7 +22,7 @@ _CIRCUMSTANCES = {
 }
 
 
-def trial_document(reply: Reply) -> dict[str, Any]:
+def trial_document(reply: CallState) -> dict[str, Any]:
     """The reply, with what only an editor may see."""
     traceback = reply.failure.traceback if reply.failure else None
     internals = {"repairs": reply.repairs, "output": "".join(reply.output), "traceback": traceback}
@@ -35,27 +35,27 @@ def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:
     release_connection()
     results, kept_home = [], version.writes or (entry is not None and entry.requires_approval)
     for test in version.definition["tests"]:
-        rehearsal = Rehearsal(catalog, test.get("replies", [] if kept_home else None))
+        test_run = TestRun(catalog, test.get("replies", [] if kept_home else None))
         call = dataclasses.replace(
             template,
             door="test",
             arguments=copy.deepcopy(test.get("arguments", {})),  # Repair changes them in place.
             user_id=template.identity.fixed_user_id or test.get("user_id", template.user_id),
             session_id=test.get("session_id", template.session_id),
-            rehearsal=rehearsal,
+            test_run=test_run,
             idempotency_key=None,
         )
         reply = invoke(catalog, call)
-        problem = _problem(test, reply, rehearsal)
+        problem = _problem(test, reply, test_run)
         results.append(
             {"test": test, "passed": not problem, "problem": problem, "reply": trial_document(reply)}
         )
     return {"ok": all(result["passed"] for result in results), "version": version.number, "results": results}
 
 
-def _problem(test: dict[str, Any], reply: Reply, rehearsal: Rehearsal) -> str | None:
-    if rehearsal.complaints:
-        return rehearsal.complaints[0]
+def _problem(test: dict[str, Any], reply: CallState, test_run: TestRun) -> str | None:
+    if test_run.complaints:
+        return test_run.complaints[0]
     failure = reply.failure
     if (failure and failure.code) != test.get("error") or not jsontext.same(
         test.get("result", reply.result), reply.result
@@ -64,9 +64,7 @@ def _problem(test: dict[str, Any], reply: Reply, rehearsal: Rehearsal) -> str | 
         return f"Expected {expected}, but got " + (
             f"{failure.code}: {failure.message}" if failure else f"{_brief(reply.result)}."
         )
-    return (
-        f"The tool never asked for this reply: {_brief(rehearsal.replies[0])}" if rehearsal.replies else None
-    )
+    return f"The tool never asked for this reply: {_brief(test_run.replies[0])}" if test_run.replies else None
 
 
 def _brief(value: Any) -> str:

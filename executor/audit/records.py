@@ -7,7 +7,7 @@ from typing import Any
 
 from executor.audit import leases
 from executor.audit.logs import CALLS, timestamp
-from executor.call.state import Reply
+from executor.call.state import CallState
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK, Scrubber, mask
@@ -42,19 +42,19 @@ def store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
 _lane = Lane(store, writes=True)
 
 
-def record(reply: Reply) -> None:
+def record(reply: CallState) -> None:
     """Returns once the record is committed."""
     _lane.submit((row_for(reply, reply.outcome), reply.recorded_running))
 
 
-def record_running(reply: Reply) -> None:
+def record_running(reply: CallState) -> None:
     if not reply.recorded_running:
         leases.hold(reply.call_id)
         _lane.submit((row_for(reply, RUNNING), False))
         reply.recorded_running = True
 
 
-def row_for(reply: Reply, outcome: str) -> Row:
+def row_for(reply: CallState, outcome: str) -> Row:
     call, running = reply.call, outcome == RUNNING
     error, *contents = (
         _contents(reply) if reply.stores_values and not reply.met_unstored else _without_values(reply)
@@ -83,14 +83,14 @@ def row_for(reply: Reply, outcome: str) -> Row:
     return *values, CALLS.signature(values), leases.until() if running else None
 
 
-def _without_values(reply: Reply) -> tuple[str, ...]:
+def _without_values(reply: CallState) -> tuple[str, ...]:
     """Messages go too, because they quote arguments."""
     error = reply.failure and reply.failure.document() | {"message": _NOT_STORED, "details": []}
     attempts = [{name: each[name] for name in ("outcome", "duration_ms")} for each in reply.attempts]
     return _stored(error), "null", "[]", "null", _stored(attempts), "[]", "null", "null"
 
 
-def _contents(reply: Reply) -> tuple[str, ...]:
+def _contents(reply: CallState) -> tuple[str, ...]:
     failure, version = reply.failure, reply.version
     arguments, secrets = masked_arguments(reply)
     error, traceback = (failure.document(), failure.traceback) if failure else (None, None)
@@ -125,7 +125,7 @@ def _contents(reply: Reply) -> tuple[str, ...]:
     )
 
 
-def masked_arguments(reply: Reply) -> tuple[Any, set[str]]:
+def masked_arguments(reply: CallState) -> tuple[Any, set[str]]:
     """The arguments as they may be stored, and the secrets that were taken out of them."""
     arguments: Any = reply.arguments
     if arguments is None:
@@ -157,7 +157,7 @@ def masked_arguments(reply: Reply) -> tuple[Any, set[str]]:
     return arguments, secrets
 
 
-def secrets_in(reply: Reply) -> set[str]:
+def secrets_in(reply: CallState) -> set[str]:
     """In its arguments and its result."""
     secrets, version = masked_arguments(reply)[1], reply.version
     if version and version.returns_secrets and version.returns:

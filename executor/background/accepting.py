@@ -5,7 +5,7 @@ import time
 from executor.audit import leases, records
 from executor.background import runner, serialization
 from executor.background.runner import TABLE
-from executor.call.state import Call, Reply
+from executor.call.state import Call, CallState
 from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.guards import quotas
@@ -25,9 +25,9 @@ ON CONFLICT (id) DO NOTHING RETURNING id
 """
 
 
-def accept(catalog: Catalog, call: Call) -> tuple[Reply, bool]:
+def accept(catalog: Catalog, call: Call) -> tuple[CallState, bool]:
     """The reply, and whether the call was queued. If not, it has ended and the reply is its answer."""
-    reply = Reply(call)
+    reply = CallState(call)
     with stages.span_for(reply, "accept") as span:
         if stages.attempt(stages.admit, catalog, reply) and stages.attempt(_enqueue, catalog, reply):
             runner.work_to_do.set()
@@ -37,7 +37,7 @@ def accept(catalog: Catalog, call: Call) -> tuple[Reply, bool]:
     return reply, False
 
 
-def _enqueue(catalog: Catalog, reply: Reply) -> bool:
+def _enqueue(catalog: Catalog, reply: CallState) -> bool:
     call, entry, version = reply.call, reply.entry, reply.version
     assert entry and version
     if entry.quota and not version.definition["cache"]:  # It is counted when the call runs.

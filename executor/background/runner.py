@@ -9,7 +9,7 @@ from django.db import Error as DatabaseError
 from executor.audit import leases
 from executor.audit.logs import CALLS
 from executor.background import serialization
-from executor.call.state import Reply
+from executor.call.state import CallState
 from executor.catalog.lookup import Catalog, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -37,7 +37,7 @@ WHERE id = ? AND state = '{QUEUED}' RETURNING id
 """
 
 
-def claim(call_id: str) -> tuple[Catalog, Reply] | None:
+def claim(call_id: str) -> tuple[Catalog, CallState] | None:
     """Only one claim ever succeeds, however often a broker delivers the call. Its holder must `finish` it."""
     waiting = read(f"SELECT request FROM {TABLE} WHERE id = ? AND state = '{QUEUED}'", call_id)
     if not waiting:
@@ -54,7 +54,7 @@ def claim(call_id: str) -> tuple[Catalog, Reply] | None:
     return catalog, reply
 
 
-def finish(catalog: Catalog, reply: Reply) -> None:
+def finish(catalog: Catalog, reply: CallState) -> None:
     try:
         with stages.span_for(reply) as span:
             if not reply.failure and stages.attempt(_admit_again, catalog, reply):
@@ -76,7 +76,7 @@ def run(call_id: str, instead: Failure | None = None) -> bool:
     return claimed is not None
 
 
-def _admit_again(catalog: Catalog, reply: Reply) -> bool:
+def _admit_again(catalog: Catalog, reply: CallState) -> bool:
     """What was changed while the call waited applies to it."""
     call, version = reply.call, reply.version
     assert version and version.number
@@ -101,7 +101,7 @@ def _admit_again(catalog: Catalog, reply: Reply) -> bool:
     return True
 
 
-def _keep(reply: Reply) -> None:
+def _keep(reply: CallState) -> None:
     """Waits out a restart of the database, since no client is waiting and the result was costly."""
     hidden, patience = vault.hide(reply.document()), Deadline(_WAIT_FOR_DATABASE_SECONDS)
     while True:

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from executor.call.state import Call, Reply
+from executor.call.state import Call, CallState
 from executor.catalog.lookup import Catalog, compiled_version
 from executor.storage import vault
 from registry.identity import Identity
@@ -16,7 +16,7 @@ _OF_THE_REPLY = (
 )
 
 
-def put_away(reply: Reply) -> str:
+def put_away(reply: CallState) -> str:
     call = reply.call
     assert reply.entry and reply.version
     return vault.hide(
@@ -30,11 +30,11 @@ def put_away(reply: Reply) -> str:
     )
 
 
-def take_out(catalog: Catalog, hidden: str) -> Reply:
+def take_out(catalog: Catalog, hidden: str) -> CallState:
     """Its identity has no roles yet. It has its tool's schema and policy, so that a refusal is masked like any call."""
     stored: dict[str, Any] = vault.reveal(hidden)
     tool_id, number = stored["version"]
-    reply = Reply(
+    reply = CallState(
         Call(Identity(*stored["caller"]), arguments=None, patient=True, **stored["call"]), **stored["reply"]
     )
     reply.began -= max(0, time.time() - reply.started_at)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from executor.audit import records
-from executor.call.state import Call, Reply
+from executor.call.state import Call, CallState
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, invalid_input
 from executor.guards import idempotency
@@ -29,7 +29,7 @@ def run_batch(
     steps, mistakes = read_steps(listed, "calls", sequential=sequential, has_input=False)
     if mistakes:
         raise invalid_input(mistakes)
-    replies: dict[str, Reply] = {}
+    replies: dict[str, CallState] = {}
     positions, secrets = {step.id: index for index, step in enumerate(steps)}, set[str]()
 
     def perform(step: Step, arguments: Any, refusal: Failure | None) -> tuple[bool, Any]:
@@ -45,7 +45,7 @@ def run_batch(
     return [{"id": step.id} | replies[step.id].document() for step in steps]
 
 
-def _make(call: Call, position: int, earlier: Iterable[Reply]) -> Reply:
+def _make(call: Call, position: int, earlier: Iterable[CallState]) -> CallState:
     if call.idempotency_key:
         call.idempotency_key = call.idempotency_key[0], position
         # A request that was sent again must not overtake the first.
@@ -60,13 +60,13 @@ def may_write(catalog: Catalog, identity: Identity, name: str) -> bool:
     return any(each.version.writes for each in involved)
 
 
-def run_turn(calls: list[Call]) -> list[Reply]:
+def run_turn(calls: list[Call]) -> list[CallState]:
     """A model's calls. Neighbouring reads run together; a write waits for all before it, and holds up all after."""
-    catalog, replies = current_catalog(), list[Reply]()
+    catalog, replies = current_catalog(), list[CallState]()
 
     writes = [may_write(catalog, call.identity, call.tool) for call in calls]
 
-    def make(position: int) -> Reply:
+    def make(position: int) -> CallState:
         undecided = ("approval_required", "approval_denied")
         if writes[position] and any(reply.failure and reply.failure.code in undecided for reply in replies):
             calls[position].refusal = Failure(

@@ -9,7 +9,7 @@ from executor.core.errors import Failure, printable, raised_by_tool
 from registry import jsontext
 
 
-class Rehearsal:
+class TestRun:
     """With `replies`, nothing leaves the tool. Without, only reads do."""
 
     def __init__(self, catalog: Catalog, replies: list[dict[str, Any]] | None) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from executor.call.saved_test import Rehearsal
-from executor.catalog.compiled import Compiled
-from executor.catalog.lookup import Entry
+from executor.call.saved_test import TestRun
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import CatalogEntry
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure, printable
 from executor.limits.rate_limits import Allowance
@@ -38,22 +38,22 @@ class Call:
     version: int | None = None
     dry_run: bool = False
     refusal: Failure | None = None  # The door could not read the request; that too is limited and recorded.
-    trial: Compiled | None = None  # An editor's run of this definition, without its policy or cache.
-    rehearsal: Rehearsal | None = None  # Set for a saved test, and for the calls that it leads to.
+    trial: CompiledVersion | None = None  # An editor's run of this definition, without its policy or cache.
+    test_run: TestRun | None = None  # Set for a saved test, and for the calls that it leads to.
     idempotency_key: tuple[str, int] | None = None  # As sent, and this call's place in its request.
     secrets: set[str] | None = None  # Known from the other calls of its request.
     host: str = "127.0.0.1:8000"  # For links, unless the public address is set.
     takes_aliases: bool = False  # Parameters may come under the names that providers were given.
     trace: Trace | None = None  # The span that this call belongs under.
     patient: bool = False  # A long call, which waits for a sandbox worker rather than be refused.
-    parent: "Reply | None" = None  # The call whose tool is making this one.
+    parent: "CallState | None" = None  # The call whose tool is making this one.
     within: Deadline | None = None  # Ends this call early, if it passes or is cancelled.
-    on_start: Callable[["Reply"], None] | None = None
+    on_start: Callable[["CallState"], None] | None = None
     on_chunk: Callable[[Any], None] | None = None
 
 
 @dataclass(slots=True)
-class Reply:
+class CallState:
     """Filled in as the call passes through the pipeline."""
 
     call: Call
@@ -61,9 +61,11 @@ class Reply:
     started_at: float = field(default_factory=time.time)
     began: float = field(default_factory=time.monotonic)
     trace: Trace | None = None
-    entry: Entry | None = None
-    version: Compiled | None = None
-    lookalikes: list[Entry] = field(default_factory=list)  # For an unknown tool: those it may have meant.
+    entry: CatalogEntry | None = None
+    version: CompiledVersion | None = None
+    lookalikes: list[CatalogEntry] = field(
+        default_factory=list
+    )  # For an unknown tool: those it may have meant.
     allowance: Allowance | None = None
     quota: Allowance | None = None
     approval_id: str = ""
@@ -131,7 +133,7 @@ class Reply:
         bound = self.version.definition["bind"]
         return jsontext.canonical({k: v for k, v in self.arguments.items() if bound.get(k) != "request_id"})
 
-    def lineage(self) -> list["Reply"]:
+    def lineage(self) -> list["CallState"]:
         """This call, its parent, and so on up."""
         return [self, *(self.call.parent.lineage() if self.call.parent else ())]
 

@@ -9,7 +9,7 @@ from executor.schemas.outline import Outline
 from executor.schemas.validator import Validator
 
 
-class Compiled:
+class CompiledVersion:
     def __init__(
         self, definition: dict[str, Any], plan: dict[str, Any], digest: str, number: int | None
     ) -> None:

@@ -16,7 +16,7 @@ _MOST_KEPT = 50_000
 
 
 @dataclass(eq=False)
-class Offer:
+class ToolDeclaration:
     name: str
     definition: dict[str, Any]
     parameters: dict[str, Any] = field(init=False)
@@ -29,7 +29,7 @@ class Offer:
     def description(self) -> str:
         return str(self.definition["description"])
 
-    def form(self, key: Hashable, make: Callable[["Offer"], Form]) -> Form:
+    def form(self, key: Hashable, make: Callable[["ToolDeclaration"], Form]) -> Form:
         """This tool as one protocol wants it, worked out once."""
         if key not in self._forms:
             self._forms[key] = make(self)
@@ -37,15 +37,15 @@ class Offer:
         return found
 
 
-_by_version: dict[int, Offer] = {}
+_by_version: dict[int, ToolDeclaration] = {}
 
 
-def offers_to(catalog: Catalog, identity: Identity) -> dict[str, Offer]:
+def declarations_for(catalog: Catalog, identity: Identity) -> dict[str, ToolDeclaration]:
     """What the identity may call, in order of name."""
     return catalog.remember(("offers", identity.admin, identity.roles), lambda: _load(identity))
 
 
-def _load(identity: Identity) -> dict[str, Offer]:
+def _load(identity: Identity) -> dict[str, ToolDeclaration]:
     published = dict(sorted(Tool.objects.callable_by(identity).values_list("name", "published_id")))
     if len(_by_version) > _MOST_KEPT:
         _by_version.clear()
@@ -55,6 +55,6 @@ def _load(identity: Identity) -> dict[str, Offer]:
         rows = ToolVersion.objects.filter(pk__in=some).values_list("pk", "tool__name", "written", "derived")
         for number, name, written, derived in rows:
             known[number] = _by_version.setdefault(
-                number, Offer(name, written | derived | {"spec": None, "tests": None})
+                number, ToolDeclaration(name, written | derived | {"spec": None, "tests": None})
             )
     return {name: known[number] for name, number in published.items()}

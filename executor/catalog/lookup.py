@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from django.utils import timezone
 
-from executor.catalog.compiled import Compiled
+from executor.catalog.compiled import CompiledVersion
 from executor.connections.open_connection import Link
 from executor.core.errors import Failure, printable
 from executor.limits.rate_limits import Limit, Rate
@@ -40,11 +40,11 @@ class Credential:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     """A tool as one set of roles finds it."""
 
     tool_id: int
-    version: Compiled
+    version: CompiledVersion
     rate: Rate | None = None
     total_rate: Rate | None = None
     quota: Rate | None = None
@@ -53,7 +53,7 @@ class Entry:
     cache_epoch: int = 0
 
     @classmethod
-    def of(cls, tool: Tool, version: Compiled, rate: Rate | None = None) -> "Entry":
+    def of(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
         total, quota = (Rate.parse(text) if text else None for text in (tool.total_rate_limit, tool.quota))
         return cls(
             tool.pk, version, rate, total, quota, tool.requires_approval, tool.store_values, tool.cache_epoch
@@ -67,10 +67,10 @@ class Entry:
 
 
 @functools.lru_cache(maxsize=2048)
-def compiled_version(version_id: int) -> Compiled:
+def compiled_version(version_id: int) -> CompiledVersion:
     """Versions never change, so these outlast any generation."""
     version = ToolVersion.objects.get(pk=version_id)
-    return Compiled(version.definition, version.plan, version.digest, version.number)
+    return CompiledVersion(version.definition, version.plan, version.digest, version.number)
 
 
 class Catalog:
@@ -107,12 +107,12 @@ class Catalog:
         callers = Caller.objects.filter(name=printable(name, 200), is_active=True)
         return self.remember(("caller", name), lambda: next((each.identity() for each in callers), None))
 
-    def entry(self, identity: Identity, name: str) -> Entry | None:
+    def entry(self, identity: Identity, name: str) -> CatalogEntry | None:
         if not TOOL_NAME.fullmatch(name):
             return None
         return self.remember((name, identity.admin, identity.roles), lambda: _load_entry(identity, name))
 
-    def pinned(self, entry: Entry, number: int) -> Compiled:
+    def pinned(self, entry: CatalogEntry, number: int) -> CompiledVersion:
         pinnable = self.remember(("versions", entry.tool_id), lambda: _load_pinnable(entry.tool_id))
         if number in pinnable:
             version = self.remember(("version", pinnable[number]), lambda: compiled_version(pinnable[number]))
@@ -136,9 +136,9 @@ class Catalog:
         found = Connection.objects.filter(name=name).values_list("kind", "sealed").first()
         return link_for(name, *found) if found else None
 
-    def reachable(self, identity: Identity, version: Compiled) -> dict[str, Entry]:
+    def reachable(self, identity: Identity, version: CompiledVersion) -> dict[str, CatalogEntry]:
         """Every tool that a call to this version could lead to, as things stand now."""
-        found: dict[str, Entry] = {}
+        found: dict[str, CatalogEntry] = {}
         waiting = list(version.plan.get("tools", ()))
         while waiting:
             name = waiting.pop()
@@ -153,7 +153,7 @@ class Catalog:
             lambda: {name: rest for name, *rest in Connection.objects.values_list("name", "pk", "revision")},
         )
 
-    def hidden(self, name: str) -> Entry | None:
+    def hidden(self, name: str) -> CatalogEntry | None:
         """A tool whoever may call it, so that a refused call is filed and masked as that tool's."""
         return (
             self.remember(("hidden", name), lambda: _load_hidden(name)) if TOOL_NAME.fullmatch(name) else None
@@ -183,14 +183,14 @@ def _load_credential(**lookup: str) -> Credential:
     return Credential(key.id, key.caller.identity(key.user_id or None), key.expires_at)
 
 
-def _load_entry(identity: Identity, name: str) -> Entry | None:
+def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
     tool = Tool.objects.callable_by(identity).filter(name=name).first()
     if tool is None or tool.published_id is None:
         return None
     by_role = [Rate.parse(rate) for role, rate in tool.role_rate_limits.items() if role in identity.roles]
     general = Rate.parse(tool.rate_limit) if tool.rate_limit else None
     rate = max(by_role, key=lambda rate: (rate.per_second, rate.calls), default=general)
-    return Entry.of(tool, compiled_version(tool.published_id), rate)
+    return CatalogEntry.of(tool, compiled_version(tool.published_id), rate)
 
 
 @functools.lru_cache(maxsize=512)
@@ -199,9 +199,9 @@ def link_for(name: str, kind: str, sealed: str) -> Link:
     return Link(name, kind, vault.unseal(sealed))
 
 
-def _load_hidden(name: str) -> Entry | None:
+def _load_hidden(name: str) -> CatalogEntry | None:
     tool = Tool.objects.filter(name=name).first()
-    return Entry.of(tool, compiled_version(tool.published_id or tool.latest_id)) if tool else None
+    return CatalogEntry.of(tool, compiled_version(tool.published_id or tool.latest_id)) if tool else None
 
 
 def _load_pinnable(tool_id: int) -> dict[int, int]:

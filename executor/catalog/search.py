@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from executor.catalog.declarations import Offer, offers_to
+from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import Catalog
 from executor.catalog.search_terms import LOOSE, terms
 from registry.identity import Identity
@@ -36,7 +36,7 @@ def _schema_text(schema: Any) -> Iterator[str]:
                 yield from _schema_text(value)
 
 
-def _weights(offer: Offer) -> dict[str, float]:
+def _weights(offer: ToolDeclaration) -> dict[str, float]:
     texts = (offer.name, offer.description, " ".join(_schema_text(offer.parameters))[:20_000])
     frequency: dict[str, float] = defaultdict(float)
     for text, (weight, usual) in zip(texts, _FIELDS, strict=True):
@@ -52,10 +52,10 @@ class _Index:
 
     def __init__(self) -> None:
         self.postings: dict[str, dict[str, float]] = defaultdict(dict)
-        self.by_name: dict[str, Offer] = {}
+        self.by_name: dict[str, ToolDeclaration] = {}
         self.lock = threading.Lock()
 
-    def include(self, offers: dict[str, Offer]) -> None:
+    def include(self, offers: dict[str, ToolDeclaration]) -> None:
         with self.lock:
             for name, offer in offers.items():
                 if (former := self.by_name.get(name)) is not offer:
@@ -81,8 +81,8 @@ class _Index:
 _index = _Index()
 
 
-def search(catalog: Catalog, identity: Identity, query: str, limit: int) -> list[Offer]:
-    offers = offers_to(catalog, identity)
+def search(catalog: Catalog, identity: Identity, query: str, limit: int) -> list[ToolDeclaration]:
+    offers = declarations_for(catalog, identity)
     catalog.remember(("indexed", identity.admin, identity.roles), lambda: _index.include(offers))
     scores = _index.scores(query)
     if query.strip() in offers:

@@ -9,9 +9,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from executor.audit import records
-from executor.call.state import Reply, new_id
-from executor.catalog.compiled import Compiled
-from executor.catalog.lookup import Catalog, Entry
+from executor.call.state import CallState, new_id
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
@@ -25,12 +25,12 @@ def link_to(approval_id: str, host: str = "127.0.0.1:8000") -> str:
     return f"{config.public_url.rstrip('/') or f'http://{host}'}/approvals/{approval_id}"
 
 
-def require(catalog: Catalog, reply: Reply) -> None:
+def require(catalog: Catalog, reply: CallState) -> None:
     """Returns only if the call needs no approval, or has taken one."""
     call, entry, version = reply.call, reply.entry, reply.version
     assert version
     is_guarded = entry is not None and entry.requires_approval
-    if call.rehearsal or not (is_guarded or version.plan.get("tools")):
+    if call.test_run or not (is_guarded or version.plan.get("tools")):
         return
     holder = _holder(reply)
     if holder is not reply:
@@ -49,7 +49,7 @@ def require(catalog: Catalog, reply: Reply) -> None:
         reply.permits = {name: True for name, each in reachable.items() if each.requires_approval}
 
 
-def _refuse_repeats(version: Compiled, reachable: dict[str, Entry]) -> None:
+def _refuse_repeats(version: CompiledVersion, reachable: dict[str, CatalogEntry]) -> None:
     """A workflow's calls are known, so one that would stop halfway does not start."""
     calls, waiting = Counter[str](), [version]
     while waiting and calls.total() <= config.max_nested_calls:
@@ -63,14 +63,14 @@ def _refuse_repeats(version: Compiled, reachable: dict[str, Entry]) -> None:
                     raise Failure("forbidden", message)
 
 
-def _holder(reply: Reply) -> Reply:
+def _holder(reply: CallState) -> CallState:
     """The call whose approval covers this one. A function may call anything, so each of its calls asks for itself."""
     parent = reply.call.parent
     is_function = parent and parent.version and parent.version.definition["kind"] == "function"
     return reply if parent is None or is_function else _holder(parent)
 
 
-def _take_permit(reply: Reply, holder: Reply) -> None:
+def _take_permit(reply: CallState, holder: CallState) -> None:
     lineage = reply.lineage()
     path = lineage[: [each is holder for each in lineage].index(True)]
     covered, name = holder.covered or {}, reply.call.tool
@@ -83,7 +83,9 @@ def _take_permit(reply: Reply, holder: Reply) -> None:
     reply.approval_id = holder.approval_id
 
 
-def _take_or_request(reply: Reply, reachable: dict[str, Entry], guarded: list[Entry]) -> None:
+def _take_or_request(
+    reply: CallState, reachable: dict[str, CatalogEntry], guarded: list[CatalogEntry]
+) -> None:
     call, version = reply.call, reply.version
     assert version
     covers: list[dict[str, Any]] = [
@@ -107,7 +109,7 @@ def _take_or_request(reply: Reply, reachable: dict[str, Entry], guarded: list[En
 
 
 def _request(
-    reply: Reply, fingerprint: str, covers: list[dict[str, Any]], guarded: list[Entry]
+    reply: CallState, fingerprint: str, covers: list[dict[str, Any]], guarded: list[CatalogEntry]
 ) -> Approval | None:
     """None if the same call has just made one."""
     call, now = reply.call, timezone.now()
@@ -153,7 +155,7 @@ def _refusal(approval: Approval, host: str) -> Failure:
     return Failure("approval_required", message, extra=extra)
 
 
-def give_back(reply: Reply) -> None:
+def give_back(reply: CallState) -> None:
     try:
         Approval.objects.filter(pk=reply.approval_id, used_by=reply.call_id).update(
             state=APPROVED, used_by=""

@@ -4,7 +4,7 @@ import math
 import time
 from datetime import UTC, datetime, timedelta
 
-from executor.catalog.lookup import Entry
+from executor.catalog.lookup import CatalogEntry
 from executor.core.errors import Failure
 from executor.limits.rate_limits import Allowance, Limit
 from executor.storage.group_commit import read, write
@@ -19,7 +19,7 @@ ON CONFLICT (key) DO UPDATE SET used = {_TABLE}.used + 1 WHERE {_TABLE}.used < ?
 """
 
 
-def _present(entry: Entry, identity: Identity) -> tuple[Limit, float]:
+def _present(entry: CatalogEntry, identity: Identity) -> tuple[Limit, float]:
     assert entry.quota
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     by_day = entry.quota.period == "day"
@@ -27,7 +27,7 @@ def _present(entry: Entry, identity: Identity) -> tuple[Limit, float]:
     return Limit(f"quota:{entry.tool_id}:{identity.scope}:{end:%Y-%m-%d}", entry.quota), end.timestamp()
 
 
-def take(entry: Entry, identity: Identity) -> Allowance:
+def take(entry: CatalogEntry, identity: Identity) -> Allowance:
     limit, ends_at = _present(entry, identity)
     taken = write(_TAKE, limit.window, ends_at, limit.rate.calls) if limit.rate.calls else []
     return Allowance(limit, limit.rate.calls - taken[0][0] if taken else 0, ends_at, bool(taken))
@@ -38,7 +38,7 @@ def give_back(taken: Allowance) -> Allowance:
     return taken._replace(remaining=taken.remaining + 1)
 
 
-def peek(entry: Entry, identity: Identity) -> Allowance:
+def peek(entry: CatalogEntry, identity: Identity) -> Allowance:
     limit, ends_at = _present(entry, identity)
     used = sum(row[0] for row in read(f"SELECT used FROM {_TABLE} WHERE key = ?", limit.window))
     return Allowance(limit, max(0, limit.rate.calls - used), ends_at, used < limit.rate.calls)

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from executor.catalog.compiled import Compiled
+from executor.catalog.compiled import CompiledVersion
 from executor.connections.open_connection import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
@@ -25,7 +25,7 @@ class Findings:
 @dataclass(slots=True)
 class Job:
     name: str
-    version: Compiled
+    version: CompiledVersion
     arguments: dict[str, Any]
     context: Context
     caller_scope: str

@@ -1,7 +1,7 @@
 """From what a caller sent to arguments that the tool's schema accepts."""
 
-from executor.call.state import Call, Reply
-from executor.catalog.compiled import Compiled, public_parameters
+from executor.call.state import Call, CallState
+from executor.catalog.compiled import CompiledVersion, public_parameters
 from executor.core.errors import Detail, invalid_input
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments, repair
@@ -17,7 +17,7 @@ BIND_SOURCES = {
 }
 
 
-def prepare_arguments(reply: Reply, version: Compiled) -> None:
+def prepare_arguments(reply: CallState, version: CompiledVersion) -> None:
     definition, validator = version.definition, version.parameters
     strict = definition["strict_arguments"]
     arguments = reply.arguments = dict(parse_arguments(reply.call.arguments, strict, reply.repairs))
@@ -41,7 +41,7 @@ def prepare_arguments(reply: Reply, version: Compiled) -> None:
     reply.arguments_checked = True
 
 
-def _bind(reply: Reply, bindings: dict[str, str]) -> list[Detail]:
+def _bind(reply: CallState, bindings: dict[str, str]) -> list[Detail]:
     assert reply.arguments is not None
     details = []
     for name, source in bindings.items():

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from executor.call.state import Reply
-from executor.catalog.compiled import Compiled
+from executor.call.state import CallState
+from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.core.deadline import SHUTDOWN
@@ -28,14 +28,17 @@ _MAY_HAVE_HAPPENED = "The action may have happened; check before you repeat it."
 
 
 def run(
-    catalog: Catalog, reply: Reply, version: Compiled, call_tool: Callable[[str, Any, Failure | None], Any]
+    catalog: Catalog,
+    reply: CallState,
+    version: CompiledVersion,
+    call_tool: Callable[[str, Any, Failure | None], Any],
 ) -> None:
     call, identity = reply.call, reply.call.identity
     assert reply.arguments is not None
     chunks = _Chunks(call.on_chunk)
     # Without a session id, each call has a session of its own that is not kept.
     session = (
-        Session(identity, call.user_id, call.session_id) if call.session_id and not call.rehearsal else None
+        Session(identity, call.user_id, call.session_id) if call.session_id and not call.test_run else None
     )
     unkept: dict[str, Any] = {}
 
@@ -52,8 +55,8 @@ def run(
             unkept.update(value)
 
     def outside(target: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]) -> Any:
-        if call.rehearsal and call.rehearsal.replies is not None:
-            return call.rehearsal.reply_to(target, describe())
+        if call.test_run and call.test_run.replies is not None:
+            return call.test_run.reply_to(target, describe())
         if not (version.writes or reply.approval_id):
             return perform()
         exchange = {"to": target, "request": describe()}  # Kept, so that the record can become a test.
@@ -125,7 +128,7 @@ def run(
             return _accept(reply, version, chunks.sent if version.plan.get("streams") else result)
 
 
-def _did_nothing(reply: Reply, version: Compiled, failure: Failure) -> bool:
+def _did_nothing(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
     if failure.never_left or failure.status in (422, 503):
         return not reply.has_acted
     is_confined = version.definition["kind"] != "function"  # So all that it did is known.
@@ -152,7 +155,7 @@ class _Chunks:
             self.listener(chunk)
 
 
-def _attempt(job: Job, reply: Reply) -> Any:
+def _attempt(job: Job, reply: CallState) -> Any:
     try:
         return KINDS[job.version.definition["kind"]].run(job)
     except TimeoutError:
@@ -170,7 +173,7 @@ def _attempt(job: Job, reply: Reply) -> Any:
         raise
 
 
-def out_of_time(reply: Reply, version: Compiled) -> Failure:
+def out_of_time(reply: CallState, version: CompiledVersion) -> Failure:
     writes = reply.ran and (version.writes or reply.has_acted)
     if reason := reply.deadline.cancelled:
         may_go_on = reply.ran and version.definition["kind"] == "function"
@@ -191,13 +194,13 @@ def _unknown(message: str, traceback: str | None = None) -> Failure:
     return Failure("outcome_unknown", f"{message} {_MAY_HAVE_HAPPENED}", started=True, traceback=traceback)
 
 
-def _may_repeat(reply: Reply, version: Compiled, failure: Failure) -> bool:
+def _may_repeat(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
     if not failure.retry or len(reply.attempts) > version.definition["retries"] or reply.has_acted:
         return False
     return failure.never_left or not version.writes
 
 
-def _pause(reply: Reply, failure: Failure) -> bool:
+def _pause(reply: CallState, failure: Failure) -> bool:
     """Waits before another attempt, if the deadline leaves time for one."""
     longest = min(_FIRST_PAUSE_SECONDS * 2 ** (len(reply.attempts) - 1), _LONGEST_PAUSE_SECONDS)
     seconds = (failure.retry_after or 0) + random.uniform(longest / 2, longest)
@@ -223,7 +226,7 @@ def _json_text(result: Any) -> str:
     return text
 
 
-def _accept(reply: Reply, version: Compiled, result: Any) -> None:
+def _accept(reply: CallState, version: CompiledVersion, result: Any) -> None:
     text = _json_text(result)
     if len(text.encode()) > config.max_result_bytes:
         raise too_big_a_result(config.max_result_bytes)

@@ -6,7 +6,7 @@ import time
 from django.db import Error as DatabaseError
 
 from executor.audit import leases, records
-from executor.call.state import Reply
+from executor.call.state import CallState
 from executor.core.errors import CODES, Failure, database_unavailable
 from executor.guards import approvals, idempotency, quotas
 from executor.telemetry import logs, metrics
@@ -16,11 +16,11 @@ from executor.telemetry.tracing import Span
 logger = logging.getLogger(__name__)
 
 
-def stop_the_clock(reply: Reply) -> None:
+def stop_the_clock(reply: CallState) -> None:
     reply.duration_ms = round((time.monotonic() - reply.began) * 1000, 2)
 
 
-def conclude(reply: Reply, span: Span) -> None:
+def conclude(reply: CallState, span: Span) -> None:
     try:
         _record(reply)
         if reply.claimed_key or reply.approval_id or reply.quota:
@@ -30,7 +30,7 @@ def conclude(reply: Reply, span: Span) -> None:
     _report(reply, span)
 
 
-def _record(reply: Reply) -> None:
+def _record(reply: CallState) -> None:
     try:
         records.record(reply)
     except (DatabaseError, Failure) as error:
@@ -44,7 +44,7 @@ def _record(reply: Reply) -> None:
             reply.failure = database_unavailable()
 
 
-def _settle(reply: Reply) -> None:
+def _settle(reply: CallState) -> None:
     """A call that did nothing gives back what it took."""
     failure, spent = reply.failure, reply.took_effect or reply.cached
     try:
@@ -67,7 +67,7 @@ def _settle(reply: Reply) -> None:
         logger.error("Call %s could not be settled: %s", reply.call_id, error)
 
 
-def _report(reply: Reply, span: Span) -> None:
+def _report(reply: CallState, span: Span) -> None:
     call, outcome = reply.call, reply.outcome
     fields = {
         "request_id": reply.request_id,

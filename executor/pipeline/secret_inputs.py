@@ -2,17 +2,17 @@
 
 import re
 
-from executor.catalog.compiled import Compiled
+from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.kinds.step_references import references_in
 from executor.schemas.masking import mask
 
 
-def secret_inputs(catalog: Catalog, workflow: Compiled) -> set[str]:
+def secret_inputs(catalog: Catalog, workflow: CompiledVersion) -> set[str]:
     return catalog.remember(("secret inputs", workflow.digest), lambda: _find(catalog, workflow, {}))
 
 
-def _find(catalog: Catalog, workflow: Compiled, known: dict[str, set[str]]) -> set[str]:
+def _find(catalog: Catalog, workflow: CompiledVersion, known: dict[str, set[str]]) -> set[str]:
     if workflow.digest in known:
         return known[workflow.digest]
     names = known[workflow.digest] = set()

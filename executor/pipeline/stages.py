@@ -8,9 +8,9 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from executor.audit import records
-from executor.call.state import Call, Reply
-from executor.catalog.compiled import Compiled
-from executor.catalog.lookup import Catalog, Entry, current_catalog, unknown_tool
+from executor.call.state import Call, CallState
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
@@ -33,12 +33,12 @@ logger = logging.getLogger(__name__)
 _DRY_RUNS = rate_limits.Rate(600, "minute")
 
 
-def invoke(catalog: Catalog, call: Call) -> Reply:
+def invoke(catalog: Catalog, call: Call) -> CallState:
     """Every outcome comes back as a Reply whose record is committed.
 
     Only a caller without a key, asking for a tool that needs one, gets a Failure raised instead.
     """
-    reply = Reply(call)
+    reply = CallState(call)
     with span_for(reply) as span:
         if attempt(admit, catalog, reply):
             attempt(perform, catalog, reply)
@@ -47,7 +47,7 @@ def invoke(catalog: Catalog, call: Call) -> Reply:
     return reply
 
 
-def span_for(reply: Reply, activity: str = "execute_tool") -> Span:
+def span_for(reply: CallState, activity: str = "execute_tool") -> Span:
     call = reply.call
     name = f"{activity} {call.tool}" if TOOL_NAME.fullmatch(call.tool) else activity
     span = Span(
@@ -57,7 +57,7 @@ def span_for(reply: Reply, activity: str = "execute_tool") -> Span:
     return span
 
 
-def attempt(stage: Callable[[Catalog, Reply], bool | None], catalog: Catalog, reply: Reply) -> bool:
+def attempt(stage: Callable[[Catalog, CallState], bool | None], catalog: Catalog, reply: CallState) -> bool:
     """Whether the call goes on. A failure is put into the reply."""
     try:
         return bool(stage(catalog, reply))
@@ -74,7 +74,7 @@ def attempt(stage: Callable[[Catalog, Reply], bool | None], catalog: Catalog, re
     return False
 
 
-def admit(catalog: Catalog, reply: Reply) -> bool:
+def admit(catalog: Catalog, reply: CallState) -> bool:
     """Every check. False if the call is answered without a run."""
     call = reply.call
     version = _find(catalog, call, reply)
@@ -85,13 +85,11 @@ def admit(catalog: Catalog, reply: Reply) -> bool:
             version = reply.version = catalog.pinned(reply.entry, call.version)
     if call.refusal:
         raise call.refusal
-    if call.rehearsal and reply.entry and (version.writes or reply.entry.requires_approval):
+    if call.test_run and reply.entry and (version.writes or reply.entry.requires_approval):
         if call.parent:
-            raise call.rehearsal.complain(
-                f"A test cannot call {call.tool} for real. Give the test `replies`."
-            )
+            raise call.test_run.complain(f"A test cannot call {call.tool} for real. Give the test `replies`.")
         if version.definition["kind"] == "function":
-            raise call.rehearsal.complain(
+            raise call.test_run.complain(
                 "A function that needs approval cannot be tested: it would run for real."
             )
     prepare_arguments(reply, version)
@@ -101,7 +99,7 @@ def admit(catalog: Catalog, reply: Reply) -> bool:
     return True
 
 
-def note_what_it_reaches(catalog: Catalog, reply: Reply, version: Compiled) -> None:
+def note_what_it_reaches(catalog: Catalog, reply: CallState, version: CompiledVersion) -> None:
     """What the tools below keep out of their records stays out of this one."""
     if version.definition["kind"] == "workflow":
         reply.secret_inputs = {*reply.secret_inputs, *secret_inputs(catalog, version)}
@@ -110,7 +108,7 @@ def note_what_it_reaches(catalog: Catalog, reply: Reply, version: Compiled) -> N
         reply.met_unstored |= not all(each.store_values for each in below)
 
 
-def perform(catalog: Catalog, reply: Reply) -> None:
+def perform(catalog: Catalog, reply: CallState) -> None:
     call, version = reply.call, reply.version
     assert version
     reply.deadline = Deadline(version.definition["timeout_seconds"], call.within)
@@ -126,7 +124,7 @@ def perform(catalog: Catalog, reply: Reply) -> None:
             _run(catalog, reply, version)
 
 
-def _find(catalog: Catalog, call: Call, reply: Reply) -> Compiled:
+def _find(catalog: Catalog, call: Call, reply: CallState) -> CompiledVersion:
     if call.trial:
         reply.entry, reply.version = catalog.hidden(call.tool), call.trial
         return call.trial
@@ -141,7 +139,7 @@ def _find(catalog: Catalog, call: Call, reply: Reply) -> Compiled:
     raise unknown_tool(call.tool, nearest)
 
 
-def _limit(entry: Entry, reply: Reply) -> None:
+def _limit(entry: CatalogEntry, reply: CallState) -> None:
     call = reply.call
     applying = entry.limits(call.identity)
     if applying and call.dry_run:  # Counted apart, only so that they cannot flood the log.
@@ -154,7 +152,7 @@ def _limit(entry: Entry, reply: Reply) -> None:
             raise reply.allowance.refusal(call.tool)
 
 
-def _replay(reply: Reply, key: tuple[str, int]) -> bool:
+def _replay(reply: CallState, key: tuple[str, int]) -> bool:
     call = reply.call
     meaning = call.tool, call.version, call.user_id, call.session_id, reply.repeatable_arguments()
     stored = idempotency.claim(call.identity, key, reply.call_id, *meaning)
@@ -167,10 +165,10 @@ def _replay(reply: Reply, key: tuple[str, int]) -> bool:
     return True
 
 
-def _cache_key(catalog: Catalog, reply: Reply, version: Compiled) -> str | None:
+def _cache_key(catalog: Catalog, reply: CallState, version: CompiledVersion) -> str | None:
     call, caching, plan = reply.call, version.definition["cache"], version.plan
     # A tool that calls others is not cached, or their permissions and limits would be skipped.
-    if caching is None or call.trial or call.rehearsal or plan.get("tools"):
+    if caching is None or call.trial or call.test_run or plan.get("tools"):
         return None
     audience: list[Any] = [] if caching["scope"] == "shared" else [call.identity.scope, call.user_id]
     if plan.get("context_parameters"):  # The code can see these, so its result may depend on them.
@@ -184,13 +182,13 @@ def _cache_key(catalog: Catalog, reply: Reply, version: Compiled) -> str | None:
     )
 
 
-def _serve(reply: Reply, text: str | None) -> bool:
+def _serve(reply: CallState, text: str | None) -> bool:
     if text is not None:
         reply.result, reply.result_text, reply.cached = jsontext.loads(text), text, True
     return text is not None
 
 
-def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: str) -> None:
+def _run_once_for_all(catalog: Catalog, reply: CallState, version: CompiledVersion, key: str) -> None:
     with flight_for(key) as (flight, leading):
         if leading:
             # Another flight may have landed between the first look at the cache and this one.
@@ -218,9 +216,9 @@ def _run_once_for_all(catalog: Catalog, reply: Reply, version: Compiled, key: st
         _run(catalog, reply, version)
 
 
-def _run(catalog: Catalog, reply: Reply, version: Compiled) -> None:
+def _run(catalog: Catalog, reply: CallState, version: CompiledVersion) -> None:
     call, entry = reply.call, reply.entry
-    if entry and entry.quota and not (call.rehearsal and call.trial):
+    if entry and entry.quota and not (call.test_run and call.trial):
         reply.quota = quotas.take(entry, call.identity)
         if not reply.quota.admitted:
             raise quotas.refusal(reply.quota, call.tool)
@@ -229,12 +227,12 @@ def _run(catalog: Catalog, reply: Reply, version: Compiled) -> None:
     run(catalog, reply, version, functools.partial(_call_from, reply))
 
 
-def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None) -> Any:
+def _call_from(parent: CallState, tool: str, arguments: Any, refusal: Failure | None) -> Any:
     """A nested call: as the original caller, under the parent's deadline, with a record of its own."""
     outer, ancestors = parent.call, parent.lineage()
     call = Call(outer.identity, tool, arguments, "nested", outer.key_id, outer.user_id, outer.session_id)
     call.request_id, call.parent, call.within = parent.request_id, parent, parent.deadline
-    call.refusal, call.rehearsal, call.host = refusal, outer.rehearsal, outer.host
+    call.refusal, call.test_run, call.host = refusal, outer.test_run, outer.host
     call.trace, call.patient = parent.trace, outer.patient
     for ancestor in ancestors:
         ancestor.nested_calls += 1
@@ -246,7 +244,7 @@ def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None
         raise Failure(
             "resource_limit", f"One call may lead to at most {config.max_nested_calls} others.", started=True
         )
-    reply = invoke(outer.rehearsal.catalog if outer.rehearsal else current_catalog(), call)
+    reply = invoke(outer.test_run.catalog if outer.test_run else current_catalog(), call)
     parent.secrets.update(records.secrets_in(reply))
     parent.met_unstored |= reply.met_unstored or not reply.stores_values
     parent.reached_out = True
@@ -260,7 +258,7 @@ def _call_from(parent: Reply, tool: str, arguments: Any, refusal: Failure | None
     return reply.result
 
 
-def _echoes_a_secret(reply: Reply, version: Compiled) -> bool:
+def _echoes_a_secret(reply: CallState, version: CompiledVersion) -> bool:
     secrets = (
         records.masked_arguments(reply)[1]
         if version.has_secrets or reply.call.parent or reply.call.secrets

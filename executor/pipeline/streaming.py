@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from executor.call.state import Call, Reply
+from executor.call.state import Call, CallState
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
 from executor.pipeline.stages import invoke
@@ -46,7 +46,7 @@ class Stream:
 class CallStream(Stream):
     def __init__(self, catalog: Catalog, call: Call) -> None:
         super().__init__()
-        self.openings: queue.SimpleQueue[Reply | Exception] = queue.SimpleQueue()
+        self.openings: queue.SimpleQueue[CallState | Exception] = queue.SimpleQueue()
         self.refused = False
         call.within, call.on_start, call.on_chunk = self.within, self.openings.put, self.events.put
         self.start(lambda: self._invoke(catalog, call))
@@ -68,7 +68,7 @@ class CallStream(Stream):
         self.refused = reply.failure is not None and not reply.ran
         self.openings.put(reply)
 
-    def wait_for_start(self) -> Reply:
+    def wait_for_start(self) -> CallState:
         """The reply, which is complete once `chunks` has ended."""
         opening = self.openings.get()
         if isinstance(opening, Exception):

@@ -11,8 +11,8 @@ from django.db import Error as DatabaseError
 
 from executor.audit import records
 from executor.batch.batches import may_write
-from executor.call.state import Call, Reply
-from executor.catalog.declarations import Offer, offers_to
+from executor.call.state import Call, CallState
+from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.connections.open_connection import Link
@@ -55,10 +55,10 @@ def model_link(identity: Identity, name: str) -> Link:
     return current_catalog().link(name, "llm")
 
 
-def tools_for(identity: Identity, prompt: str, found: list[str]) -> list[Offer]:
+def tools_for(identity: Identity, prompt: str, found: list[str]) -> list[ToolDeclaration]:
     """All the caller's tools, or when there are too many, the likeliest and a way to find more."""
     catalog = current_catalog()
-    offers = offers_to(catalog, identity)
+    offers = declarations_for(catalog, identity)
     if len(offers) <= _OFFERED_WHOLE:
         return list(offers.values())
     names = [
@@ -272,7 +272,7 @@ class Run:
             "fresh_until": 0,
         }
 
-    def note(self, call: ModelCall, reply: Reply) -> dict[str, Any]:
+    def note(self, call: ModelCall, reply: CallState) -> dict[str, Any]:
         arguments, secrets = records.masked_arguments(reply)[0], records.secrets_in(reply)
         self.secrets |= secrets
         self.took_effect |= reply.took_effect

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from executor.catalog.declarations import Offer
+from executor.catalog.declarations import ToolDeclaration
 from executor.connections.open_connection import Link
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
@@ -188,7 +188,7 @@ def ask(
     link: Link,
     system: str,
     transcript: list[Entry],
-    offers: list[Offer],
+    offers: list[ToolDeclaration],
     choice: str,
     within: Deadline | None = None,
 ) -> Turn:

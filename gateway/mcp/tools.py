@@ -4,7 +4,7 @@ import bisect
 import re
 from typing import Any
 
-from executor.catalog.declarations import Offer
+from executor.catalog.declarations import ToolDeclaration
 from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
 from gateway.providers.adapting import tidied
 from gateway.providers.base import Answer
@@ -20,7 +20,7 @@ def _has_structure(revision: str) -> bool:
     return revision >= "2025-06-18"
 
 
-def declare(offer: Offer, revision: str) -> dict[str, Any]:
+def declare(offer: ToolDeclaration, revision: str) -> dict[str, Any]:
     reads, returns = offer.definition["effect"] == "read", offer.definition["returns"]
     tool = {
         "name": offer.name,
@@ -39,7 +39,7 @@ def declare(offer: Offer, revision: str) -> dict[str, Any]:
     return tool
 
 
-def page_of(offers: dict[str, Offer], cursor: Any, revision: str) -> dict[str, Any]:
+def page_of(offers: dict[str, ToolDeclaration], cursor: Any, revision: str) -> dict[str, Any]:
     """A cursor is a name, so it holds good across processes and while tools come and go."""
     if cursor is not None and not (isinstance(cursor, str) and cursor.startswith(_CURSOR)):
         raise RpcError(INVALID_PARAMS, "This cursor is not one of ours. List again without it.")

@@ -11,8 +11,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import validate_host
 from django.views.decorators.csrf import csrf_exempt
 
-from executor.call.state import Call, Reply
-from executor.catalog.declarations import offers_to
+from executor.call.state import Call, CallState
+from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import Catalog, Credential, current_catalog
 from executor.core.config import config
 from executor.core.errors import Failure, printable
@@ -45,7 +45,7 @@ def answer_mcp(request: HttpRequest) -> http.Response:
             return http.wrong_method(request.method, ["POST"])
         catalog = current_catalog()
         sender = http.identify(request, catalog)
-        if sender.identity.anonymous and not offers_to(catalog, sender.identity):
+        if sender.identity.anonymous and not declarations_for(catalog, sender.identity):
             raise turn_away_keyless(http.address_of(request))
         body = http.parse_body(http.read_text(request))
         if (
@@ -142,7 +142,7 @@ class _Exchange:
             return self.call_tool(params)
         if method == "tools/list":
             stand_ins = {offer.name: offer for offer in (discovery.SEARCH, discovery.CALL)}
-            offers = stand_ins if self.searching else offers_to(self.catalog, self.sender.identity)
+            offers = stand_ins if self.searching else declarations_for(self.catalog, self.sender.identity)
             return tools.page_of(offers, params.get("cursor"), self.revision) | (_UNCACHED if newest else {})
         if method == "server/discover":
             return {
@@ -192,7 +192,7 @@ class _Exchange:
             return {}
         return self.result(asked, invoke(self.catalog, call))
 
-    def result(self, asked: ModelCall, reply: Reply) -> dict[str, Any]:
+    def result(self, asked: ModelCall, reply: CallState) -> dict[str, Any]:
         # In search mode the name was an argument, which the model can mend.
         if reply.failure and reply.failure.code == "unknown_tool" and not self.searching:
             raise RpcError(INVALID_PARAMS, reply.failure.message, data=reply.failure.document())
@@ -200,7 +200,7 @@ class _Exchange:
             "_meta": {"toolcrib/call_id": reply.replay["call_id"] if reply.replay else reply.call_id}
         }
 
-    def progress(self, stream: CallStream, reply: Reply, asked: ModelCall, token: Any) -> Iterator[bytes]:
+    def progress(self, stream: CallStream, reply: CallState, asked: ModelCall, token: Any) -> Iterator[bytes]:
         count = itertools.count(1)
         for chunk in stream.chunks():
             if chunk is QUIET:

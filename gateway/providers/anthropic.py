@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from executor.catalog.declarations import Offer
+from executor.catalog.declarations import ToolDeclaration
 from gateway.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = None
@@ -13,7 +13,7 @@ STRICT: str | None = "anthropic"
 UNFINISHED = ("schema_enforcement_failed", "max_tokens", "refusal", "model_context_window_exceeded")
 
 
-def declare(offer: Offer, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+def declare(offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
     return {"name": offer.name, "description": offer.description, "input_schema": parameters} | (
         {"strict": True} if strict else {}
     )

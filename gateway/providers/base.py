@@ -1,8 +1,8 @@
 import re
 from typing import Any, NamedTuple, Protocol
 
-from executor.call.state import Reply
-from executor.catalog.declarations import Offer
+from executor.call.state import CallState
+from executor.catalog.declarations import ToolDeclaration
 from executor.core.errors import Failure, invalid_input
 from registry import jsontext
 
@@ -36,7 +36,7 @@ def refusal_for(call: ModelCall, failure: Failure) -> Answer:
     )
 
 
-def answer_for(call: ModelCall, reply: Reply) -> Answer:
+def answer_for(call: ModelCall, reply: CallState) -> Answer:
     return refusal_for(call, reply.failure) if reply.failure else Answer(call, True, reply.result)
 
 
@@ -51,7 +51,7 @@ class Provider(Protocol):
     PARAMETER_NAME: re.Pattern[str]
     STRICT: str | None  # Whose rules for strict schemas apply.
 
-    def declare(self, offer: Offer, parameters: dict[str, Any], strict: bool) -> dict[str, Any]: ...
+    def declare(self, offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]: ...
 
     def bundle(self, declarations: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The value for the SDK's `tools`."""

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from executor.batch.batches import run_turn
-from executor.call.state import Call, Reply
-from executor.catalog.declarations import Offer
+from executor.call.state import Call, CallState
+from executor.catalog.declarations import ToolDeclaration
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input
 from executor.telemetry.tracing import Span
@@ -23,7 +23,9 @@ def provider_named(name: str) -> Provider:
     return PROVIDERS[name]
 
 
-def export_tools(provider_name: str, offers: Sequence[Offer], *, strict: bool = False) -> dict[str, Any]:
+def export_tools(
+    provider_name: str, offers: Sequence[ToolDeclaration], *, strict: bool = False
+) -> dict[str, Any]:
     provider, declarations, warnings = provider_named(provider_name), [], []
     if provider.MOST_TOOLS and len(offers) > provider.MOST_TOOLS:
         most = provider.MOST_TOOLS
@@ -68,10 +70,10 @@ def export_tools(provider_name: str, offers: Sequence[Offer], *, strict: bool = 
 
 def export_warnings(name: str, definition: dict[str, Any]) -> list[str]:
     """What its author should know about a tool. Gemini's rule for names is the narrowest."""
-    return adapted(Offer(name, definition).parameters, PROVIDERS["gemini"].PARAMETER_NAME)[1]
+    return adapted(ToolDeclaration(name, definition).parameters, PROVIDERS["gemini"].PARAMETER_NAME)[1]
 
 
-def make_calls(template: Call, asked: Sequence[ModelCall]) -> list[Reply]:
+def make_calls(template: Call, asked: Sequence[ModelCall]) -> list[CallState]:
     return run_turn(
         [
             dataclasses.replace(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.catalog.declarations import Offer
+from executor.catalog.declarations import ToolDeclaration
 from executor.schemas.aliases import IDENTIFIER
 from gateway.providers.base import Answer, ModelCall, objects_in
 
@@ -12,7 +12,7 @@ STRICT: str | None = None
 _EXPECTED = "the response, or a candidate's content"
 
 
-def declare(offer: Offer, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+def declare(offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
     return {"name": offer.name, "description": offer.description, "parameters_json_schema": parameters}
 
 

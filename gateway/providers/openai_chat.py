@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from executor.catalog.declarations import Offer
+from executor.catalog.declarations import ToolDeclaration
 from gateway.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = 128
@@ -12,7 +12,7 @@ STRICT: str | None = "openai"
 _EXPECTED = "the assistant's message, with its tool_calls"
 
 
-def declare(offer: Offer, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+def declare(offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
     function = {"name": offer.name, "description": offer.description, "parameters": parameters}
     return {"type": "function", "function": function | ({"strict": True} if strict else {})}
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from executor.background.accepting import accept
-from executor.call.state import Call, Reply
+from executor.call.state import Call, CallState
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Detail, Failure, invalid_input, printable
 from executor.pipeline.stages import invoke
@@ -73,11 +73,11 @@ def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
     return details
 
 
-def _as_json(reply: Reply) -> http.Response:
+def _as_json(reply: CallState) -> http.Response:
     return _with_headers(reply, http.Plain(reply.text(), reply.status, reply.failure))
 
 
-def _accepted(reply: Reply) -> http.Response:
+def _accepted(reply: CallState) -> http.Response:
     address = f"/api/v1/calls/{reply.call_id}"
     body = {
         "ok": True,
@@ -104,7 +104,7 @@ def _streamed(stream: CallStream) -> http.Response:
     return _with_headers(reply, http.event_stream(events(), stream.cancel))
 
 
-def _with_headers(reply: Reply, response: http.Response) -> http.Response:
+def _with_headers(reply: CallState, response: http.Response) -> http.Response:
     headers = response.headers
     headers["X-Request-ID"] = reply.request_id
     if reply.replay:

@@ -12,7 +12,7 @@ from administration.actions import tools as actions
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
 from executor.call.state import Call
-from executor.catalog.declarations import Offer, offers_to
+from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.core.errors import Failure
@@ -104,12 +104,12 @@ class Tools(Route):
             }
         )
 
-    def offers(self, query: str, among: set[str] | None) -> list[Offer]:
+    def offers(self, query: str, among: set[str] | None) -> list[ToolDeclaration]:
         catalog, limit = (
             current_catalog(),
             self.number("limit", MOST_PER_PAGE) or (_MOST_FOUND if query else None),
         )
-        everything = offers_to(catalog, self.actor)
+        everything = declarations_for(catalog, self.actor)
         depth = limit if limit and among is None else len(everything)
         offers = search(catalog, self.actor, query, depth) if query else everything.values()
         return [offer for offer in offers if among is None or offer.name in among][:limit]

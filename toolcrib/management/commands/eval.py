@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from administration.import_export.files import read_file
 from administration.import_export.yamltext import load_all
 from administration.publishing.documents import mistakes_in
-from executor.catalog.declarations import offers_to
+from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import printable, summarize
 from gateway.agent.evaluation import SUITE, try_case
@@ -42,7 +42,7 @@ class Command(ToolcribCommand):
         if identity is None:
             raise CommandError(f"There is no enabled caller named {suite['caller']}.")
         cases, runs, threshold = suite["cases"], int(suite.get("runs", 3)), suite.get("threshold", 0.8)
-        if unknown := {case["tool"] for case in cases} - {None, *offers_to(catalog, identity)}:
+        if unknown := {case["tool"] for case in cases} - {None, *declarations_for(catalog, identity)}:
             raise CommandError(f"{file} expects tools that cannot be offered: {', '.join(sorted(unknown))}.")
         link, right_tools, right_calls = model_link(COMMAND_LINE, suite["connection"]), 0, 0
         for number, case in enumerate(cases, 1):
