@@ -17,7 +17,7 @@ from registry.models import Change
 @contextlib.contextmanager
 def changing() -> Iterator[None]:
     with transaction.atomic():
-        generation.raise_it()
+        generation.increment()
         yield
 
 

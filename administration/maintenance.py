@@ -15,7 +15,7 @@ from executor.limits import concurrency
 from executor.sandbox import client
 from executor.storage import shared_redis, vault
 from executor.storage.group_commit import break_off_stalled
-from executor.storage.periodic import keep_doing
+from executor.storage.periodic import run_periodically
 from executor.telemetry import metrics
 from registry.identity import RETENTION
 from registry.models import IdempotencyKey, LongCall, RateWindow, SessionState
@@ -45,16 +45,16 @@ def take_readings() -> None:
 
 
 def start() -> None:
-    keep_doing(dispatching.dispatch, 1, sooner=runner.work_to_do)
-    keep_doing(dispatching.end_overdue, 2)
-    keep_doing(runner.notice_cancellations, 0.25)
-    keep_doing(client.stop_unused_workers, 1)
-    keep_doing(take_readings, 1)
-    keep_doing(break_off_stalled, 1)
-    keep_doing(tidy, 30)
-    keep_doing(sealing.seal_all, 1)
-    keep_doing(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)
-    keep_doing(apply_retention, 3600)
-    keep_doing(rollups.forget_old_tallies, 600)
+    run_periodically(dispatching.dispatch, 1, sooner=runner.work_to_do)
+    run_periodically(dispatching.end_overdue, 2)
+    run_periodically(runner.notice_cancellations, 0.25)
+    run_periodically(client.stop_unused_workers, 1)
+    run_periodically(take_readings, 1)
+    run_periodically(break_off_stalled, 1)
+    run_periodically(tidy, 30)
+    run_periodically(sealing.seal_all, 1)
+    run_periodically(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)
+    run_periodically(apply_retention, 3600)
+    run_periodically(rollups.forget_old_tallies, 600)
     if config.approval_webhook_url:
-        keep_doing(webhook.announce_requests, 1)
+        run_periodically(webhook.announce_requests, 1)

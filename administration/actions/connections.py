@@ -21,7 +21,7 @@ from executor.connections.credentials import (
     replace_secrets,
     secrets_of,
 )
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.connections.probe import probe
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.storage import vault
@@ -188,7 +188,7 @@ def _sql_problem(name: str, fields: dict[str, Any]) -> str | None:
         try:
             own = (
                 postgres.may_be_own_database(url)
-                and sqlite.OWN_DATABASE in probe(Link(name, "sql", fields), 2)["message"]
+                and sqlite.OWN_DATABASE in probe(OpenConnection(name, "sql", fields), 2)["message"]
             )
         except (psycopg.ProgrammingError, UnicodeError):  # Its message may quote the password.
             return "Not a valid PostgreSQL URL. Check its options, and percent-encode special characters."
@@ -205,7 +205,7 @@ def test_connection(actor: Identity, name: str) -> dict[str, Any]:
         key = {header: fields["api_key"]} if header else {"Authorization": f"Bearer {fields['api_key']}"}
         fields["secret_headers"] = key if fields["api_key"] else {}
     release_connection()
-    return probe(Link(name, connection.kind, fields))
+    return probe(OpenConnection(name, connection.kind, fields))
 
 
 def delete_connection(actor: Identity, name: str) -> None:

@@ -15,7 +15,7 @@ from administration.publishing.saved_tests import run_saved_tests
 from executor.call.state import Call
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry, link_for
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Detail, invalid_definition, mistake
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool
@@ -48,7 +48,7 @@ class _Preview(Catalog):
             return stored
         return dataclasses.replace(self.pending[name], tool_id=stored.tool_id if stored else 0)
 
-    def load_link(self, name: str) -> Link | None:
+    def load_link(self, name: str) -> OpenConnection | None:
         return link_for(name, *self.sealed[name]) if name in self.sealed else None
 
 

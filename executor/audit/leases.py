@@ -8,7 +8,7 @@ import time
 from executor.audit.logs import CALLS
 from executor.core.errors import Failure
 from executor.storage.group_commit import places, read, write
-from executor.storage.periodic import keep_doing
+from executor.storage.periodic import run_periodically
 from registry import jsontext
 from registry.models import IdempotencyKey, LongCall
 from registry.models.audit import RUNNING
@@ -33,7 +33,7 @@ def until() -> float:
 def hold(call_id: str) -> None:
     _held.add(call_id)
     if _renewing.setdefault(os.getpid(), mine := object()) is mine:
-        keep_doing(_renew, RENEWAL_SECONDS)
+        run_periodically(_renew, RENEWAL_SECONDS)
 
 
 def let_go(call_id: str) -> None:

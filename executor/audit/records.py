@@ -13,7 +13,7 @@ from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK, Scrubber, mask
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
-from executor.storage.group_commit import Database, Lane, Statement, places
+from executor.storage.group_commit import Database, GroupCommit, Statement, places
 from registry import jsontext
 from registry.models.audit import RUNNING
 
@@ -39,7 +39,7 @@ def store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
     return [None] * len(records)
 
 
-_lane = Lane(store, writes=True)
+_lane = GroupCommit(store, writes=True)
 
 
 def record(reply: CallState) -> None:

@@ -35,7 +35,8 @@ def take_out(catalog: Catalog, hidden: str) -> CallState:
     stored: dict[str, Any] = vault.reveal(hidden)
     tool_id, number = stored["version"]
     reply = CallState(
-        Call(Identity(*stored["caller"]), arguments=None, patient=True, **stored["call"]), **stored["reply"]
+        Call(Identity(*stored["caller"]), arguments=None, waits_for_worker=True, **stored["call"]),
+        **stored["reply"],
     )
     reply.began -= max(0, time.time() - reply.started_at)
     reply.arguments_checked = reply.recorded_running = True

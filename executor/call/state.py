@@ -45,7 +45,7 @@ class Call:
     host: str = "127.0.0.1:8000"  # For links, unless the public address is set.
     takes_aliases: bool = False  # Parameters may come under the names that providers were given.
     trace: Trace | None = None  # The span that this call belongs under.
-    patient: bool = False  # A long call, which waits for a sandbox worker rather than be refused.
+    waits_for_worker: bool = False  # A long call, which waits for a sandbox worker rather than be refused.
     parent: "CallState | None" = None  # The call whose tool is making this one.
     within: Deadline | None = None  # Ends this call early, if it passes or is cancelled.
     on_start: Callable[["CallState"], None] | None = None

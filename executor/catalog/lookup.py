@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 from django.utils import timezone
 
 from executor.catalog.compiled import CompiledVersion
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure, printable
 from executor.limits.rate_limits import Limit, Rate
 from executor.storage import generation, vault
-from executor.storage.group_commit import Database, Lane, release_connection
+from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
 from registry.models import ApiKey, Caller, Connection, Installation, Tool, ToolVersion
 from registry.names import ROLE_NAME, TOOL_NAME
@@ -122,7 +122,7 @@ class Catalog:
         current = entry.version.number
         raise Failure("not_found", f"Version {number} cannot be called. Leave version out to use {current}.")
 
-    def link(self, name: str, kind: str) -> Link:
+    def link(self, name: str, kind: str) -> OpenConnection:
         link = (
             self.remember(("link", name), lambda: self.load_link(name)) if ROLE_NAME.fullmatch(name) else None
         )
@@ -132,7 +132,7 @@ class Catalog:
             )
         return link
 
-    def load_link(self, name: str) -> Link | None:
+    def load_link(self, name: str) -> OpenConnection | None:
         found = Connection.objects.filter(name=name).values_list("kind", "sealed").first()
         return link_for(name, *found) if found else None
 
@@ -194,9 +194,9 @@ def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
 
 
 @functools.lru_cache(maxsize=512)
-def link_for(name: str, kind: str, sealed: str) -> Link:
+def link_for(name: str, kind: str, sealed: str) -> OpenConnection:
     """Kept while the connection is unchanged, so that its open sockets outlast a generation."""
-    return Link(name, kind, vault.unseal(sealed))
+    return OpenConnection(name, kind, vault.unseal(sealed))
 
 
 def _load_hidden(name: str) -> CatalogEntry | None:
@@ -221,10 +221,10 @@ def _read_generation(database: Database, requests: list[None]) -> list[Catalog]:
     return [_current] * len(requests)
 
 
-_lane = Lane(_read_generation)
+_lane = GroupCommit(_read_generation)
 
 
 def current_catalog() -> Catalog:
     """Reflects every change that was acknowledged before this call, by any process."""
     catalog = _current
-    return catalog if generation.is_surely(catalog.generation) else _lane.submit(None)
+    return catalog if generation.is_current(catalog.generation) else _lane.submit(None)

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import httpcore2
 
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.connections.wire import Received, exchange
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -83,7 +83,7 @@ def header_problem(name: str, value: str) -> str | None:
     return None
 
 
-def send(link: Link, request: Request, deadline: Deadline) -> Any:
+def send(link: OpenConnection, request: Request, deadline: Deadline) -> Any:
     """The decoded body of a successful reply."""
     with link.scrubbing_failures():
         received = fetch(link, request, deadline)
@@ -92,7 +92,7 @@ def send(link: Link, request: Request, deadline: Deadline) -> Any:
         return link.scrubbed(_decoded(link, received))
 
 
-def fetch(link: Link, request: Request, deadline: Deadline) -> Received:
+def fetch(link: OpenConnection, request: Request, deadline: Deadline) -> Received:
     base = urlsplit(link.fields["url"])
     method, body, query = request.method, request.body, request.query
     path = quote(base.path.rstrip("/") + request.path, _PATH_CHARACTERS)
@@ -137,7 +137,7 @@ def _origin(url: str) -> tuple[str, str, int]:
 
 
 def _assemble(
-    link: Link,
+    link: OpenConnection,
     method: str,
     path: str,
     query: list[tuple[str, str]],
@@ -178,7 +178,7 @@ def _text(received: Received) -> str | None:
         return received.body.decode(errors="replace") if re.search("text/|json|xml", content_type) else None
 
 
-def _decoded(link: Link, received: Received) -> Any:
+def _decoded(link: OpenConnection, received: Received) -> Any:
     text = _text(received)
     if text is None:
         body = received.body
@@ -205,7 +205,7 @@ def _decoded(link: Link, received: Received) -> Any:
     return text
 
 
-def _excerpt(link: Link, received: Received) -> str:
+def _excerpt(link: OpenConnection, received: Received) -> str:
     """Scrubbed before it is cut, or half a secret could survive."""
     try:
         body = link.scrubbed(_decoded(link, received))
@@ -229,7 +229,7 @@ def _retry_after(received: Received) -> int | None:
     return min(max(0, math.ceil(seconds)), 86400)
 
 
-def _failure(link: Link, received: Received, safe: bool) -> Failure:
+def _failure(link: OpenConnection, received: Received, safe: bool) -> Failure:
     status, excerpt = received.status, _excerpt(link, received)
     message = f"The upstream answered HTTP {status}" + (f": {excerpt}" if excerpt else ".")
     code, fault, retry = "upstream_error", "upstream", status in (408, 425, 429)

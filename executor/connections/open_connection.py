@@ -11,7 +11,7 @@ from executor.core.errors import Failure
 from executor.schemas.masking import Scrubber
 
 
-class Link:
+class OpenConnection:
     def __init__(self, name: str, kind: str, fields: dict[str, Any]) -> None:
         self.name, self.kind, self.fields = name, kind, fields
         self.pool = IdlePool(config.sql_pool_size if kind == "sql" else config.threads)

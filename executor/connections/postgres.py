@@ -19,7 +19,7 @@ from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
 from executor.connections import placeholders
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.connections.rows import collect, query_failure
 from executor.connections.sqlite import OWN_DATABASE
 from executor.core.deadline import Deadline
@@ -66,7 +66,7 @@ class _MomentLoader(TextLoader):
             return text
 
 
-def _connect(link: Link, deadline: Deadline) -> Connection:
+def _connect(link: OpenConnection, deadline: Deadline) -> Connection:
     """The server is asked who it is, because one database can have many addresses."""
     own = _own_signature()
     options = options_of(link.fields["url"])
@@ -145,7 +145,7 @@ def _rows(cursor: psycopg.RawServerCursor[Any], most: int) -> Iterator[tuple[Any
         most = most - _BATCH if len(batch) == _BATCH else 0
 
 
-def _begin(link: Link, deadline: Deadline) -> Connection:
+def _begin(link: OpenConnection, deadline: Deadline) -> Connection:
     while True:
         kept: Connection | None = link.pool.take()
         connection = kept or _connect(link, deadline)
@@ -161,7 +161,7 @@ def _begin(link: Link, deadline: Deadline) -> Connection:
 
 
 def fetch(
-    link: Link, query: str, values: dict[str, Any], most: int, deadline: Deadline
+    link: OpenConnection, query: str, values: dict[str, Any], most: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
     text, parameters = _numbered(query, values)
     try:
@@ -189,7 +189,7 @@ def fetch(
             connection.close()
 
 
-def _failure(link: Link, error: psycopg.Error) -> Failure:
+def _failure(link: OpenConnection, error: psycopg.Error) -> Failure:
     state = error.sqlstate or ""
     if isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "40", "53", "57", "58"):
         return link.unreachable(str(error))

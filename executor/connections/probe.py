@@ -4,14 +4,14 @@ import time
 from typing import Any
 
 from executor.connections import http, sql
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 
 _SECONDS = 10
 
 
-def probe(link: Link, seconds: float = _SECONDS) -> dict[str, Any]:
+def probe(link: OpenConnection, seconds: float = _SECONDS) -> dict[str, Any]:
     began = time.monotonic()
     try:
         with link.scrubbing_failures():
@@ -30,7 +30,7 @@ def probe(link: Link, seconds: float = _SECONDS) -> dict[str, Any]:
     }
 
 
-def _try_sql(link: Link, deadline: Deadline) -> tuple[bool, str]:
+def _try_sql(link: OpenConnection, deadline: Deadline) -> tuple[bool, str]:
     if sql.engine_of(link.fields["url"]) == "sqlite":
         tables = sql.query(
             link,
@@ -45,7 +45,7 @@ def _try_sql(link: Link, deadline: Deadline) -> tuple[bool, str]:
     return True, "Connected." + (warning if user["super"] == "on" else "")
 
 
-def _try_http(link: Link, deadline: Deadline) -> tuple[bool, str]:
+def _try_http(link: OpenConnection, deadline: Deadline) -> tuple[bool, str]:
     """Many APIs have nothing at their base address, so any answer but a refusal or a fault will do."""
     status = http.fetch(link, http.Request("GET", "/"), deadline).status
     if status in (401, 403):

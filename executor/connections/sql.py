@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from executor.connections import placeholders
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.connections.rows import query_failure
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -25,7 +25,9 @@ def engine_of(url: str) -> str | None:
     return "postgres" if re.match(r"postgres(ql)?(\+\w+)?://", url) else None
 
 
-def query(link: Link, text: str, values: dict[str, Any], options: dict[str, Any], deadline: Deadline) -> Any:
+def query(
+    link: OpenConnection, text: str, values: dict[str, Any], options: dict[str, Any], deadline: Deadline
+) -> Any:
     """`options` may hold those of ROW_OPTIONS."""
     if "\0" in text:
         raise query_failure("it holds a NUL character.", bad_value=False)
@@ -55,7 +57,7 @@ _MISPLACED = re.compile(
 )
 
 
-def first_mistake(link: Link, text: str) -> tuple[str, int] | None:
+def first_mistake(link: OpenConnection, text: str) -> tuple[str, int] | None:
     """The database's complaint about a query and its line, found without fetching a row."""
     wrapped = f"SELECT * FROM (\n{text.rstrip().rstrip(';')}\n) AS checked LIMIT 0"
     try:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from django.conf import settings
 
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.connections.rows import collect, query_failure
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -63,7 +63,7 @@ class _Connection(sqlite3.Connection):
     file_identity: tuple[int, int]
 
 
-def _open(link: Link) -> _Connection:
+def _open(link: OpenConnection) -> _Connection:
     path = file_of(link.fields["url"])
     try:
         status = path.stat()
@@ -95,7 +95,7 @@ def _open(link: Link) -> _Connection:
 
 
 def fetch(
-    link: Link, query: str, values: dict[str, Any], most: int, deadline: Deadline
+    link: OpenConnection, query: str, values: dict[str, Any], most: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
     bound = {name: jsontext.dumps(v) if isinstance(v, list | dict) else v for name, v in values.items()}
     while True:
@@ -119,7 +119,7 @@ def fetch(
                 raise _failure(link, code, error) from None
 
 
-def _failure(link: Link, code: int, error: sqlite3.Error) -> Failure:
+def _failure(link: OpenConnection, code: int, error: sqlite3.Error) -> Failure:
     if code in _DOWN:
         return link.unreachable(str(error))
     if code == sqlite3.SQLITE_TOOBIG:

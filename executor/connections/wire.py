@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import httpcore2
 
 from executor.connections import addresses
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -77,7 +77,7 @@ def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _connect(link: Link, origin: httpcore2.Origin, deadline: Deadline) -> _Connection:
+def _connect(link: OpenConnection, origin: httpcore2.Origin, deadline: Deadline) -> _Connection:
     """Connects to the very address that it has checked, so a changed DNS answer gains nothing."""
     host = origin.host.decode()
     try:
@@ -107,7 +107,9 @@ def _first_to_answer(allowed: list[str], port: int, deadline: Deadline) -> socke
     return _first_to_answer(allowed[1:], port, deadline)
 
 
-def exchange(link: Link, request: httpcore2.Request, deadline: Deadline, resendable: bool) -> Received:
+def exchange(
+    link: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
+) -> Received:
     method, origin = request.method.decode(), request.url.origin
     with tracing.Span(method, tracing.current(), "CLIENT") as span:
         if span.trace:
@@ -126,7 +128,9 @@ def exchange(link: Link, request: httpcore2.Request, deadline: Deadline, resenda
     return received
 
 
-def _exchange(link: Link, request: httpcore2.Request, deadline: Deadline, resendable: bool) -> Received:
+def _exchange(
+    link: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
+) -> Received:
     resending = False
     while True:
         kept = None if resending else link.pool.take()

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from executor.catalog.lookup import Catalog, Credential
 from executor.core.errors import Failure
-from executor.limits.rate_limits import Limit, Rate, database_lane
+from executor.limits.rate_limits import Limit, Rate, database_counter
 from executor.storage.group_commit import release_connection
 from executor.telemetry import metrics
 from registry.models import ApiKey, RateWindow
@@ -43,7 +43,7 @@ def turn_away(reason: str, address: str) -> Failure:
     logger.warning("Turned away a request from %s: %s", address, reason)
     metrics.count("unauthenticated")
     with contextlib.suppress(Error):
-        database_lane.submit([_TURNED_AWAY])
+        database_counter.submit([_TURNED_AWAY])
     return Failure("unauthenticated", reason)
 
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from django.utils import timezone
 
 from executor.connections import http
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -54,7 +54,9 @@ def _deliver(approval: Approval) -> bool:
         "Toolcrib-Signature": f"t={moment},v1={signature}",
         "Connection": "close",
     }
-    link = Link("webhook", "http", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True})
+    link = OpenConnection(
+        "webhook", "http", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True}
+    )
     request = http.Request("POST", address.path or "/", parse_qsl(address.query, True), headers, body)
     try:
         problem = (

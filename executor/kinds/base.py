@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from executor.catalog.compiled import CompiledVersion
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
 from executor.sdk.authoring import Context
@@ -30,12 +30,12 @@ class Job:
     context: Context
     caller_scope: str
     nested: bool
-    patient: bool
+    waits_for_worker: bool
     deadline: Deadline
     printed: Callable[[str], None]
     emit: Callable[[Any], None]  # Takes one chunk of a streaming tool.
     acted: Callable[[], None]  # Says that another system has accepted a change.
-    link: Callable[[str, str], Link]  # By name and kind.
+    link: Callable[[str, str], OpenConnection]  # By name and kind.
     call: Callable[
         [str, Any, Failure | None], Any
     ]  # Another tool's result; or records a refusal, and raises it.

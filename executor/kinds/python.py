@@ -10,7 +10,7 @@ from executor.kinds.base import Findings, Job
 from executor.kinds.services import Relay
 from executor.kinds.signature_checks import findings_for
 from executor.sandbox import client
-from executor.sandbox.pool import Berth
+from executor.sandbox.pool import WorkerKey
 from executor.schemas.values import screen
 
 _GRANTS = {"type": "array", "items": {"type": "string"}, "maxItems": 100}
@@ -52,10 +52,10 @@ def _check_code(name: str, definition: dict[str, Any]) -> Findings:
         return _code_mistake(
             "The code holds a NUL character. Save it as UTF-8, and write \\0 in strings.", line
         )
-    berth, deadline = Berth(f"check {name}", None, _LOADING_SECONDS), Deadline(_LOADING_SECONDS)
+    worker_key, deadline = WorkerKey(f"check {name}", None, _LOADING_SECONDS), Deadline(_LOADING_SECONDS)
     try:
         message = client.exchange(
-            client.Errand(berth, lambda: source, {}, deadline, lambda _: None, reuse=False)
+            client.WorkerRequest(worker_key, lambda: source, {}, deadline, lambda _: None, reuse=False)
         )
         screen(message)
     except TimeoutError:
@@ -97,11 +97,19 @@ def run(job: Job) -> Any:
     holder = (version.digest, version.number, job.caller_scope, job.context.user_id)
     request = {"arguments": job.arguments, "context_parameters": takers, "streams": version.plan["streams"]}
     request |= {"nesting": config.max_nesting, "context": vars(job.context) if takers else None}
-    berth, relay = Berth(job.name, holder, version.definition["timeout_seconds"]), Relay(job)
+    worker_key, relay = WorkerKey(job.name, holder, version.definition["timeout_seconds"]), Relay(job)
     source = functools.partial(_source, job.name, version.definition)
     match client.exchange(
-        client.Errand(
-            berth, source, request, job.deadline, job.printed, job.emit, relay, job.nested, job.patient
+        client.WorkerRequest(
+            worker_key,
+            source,
+            request,
+            job.deadline,
+            job.printed,
+            job.emit,
+            relay,
+            job.nested,
+            job.waits_for_worker,
         )
     ):
         case ["result", result]:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import shared_redis
-from executor.storage.batching import SharedTrip
-from executor.storage.group_commit import IS_SQLITE, Database, Lane
+from executor.storage.batching import Batcher
+from executor.storage.group_commit import IS_SQLITE, Database, GroupCommit
 from executor.storage.result_cache import namespace
 from executor.storage.shared_redis import RedisDown
 from executor.telemetry import metrics
@@ -69,7 +69,7 @@ def admit(limits: Sequence[Limit]) -> Allowance:
     if config.redis_url:
         with contextlib.suppress(RedisDown):
             allowances = _redis_trip.submit(tuple(limits))
-    tightest, *others = allowances or database_lane.submit(limits)
+    tightest, *others = allowances or database_counter.submit(limits)
     if others:
         tightest = min(tightest, *others, key=lambda each: (each.remaining, -each.ends_at))
     if not tightest.admitted:
@@ -157,7 +157,7 @@ def _in_turn(limits: Sequence[Limit], admitted: int, answers: list[list[int]]) -
         ]
 
 
-_redis_trip = SharedTrip(_count_in_redis)
+_redis_trip = Batcher(_count_in_redis)
 
 _TABLE = RateWindow._meta.db_table
 _ADD = f"""
@@ -208,4 +208,4 @@ def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list
 
 
 # A power cut may lose the last few counts, which is not worth a wait for the disk on every call.
-database_lane = Lane(_count_in_database, writes=True, durable=False)
+database_counter = GroupCommit(_count_in_database, writes=True, durable=False)

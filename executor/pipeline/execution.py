@@ -95,7 +95,7 @@ def run(
         ),
         caller_scope=identity.scope,
         nested=call.parent is not None,
-        patient=call.patient,
+        waits_for_worker=call.waits_for_worker,
         deadline=reply.deadline,
         printed=reply.output.append,
         emit=chunks.add,

@@ -51,7 +51,9 @@ def span_for(reply: CallState, activity: str = "execute_tool") -> Span:
     call = reply.call
     name = f"{activity} {call.tool}" if TOOL_NAME.fullmatch(call.tool) else activity
     span = Span(
-        name, call.trace, "SERVER" if call.door in ("rest", "mcp") and not call.patient else "INTERNAL"
+        name,
+        call.trace,
+        "SERVER" if call.door in ("rest", "mcp") and not call.waits_for_worker else "INTERNAL",
     )
     reply.trace = span.trace
     return span
@@ -233,7 +235,7 @@ def _call_from(parent: CallState, tool: str, arguments: Any, refusal: Failure | 
     call = Call(outer.identity, tool, arguments, "nested", outer.key_id, outer.user_id, outer.session_id)
     call.request_id, call.parent, call.within = parent.request_id, parent, parent.deadline
     call.refusal, call.test_run, call.host = refusal, outer.test_run, outer.host
-    call.trace, call.patient = parent.trace, outer.patient
+    call.trace, call.waits_for_worker = parent.trace, outer.waits_for_worker
     for ancestor in ancestors:
         ancestor.nested_calls += 1
     if len(ancestors) > config.max_call_depth:

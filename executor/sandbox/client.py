@@ -13,7 +13,7 @@ from executor.core.errors import Failure, too_big_a_result
 from executor.limits.concurrency import overloaded
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
-from executor.sandbox.pool import Berth, Pool, PoolBusy
+from executor.sandbox.pool import Pool, PoolBusy, WorkerKey
 from executor.telemetry import metrics
 from registry import jsontext
 
@@ -57,8 +57,8 @@ def confinement() -> dict[str, str | None]:
 
 
 @dataclass(slots=True)
-class Errand:
-    berth: Berth
+class WorkerRequest:
+    worker_key: WorkerKey
     source: Callable[[], Source]  # The code, for a worker that does not have it yet.
     request: dict[str, Any]
     deadline: Deadline
@@ -66,39 +66,41 @@ class Errand:
     chunk: Callable[[Any], None] | None = None
     ask: Callable[[str, Any], list[Any]] | None = None
     nested: bool = False
-    patient: bool = False
+    waits_for_worker: bool = False
     reuse: bool = True
 
 
-def exchange(errand: Errand) -> list[Any]:
+def exchange(errand: WorkerRequest) -> list[Any]:
     """Send a request and return the worker's last message. Raises TimeoutError at the deadline."""
-    berth, (worker, source) = errand.berth, _deliver(errand)
+    worker_key, (worker, source) = errand.worker_key, _deliver(errand)
     try:
         message = _listen(worker, errand, source)
     except (EOFError, ConnectionError):
-        raise _died(_pool.discard(berth, worker)) from None
+        raise _died(_pool.discard(worker_key, worker)) from None
     except BaseException:
-        _pool.discard(berth, worker)
+        _pool.discard(worker_key, worker)
         raise
     seconds = time.monotonic() - worker.used_at
     worker.busy_seconds += seconds
     if not _QUICK_SECONDS < seconds < _SLOW_SECONDS:
         _pool.launcher.place(worker, near=seconds < _SLOW_SECONDS)
     if errand.reuse and message[0] not in ("exhausted", "refused"):
-        _pool.give_back(berth, worker)
+        _pool.give_back(worker_key, worker)
     else:
-        _pool.discard(berth, worker)
+        _pool.discard(worker_key, worker)
     if message[0] == "exhausted":
         raise _exhausted(message[1:] == ["recursion"])
     return message
 
 
-def _deliver(errand: Errand) -> tuple[Worker, Source | None]:
+def _deliver(errand: WorkerRequest) -> tuple[Worker, Source | None]:
     """The worker, and the source if it was given that to compile."""
-    berth, request, deadline = errand.berth, errand.request, errand.deadline
+    worker_key, request, deadline = errand.worker_key, errand.request, errand.deadline
     while True:
         try:
-            worker = _pool.take(berth, deadline, nested=errand.nested, patient=errand.patient)
+            worker = _pool.take(
+                worker_key, deadline, nested=errand.nested, waits_for_worker=errand.waits_for_worker
+            )
         except PoolBusy:
             raise overloaded("Every sandbox worker is busy.") from None
         except OSError as error:
@@ -120,15 +122,15 @@ def _deliver(errand: Errand) -> tuple[Worker, Source | None]:
             return worker, source
         except ConnectionError:
             # A worker that died while idle never saw the request, so another may take it.
-            exit_code = _pool.discard(berth, worker)
+            exit_code = _pool.discard(worker_key, worker)
             if not was_warm:
                 raise _died(exit_code) from None
         except BaseException:
-            _pool.discard(berth, worker)
+            _pool.discard(worker_key, worker)
             raise
 
 
-def _listen(worker: Worker, errand: Errand, compiling: Source | None) -> list[Any]:
+def _listen(worker: Worker, errand: WorkerRequest, compiling: Source | None) -> list[Any]:
     output_bytes = 0
     while True:
         try:

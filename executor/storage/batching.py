@@ -26,7 +26,7 @@ class _Ticket(Generic[Item, Answer]):
         self.woken.acquire()
 
 
-class SharedTrip(Generic[Item, Answer]):
+class Batcher(Generic[Item, Answer]):
     def __init__(self, trip: Callable[[list[Item]], Sequence[Answer]]) -> None:
         self.trip = trip
         self._reset()

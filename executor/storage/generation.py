@@ -21,7 +21,7 @@ def _descriptor() -> int:
     return os.open(f"{os.path.realpath(_DATABASE['NAME'])}-generation", os.O_CREAT | os.O_RDWR, 0o600)
 
 
-def raise_it() -> None:
+def increment() -> None:
     """Within a transaction. This also locks the row, so changes happen one at a time everywhere."""
     Installation.objects.update(generation=F("generation") + 1)
     if IS_SQLITE:
@@ -36,7 +36,7 @@ def raise_it() -> None:
 _mapped: memoryview | None = None
 
 
-def is_surely(number: int) -> bool:
+def is_current(number: int) -> bool:
     global _mapped
     if _mapped is None:
         if not IS_SQLITE or os.fstat(_descriptor()).st_size < _SIZE:

@@ -20,7 +20,7 @@ from django.db import Error, OperationalError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from executor.storage import pooled
-from executor.storage.batching import Answer, Item, SharedTrip
+from executor.storage.batching import Answer, Batcher, Item
 
 Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]
@@ -30,7 +30,7 @@ IS_SQLITE = "sqlite" in settings.DATABASES["default"]["ENGINE"]
 _STALLED_SECONDS = 10
 _PAGES_BETWEEN_CHECKPOINTS = 4000
 _sync = getattr(os, "fdatasync", os.fsync)
-_lanes: list["Lane[Any, Any]"] = []
+_lanes: list["GroupCommit[Any, Any]"] = []
 
 
 @functools.lru_cache(maxsize=256)
@@ -135,7 +135,7 @@ def _sqlite_writer() -> Database:
         return _sqlite_writers[process]
 
 
-class Lane(SharedTrip[Item, Answer]):
+class GroupCommit(Batcher[Item, Answer]):
     def __init__(
         self,
         work: Callable[[Database, list[Item]], Sequence[Answer]],
@@ -177,8 +177,8 @@ class Lane(SharedTrip[Item, Answer]):
             self.database = None
 
 
-_writer: Lane[Statement, Rows] = Lane(Database.write, writes=True)
-_reader: Lane[Statement, Rows] = Lane(
+_writer: GroupCommit[Statement, Rows] = GroupCommit(Database.write, writes=True)
+_reader: GroupCommit[Statement, Rows] = GroupCommit(
     lambda database, queries: [database.execute(*query) for query in queries]
 )
 

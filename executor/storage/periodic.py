@@ -13,7 +13,7 @@ from executor.storage.group_commit import release_connection
 logger = logging.getLogger(__name__)
 
 
-def keep_doing(
+def run_periodically(
     chore: Callable[[], object], every_seconds: float, sooner: threading.Event | None = None
 ) -> None:
     """Each chore has a thread, so that a slow one holds up no other."""

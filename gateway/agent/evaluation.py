@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from administration.publishing.documents import record
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure
 from executor.schemas.aliases import aliases_of
 from executor.schemas.repair import parse_arguments, repair
@@ -37,7 +37,7 @@ SUITE = record(
 )
 
 
-def try_case(link: Link, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
+def try_case(link: OpenConnection, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
     """Whether the tool was right, whether the arguments were too, and what was chosen."""
     offers = [
         offer for offer in loop.tools_for(identity, case["prompt"], []) if offer is not discovery.SEARCH

@@ -15,7 +15,7 @@ from executor.call.state import Call, CallState
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, printable
 from executor.pipeline.sessions import CONVERSATION, Session
@@ -42,7 +42,7 @@ _RESULT_CHARACTERS = 20_000
 _FRESH_SECONDS = 60
 
 
-def model_link(identity: Identity, name: str) -> Link:
+def model_link(identity: Identity, name: str) -> OpenConnection:
     try:
         if not Connection.objects.usable_by(identity).filter(name=printable(name, 80), kind="llm").exists():
             if identity.may_everywhere("manage_connections"):
@@ -80,7 +80,11 @@ def _fingerprint(call: ModelCall) -> str:
 
 class Run:
     def __init__(
-        self, template: Call, link: Link, prompt: str | None, report: Callable[[Any], None] | None = None
+        self,
+        template: Call,
+        link: OpenConnection,
+        prompt: str | None,
+        report: Callable[[Any], None] | None = None,
     ) -> None:
         """Without a prompt, it continues the session's paused run."""
         assert template.session_id

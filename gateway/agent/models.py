@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.telemetry import tracing
@@ -38,7 +38,7 @@ class Turn:
 
 @dataclass
 class Question:
-    link: Link
+    link: OpenConnection
     system: str
     messages: list[Any]
     tools: list[Any]
@@ -185,7 +185,7 @@ def _messages(api: str, transcript: list[Entry]) -> list[Any]:
 
 
 def ask(
-    link: Link,
+    link: OpenConnection,
     system: str,
     transcript: list[Entry],
     offers: list[ToolDeclaration],
@@ -235,7 +235,7 @@ def _whole(value: Any) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
 
 
-def _provider_failure(link: Link, error: Exception) -> Failure:
+def _provider_failure(link: OpenConnection, error: Exception) -> Failure:
     cause, status = error.__cause__ or error, getattr(error, "status_code", None)
     if status:
         problem, retry = (

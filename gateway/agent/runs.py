@@ -5,14 +5,14 @@ from typing import Any
 
 from executor.audit import leases
 from executor.call.state import Call, new_id
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.guards import idempotency
 from executor.telemetry.tracing import Span
 from gateway.agent.loop import Run
 
 
 def run_agent(
-    template: Call, link: Link, body: dict[str, Any], report: Callable[[Any], None] | None = None
+    template: Call, link: OpenConnection, body: dict[str, Any], report: Callable[[Any], None] | None = None
 ) -> tuple[dict[str, Any], int, bool]:
     """The reply, its status, and whether it is a stored one."""
     run_id, key, template.idempotency_key = new_id(), template.idempotency_key, None

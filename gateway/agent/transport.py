@@ -3,13 +3,13 @@
 import httpcore2
 import httpx2
 
-from executor.connections.open_connection import Link
+from executor.connections.open_connection import OpenConnection
 from executor.connections.wire import exchange
 from executor.core.deadline import Deadline
 
 
 class _Transport(httpx2.BaseTransport):
-    def __init__(self, link: Link, deadline: Deadline) -> None:
+    def __init__(self, link: OpenConnection, deadline: Deadline) -> None:
         self.link, self.deadline = link, deadline
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -29,5 +29,5 @@ class _Transport(httpx2.BaseTransport):
         )
 
 
-def client_for(link: Link, deadline: Deadline) -> httpx2.Client:
+def client_for(link: OpenConnection, deadline: Deadline) -> httpx2.Client:
     return httpx2.Client(transport=_Transport(link, deadline), trust_env=False, follow_redirects=False)
