@@ -62,7 +62,7 @@ def rotate(old_key: str, new_key: str) -> None:
         with changing():
             if old_key == settings.SECRET_KEY:
                 vault.lasting_key()  # This process cannot read it afterwards.
-            vault.reseal_all(old_key, new_key)
+            vault.reencrypt_all(old_key, new_key)
             log_change(COMMAND_LINE, "rotate", "installation", "secret key", None, {"rotated": True})
 
 

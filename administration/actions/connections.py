@@ -66,12 +66,12 @@ def save_connection(
             raise Failure(
                 "conflict", f"{name} is of kind {connection.kind}. Delete it, or choose another name."
             )
-        stored = vault.unseal(connection.sealed) if before else {}
+        stored = vault.decrypt_connection(connection.sealed) if before else {}
         fields = _with_stored_secrets(document, stored)
         if mistakes := _field_mistakes(name, connection.kind, fields):
             raise invalid_definition(mistakes)
         if fields != stored:
-            connection.sealed, connection.shown = vault.seal(fields), hide_secrets(fields)
+            connection.sealed, connection.shown = vault.encrypt_connection(fields), hide_secrets(fields)
             connection.revision += 1
         kept = connection.references if before and before["url"] == connection.shown["url"] else {}
         connection.references = kept if references is None else _without_literals(references)
@@ -199,7 +199,7 @@ def _sql_problem(name: str, fields: dict[str, Any]) -> str | None:
 
 def test_connection(actor: Identity, name: str) -> dict[str, Any]:
     connection = find_connection(actor, name)
-    fields = vault.unseal(connection.sealed)
+    fields = vault.decrypt_connection(connection.sealed)
     if connection.kind == "llm":
         header = "api-key" if fields["api_version"] else {"anthropic": "x-api-key"}.get(fields["provider"])
         key = {header: fields["api_key"]} if header else {"Authorization": f"Bearer {fields['api_key']}"}

@@ -26,17 +26,17 @@ _renewing: dict[int, object] = {}  # By process, because a thread does not survi
 _suspects: set[int] = set()
 
 
-def until() -> float:
+def expiry() -> float:
     return time.time() + _LEASE_SECONDS
 
 
-def hold(call_id: str) -> None:
+def acquire(call_id: str) -> None:
     _held.add(call_id)
     if _renewing.setdefault(os.getpid(), mine := object()) is mine:
         run_periodically(_renew, RENEWAL_SECONDS)
 
 
-def let_go(call_id: str) -> None:
+def release(call_id: str) -> None:
     _held.discard(call_id)
 
 
@@ -44,8 +44,8 @@ def _renew() -> None:
     held = iter(_held.copy())
     while some := list(itertools.islice(held, 500)):
         renewal = f"SET abandoned_after = ? WHERE %s IN {places(len(some))}"
-        write(f"UPDATE {CALLS.table} {renewal % 'id'} AND outcome = '{RUNNING}'", until(), *some)
-        write(f"UPDATE {IdempotencyKey._meta.db_table} {renewal % 'call_id'}", until(), *some)
+        write(f"UPDATE {CALLS.table} {renewal % 'id'} AND outcome = '{RUNNING}'", expiry(), *some)
+        write(f"UPDATE {IdempotencyKey._meta.db_table} {renewal % 'call_id'}", expiry(), *some)
 
 
 def is_queued(call_id: str) -> bool:

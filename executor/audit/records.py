@@ -49,7 +49,7 @@ def record(reply: CallState) -> None:
 
 def record_running(reply: CallState) -> None:
     if not reply.recorded_running:
-        leases.hold(reply.call_id)
+        leases.acquire(reply.call_id)
         _lane.submit((row_for(reply, RUNNING), False))
         reply.recorded_running = True
 
@@ -80,7 +80,7 @@ def row_for(reply: CallState, outcome: str) -> Row:
         reply.cached,
         None if running else reply.duration_ms,
     )
-    return *values, CALLS.signature(values), leases.until() if running else None
+    return *values, CALLS.signature(values), leases.expiry() if running else None
 
 
 def _without_values(reply: CallState) -> tuple[str, ...]:

@@ -50,7 +50,7 @@ def _enqueue(catalog: Catalog, reply: CallState) -> bool:
     scope, most = call.identity.scope, config.max_queued_calls
     share = max(1, most * 3 // 4)  # One caller leaves room for the others.
     records.record_running(reply)
-    leases.let_go(reply.call_id)  # Before this process can start the call, and hold it again.
+    leases.release(reply.call_id)  # Before this process can start the call, and hold it again.
     added = write(
         _INSERT, reply.call_id, scope, serialization.put_away(reply), may_act, time.time(), most, scope, share
     )

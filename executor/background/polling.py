@@ -25,7 +25,7 @@ def progress(reader: Identity, record: CallRecord) -> dict[str, Any]:
         return {"state": QUEUED if found.state == QUEUED else STARTED}
     if found.scope != reader.scope or found.expires_at < time.time():
         return {"state": ENDED}
-    reply = vault.reveal(found.reply) if found.reply else None
+    reply = vault.decrypt_json(found.reply) if found.reply else None
     was_given_up = record.error and (reply or {}).get("error", {}).get("code") != record.outcome
     if was_given_up:
         reply = {"ok": False, "call_id": record.id, "tool": record.tool, "error": record.error}

@@ -47,9 +47,9 @@ def claim(call_id: str) -> tuple[Catalog, CallState] | None:
     # Its caller was told of a failure if the database broke off while it was being queued.
     was_accepted = read(f"SELECT 1 FROM {CALLS.table} WHERE id = ? AND outcome = '{RUNNING}'", call_id)
     expiry = time.time() + _LONGEST_RUN_SECONDS + config.reply_seconds
-    if not (write(_CLAIM, leases.until(), expiry, call_id) and was_accepted):
+    if not (write(_CLAIM, leases.expiry(), expiry, call_id) and was_accepted):
         return None
-    leases.hold(call_id)
+    leases.acquire(call_id)
     reply.call.within = in_progress[call_id] = Deadline(float("inf"))
     return catalog, reply
 
@@ -63,7 +63,7 @@ def finish(catalog: Catalog, reply: CallState) -> None:
             _keep(reply)  # First, so that whoever sees the record ended finds the reply.
             conclude(reply, span)
     finally:
-        leases.let_go(reply.call_id)
+        leases.release(reply.call_id)
         del in_progress[reply.call_id]
         work_to_do.set()
 
@@ -103,7 +103,7 @@ def _admit_again(catalog: Catalog, reply: CallState) -> bool:
 
 def _keep(reply: CallState) -> None:
     """Waits out a restart of the database, since no client is waiting and the result was costly."""
-    hidden, patience = vault.hide(reply.document()), Deadline(_WAIT_FOR_DATABASE_SECONDS)
+    hidden, patience = vault.encrypt_json(reply.document()), Deadline(_WAIT_FOR_DATABASE_SECONDS)
     while True:
         try:
             update = f"UPDATE {TABLE} SET state = '{ENDED}', reply = ?, expires_at = ? WHERE id = ?"

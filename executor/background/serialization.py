@@ -19,7 +19,7 @@ _OF_THE_REPLY = (
 def put_away(reply: CallState) -> str:
     call = reply.call
     assert reply.entry and reply.version
-    return vault.hide(
+    return vault.encrypt_json(
         {
             "call": {name: getattr(call, name) for name in _OF_THE_CALL} | {"trace": reply.trace},
             "reply": {name: getattr(reply, name) for name in _OF_THE_REPLY}
@@ -32,7 +32,7 @@ def put_away(reply: CallState) -> str:
 
 def take_out(catalog: Catalog, hidden: str) -> CallState:
     """Its identity has no roles yet. It has its tool's schema and policy, so that a refusal is masked like any call."""
-    stored: dict[str, Any] = vault.reveal(hidden)
+    stored: dict[str, Any] = vault.decrypt_json(hidden)
     tool_id, number = stored["version"]
     reply = CallState(
         Call(Identity(*stored["caller"]), arguments=None, waits_for_worker=True, **stored["call"]),

@@ -196,7 +196,7 @@ def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
 @functools.lru_cache(maxsize=512)
 def link_for(name: str, kind: str, sealed: str) -> OpenConnection:
     """Kept while the connection is unchanged, so that its open sockets outlast a generation."""
-    return OpenConnection(name, kind, vault.unseal(sealed))
+    return OpenConnection(name, kind, vault.decrypt_connection(sealed))
 
 
 def _load_hidden(name: str) -> CatalogEntry | None:

@@ -40,9 +40,9 @@ def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any)
     while True:
         now = time.time()
         if write(
-            _CLAIM, name, fingerprint, call_id, leases.until(), now + config.idempotency_seconds, now, now
+            _CLAIM, name, fingerprint, call_id, leases.expiry(), now + config.idempotency_seconds, now, now
         ):
-            leases.hold(call_id)
+            leases.acquire(call_id)
             return None
         found = read(f"SELECT fingerprint, call_id, reply, abandoned_after FROM {_TABLE} WHERE key = ?", name)
         if found:  # Otherwise its holder has just released it.
@@ -53,7 +53,7 @@ def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any)
             "conflict", "This Idempotency-Key was used for a different call. Use a new key for each call."
         )
     if reply:
-        return Stored(*vault.reveal(reply))
+        return Stored(*vault.decrypt_json(reply))
     if abandoned_after > now or leases.is_queued(first_id):
         raise in_progress(first_call_id=first_id)
     message = (
@@ -65,7 +65,7 @@ def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any)
 
 def settle(call_id: str, stored: Stored) -> None:
     update = f"UPDATE {_TABLE} SET reply = ?, abandoned_after = 0, expires_at = ? WHERE call_id = ?"
-    write(update, vault.hide(stored), time.time() + config.idempotency_seconds, call_id)
+    write(update, vault.encrypt_json(stored), time.time() + config.idempotency_seconds, call_id)
 
 
 def release(call_id: str) -> None:

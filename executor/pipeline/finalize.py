@@ -26,7 +26,7 @@ def conclude(reply: CallState, span: Span) -> None:
         if reply.claimed_key or reply.approval_id or reply.quota:
             _settle(reply)
     finally:
-        leases.let_go(reply.call_id)
+        leases.release(reply.call_id)
     _report(reply, span)
 
 

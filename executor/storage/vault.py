@@ -31,21 +31,21 @@ def _outdated() -> Failure:
     return Failure("unavailable", "The secret key has been rotated. Restart this server with the new one.")
 
 
-def seal(fields: dict[str, Any]) -> str:
+def encrypt_connection(fields: dict[str, Any]) -> str:
     """Call inside a change, so that the key cannot be rotated meanwhile."""
     if not Installation.objects.filter(secret_fingerprint=fingerprint(settings.SECRET_KEY)).exists():
         raise _outdated()
     return _cipher(settings.SECRET_KEY).encrypt(jsontext.dumps(fields).encode()).decode()
 
 
-def unseal(sealed: str) -> dict[str, Any]:
+def decrypt_connection(sealed: str) -> dict[str, Any]:
     try:
         return dict(jsontext.loads(_cipher(settings.SECRET_KEY).decrypt(sealed).decode()))
     except InvalidToken:
         raise _outdated() from None
 
 
-def reseal_all(old_key: str, new_key: str) -> None:
+def reencrypt_all(old_key: str, new_key: str) -> None:
     """Call inside a change."""
     for connection in Connection.objects.all():
         connection.sealed = _cipher(new_key).encrypt(_cipher(old_key).decrypt(connection.sealed)).decode()
@@ -65,7 +65,7 @@ def new_lasting_key() -> str:
 @functools.cache
 def lasting_key() -> str:
     try:
-        return str(unseal(Installation.objects.get().lasting_key)["key"])
+        return str(decrypt_connection(Installation.objects.get().lasting_key)["key"])
     finally:
         release_connection()
 
@@ -82,10 +82,10 @@ def sign(*parts: Any) -> str:
     return signer.hexdigest()
 
 
-def hide(value: Any) -> str:
+def encrypt_json(value: Any) -> str:
     # Escaped, because what a model wrote may hold half of a surrogate pair.
     return _cipher(lasting_key()).encrypt(jsontext.dumps(value).encode("utf-8", "backslashreplace")).decode()
 
 
-def reveal(hidden: str) -> Any:
+def decrypt_json(hidden: str) -> Any:
     return jsontext.loads(_cipher(lasting_key()).decrypt(hidden).decode())

@@ -60,7 +60,7 @@ def append(session: Session, entries: list[Entry], *, wrote: bool, paused: Any =
     if wrote:
         outdate_reads(earlier)
     # Encrypted, because a call that waits must keep its exact arguments, secret ones too.
-    pause = {"paused": vault.hide(paused)} if paused else {}
+    pause = {"paused": vault.encrypt_json(paused)} if paused else {}
     session.put(stored | {"transcript": within_budget(earlier + entries)} | pause)
 
 
@@ -70,7 +70,7 @@ def open_conversation(session: Session) -> tuple[list[Entry], Any]:
     if "paused" in stored:
         stored = session.take(Deadline(10))
         session.put({"transcript": stored.get("transcript", [])})
-    return stored.get("transcript", []), vault.reveal(stored["paused"]) if "paused" in stored else None
+    return stored.get("transcript", []), vault.decrypt_json(stored["paused"]) if "paused" in stored else None
 
 
 def storable(entry: Entry, secrets: set[str], unstored: set[str]) -> Entry:

@@ -39,4 +39,4 @@ def run_agent(
             idempotency.settle(run_id, idempotency.Stored(document, status, []))
         return document, status, False
     finally:
-        leases.let_go(run_id)
+        leases.release(run_id)
