@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-installed fuzz lint bench conformance lock vendor
+.PHONY: run test test-quick test-installed fuzz lint bench conformance lock vendor
 
 run: $(VENV)/.installed
 	$(BIN)/toolcrib serve $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)
+
+# Leaves out the tests that start a server, PostgreSQL, Redis or a browser.
+test-quick: $(VENV)/.installed-dev
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
 # Installs Toolcrib twice, so it needs a package index.
 test-installed: $(VENV)/.installed-dev

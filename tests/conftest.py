@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -11,6 +12,16 @@ from tests.upstream import Upstream
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 expect.set_options(timeout=20_000)
+
+# Each of these starts a server or a browser, or lets the test start one.
+SLOW_FIXTURES = {"server", "default_server", "new_site", "postgres", "redis", "own_redis", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,6 +46,31 @@ def redis():
     server.stop()
 
 
+@contextlib.contextmanager
+def restoring_tools(server):
+    """Afterwards the server has the tools that it had before, so that the next file does not see this one's."""
+    tools = server.admin.get("export")["tools"]
+    yield server
+    server.admin.post("apply", {"tools": tools}, prune="true").expect(200)
+
+
+@pytest.fixture(scope="session")
+def _in_process_server(django_db_blocker):
+    # Django has to be set up before this import, and pytest-django does that after it has read this file.
+    from tests.in_process import serve_in_process
+
+    # The product commits on connections of its own, so no test can be wrapped in a transaction.
+    with django_db_blocker.unblock(), serve_in_process() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def in_process_server(_in_process_server):
+    """The application inside the test process. It sees whatever a test changes with `monkeypatch`."""
+    with restoring_tools(_in_process_server) as server:
+        yield server
+
+
 @pytest.fixture(scope="module")
 def default_server(tmp_path_factory):
     """New for each file, so that no test depends on which files ran before it."""
@@ -52,9 +88,15 @@ def production_server(tmp_path_factory, postgres, redis):
     site.stop()
 
 
-@pytest.fixture(params=["default_server", "production_server"], ids=["sqlite", "postgres+redis"])
-def server(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(params=["sqlite", pytest.param("postgres+redis", marks=pytest.mark.slow)])
+def storage(request):
+    return request.param
+
+
+@pytest.fixture
+def server(request, storage):
+    """A real server, once on each storage."""
+    return request.getfixturevalue("default_server" if storage == "sqlite" else "production_server")
 
 
 @pytest.fixture
@@ -65,15 +107,18 @@ def other_server(server):
 
 
 @pytest.fixture
-def admin(server):
-    """An admin, once on each set-up."""
-    return server.admin
+def admin(request, storage):
+    """An admin's client, once on each storage. On SQLite it is in-process, unless the test uses `server`."""
+    if storage == "sqlite" and "server" not in request.fixturenames:
+        return request.getfixturevalue("in_process_server").admin
+    return request.getfixturevalue("server").admin
 
 
 @pytest.fixture
-def api(default_server):
-    """An admin on the default set-up alone, for what does not depend on storage."""
-    return default_server.admin
+def api(request):
+    """An admin's client, on SQLite alone. It is in-process, unless the test uses `default_server`."""
+    name = "default_server" if "default_server" in request.fixturenames else "in_process_server"
+    return request.getfixturevalue(name).admin
 
 
 @pytest.fixture

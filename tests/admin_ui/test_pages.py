@@ -120,14 +120,15 @@ def test_the_table_leaves_out_no_page():
     assert {pattern.name for pattern in urlpatterns} - covered == {"sign-in", "sign-out"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nobody", "admin", *EVERYONE])
-def test_each_user_gets_only_what_their_permissions_allow(default_server, api, kind):
+def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api, kind):
     team = api.role(*[kind] * (kind in PERMISSIONS))
     role = api.role(*PERMISSIONS) if kind == "other team" else team
     name = {"nobody": None, "admin": "admin"}.get(kind, api.caller(role, password=PASSWORD).name)
     person, admin, things = (
-        Person(default_server, name),
-        Person(default_server, "admin"),
+        Person(in_process_server, name),
+        Person(in_process_server, "admin"),
         things_of(api, team),
     )
     wrong = []
@@ -154,9 +155,9 @@ def test_each_user_gets_only_what_their_permissions_allow(default_server, api, k
     assert wrong == []
 
 
-def test_lists_show_nothing_of_another_team(default_server, api):
+def test_lists_show_nothing_of_another_team(in_process_server, api):
     things = things_of(api, api.role())
-    person = Person(default_server, api.caller(api.role(*PERMISSIONS), password=PASSWORD).name)
+    person = Person(in_process_server, api.caller(api.role(*PERMISSIONS), password=PASSWORD).name)
     private = [things[name] for name in ("tool", "link", "call", "approval", "key")]
     for method, path, _, _ in REQUESTS:
         if method == "GET" and "{" not in path:

@@ -151,6 +151,7 @@ def test_limits_and_users_hold_here_too(api):
     assert (error["code"], error["retry_after_seconds"] > 0) == ("rate_limited", True)
 
 
+@pytest.mark.slow
 def test_the_example_client(api):
     environment = {"TOOLCRIB_URL": api.url, "TOOLCRIB_API_KEY": api.user_of("add").key}
     said = subprocess.check_output(

@@ -192,7 +192,8 @@ def test_reads_overlap_and_writes_keep_their_order(api, upstream):
 
 
 @pytest.mark.parametrize("app", ["openai_chat", "openai_responses", "anthropic_messages"])
-def test_the_example_apps(api, provider, default_server, app):
+@pytest.mark.slow
+def test_the_example_apps(api, provider, app):
     provider.says([("get_course", {"id": "PY-101"})], lambda request: f"I found {request.results[0]}")
     environment = {"TOOLCRIB_URL": api.url, "TOOLCRIB_API_KEY": api.user_of("get_course").key, "MODEL": "m"}
     environment |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "ANTHROPIC_BASE_URL": provider.url}

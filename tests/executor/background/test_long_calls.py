@@ -27,7 +27,12 @@ def celery_server(tmp_path_factory, postgres, redis):
     site.stop()
 
 
-@pytest.fixture(params=["default_server", "celery_server"], ids=["in the server", "on celery"])
+@pytest.fixture(
+    params=[
+        pytest.param("in_process_server", id="in the server"),
+        pytest.param("celery_server", id="on celery", marks=pytest.mark.slow),
+    ]
+)
 def admin(request):
     return request.getfixturevalue(request.param).admin
 

@@ -14,8 +14,8 @@ CATALOG = {
 
 
 @pytest.fixture(scope="module")
-def shopper(default_server):
-    api = default_server.admin
+def shopper(in_process_server):
+    api = in_process_server.admin
     for name, (description, parameter) in CATALOG.items():
         api.tool(f"def f({parameter}: str): pass", name, description=description, tags=[name[-2:]])
     return api.user_of(*CATALOG)

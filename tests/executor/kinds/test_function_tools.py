@@ -10,6 +10,8 @@ import pytest
 from tests.servers import Site
 from tests.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 SHOP = '''
     import asyncio, datetime, os, pathlib, time
     from typing import Annotated

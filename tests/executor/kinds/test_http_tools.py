@@ -248,7 +248,7 @@ def test_the_address_rule():
     assert verdicts(*never) == {(False, False)}
 
 
-def test_tls_is_verified(new_site, tmp_path, monkeypatch, api):
+def test_tls_is_verified(new_site, tmp_path, monkeypatch, default_server):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     subject, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
     builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
@@ -265,9 +265,9 @@ def test_tls_is_verified(new_site, tmp_path, monkeypatch, api):
         trusting = new_site.serve("--no-examples").admin
         names = [
             each.define("http", {"connection": each.connection("http", service.url), "path": "/"})["name"]
-            for each in (api, trusting)
+            for each in (default_server.admin, trusting)
         ]
-        assert "not trusted" in api.call(names[0]).error["message"]
+        assert "not trusted" in default_server.admin.call(names[0]).error["message"]
         assert [trusting.call(names[1]).result for _ in range(2)] == [{"ok": 1}] * 2
 
 

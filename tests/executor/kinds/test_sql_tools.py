@@ -52,7 +52,7 @@ def lite(api, tmp_path):
         )
 
 
-@pytest.fixture(params=["lite", "pg"])
+@pytest.fixture(params=["lite", pytest.param("pg", marks=pytest.mark.slow)])
 def db(request):
     return request.getfixturevalue(request.param)
 
@@ -177,6 +177,7 @@ def test_column_and_parameter_types(api, pg, lite):
         )
 
 
+@pytest.mark.slow
 def test_a_database_that_is_down_and_comes_back(api):
     postgres = Postgres()
     try:

@@ -12,6 +12,8 @@ from tests.client import unique
 from tests.executor.schemas.test_properties import JSON
 from tests.servers import ROOT, Site
 
+pytestmark = pytest.mark.slow
+
 WITH_ROGUE_WORKERS = f"""
 import sys; sys.path.append({str(ROOT)!r})
 from executor.sandbox.launcher import Launcher

@@ -175,7 +175,8 @@ def test_a_flood_of_problems_is_summarised(api):
     assert api.call(name, {"values": ["x"] * 100_000}).paths == ["values[0]"]
 
 
-def test_request_limits(admin):
+def test_request_limits(server):
+    admin = server.admin  # The in-process server does not read chunked bodies.
     name = admin.tool("def size(value): return len(value)")
     assert admin.call(name, {"value": "x" * 1_000_000}).result == 1_000_000
     big = json.dumps({"arguments": {"value": "x" * 3_000_000}}).encode()
@@ -185,7 +186,8 @@ def test_request_limits(admin):
         assert admin.record(answer)["outcome"] == "too_large"
 
 
-def test_bodies_as_clients_send_them(api):
+def test_bodies_as_clients_send_them(default_server):
+    api = default_server.admin  # The in-process server does not read chunked bodies.
     body = b'{"arguments":\r\n {"a": 2, "b": 3}}\r\n'
     for content in (b"\xef\xbb\xbf" + body, iter([body[:9], body[9:]])):
         assert api.post("tools/add/invoke", content=content).result == 5
@@ -203,7 +205,6 @@ def test_bound_arguments_come_from_the_context(api):
     assert app.call(name, user_id="ada").result == ["ada", 3]
     assert app.call(name, user_id="zoë").result == ["zoë", 3]
     assert app.call(name, headers={"Toolcrib-User": "bob"}).result == ["bob", 3]
-    assert "not ASCII" in app.call(name, headers={"Toolcrib-User": "zoë".encode()}).error["message"]
     assert app.call(name, {"customer": "bob"}, user_id="ada").paths == ["customer"]
     missing = app.call(name)
     assert (missing.paths, "Toolcrib-User" in missing.error["message"]) == (["customer"], True)
@@ -212,6 +213,13 @@ def test_bound_arguments_come_from_the_context(api):
     fixed = api.caller(role, user_id="ada")
     assert fixed.call(name).result == ["ada", 3]
     assert fixed.call(name, user_id="bob").refusal == (403, "forbidden")
+
+
+def test_a_user_header_that_is_not_ascii_is_explained(default_server, api):
+    """On a real server, since it is granian that drops such a header."""
+    name = api.tool("def orders(customer: str): return customer", bind={"customer": "user_id"})
+    answer = api.user_of(name).call(name, headers={"Toolcrib-User": "zoë".encode()})
+    assert "not ASCII" in answer.error["message"]
 
 
 def test_dry_run_checks_without_running(api):

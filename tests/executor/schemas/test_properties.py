@@ -1,4 +1,4 @@
-"""Seeded property tests of what parses input, through a real server."""
+"""Seeded property tests of what parses input, through the API."""
 
 import json
 
@@ -26,8 +26,8 @@ TYPED = st.fixed_dictionaries(
 
 
 @pytest.fixture(scope="module")
-def api(default_server):
-    api = default_server.admin
+def api(in_process_server):
+    api = in_process_server.admin
     api.tool("def f(value): return value", "carry")
     api.tool("def echo(value): return value", "echo_anything")
     code = "def echo(n: int, flag: bool, text: str, rows: list[dict[str, int]] = []): return [n, flag, text, rows]"
