@@ -9,8 +9,8 @@ from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, one_page, page
 from administration.actions import connections as actions
 from administration.changes import require_somewhere
-from administration.publishing import documents
 from executor.connections.credentials import HIDDEN, MAPS, hide_secrets
+from executor.connections.schemas import CONNECTIONS
 from executor.core.errors import Failure, invalid_definition, mistake
 from registry.models import Connection, Role
 
@@ -19,7 +19,7 @@ _SEPARATORS = {"secret_headers": ":", "secret_query": "="}
 
 def _read_form(form: QueryDict, kind: str) -> dict[str, Any]:
     document: dict[str, Any] = {"kind": kind}
-    for name in documents.CONNECTIONS[kind]["properties"].keys() - {"name", "kind"}:
+    for name in CONNECTIONS[kind]["properties"].keys() - {"name", "kind"}:
         text = str(form.get(name, "")).strip()
         if name in MAPS:
             lines = [line.partition(_SEPARATORS[name]) for line in text.splitlines() if line.strip()]
@@ -40,7 +40,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
     stored = shown = (
         actions.find_connection(actor, name).document() if name else {"kind": request.GET.get("kind", "http")}
     )
-    if shown["kind"] not in documents.CONNECTIONS:
+    if shown["kind"] not in CONNECTIONS:
         raise Failure("not_found", "There is no such kind of connection.")
     context: dict[str, Any] = one_page(request, actions.visible_connections(actor).order_by("name"))
     target, status = name or form.get("name", "").strip(), 200
@@ -68,8 +68,8 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
         "editing": name,
         "document": shown,
         "seen": mark_of(stored),
-        "kinds": documents.CONNECTIONS,
-        "fields": documents.CONNECTIONS[shown["kind"]]["properties"],
+        "kinds": CONNECTIONS,
+        "fields": CONNECTIONS[shown["kind"]]["properties"],
         "owners": [""] * actor.may_everywhere(actions.PERMISSION) + roles,
         "hidden": HIDDEN,
     }

@@ -23,6 +23,7 @@ from executor.connections.credentials import (
 )
 from executor.connections.open_connection import OpenConnection
 from executor.connections.probe import probe
+from executor.connections.schemas import CONNECTIONS
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
@@ -101,9 +102,9 @@ def _without_literals(references: dict[str, str]) -> dict[str, str]:
 
 def _shape_mistakes(document: Any) -> list[Detail]:
     kind = document.get("kind") if isinstance(document, dict) else None
-    if not isinstance(kind, str) or kind not in documents.CONNECTIONS:
-        return [mistake("kind", f"Must be one of {', '.join(documents.CONNECTIONS)}.")]
-    return documents.mistakes_in(document, documents.CONNECTIONS[kind], discreet=True)
+    if not isinstance(kind, str) or kind not in CONNECTIONS:
+        return [mistake("kind", f"Must be one of {', '.join(CONNECTIONS)}.")]
+    return documents.mistakes_in(document, CONNECTIONS[kind], discreet=True)
 
 
 def _set_owner(actor: Identity, connection: Connection, document: dict[str, Any]) -> None:
@@ -123,7 +124,7 @@ def _set_owner(actor: Identity, connection: Connection, document: dict[str, Any]
 
 def _with_stored_secrets(document: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
     """Secrets that are left out or hidden stay as stored; but never follow the address to a new place."""
-    schema = documents.CONNECTIONS[document["kind"]]
+    schema = CONNECTIONS[document["kind"]]
     kept = {name: value for name, value in hide_secrets(stored).items() if name in (*MAPS, "api_key")}
     given = documents.defaults(schema) | kept | document
     fields = {name: given[name] for name in schema["properties"] if name not in ("name", "kind", "owner")}

@@ -17,6 +17,7 @@ from administration.publishing.compatibility import breaking_changes
 from administration.publishing.definitions import Checked, check_definition
 from administration.publishing.gate import behind_gate
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.schemas.builders import record
 from executor.schemas.masking import Scrubber, has_secrets, mask
 from executor.schemas.outline import Outline
 from registry.identity import SYNC, Identity
@@ -143,7 +144,7 @@ def kind_mistakes(actor: Identity, tool: Tool, checked: Checked) -> list[Detail]
 
 def set_policy(actor: Identity, name: str, document: Any, *, revision: int | None = None) -> Tool:
     with _changing_tool(actor, "policy", name, revision, "set_policy") as tool:
-        if mistakes := documents.mistakes_in(document, documents.record(documents.POLICY_FIELDS)):
+        if mistakes := documents.mistakes_in(document, record(documents.POLICY_FIELDS)):
             raise invalid_definition(mistakes)
         changes = policy.policy_changes(tool, document)
         policy.require_policy_rights(actor, tool, changes)

@@ -16,11 +16,12 @@ from administration.publishing.definitions import Checked
 from administration.publishing.gate import behind_gate
 from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.schemas.builders import record
 from registry.identity import Identity
 from registry.models import Change, Connection, Tool
 
 _NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
-BUNDLE = documents.record({section: {"type": "array", "items": _NAMED} for section in SECTIONS})
+BUNDLE = record({section: {"type": "array", "items": _NAMED} for section in SECTIONS})
 _REFERENCES = {"type": "object", "additionalProperties": {"type": "string", "maxLength": 4000}}
 
 

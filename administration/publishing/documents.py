@@ -6,18 +6,12 @@ from executor.core.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
 from executor.limits.rate_limits import RATE_PATTERN
 from executor.pipeline.arguments import BIND_SOURCES
+from executor.schemas.builders import LABEL, Schema, record
 from executor.schemas.masking import has_secrets
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
 from registry.identity import PERMISSIONS
-
-Schema = dict[str, Any]
-
-
-def record(properties: Schema, *required: str) -> Schema:
-    listed = {"required": list(required)} if required else {}
-    return {"type": "object", "properties": properties, **listed, "additionalProperties": False}
 
 
 def _names(most: int = 1000) -> Schema:
@@ -29,7 +23,6 @@ def _read_only(*names: str) -> Schema:
     return {name: {"readOnly": True} for name in names}
 
 
-LABEL = {"type": "string", "minLength": 1, "maxLength": 256, "pattern": r"^[^\x00-\x1f\x7f]*$"}
 _RATE = {"type": "string", "pattern": RATE_PATTERN, "examples": ["60/minute"]}
 _OPTIONAL_RATE = _RATE | {"type": ["string", "null"]}
 _TEST = record({"name": LABEL, "arguments": {"type": "object"}, "result": {}, "error": {"type": "string"}})
@@ -113,33 +106,6 @@ KEY = record(
     },
     "caller",
 )
-_SECRETS = {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": 50, "default": {}}
-_URL = {"type": "string", "maxLength": 4000}
-_PRIVATE = {"type": "boolean", "default": False}
-
-
-def _connection(kind: str, *required: str, **fields: Schema) -> Schema:
-    common = {"name": {"type": "string"}, "kind": {"const": kind}}
-    return record(common | fields | {"owner": POLICY_FIELDS["owner"]}, "kind", *required)
-
-
-CONNECTIONS = {
-    "http": _connection(
-        "http", "url", url=_URL, secret_headers=_SECRETS, secret_query=_SECRETS, allow_private=_PRIVATE
-    ),
-    "sql": _connection("sql", "url", url=_URL),
-    "llm": _connection(
-        "llm",
-        "provider",
-        "model",
-        provider={"enum": ["openai-responses", "openai-chat", "anthropic", "gemini"]},
-        model=LABEL,
-        api_version=LABEL | {"type": ["string", "null"], "default": None, "description": "For Azure OpenAI."},
-        url=_URL | {"type": ["string", "null"], "default": None},
-        api_key={"type": ["string", "null"], "pattern": r"^[\x21-\x7e]*$", "default": None},
-        allow_private=_PRIVATE,
-    ),
-}
 
 
 def defaults(schema: Schema) -> dict[str, Any]:

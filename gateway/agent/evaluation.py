@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
-from administration.publishing.documents import record
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure
 from executor.schemas.aliases import aliases_of
+from executor.schemas.builders import record
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen

@@ -19,6 +19,7 @@ from administration.publishing import documents
 from executor.catalog.lookup import Credential, current_catalog
 from executor.core.errors import Failure, invalid_input, mistake, printable
 from executor.guards.authentication import turn_away_keyless
+from executor.schemas.builders import Schema
 from gateway import http
 from registry import jsontext
 from registry.identity import Identity
@@ -92,7 +93,7 @@ class Route(APIView):
             response = http.failure_response(http.as_failure(error))
         return response
 
-    def body(self, schema: documents.Schema | None = None) -> Any:
+    def body(self, schema: Schema | None = None) -> Any:
         body = http.parse_body(http.read_text(self.request._request))
         if schema and (mistakes := documents.mistakes_in(body, schema)):
             raise invalid_input(mistakes)

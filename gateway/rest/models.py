@@ -7,12 +7,13 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from administration.publishing.documents import Schema, mistakes_in
+from administration.publishing.documents import mistakes_in
 from executor.batch.batches import run_batch
 from executor.call.state import Call, new_id
 from executor.core.errors import invalid_input
 from executor.pipeline.sessions import delete_session
 from executor.pipeline.streaming import QUIET, Stream
+from executor.schemas.builders import Schema
 from executor.storage.group_commit import release_connection
 from gateway import http
 from gateway.agent.loop import model_link

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 
-from administration.publishing.documents import Schema
+from executor.schemas.builders import Schema
 from gateway.rest import shapes
 from gateway.rest.base import MOST_PER_PAGE, KeyAuthentication
 

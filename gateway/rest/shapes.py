@@ -4,9 +4,10 @@ from typing import Any
 
 from administration.import_export.applying import BUNDLE
 from administration.publishing import documents
-from administration.publishing.documents import LABEL, Schema, record
+from executor.connections.schemas import CONNECTIONS
 from executor.kinds import KINDS
 from executor.kinds.step_graph import STEP_FIELDS
+from executor.schemas.builders import LABEL, Schema, record
 from gateway.providers import PROVIDERS
 from registry.models.state import ENDED, QUEUED, STARTED
 
@@ -124,7 +125,7 @@ COMPONENTS: dict[str, Any] = {
     "TrialResult": _reply({"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT}),
     "Role": documents.ROLE,
     "Caller": documents.CALLER,
-    "Connection": {"anyOf": list(documents.CONNECTIONS.values())},
+    "Connection": {"anyOf": list(CONNECTIONS.values())},
     "ConnectionTest": _reply({"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}),
     "Definitions": BUNDLE,
     "Applied": _reply(
