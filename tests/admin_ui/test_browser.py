@@ -121,7 +121,9 @@ def test_the_playground_has_only_the_chosen_roles_tools(page, default_server, ap
     assert "add" not in provider.requests[0].tools
     check_accessibility(page)
     record = api.get(page.get_by_role("link", name="Its record").first.get_attribute("href")[1:])
-    assert (record["caller"], record["door"], record["result"]) == ("admin", "playground", "مرحبا")
+    assert record["caller"] == "admin"
+    assert record["door"] == "playground"
+    assert record["result"] == "مرحبا"
 
 
 def test_definitions_are_previewed_and_never_read_the_servers_environment(page, default_server, api):

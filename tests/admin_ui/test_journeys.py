@@ -99,7 +99,8 @@ def test_an_admin_lets_an_app_in_and_every_process_follows(page, server, other_s
     submit(page, "Publish")
     answers = [client.call(name, {"n": 3}) for client in clients * 2]
     assert [answer.result for answer in answers] == [6] * 4
-    assert (answers[-1]["cached"], answers[-1].headers["X-RateLimit-Remaining"]) == (True, "46")
+    assert answers[-1]["cached"] is True
+    assert answers[-1].headers["X-RateLimit-Remaining"] == "46"
 
     fill(page, Code=DOUBLE.replace("2", "3"))
     submit(page, "Save draft")
@@ -166,7 +167,8 @@ def test_an_auditor_finds_why_a_call_failed_yesterday(page, own_site):
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()
     [row] = csv.DictReader(download.value.path().open(encoding="utf-8-sig"))
-    assert (row["id"], row["user_id"]) == (failed["call_id"], "'=ann")
+    assert row["id"] == failed["call_id"]
+    assert row["user_id"] == "'=ann"
 
     page.locator("tbody a").click()
     expect(page.locator(".waterfall li")).to_have_count(2)
