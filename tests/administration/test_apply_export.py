@@ -64,25 +64,23 @@ def test_apply_then_export_and_apply_again(run, upstream):
     api = run.api
     assert "${SHOP_TOKEN}" in run("apply", "shop.yaml").stderr
     preview = run("apply", "shop.yaml", "--dry-run", **ENVIRONMENT).stdout
-    assert ("+description: Count the stock." in preview, "5 changes would be made." in preview) == (
-        True,
-        True,
-    ), preview
-    assert api.rows("tools") == api.rows("roles") == []
+    assert "+description: Count the stock." in preview, preview
+    assert "5 changes would be made." in preview, preview
+    assert api.rows("tools") == []
+    assert api.rows("roles") == []
 
     assert run("apply", "shop.yaml", **ENVIRONMENT).stdout.endswith("5 changes made.\n")
     assert api.call("outer").result == {"ok": 1}
     request = upstream.requests[0]
-    assert (request.headers["Authorization"], request.query) == (
-        "Bearer tok-123456",
-        [("country", "no"), ("since", "2030-01-02"), ("zip", "007")],
-    )
+    assert request.headers["Authorization"] == "Bearer tok-123456"
+    assert request.query == [("country", "no"), ("since", "2030-01-02"), ("zip", "007")]
 
     api.connection("sql", "postgresql://a:typed-in@db.invalid/b?sslmode=require")
     api.connection("http", upstream.url, secret_query={"api-key": "typed-in"})
     for form in ("yaml", "json"):
         exported = run("export", "--format", form).stdout
-        assert ("Bearer ${SHOP_TOKEN}" in exported, "_API_KEY}" in exported) == (True, True)
+        assert "Bearer ${SHOP_TOKEN}" in exported
+        assert "_API_KEY}" in exported
         assert not any(
             secret in exported + preview for secret in ("tok-123456", "ss/word", "%2Fword", "typed-in")
         )
@@ -103,10 +101,8 @@ def test_all_or_nothing_and_pruning(run):
     )
     refused = run("apply", "tools", "--prune")
     assert refused.returncode == 1
-    assert ("tools.bad.spec.code, line 1" in refused.stderr, "tools.bad.roles" in refused.stderr) == (
-        True,
-        True,
-    )
+    assert "tools.bad.spec.code, line 1" in refused.stderr
+    assert "tools.bad.roles" in refused.stderr
     assert [tool["name"] for tool in run.api.rows("tools")] == ["outer", "stock"]
 
     (run.folder / "tools/b.yml").unlink()
@@ -115,7 +111,8 @@ def test_all_or_nothing_and_pruning(run):
         "archive tool outer",
         "archive tool stock",
     ]
-    assert (len(run.api.rows("connections")), len(run.api.rows("roles"))) == (2, 1)
+    assert len(run.api.rows("connections")) == 2
+    assert len(run.api.rows("roles")) == 1
 
 
 @pytest.mark.parametrize(
@@ -137,9 +134,9 @@ def test_all_or_nothing_and_pruning(run):
 def test_bad_files_are_named(default_server, tmp_path, content, words):
     (tmp_path / "bad.yaml").write_text(content)
     refused = default_server.site.command("apply", tmp_path / "bad.yaml", "--url", default_server.url)
-    assert (refused.returncode, "bad.yaml" in refused.stderr, words in refused.stderr) == (1, True, True), (
-        refused.stderr
-    )
+    assert refused.returncode == 1, refused.stderr
+    assert "bad.yaml" in refused.stderr, refused.stderr
+    assert words in refused.stderr, refused.stderr
 
 
 def test_a_team_applies_exports_and_prunes_only_its_own(admin):
@@ -187,10 +184,8 @@ def test_an_export_holds_no_literal_secret_and_applies_in_any_state(new_site):
     api.define("python", {"code": "def f(): 'Größe'", "tools": ["add"]}).expect(201)
     api.delete("tools/add")
     exported = new_site.command("export", environment={"PYTHONIOENCODING": "ascii"}).stdout
-    assert ("hunter2" in exported, "${SHOP_EU_KEY}" in exported, "${SHOP_EU_KEY_2}" in exported) == (
-        False,
-        True,
-        True,
-    )
+    assert "hunter2" not in exported
+    assert "${SHOP_EU_KEY}" in exported
+    assert "${SHOP_EU_KEY_2}" in exported
     (new_site.folder / "out.yaml").write_text(exported)
     assert new_site.command("apply", "out.yaml").stdout == "No changes.\n"

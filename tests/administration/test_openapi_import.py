@@ -103,7 +103,8 @@ def test_names_are_legal_distinct_stable_and_routed(api, imported, upstream):
     routes = ["GET /dotted", "GET /plain", "GET /long-a", "GET /long-b"]
     first = imported(warehouse(), "--publish", prefix="")
     names = [first[route][1] for route in routes]
-    assert (len(set(names)), names[1]) == (4, "bins_list")
+    assert len(set(names)) == 4
+    assert names[1] == "bins_list"
     assert all(re.fullmatch(r"[a-zA-Z][\w-]{0,63}", name) for _, name in first.values())
     for name in names:
         api.call(name, {"page_size": 5} if name == names[0] else {}).expect(200)
@@ -122,17 +123,13 @@ def test_names_are_legal_distinct_stable_and_routed(api, imported, upstream):
         api.get(f"tools/{names[2]}").body | {"timeout_seconds": 5, "rate_limit": "9/hour"},
     )
     second = imported(changed, prefix="", name="api.json")
-    assert [second[route] for route in ("GET /dotted", "GET /long-a")] == [
-        ("unchanged", names[0]),
-        ("updated", names[2]),
-    ]
+    assert second["GET /dotted"] == ("unchanged", names[0])
+    assert second["GET /long-a"] == ("updated", names[2])
     draft = api.get(f"tools/{names[2]}", version=3)
-    assert [draft[field] for field in ("state", "description", "timeout_seconds", "rate_limit")] == [
-        "draft",
-        "Now described.",
-        5,
-        "9/hour",
-    ]
+    assert draft["state"] == "draft"
+    assert draft["description"] == "Now described."
+    assert draft["timeout_seconds"] == 5
+    assert draft["rate_limit"] == "9/hour"
 
 
 def test_requests_and_schemas(api, imported, upstream):
@@ -154,7 +151,10 @@ def test_requests_and_schemas(api, imported, upstream):
     api.call(tools["PUT /bins/{bin-id}"], {"bin_id": 7, "body": [1], "X_Trace": "t"}).expect(200)
     api.call(tools["POST /bins/{bin-id}"], {"bin_id": 7, "text": "a b"}).expect(200)
     put, post = upstream.requests
-    assert (put.path, put.body, put.headers["X-Trace"], post.body) == ("/v2/bins/7", "[1]", "t", "text=a+b")
+    assert put.path == "/v2/bins/7"
+    assert put.body == "[1]"
+    assert put.headers["X-Trace"] == "t"
+    assert post.body == "text=a+b"
 
 
 def test_what_cannot_be_expressed_is_listed_and_stops_no_other(api, imported):
@@ -166,7 +166,9 @@ def test_what_cannot_be_expressed_is_listed_and_stops_no_other(api, imported):
     ):
         assert words in imported.output
     [(outcome, name)] = imported(warehouse(), "--only", "search").values()
-    assert (outcome, api.get(f"tools/{name}")["state"], api.call(name).status) == ("created", "draft", 404)
+    assert outcome == "created"
+    assert api.get(f"tools/{name}")["state"] == "draft"
+    assert api.call(name).status == 404
     assert not imported({"swagger": "2.0"})
     assert "Swagger 2.0" in imported.output
 
@@ -189,7 +191,8 @@ def test_toolcribs_own_api_as_tools_against_a_second_toolcrib(new_site, default_
     ).expect(200)
     called = manager.call("invoke_tool", {"name": name, "arguments": {"n": 4}, "Toolcrib_User": "ada"}).result
     record = manager.call("get_call", {"call_id": called["call_id"]}).result
-    assert (called["result"], record["user_id"]) == (8, "ada")
+    assert called["result"] == 8
+    assert record["user_id"] == "ada"
     assert len(manager.call("list_calls", {"tool": name, "limit": 5}).result["results"]) == 1
     assert manager.call("archive_tool", {"name": name}).result is None
     assert manager.call("get_tool", {"name": name}).refusal == (424, "not_found")
@@ -211,4 +214,5 @@ def test_media_types_servers_inherited_read_only_and_archived_tools(api, importe
     api.call(name, {"body": {"kg": 1}}).expect(200)
     assert upstream.requests[0].headers["Content-Type"] == "application/merge-patch+json"
     api.delete(f"tools/{name}")
-    assert (imported(document, "--publish"), "is archived" in imported.output) == ({}, True)
+    assert imported(document, "--publish") == {}
+    assert "is archived" in imported.output

@@ -10,7 +10,8 @@ def test_a_failing_test_keeps_a_version_from_going_live(server, admin):
     name = admin.tool("def f(n: int): return n * 2", tests=DOUBLES)
     broken = python_tool("def f(n: int): return n * 3", tests=DOUBLES)
     refused = admin.put(f"tools/{name}", broken)
-    assert (refused.paths, "Expected 4, but got 6." in refused.error["message"]) == (["tests[0]"], True)
+    assert refused.paths == ["tests[0]"]
+    assert "Expected 4, but got 6." in refused.error["message"]
     assert admin.post("apply", {"tools": [broken | {"name": name}]}).refusal == (422, "invalid_definition")
     admin.put(f"tools/{name}", broken, draft=True).expect(200)
     assert admin.post(f"tools/{name}/publish").paths == ["tests[0]"]
@@ -27,7 +28,8 @@ def test_rollback_has_no_gate(default_server, api, upstream):
     assert api.post(f"tools/{name}/rollback")["version"] == 1
     assert api.call(name, version=2).refusal == (404, "not_found")
     checked = default_server.site.command("check_tools", name)
-    assert (checked.returncode, 'but got "changed"' in checked.stdout) == (1, True)
+    assert checked.returncode == 1
+    assert 'but got "changed"' in checked.stdout
 
 
 def test_a_writes_tests_never_reach_the_real_system(admin, upstream):
@@ -36,7 +38,9 @@ def test_a_writes_tests_never_reach_the_real_system(admin, upstream):
     real = admin.call(pay, {"cents": 5})
     drafted = admin.post(f"calls/{real['call_id']}/test").expect(200)
     [test] = drafted["tests"]
-    assert (drafted["state"], test["result"], len(test["replies"])) == ("draft", {"receipt": 7}, 1)
+    assert drafted["state"] == "draft"
+    assert test["result"] == {"receipt": 7}
+    assert len(test["replies"]) == 1
     admin.post(f"tools/{pay}/publish").expect(200)
 
     def refusal(**changes):
@@ -93,13 +97,19 @@ def test_explain_and_dry_runs_count_nothing(admin):
         report = admin.get(f"tools/{name}/explain", caller=caller.name)
         return report["allowed"], {check["check"]: check for check in report["checks"]}
 
-    assert app.call(name, {"n": 1}, dry_run=True)["dry_run"] and app.call(name, dry_run=True).paths == ["n"]
+    assert app.call(name, {"n": 1}, dry_run=True)["dry_run"]
+    assert app.call(name, dry_run=True).paths == ["n"]
     allowed, checks = explained(app)
-    assert (allowed, checks["rate_limit"]["remaining"], checks["quota"]["remaining"]) == (True, 5, 1)
-    assert ("9 s" in checks["cache"]["message"], checks["approval"]["required"]) == (True, False)
+    assert allowed is True
+    assert checks["rate_limit"]["remaining"] == 5
+    assert checks["quota"]["remaining"] == 1
+    assert "9 s" in checks["cache"]["message"]
+    assert checks["approval"]["required"] is False
     app.call(name, {"n": 1}).expect(200)
     allowed, checks = explained(app)
-    assert (allowed, checks["rate_limit"]["remaining"], checks["quota"]["passes"]) == (False, 4, False)
+    assert allowed is False
+    assert checks["rate_limit"]["remaining"] == 4
+    assert checks["quota"]["passes"] is False
     assert "none of the roles" in explained(outsider)[1]["role"]["message"]
     assert app.get(f"tools/{name}/explain", caller=outsider.name).refusal == (403, "forbidden")
 

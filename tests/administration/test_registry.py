@@ -18,10 +18,12 @@ def test_a_changed_definition_makes_a_version_and_a_changed_policy_does_not(admi
     assert admin.put(f"tools/{name}", returning(1)).expect(201)["version"] == 1
     assert admin.put(f"tools/{name}", returning(1, rate_limit="9/hour")).expect(200)["version"] == 1
     replaced = admin.put(f"tools/{name}", returning(2))
-    assert (replaced["version"], replaced["rate_limit"]) == (2, "9/hour")
+    assert replaced["version"] == 2
+    assert replaced["rate_limit"] == "9/hour"
     assert admin.patch(f"tools/{name}", {"rate_limit": None, "tags": ["a"]})["version"] == 2
     assert admin.get(f"tools/{name}", version=1)["spec"] == returning(1)["spec"]
-    assert (admin.call(name).result, admin.call(name, version=1).result) == (2, 1)
+    assert admin.call(name).result == 2
+    assert admin.call(name, version=1).result == 1
 
 
 def test_what_get_returns_can_be_sent_back(admin):
@@ -30,7 +32,8 @@ def test_what_get_returns_can_be_sent_back(admin):
     assert admin.put(f"tools/{name}", tool)["revision"] == tool["revision"]
     tool["spec"]["code"] = 'def f(b: str): "New."'
     edited = admin.put(f"tools/{name}", tool)
-    assert (edited["description"], list(edited["parameters"]["properties"])) == ("New.", ["b"])
+    assert edited["description"] == "New."
+    assert list(edited["parameters"]["properties"]) == ["b"]
     assert admin.put(f"tools/{name}", edited.body | {"description": "Mine."})["derived"] == [
         "parameters",
         "effect",
@@ -44,7 +47,9 @@ def test_a_draft_is_not_callable_and_leaves_the_policy_alone(admin):
     assert admin.post(f"tools/{name}/publish")["version"] == 1
 
     draft = admin.put(f"tools/{name}", returning(2, enabled=False), draft="true")
-    assert (draft["version"], draft["enabled"], len(draft["warnings"])) == (2, True, 1)
+    assert draft["version"] == 2
+    assert draft["enabled"] is True
+    assert len(draft["warnings"]) == 1
     assert admin.call(name).result == 1
     assert admin.call(name, version=2).refusal == (404, "not_found")
     assert admin.post(f"tools/{name}/test", {"arguments": {}})["result"] == 2
@@ -57,7 +62,9 @@ def test_rollback_withdraws_what_it_leaves(admin):
     for value in (1, 2, 3):
         admin.put(f"tools/{name}", returning(value, tags=[f"t{value}"]))
     rolled = admin.post(f"tools/{name}/rollback")
-    assert (rolled["version"], rolled["tags"], admin.call(name).result) == (2, ["t3"], 2)
+    assert rolled["version"] == 2
+    assert rolled["tags"] == ["t3"]
+    assert admin.call(name).result == 2
     assert states(admin, name) == {3: "withdrawn", 2: "published", 1: "superseded"}
     assert admin.call(name, version=3).refusal == (404, "not_found")
     assert admin.post(f"tools/{name}/withdraw", {"version": 2}).refusal == (409, "conflict")
@@ -80,7 +87,8 @@ def test_archiving_keeps_versions_and_records(admin):
     name = admin.tool("def f(): return 1")
     call = admin.call(name)
     admin.delete(f"tools/{name}").expect(204)
-    assert admin.call(name).refusal == admin.get(f"tools/{name}").refusal == (404, "unknown_tool")
+    assert admin.call(name).refusal == (404, "unknown_tool")
+    assert admin.get(f"tools/{name}").refusal == (404, "unknown_tool")
     assert not admin.rows("tools", q=name, managed="true")
     assert [tool["name"] for tool in admin.rows("tools", q=name, archived="true")] == [name]
     assert admin.record(call)["result"] == 1
@@ -157,7 +165,8 @@ def test_saved_tests_run_on_request(api):
         f"tools/{unique('tool')}", python_tool("def f(n: int): return n", tests=tests), draft=True
     )
     report = api.post(f"tools/{draft['name']}/test")
-    assert (report["ok"], [result["passed"] for result in report["results"]]) == (False, [True, True, False])
+    assert report["ok"] is False
+    assert [result["passed"] for result in report["results"]] == [True, True, False]
 
 
 def test_listing_filters_and_pages(admin):
@@ -165,9 +174,11 @@ def test_listing_filters_and_pages(admin):
     names = sorted(admin.tool('def f(): "Feeds 100% of the alpacas."', tags=[tag]) for _ in range(3))
     first = admin.get("tools", tag=tag, limit=2)
     second = admin.get(first["next"])
-    assert ([tool["name"] for tool in first["results"] + second["results"]], second["next"]) == (names, None)
+    assert [tool["name"] for tool in first["results"] + second["results"]] == names
+    assert second["next"] is None
     assert len(admin.rows("tools", tag=tag, q="ALPACAS 100%")) == 3
-    assert admin.rows("tools", tag=tag[:-1] + "%") == admin.rows("tools", tag=tag, q="llamas") == []
+    assert admin.rows("tools", tag=tag[:-1] + "%") == []
+    assert admin.rows("tools", tag=tag, q="llamas") == []
     for query in ({"limit": 0}, {"cursor": "x"}, {"q": "\0"}, {"managed": "maybe"}):
         assert admin.get("tools", **query).refusal == (422, "invalid_input")
 
