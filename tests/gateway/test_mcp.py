@@ -54,13 +54,15 @@ def test_a_key_lists_and_calls_its_own_tools(admin, session):
         assert result.content[0].text == '{"t":"größe 倉庫","id":1152921504606846979}'
         assert result.structured_content["id"] == 1152921504606846979
         refused = await client.call_tool(sign, {})
-        assert (refused.is_error, "n: Required" in refused.content[0].text) == (True, True)
+        assert refused.is_error is True
+        assert "n: Required" in refused.content[0].text
         with pytest.raises(MCPError, match="No tool named 'add'"):
             await client.call_tool("add", {"a": 1, "b": 1})
         return result.meta["toolcrib/call_id"]
 
     record = admin.get(f"calls/{session(user, work)}")
-    assert (record["door"], record["caller"]) == ("mcp", user.name)
+    assert record["door"] == "mcp"
+    assert record["caller"] == user.name
 
 
 def test_progress_comes_from_a_streaming_tool(api, session):
@@ -70,7 +72,8 @@ def test_progress_comes_from_a_streaming_tool(api, session):
         heard.append((progress, message))
 
     result = session(api, lambda client: client.call_tool(name, progress_callback=note))
-    assert (heard, result.content[0].text) == ([(1, "one"), (2, '{"n":2}')], '["one",{"n":2}]')
+    assert heard == [(1, "one"), (2, '{"n":2}')]
+    assert result.content[0].text == '["one",{"n":2}]'
 
 
 def test_search_mode_offers_two_tools(api, session):
@@ -81,7 +84,8 @@ def test_search_mode_offers_two_tools(api, session):
         called = await client.call_tool("call_tool", {"name": "get_course", "arguments": {"id": "PY-101"}})
         assert called.structured_content["weeks"] == 6
         wrong = await client.call_tool("call_tool", {"name": "get_curse"})
-        assert (wrong.is_error, "Did you mean get_course" in wrong.content[0].text) == (True, True)
+        assert wrong.is_error is True
+        assert "Did you mean get_course" in wrong.content[0].text
         assert (await client.call_tool("search_tools", {})).is_error
 
     session(api.user_of("get_course", "add"), work, "?mode=search")
@@ -101,19 +105,24 @@ def test_a_long_list_comes_in_pages(new_site):
     first = rpc(api, "tools/list")["result"]
     second = rpc(api, "tools/list", {"cursor": first["nextCursor"]})["result"]
     names = [tool["name"] for tool in first["tools"] + second["tools"]]
-    assert (names == sorted(set(names)), len(names), "nextCursor" in second) == (True, 1006, False)
+    assert names == sorted(set(names))
+    assert len(names) == 1006
+    assert "nextCursor" not in second
     assert rpc(api, "tools/list", {"cursor": "nonsense"})["error"]["code"] == -32602
 
 
 @pytest.mark.parametrize("path", ["/mcp", "/mcp/"])
 def test_the_handshake_as_picky_clients_expect_it(api, path):
     opened = rpc(api, "initialize", {"protocolVersion": "2025-06-18"}, path).expect(200)
-    assert (opened["id"], opened["result"]["protocolVersion"]) == (0, "2025-06-18")
+    assert opened["id"] == 0
+    assert opened["result"]["protocolVersion"] == "2025-06-18"
     assert (
         rpc(api, "initialize", {"protocolVersion": "1999"}, path)["result"]["protocolVersion"] == "2025-11-25"
     )
     notified = api.post(path, {"jsonrpc": "2.0", "method": "notifications/initialized"})
-    assert (notified.status, notified.text, api.get(path).status) == (202, "", 405)
+    assert notified.status == 202
+    assert notified.text == ""
+    assert api.get(path).status == 405
     called = rpc(api, "tools/call", {"name": api.tool("def trio(): return [1, 2, 3]")}, path)
     assert called["result"]["structuredContent"] == {"result": [1, 2, 3]}
     pings = [{"jsonrpc": "2.0", "id": number, "method": "ping"} for number in (1, 2)]
@@ -132,13 +141,14 @@ def test_bad_envelopes(api, new_site):
         "io.modelcontextprotocol/protocolVersion": NEWEST,
         "io.modelcontextprotocol/clientCapabilities": {},
     }
-    for method, params, header, expected in [
-        ("tools/list", {}, "tools/list", (400, -32602)),
-        ("tools/list", {"_meta": meta}, "tools/call", (400, -32020)),
-        ("ping", {"_meta": meta}, "ping", (404, -32601)),
+    for method, params, header, status, code in [
+        ("tools/list", {}, "tools/list", 400, -32602),
+        ("tools/list", {"_meta": meta}, "tools/call", 400, -32020),
+        ("ping", {"_meta": meta}, "ping", 404, -32601),
     ]:
         answer = rpc(api, method, params, revision=NEWEST, **{"Mcp-Method": header})
-        assert (answer.status, answer["error"]["code"]) == expected
+        assert answer.status == status
+        assert answer["error"]["code"] == code
 
 
 def test_limits_and_users_hold_here_too(api):
@@ -148,7 +158,8 @@ def test_limits_and_users_hold_here_too(api):
         == "ada"
     )
     error = json.loads(rpc(api, "tools/call", {"name": name})["result"]["content"][0]["text"])["error"]
-    assert (error["code"], error["retry_after_seconds"] > 0) == ("rate_limited", True)
+    assert error["code"] == "rate_limited"
+    assert error["retry_after_seconds"] > 0
 
 
 @pytest.mark.slow

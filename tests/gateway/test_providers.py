@@ -39,11 +39,9 @@ def chat(api, *calls, **options):
 def test_awkward_schemas_are_accepted_and_lose_no_parameter(api, provider_name):
     card = api.tool('def card(title: str, type: str, default: int = 0, properties: str = ""): return title')
     _, schema, warnings = exported(api, card, provider_name)
-    assert (list(schema["properties"]), schema["required"], warnings) == (
-        ["title", "type", "default", "properties"],
-        ["title", "type"],
-        [],
-    )
+    assert list(schema["properties"]) == ["title", "type", "default", "properties"]
+    assert schema["required"] == ["title", "type"]
+    assert warnings == []
 
     grid = api.tool("def grid(rows: list, cells: list[list[int]]): return len(rows)")
     assert exported(api, grid, provider_name)[1]["properties"]["cells"]["items"]["items"] == {
@@ -67,7 +65,8 @@ def test_a_root_combinator_is_left_out_but_enforced_and_its_author_is_warned(api
     assert "anyOf" in saved["warnings"][0]
     for provider_name in [*APIS, "gemini"]:
         _, schema, warnings = exported(api, saved["name"], provider_name)
-        assert (list(schema["properties"]), len(warnings)) == (["a", "b"], 1)
+        assert list(schema["properties"]) == ["a", "b"]
+        assert len(warnings) == 1
     assert "invalid_input" in chat(api, {"name": saved["name"], "arguments": "{}"})[0]
 
 
@@ -83,11 +82,13 @@ def test_an_illegal_parameter_gets_an_alias_that_leads_back(api):
 def test_strict_mode_never_narrows_a_tool(api, provider_name):
     label = api.tool("def label(extra: dict, n: int = 1): return extra")
     tool, _, warnings = exported(api, label, provider_name, strict="true")
-    assert (bool(tool.get("strict")), "free-form" in warnings[0]) == (False, True)
+    assert not tool.get("strict")
+    assert "free-form" in warnings[0]
 
     brew = api.tool("def brew(size: Literal['s', 'l'] = 's', shots: int = 2): return [size, shots]")
     tool, _, warnings = exported(api, brew, provider_name, strict="true")
-    assert (tool["strict"], warnings) == (True, [])
+    assert tool["strict"] is True
+    assert warnings == []
     assert chat(api, {"name": brew, "arguments": '{"size": null, "shots": null}'}) == ['["s",2]']
 
 
@@ -100,10 +101,8 @@ def test_a_list_is_cut_to_what_the_provider_takes(api):
     ]
     api.post("apply", {"tools": tools}).expect(200)
     answer = api.caller(role).get("tools", provider="openai-chat")
-    assert (len(check_tools("openai-chat", answer["tools"])), "2 are left out" in answer["warnings"][0]) == (
-        128,
-        True,
-    )
+    assert len(check_tools("openai-chat", answer["tools"])) == 128
+    assert "2 are left out" in answer["warnings"][0]
     assert api.get("tools", provider="cohere").paths == ["provider"]
 
 
@@ -115,11 +114,9 @@ def test_arguments_as_models_send_them(api):
     answers = chat(api, *({"name": shelf, "arguments": text} for text in texts))
     errors = [json.loads(text)["error"] for text in answers[2:]]
     assert answers[:2] == ["K4", "K4"]
-    assert ("code" in errors[0]["message"], "object" in errors[1]["message"], errors[2]["code"]) == (
-        True,
-        True,
-        "bad_json",
-    )
+    assert "code" in errors[0]["message"]
+    assert "object" in errors[1]["message"]
+    assert errors[2]["code"] == "bad_json"
 
 
 def test_every_call_is_answered_in_order_whatever_fails(api):
@@ -148,13 +145,12 @@ def test_each_providers_own_shapes(api):
 
     calls = [("add", {"a": 1, "b": 2}), ("add", {})]
     good, bad = answer("openai-responses", turn_in("openai-responses", calls))["messages"]
-    assert (good["type"], good["output"], "invalid_input" in bad["output"]) == (
-        "function_call_output",
-        "3",
-        True,
-    )
+    assert good["type"] == "function_call_output"
+    assert good["output"] == "3"
+    assert "invalid_input" in bad["output"]
     [message] = answer("anthropic", turn_in("anthropic", calls))["messages"]
-    assert (message["role"], [block["is_error"] for block in message["content"]]) == ("user", [False, True])
+    assert message["role"] == "user"
+    assert [block["is_error"] for block in message["content"]] == [False, True]
     [message] = answer(
         "anthropic", turn_in("anthropic", calls) | {"stop_reason": "schema_enforcement_failed"}
     )["messages"]
@@ -163,7 +159,8 @@ def test_each_providers_own_shapes(api):
         parts = [{"text": "Hm."}, *({spelling: {"name": name, "args": args}} for name, args in calls)]
         [message] = answer("gemini", {"candidates": [{"content": {"parts": parts}}]})["messages"]
         good, bad = (part["function_response"]["response"] for part in message["parts"])
-        assert (good, bad["error"]["code"]) == ({"output": 3}, "invalid_input")
+        assert good == {"output": 3}
+        assert bad["error"]["code"] == "invalid_input"
     for provider_name in APIS:
         assert answer(provider_name, turn_in(provider_name, "No calls."))["messages"] == []
         assert answer(provider_name, 7).paths == ["message"]

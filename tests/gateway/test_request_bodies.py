@@ -27,7 +27,8 @@ def connection(default_server):
 def test_a_reply_that_does_not_wait_for_the_body_ends_the_connection(connection, path, status):
     connection.request("POST", path, headers={"Authorization": "Bearer wrong", "Content-Length": len(BODY)})
     reply = connection.getresponse()
-    assert (reply.status, reply.headers["Connection"]) == (status, "close")
+    assert reply.status == status
+    assert reply.headers["Connection"] == "close"
 
 
 def test_no_request_is_lost_after_a_refusal(connection, api):
@@ -37,7 +38,8 @@ def test_no_request_is_lost_after_a_refusal(connection, api):
             connection.request("POST", path, BODY, {"Authorization": f"Bearer {key}"})
             reply = connection.getresponse()
             reply.read()
-            assert (reply.status, reply.will_close) == (status, status != 200)
+            assert reply.status == status
+            assert reply.will_close == (status != 200)
 
 
 @pytest.mark.parametrize("chunked", [False, True], ids=["with a length", "chunked"])
@@ -52,7 +54,8 @@ def test_any_other_reply_keeps_it(connection, api, chunked):
         connection.request(method, path, sent, {"Authorization": f"Bearer {api.key}"})
         reply = connection.getresponse()
         reply.read()
-        assert (reply.status, reply.will_close) == (status, False)
+        assert reply.status == status
+        assert reply.will_close is False
 
 
 def break_off(connection, method, path, headers, sent):
@@ -77,7 +80,8 @@ def test_a_call_whose_body_breaks_off_does_not_run_on_defaults(connection, api, 
     name = api.tool("def f(scope: str = 'everything'): return scope")
     headers = {"Authorization": f"Bearer {api.key}", **framing}
     reply = break_off(connection, "POST", f"/api/v1/tools/{name}/invoke", headers, sent)
-    assert (reply.status, reply.will_close) == (400, True)
+    assert reply.status == 400
+    assert reply.will_close is True
     assert "ended before it was complete" in json.load(reply)["error"]["message"]
     assert [call["outcome"] for call in api.rows("calls", tool=name)] == ["bad_json"]
 

@@ -15,14 +15,16 @@ def test_health(admin):
     by_address = {"Host": "machine-7:8000"}
     assert admin.anonymous().get("/healthz", headers=by_address).body == {"ok": True}
     ready = admin.anonymous().get("/readyz", headers=by_address).expect(200)
-    assert (ready["ok"], set(ready["checks"].values())) == (True, {True})
+    assert ready["ok"] is True
+    assert set(ready["checks"].values()) == {True}
 
 
 def test_errors_outside_any_view_follow_the_contract(api):
     assert api.get("nowhere").refusal == (404, "not_found")
     assert "slash" in api.get("tools/").error["message"]
     for answer in (api.get("tools/add/invoke"), api.delete("calls")):
-        assert (answer.refusal, "Allow" in answer.headers) == ((405, "method_not_allowed"), True)
+        assert answer.refusal == (405, "method_not_allowed")
+        assert "Allow" in answer.headers
     assert api.get("tools", headers={"Accept": "text/html"}).status == 200
 
 
@@ -31,7 +33,8 @@ def test_a_foreign_host_name_is_refused(api):
         api.get("tools", headers={"Host": "other.example"}),
         api.call("add", headers={"Host": "other.example"}),
     ):
-        assert (answer.status, "TOOLCRIB_ALLOWED_HOSTS" in answer.error["message"]) == (400, True)
+        assert answer.status == 400
+        assert "TOOLCRIB_ALLOWED_HOSTS" in answer.error["message"]
 
 
 def test_every_operation_needs_a_key_and_survives_odd_names(admin, openapi):
@@ -92,6 +95,7 @@ def test_odd_content_types_and_dialects_are_no_fault_of_ours(api):
 
 def test_a_misspelt_query_parameter_changes_nothing(api):
     refused = api.post("apply", {"roles": [{"name": "never_made"}]}, dryrun="true")
-    assert (refused.paths, "dry_run and prune" in refused.error["message"]) == (["dryrun"], True)
+    assert refused.paths == ["dryrun"]
+    assert "dry_run and prune" in refused.error["message"]
     assert api.post("apply?dry_run", {"roles": [{"name": "never_made"}]}).paths == ["dry_run"]
     assert api.get("roles/never_made").status == 404

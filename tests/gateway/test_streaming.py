@@ -7,7 +7,8 @@ CHUNKS = [{"i": 0, "t": "a\nb"}, {"i": 1, "t": "a\nb"}]
 
 def events_of(api, name, arguments=None):
     with api.stream(name, arguments) as (response, events):
-        assert (response.status_code, response.headers["Content-Type"]) == (200, "text/event-stream")
+        assert response.status_code == 200
+        assert response.headers["Content-Type"] == "text/event-stream"
         return list(events)
 
 
@@ -16,7 +17,9 @@ def test_chunks_then_the_usual_reply(admin):
     for cached in (False, True):
         *chunks, (last, complete) = events_of(admin, name, {"n": 2})
         assert chunks == [("chunk", {"data": chunk}) for chunk in CHUNKS]
-        assert (last, complete["result"], complete["cached"]) == ("complete", CHUNKS, cached)
+        assert last == "complete"
+        assert complete["result"] == CHUNKS
+        assert complete["cached"] == cached
         assert admin.record(complete)["result"] == CHUNKS
     assert admin.call(name, {"n": 1}).result == CHUNKS[:1]
     assert [event for event, _ in events_of(admin, "add", {"a": 1, "b": 1})] == ["complete"]
@@ -25,12 +28,11 @@ def test_chunks_then_the_usual_reply(admin):
 def test_failures_before_and_after_the_start(api):
     name = api.tool(COUNT)
     with api.stream(name, {}) as (response, _):
-        assert (response.status_code, response.headers["Content-Type"]) == (422, "application/json")
+        assert response.status_code == 422
+        assert response.headers["Content-Type"] == "application/json"
     events = events_of(api, name, {"n": 1, "fail": True})
-    assert ([event for event, _ in events], events[-1][1]["error"]["code"]) == (
-        ["chunk", "complete"],
-        "broken",
-    )
+    assert [event for event, _ in events] == ["chunk", "complete"]
+    assert events[-1][1]["error"]["code"] == "broken"
     assert api.run("def f():\n  while True: yield 'x' * 100_000").refusal == (424, "resource_limit")
 
 
@@ -49,5 +51,6 @@ def test_a_client_that_leaves_stops_the_tool(default_server, api):
     with api.stream(name) as (_, events):
         next(events)
     [record] = wait_for(lambda: api.rows("calls", tool=name), "the record", 20)
-    assert (record["outcome"], "client left" in record["error"]["message"]) == ("cancelled", True)
+    assert record["outcome"] == "cancelled"
+    assert "client left" in record["error"]["message"]
     assert default_server.sandbox_workers() <= before
