@@ -62,9 +62,11 @@ def test_the_main_job(source, new_site, own_redis, page):
     expect(page.locator("main")).to_contain_text("42")
     page.goto(f"{server.url}/api/docs")
     expect(page.get_by_text("/api/v1/batch")).to_be_visible()
-    assert (answer.result, missing) == (42, [])
+    assert answer.result == 42
+    assert missing == []
 
     checked = new_site.command("check_tools")
-    assert (checked.returncode, "get_course" in checked.stdout) == (0, True), checked
+    assert checked.returncode == 0, checked
+    assert "get_course" in checked.stdout, checked
     new_site.worker()
     assert server.admin.outcome_of(server.admin.later("double", {"n": 2}))["result"] == 4

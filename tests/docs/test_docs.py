@@ -50,7 +50,8 @@ def test_settings_and_commands():
         listed[name] == str(setting.default) for name, setting in settings.items() if setting.type is int
     )
     commands = {path.stem for path in (ROOT / "toolcrib/management/commands").glob("[a-z]*.py")}
-    assert set(re.findall(r"^\| `toolcrib (\w+)", text, re.MULTILINE)) == commands == COMMANDS.keys()
+    assert set(re.findall(r"^\| `toolcrib (\w+)", text, re.MULTILINE)) == COMMANDS.keys()
+    assert commands == COMMANDS.keys()
 
 
 def test_routes(api):

@@ -67,7 +67,8 @@ def test_hundreds_of_calls_share_a_few_database_connections(cluster, upstream):
         [(connections,)] = cluster.sql(
             "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
         )
-        assert (connections <= 13, admin.get("roles").status) == (True, 200)
+        assert connections <= 13
+        assert admin.get("roles").status == 200
         gate.set()
     assert {call.result().status for call in calls} == {200}
 
@@ -149,5 +150,6 @@ def test_a_backup_of_a_running_server_can_be_restored(own_site, postgres):
         own_site.sql(f"VACUUM INTO '{restored}/toolcrib.sqlite3'")
     own_site.settings["data_dir"] = restored
     admin = own_site.serve().admin
-    assert (admin.record(answer)["result"], admin.call("get_course", {"id": "PY-101"}).status) == (3, 200)
+    assert admin.record(answer)["result"] == 3
+    assert admin.call("get_course", {"id": "PY-101"}).status == 200
     assert own_site.command("audit", "verify").returncode == 0

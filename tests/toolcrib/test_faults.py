@@ -58,7 +58,9 @@ def test_redis(new_site, own_redis, fault):
         if fault == "stopped":
             own_redis.start()
         wait_for(lambda: admin.call(cached)["cached"], "the cache")
-    assert (load.outcomes, load.broken, server.log.count("Redis failed")) == ({"ok"}, [], 1)
+    assert load.outcomes == {"ok"}
+    assert load.broken == []
+    assert server.log.count("Redis failed") == 1
     load.assert_all_recorded(admin)
 
 
@@ -74,28 +76,24 @@ def test_postgres_restarted(own_postgres, new_site, upstream):
         gate.set()
         load.wait_for_run_of(503)
         refused = admin.call(pay, {"cents": 1})
-        assert (refused.refusal, refused.error["retry"], len(upstream.requests)) == (
-            (503, "unavailable"),
-            True,
-            1,
-        )
+        assert refused.refusal == (503, "unavailable")
+        assert refused.error["retry"] is True
+        assert len(upstream.requests) == 1
         assert admin.get("roles").refusal == (503, "unavailable")
         page = admin.get("/tools", headers=AS_A_BROWSER).expect(503)
-        assert ("<h1>" in page.text, "database" in page.text, page.headers["Retry-After"]) == (
-            True,
-            True,
-            "1",
-        )
-        assert (admin.get("/healthz").status, admin.get("/readyz").expect(503)["checks"]["database"]) == (
-            200,
-            False,
-        )
+        assert "<h1>" in page.text
+        assert "database" in page.text
+        assert page.headers["Retry-After"] == "1"
+        assert admin.get("/healthz").status == 200
+        assert admin.get("/readyz").expect(503)["checks"]["database"] is False
         own_postgres.start()
         load.wait_for_run_of(200)
     wait_for(lambda: admin.get("/readyz").status == 200, "readiness")
     assert {answer.status for answer in at_once(16, lambda _: admin.get("roles"))} == {200}
     assert admin.outcome_of(accepted)["reply"]["result"] == 7
-    assert (load.outcomes, load.broken, "Traceback" in server.log) == ({"ok", "unavailable"}, [], False)
+    assert load.outcomes == {"ok", "unavailable"}
+    assert load.broken == []
+    assert "Traceback" not in server.log
     load.assert_all_recorded(admin)
     assert new_site.command("audit", "verify").returncode == 0
 
@@ -120,7 +118,8 @@ def test_an_open_page_says_what_is_down(own_postgres, new_site, browser):
                 )
         finally:
             own_postgres.start()
-        assert (rows.text_content(), box.is_checked()) == (before, False)
+        assert rows.text_content() == before
+        assert not box.is_checked()
         wait_for(lambda: server.admin.get("roles").status == 200, "the database")
         search.fill("add")
         expect(listing.get_by_role("alert")).to_be_hidden()
@@ -173,7 +172,8 @@ def test_the_template_killed(new_site):
             os.kill(*server.templates(), signal.SIGKILL)
             load.wait_for_run_of(200)
             wait_for(lambda lost=workers: not lost & living(), "its workers to end")
-    assert (load.outcomes <= {"ok", "unavailable"}, load.broken) == (True, [])
+    assert load.outcomes <= {"ok", "unavailable"}
+    assert load.broken == []
     load.assert_all_recorded(server.admin)
 
 
@@ -191,13 +191,15 @@ def test_a_full_disk(new_site, upstream):
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
             ballast.write_bytes(bytes(24 * 2**20))
         load.wait_for_run_of(503)
-        assert (admin.call(pay, {"cents": 1}).refusal, upstream.requests) == ((503, "unavailable"), [])
-        assert (
-            admin.later(pay, {"cents": 1}).refusal == admin.put("roles/r", {}).refusal == (503, "unavailable")
-        )
+        assert admin.call(pay, {"cents": 1}).refusal == (503, "unavailable")
+        assert upstream.requests == []
+        assert admin.later(pay, {"cents": 1}).refusal == (503, "unavailable")
+        assert admin.put("roles/r", {}).refusal == (503, "unavailable")
         assert admin.get("/readyz").status == 503
         ballast.unlink()
         load.wait_for_run_of(200)
     wait_for(lambda: admin.get("/readyz").status == 200, "readiness")
-    assert (load.outcomes, load.broken, upstream.requests) == ({"ok", "unavailable"}, [], [])
+    assert load.outcomes == {"ok", "unavailable"}
+    assert load.broken == []
+    assert upstream.requests == []
     load.assert_all_recorded(admin)

@@ -31,7 +31,8 @@ def test_the_first_start_prints_what_a_new_user_needs(new_site):
     assert len(examples) >= 3
     for tool in examples:
         report = server.admin.post(f"tools/{tool['name']}/test")
-        assert (report["ok"], bool(report["results"])) == (True, True), report.text
+        assert report["ok"] is True, report.text
+        assert report["results"], report.text
 
     server.admin.delete("tools/add").expect(204)
     server.stop()
@@ -43,17 +44,21 @@ def test_the_first_start_prints_what_a_new_user_needs(new_site):
 def test_key_create_sets_up_an_empty_folder(new_site):
     with ThreadPoolExecutor() as threads:
         made = list(threads.map(lambda role: new_site.command("key", "create", "app", "--role", role), "ab"))
-    assert all(re.fullmatch(r"tcrib_\w+\n", each.stdout) and not each.stderr for each in made), made
+    for each in made:
+        assert re.fullmatch(r"tcrib_\w+\n", each.stdout), each
+        assert not each.stderr
     root = new_site.command("key", "create", "root", "--admin").stdout.strip()
     server = new_site.serve("--no-examples")
     assert Api(server.url, root).get("callers/app")["roles"] == ["a", "b"]
-    assert Api(server.url, made[0].stdout.strip()).rows("tools") == server.admin.rows("tools") == []
+    assert Api(server.url, made[0].stdout.strip()).rows("tools") == []
+    assert server.admin.rows("tools") == []
 
 
 def test_another_secret_key_is_refused(new_site):
     assert new_site.command("key", "create", "app").returncode == 0
     refused = new_site.command("serve", "--port", "0", secret_key="another")
-    assert (refused.returncode, "another secret key" in refused.stderr) == (1, True)
+    assert refused.returncode == 1
+    assert "another secret key" in refused.stderr
 
 
 def test_a_database_of_a_newer_release_is_refused(new_site):
@@ -110,8 +115,11 @@ def test_a_first_start_that_is_not_committed_says_which_credentials_count(new_si
         "FOR EACH ROW EXECUTE FUNCTION refuse()"
     )
     failed = new_site.command("serve", "--port", "0")
-    assert (failed.returncode, "API key" in failed.stdout, "Traceback" in failed.stderr) == (1, True, False)
-    assert "no room" in failed.stderr and "the next start" in failed.stderr
+    assert failed.returncode == 1
+    assert "API key" in failed.stdout
+    assert "Traceback" not in failed.stderr
+    assert "no room" in failed.stderr
+    assert "the next start" in failed.stderr
     new_site.sql("DROP FUNCTION refuse CASCADE")
     assert new_site.serve().admin.call("add", {"a": 1, "b": 2}).result == 3
 
@@ -133,9 +141,9 @@ def test_a_first_start_that_is_not_committed_says_which_credentials_count(new_si
 )
 def test_mistakes_are_named_without_a_traceback(new_site, arguments, settings, cause):
     refused = new_site.command(*arguments, **settings)
-    assert (refused.returncode, cause in refused.stderr, "Traceback" in refused.stderr) == (1, True, False), (
-        refused
-    )
+    assert refused.returncode == 1, refused
+    assert cause in refused.stderr, refused
+    assert "Traceback" not in refused.stderr, refused
 
 
 def test_a_port_in_use_is_refused(new_site, default_server):

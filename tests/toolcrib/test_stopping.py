@@ -35,12 +35,16 @@ def test_calls_are_drained_and_no_process_is_left(new_site, upstream, to_all):
                 os.kill(process, signal.SIGTERM)
             wait_for(lambda: not is_listening(server.port), "the port to close")
         gate.set()
-    assert (paying.result().result, spinning.result().refusal) == (7, (424, "unavailable"))
-    assert (server.process.wait(60), family & living(), "Traceback" in server.log) == (0, set(), False)
+    assert paying.result().result == 7
+    assert spinning.result().refusal == (424, "unavailable")
+    assert server.process.wait(60) == 0
+    assert family & living() == set()
+    assert "Traceback" not in server.log
     assert "shut down" in spinning.result().error["message"]
     assert spinning.result()["call_id"] in server.log
     admin = new_site.serve().admin
-    assert (admin.outcome_of(accepted)["result"], load.outcomes) == (7, {"ok"})
+    assert admin.outcome_of(accepted)["result"] == 7
+    assert load.outcomes == {"ok"}
     load.assert_all_recorded(admin)
 
 
@@ -53,7 +57,8 @@ def test_a_start_can_be_stopped(new_site, moment):
         wait_for(lambda: len(children(server.process.pid)) == 2, "the server processes")
     family = server.family()
     server.process.send_signal(signal.SIGTERM)
-    assert (server.process.wait(20), "Traceback" in server.log) == (0, False)
+    assert server.process.wait(20) == 0
+    assert "Traceback" not in server.log
     wait_for(lambda: not family & living(), "every process to end")
     again = new_site.serve()
     key = re.findall(r"API key: +(\S+)", server.log + again.log)[-1]
@@ -95,6 +100,7 @@ def test_a_full_sandbox_is_refused(new_site):
     spinning = admin.later(admin.tool(SPIN))
     wait_for(lambda: 'toolcrib_sandbox_workers{state="busy"} 1.0' in admin.get("/metrics").text, "the worker")
     patient, refused = admin.later("add", {"a": 1, "b": 1}), admin.call("add", {"a": 1, "b": 1})
-    assert (refused.refusal, refused.headers["Retry-After"]) == ((503, "unavailable"), "1")
+    assert refused.refusal == (503, "unavailable")
+    assert refused.headers["Retry-After"] == "1"
     admin.post(f"{spinning['url']}/cancel")
     assert admin.outcome_of(patient)["result"] == 2
