@@ -28,15 +28,14 @@ def ask(request, api, provider):
 def test_a_missing_course_makes_the_answer_unsupported(api, ask, provider):
     provider.says([FIND], [("get_course", {"id": "PY-999"})], "There is no PY-999.")
     run = ask("search_courses", "get_course")().expect(200)
-    assert (run["answer"], run["stop_reason"], run["unsupported"]) == (
-        "There is no PY-999.",
-        "answered",
-        True,
-    )
+    assert run["answer"] == "There is no PY-999."
+    assert run["stop_reason"] == "answered"
+    assert run["unsupported"] is True
     assert [api.record(call)["outcome"] for call in run["calls"]] == ["ok", "not_found"]
     assert run["usage"] == {"input_tokens": 30, "output_tokens": 9}
     assert "only what the tools returned" in provider.requests[0].body
-    assert "search_courses" in provider.requests[0].tools and "add" not in provider.requests[0].tools
+    assert "search_courses" in provider.requests[0].tools
+    assert "add" not in provider.requests[0].tools
 
 
 def test_a_database_outage_does_too(api, ask, provider):
@@ -50,9 +49,12 @@ def test_a_database_outage_does_too(api, ask, provider):
 def test_a_run_that_mends_its_calls_is_supported(ask, provider):
     provider.says([("ad", {})], [("add", {"a": 1})], [("add", {"a": 1, "b": "2"})], "It is 3.")
     run = ask("add")()
-    assert (run["unsupported"], len(run["calls"])) == (False, 3)
+    assert run["unsupported"] is False
+    assert len(run["calls"]) == 3
     wrong_name, missing, right = provider.requests[-1].results
-    assert ("Did you mean add" in wrong_name, "b: Required" in missing, right) == (True, True, "3")
+    assert "Did you mean add" in wrong_name
+    assert "b: Required" in missing
+    assert right == "3"
     provider.says("I guess 4.")
     assert ask("add")()["unsupported"] is True
 
@@ -61,12 +63,10 @@ def test_an_endless_model_is_stopped(api, ask, provider):
     ping = api.tool('def ping(): return "pong"')
     provider.says([(ping, {})])
     run = ask(ping)(max_turns=5, tool_choice="required")
-    assert (run["stop_reason"], run["turns"], run["answer"], len(run["calls"])) == (
-        "max_turns",
-        5,
-        "I had to stop.",
-        1,
-    )
+    assert run["stop_reason"] == "max_turns"
+    assert run["turns"] == 5
+    assert run["answer"] == "I had to stop."
+    assert len(run["calls"]) == 1
     assert len(provider.requests[-1].results) == 5
     forced = [
         request.json.get("tool_choice") in ("required", {"type": "any"}) for request in provider.requests
@@ -83,11 +83,9 @@ def test_a_session_continues_and_reuses_reads_until_something_writes(api, ask, p
     provider.says([FIND], "Found.", [FIND], "The same.", [(write, {})], [FIND], "Fresh.")
     first = run("First question.")
     second = run(session_id=first["session_id"])
-    assert (second["calls"], second["reused"], second["unsupported"]) == (
-        [],
-        [first["calls"][0]["call_id"]],
-        False,
-    )
+    assert second["calls"] == []
+    assert second["reused"] == [first["calls"][0]["call_id"]]
+    assert second["unsupported"] is False
     assert "First question." in provider.requests[-1].body
     assert len(run(session_id=first["session_id"])["calls"]) == 2
     ask("search_courses")(session_id=first["session_id"])
@@ -99,18 +97,18 @@ def test_old_results_are_shortened_to_fit(api, ask, provider):
     provider.says(*[[(big, {"n": n})] for n in range(7)], "Done.")
     ask(big)().expect(200)
     sizes = [len(result) for result in provider.requests[-1].results]
-    assert (sizes[0] < 500, sizes[-1], sum(sizes) < 100_000) == (True, 19000, True)
+    assert sizes[0] < 500
+    assert sizes[-1] == 19000
+    assert sum(sizes) < 100_000
 
 
 def test_a_providers_outage_is_clear_and_shows_no_key(ask, provider):
     run = ask("add")
     provider.answers(reply(503, {"error": {"message": f"Overloaded, {KEY}"}}, retry_after_ms=1))
     failed = run()
-    assert (failed.refusal, failed.error["retry"], KEY in failed.text) == (
-        (424, "upstream_error"),
-        True,
-        False,
-    )
+    assert failed.refusal == (424, "upstream_error")
+    assert failed.error["retry"] is True
+    assert KEY not in failed.text
     provider.answers(reply(body={"unexpected": 1}))
     assert "not in the form" in run().error["message"]
 
@@ -141,7 +139,9 @@ def test_too_many_tools_are_searched(api, provider):
     api.post("apply", {"tools": tools}).expect(200)
     provider.says([("search_tools", {"query": "narwhal"})], [(tools[40]["name"], {})], "One.")
     run = api.caller(role).post("agent/runs", {"connection": connection, "input": "How many sea unicorns?"})
-    assert (run["unsupported"], len(run["calls"]), len(provider.requests[0].tools) < 30) == (False, 1, True)
+    assert run["unsupported"] is False
+    assert len(run["calls"]) == 1
+    assert len(provider.requests[0].tools) < 30
     assert [tools[40]["name"] in request.tools for request in provider.requests] == [False, True, True]
 
 
@@ -161,7 +161,9 @@ def test_a_streamed_run_reports_each_call_and_keeps_no_secret(api, provider):
         headers={"Authorization": f"Bearer {user.key}", "Accept": "text/event-stream"},
     ).text
     call, complete = (json.loads(line[6:]) for line in text.splitlines() if line.startswith("data:"))
-    assert (call["data"]["tool"], complete["answer"], "s3cret" in text) == (name, "Done.", False)
+    assert call["data"]["tool"] == name
+    assert complete["answer"] == "Done."
+    assert "s3cret" not in text
     user.post("agent/runs", body).expect(200)
     assert "s3cret" not in provider.requests[-1].body
 
@@ -177,7 +179,8 @@ def test_eval_reports_choices_without_running_anything(api, provider, default_se
         return default_server.site.command("eval", tmp_path / "suite.yaml", *options)
 
     failed = evaluate()
-    assert (failed.returncode, "under the threshold" in failed.stderr) == (1, True)
+    assert failed.returncode == 1
+    assert "under the threshold" in failed.stderr
     assert "[1/2] tool 2/2, arguments 1/2: Seven" in failed.stdout
     assert "Right tool: 100%. Right tool and arguments: 75%." in failed.stdout
     assert evaluate("--threshold", "0.7").returncode == 0

@@ -103,11 +103,13 @@ def test_pydantic_models_in_and_out(api):
     )
     assert refused.paths == ["order.lines[0].count", "copies"]
     sold_out = api.call("review", {"order": order | {"lines": [{"sku": "gone"}]}, "pin": "x"})
-    assert (sold_out.paths, "sold out" in sold_out.error["message"]) == (["order.lines[0].sku"], True)
+    assert sold_out.paths == ["order.lines[0].sku"]
+    assert "sold out" in sold_out.error["message"]
 
 
 def test_async_generators_classes_and_the_context(api):
-    assert (api.call("weeks", {"id": "PY-101"}).result, api.call("letters").result) == (7, ["a", "b"])
+    assert api.call("weeks", {"id": "PY-101"}).result == 7
+    assert api.call("letters").result == ["a", "b"]
     assert api.call("weeks", {"id": "PY-999"}).refusal == (424, "not_found")
     assert api.call("process_id").result > 1
     tools = [api.get(f"tools/{name}") for name in ("weeks", "process_id")]
@@ -119,27 +121,24 @@ def test_async_generators_classes_and_the_context(api):
 
 def test_an_exception_is_for_the_record_only(api):
     answer = api.call("crash")
-    assert (answer.refusal, "hunter2" in answer.text) == ((424, "tool_error"), False)
+    assert answer.refusal == (424, "tool_error")
+    assert "hunter2" not in answer.text
     assert "orders.py" in api.record(answer)["traceback"]
 
 
 def test_deadlines(api, tmp_path):
     for name in ("doze", "stall"):
         api.put(f"tools/{name}", api.get(f"tools/{name}").body | {"timeout_seconds": 0.3}).expect(200)
-    assert (
-        api.call("stall").refusal
-        == api.call("doze", {"marker": str(tmp_path / "woken")}).refusal
-        == (424, "timeout")
-    )
+    assert api.call("stall").refusal == (424, "timeout")
+    assert api.call("doze", {"marker": str(tmp_path / "woken")}).refusal == (424, "timeout")
     with api.stream("ticks", {"marker": str(tmp_path / "closed")}) as (_, events):
         assert next(events) == ("chunk", {"data": "tick"})
     wait_for(lambda: len(list(tmp_path.iterdir())) == 2, "both to be stopped", 20)
 
 
 def test_the_api_cannot_point_a_tool_at_a_function(api):
-    assert (
-        api.define("function", {"function": "os:system"}).status == api.define("function", {}).status == 422
-    )
+    assert api.define("function", {"function": "os:system"}).status == 422
+    assert api.define("function", {}).status == 422
     assert api.define("function", {"function": "os:system"}, "crash").paths == ["spec"]
     assert api.save("def f(): pass", "crash").paths == ["kind"]
 
@@ -155,23 +154,20 @@ def test_sync_keeps_what_admins_set(new_site):
     old.put(
         "tools/job", {"kind": "function", "spec": {}, "cache": {"ttl_seconds": 600}, "rate_limit": "9/hour"}
     ).expect(200)
-    assert (old.call("job").result, new_site.command("sync").stdout) == (1, "No changes.\n")
+    assert old.call("job").result == 1
+    assert new_site.command("sync").stdout == "No changes.\n"
 
     assert deploy("") == "disabled job"
     assert old.call("job").status == 404
     assert deploy("@tool(effect='read')\ndef job(): return 1 + 1") == "updated job"
     assert "Restart" in old.call("job").error["message"]
     new = new_site.serve().admin
-    assert [new.call("job").result, new.call("job")["cached"], new.get("tools/job")["rate_limit"]] == [
-        2,
-        True,
-        "9/hour",
-    ]
+    assert new.call("job").result == 2
+    assert new.call("job")["cached"] is True
+    assert new.get("tools/job")["rate_limit"] == "9/hour"
     new.patch("tools/job", {"enabled": False})
-    assert (deploy("@tool(effect='read')\ndef job(): return 3"), new.get("tools/job")["enabled"]) == (
-        "updated job",
-        False,
-    )
+    assert deploy("@tool(effect='read')\ndef job(): return 3") == "updated job"
+    assert new.get("tools/job")["enabled"] is False
 
 
 def test_mistakes_in_modules_are_named(new_site):
@@ -190,11 +186,9 @@ def test_mistakes_in_modules_are_named(new_site):
         ("odd", "odd:job"),
     ]:
         refused = new_site.command("sync", tool_modules=modules)
-        assert (refused.returncode, words in refused.stderr, "Traceback" in refused.stderr) == (
-            1,
-            True,
-            False,
-        ), refused.stderr
+        assert refused.returncode == 1, refused.stderr
+        assert words in refused.stderr, refused.stderr
+        assert "Traceback" not in refused.stderr, refused.stderr
 
 
 def test_the_pipeline_from_python(new_site):
@@ -212,6 +206,9 @@ def test_the_pipeline_from_python(new_site):
         [sys.executable, "-c", textwrap.dedent(program)], env=new_site.environment(), timeout=60
     )
     names, (first, *refused) = json.loads(output)
-    assert (names, first["result"]) == (["add"], 5)
+    assert names == ["add"]
+    assert first["result"] == 5
     assert [reply["error"]["code"] for reply in refused] == ["invalid_input", "rate_limited", "unknown_tool"]
-    assert [api.record(first)[name] for name in ("door", "caller", "user_id")] == ["python", app.name, "ada"]
+    assert api.record(first)["door"] == "python"
+    assert api.record(first)["caller"] == app.name
+    assert api.record(first)["user_id"] == "ada"

@@ -50,17 +50,16 @@ def test_arguments_go_to_path_query_header_and_body(api, define, upstream):
     get, put, form, whole = upstream.requests
     assert get.path == "/v1/items/a%20b%2Fc%3Fd%23e%25/gr%C3%B6%C3%9Fe"
     assert get.query == [("q", "x&y=z"), ("tags", "1"), ("tags", "2"), ("on", "false")]
-    assert (put.path, put.query, json.loads(put.body)) == (
-        "/v1/items/7",
-        [("page[size]", "5"), ("v", "2")],
-        {"title": "倉", "note": None},
-    )
+    assert put.path == "/v1/items/7"
+    assert put.query == [("page[size]", "5"), ("v", "2")]
+    assert json.loads(put.body) == {"title": "倉", "note": None}
     assert [put.headers.get_all(name) for name in ("X-Trace", "X-Key", "Accept-Language")] == [
         ["t1"],
         ["s3cr3t-key"],
         ["de"],
     ]
-    assert (form.body, whole.body) == ("a=x+y&b=1&b=2&c%5Bd%5D=true", "[1]")
+    assert form.body == "a=x+y&b=1&b=2&c%5Bd%5D=true"
+    assert whole.body == "[1]"
     assert len({request.port for request in upstream.requests}) == 1  # One kept-alive connection.
 
 
@@ -90,7 +89,9 @@ def test_any_path_argument_stays_one_step(api, upstream, value):
         )["name"]
     if api.call(upstream.tool, {"id": value}).status != 422:
         first, step, last = upstream.requests.pop().target.split("/")[1:]
-        assert (first, last, step in ("", ".", "..")) == ("a", "z", False)
+        assert first == "a"
+        assert last == "z"
+        assert step not in ("", ".", "..")
 
 
 def test_definitions_that_cannot_work(api, upstream):
@@ -174,7 +175,9 @@ def test_replies(api, define, upstream, answer, result):
 def test_failures_are_sorted_into_the_contract(api, define, upstream, answer, code, retry, fault, words):
     upstream.answers(answer)
     failed = api.call(define({}))
-    assert (failed.refusal, failed.error["retry"], failed.error["fault"]) == ((424, code), retry, fault)
+    assert failed.refusal == (424, code)
+    assert failed.error["retry"] == retry
+    assert failed.error["fault"] == fault
     assert words in failed.error["message"]
     assert len(failed.error["message"]) < 700
 
@@ -199,10 +202,8 @@ def test_redirects_stay_on_the_origin(api, define, upstream):
     name = define({})
     upstream.answers(reply(302, Location="/v2/items?a=1"), reply(body=1))
     assert api.call(name).result == 1
-    assert (upstream.requests[1].target, upstream.requests[1].headers["X-Key"]) == (
-        "/v2/items?a=1",
-        "s3cr3t-key",
-    )
+    assert upstream.requests[1].target == "/v2/items?a=1"
+    assert upstream.requests[1].headers["X-Key"] == "s3cr3t-key"
     with Upstream() as other:
         upstream.answers(reply(307, Location=other.url))
         assert "another origin" in api.call(name).error["message"]
@@ -296,7 +297,8 @@ def test_retry_after_is_honoured_within_the_deadline(api, define, upstream):
     )
     assert api.call(name).status == 200
     assert times[1] - times[0] >= 1
-    assert (api.call(name).headers["Retry-After"], len(upstream.requests)) == ("120", 3)
+    assert api.call(name).headers["Retry-After"] == "120"
+    assert len(upstream.requests) == 3
 
 
 @pytest.mark.parametrize(
@@ -306,7 +308,9 @@ def test_retry_after_is_honoured_within_the_deadline(api, define, upstream):
 def test_a_write_that_may_have_arrived_is_not_repeated(api, define, upstream, answer, code):
     upstream.answers(answer)
     failed = api.call(define({"method": "POST"}, timeout_seconds=1, retries=2))
-    assert (failed.refusal, failed.error["retry"], len(upstream.requests)) == ((424, code), False, 1)
+    assert failed.refusal == (424, code)
+    assert failed.error["retry"] is False
+    assert len(upstream.requests) == 1
     assert "may have happened" in failed.error["message"]
 
 
@@ -315,11 +319,9 @@ def test_a_write_that_never_left_is_repeated(api):
     failed = api.call(
         api.define("http", {"connection": link, "method": "POST", "path": "/"}, retries=1)["name"]
     )
-    assert (failed.refusal, failed.error["retry"], len(api.record(failed)["attempts"])) == (
-        (424, "unavailable"),
-        True,
-        2,
-    )
+    assert failed.refusal == (424, "unavailable")
+    assert failed.error["retry"] is True
+    assert len(api.record(failed)["attempts"]) == 2
     assert str(port) not in failed.error["message"]
 
 
@@ -328,7 +330,8 @@ def test_identical_calls_to_a_cached_tool_run_it_once(api, define, upstream):
     name = define({}, cache={"ttl_seconds": 600})
     with ThreadPoolExecutor(20) as threads:
         answers = list(threads.map(lambda _: api.call(name), range(20)))
-    assert ([answer.result for answer in answers], len(upstream.requests)) == ([1] * 20, 1)
+    assert [answer.result for answer in answers] == [1] * 20
+    assert len(upstream.requests) == 1
     assert len(api.rows("calls", tool=name)) == 20
 
 
@@ -351,7 +354,8 @@ def test_a_kept_connection_that_breaks_resends_a_read_once_and_a_write_never(api
         api.call(read).expect(200)
         upstream.requests.clear()
         upstream.answers(hang_up, reply(body=1))
-        assert (api.call(name).status, len(upstream.requests)) == (status, sent)
+        assert api.call(name).status == status
+        assert len(upstream.requests) == sent
 
 
 def test_a_failure_after_a_write_was_accepted_invites_no_retry(api, define, upstream):
@@ -364,7 +368,8 @@ def test_a_failure_after_a_write_was_accepted_invites_no_retry(api, define, upst
     ]:
         upstream.answers(*script)
         error = api.call(name).error
-        assert (error["retry"], "may have happened" in error["message"]) == (False, True)
+        assert error["retry"] is False
+        assert "may have happened" in error["message"]
 
 
 def test_a_whole_body_cannot_shed_a_bound_field(api, define):

@@ -88,13 +88,15 @@ def test_one_row_and_the_row_cap(db):
         "id_2": 1,
     }
     missing = db.run("SELECT id FROM scratch WHERE id = 9", rows="one")
-    assert (missing.refusal, missing.error["retry"]) == ((424, "not_found"), False)
+    assert missing.refusal == (424, "not_found")
+    assert missing.error["retry"] is False
     assert [db.run("SELECT id FROM scratch", max_rows=cap).result["truncated"] for cap in (2, 3)] == [
         True,
         False,
     ]
     endless = db.run(ENDLESS.replace("count(*)", "i"), max_rows=250).result
-    assert (len(endless["rows"]), endless["truncated"]) == (250, True)
+    assert len(endless["rows"]) == 250
+    assert endless["truncated"] is True
     assert db.run(ENDLESS.replace("count(*)", f"'{'x' * 50_000}' AS x")).refusal == (424, "resource_limit")
 
 
@@ -115,7 +117,8 @@ def test_one_row_and_the_row_cap(db):
 )
 def test_the_database_itself_refuses_to_write(db, tmp_path, query):
     assert db.run(query.format(folder=tmp_path)).refusal == (424, "tool_error")
-    assert (db.execute("SELECT count(*) FROM scratch"), (tmp_path / "copy.db").exists()) == ([(3,)], False)
+    assert db.execute("SELECT count(*) FROM scratch") == [(3,)]
+    assert not (tmp_path / "copy.db").exists()
     assert db.run("SELECT 'a;b' AS update_note;", rows="one").result == {"update_note": "a;b"}
 
 
@@ -159,11 +162,8 @@ def test_column_and_parameter_types(api, pg, lite):
         "b": "/w==",
     }
     assert pg.run(query, {"n": "1"}, rows="one").result == expected | {"j": {"a": 1}, "r": "[1, 3)", "n": 2}
-    assert (
-        pg.run("SELECT :n::int", {"n": "x"}).error["fault"]
-        == pg.run("SELECT :t", {"t": "\0"}).error["fault"]
-        == "caller"
-    )
+    assert pg.run("SELECT :n::int", {"n": "x"}).error["fault"] == "caller"
+    assert pg.run("SELECT :t", {"t": "\0"}).error["fault"] == "caller"
     assert lite.run("SELECT :n", {"n": 2**70}).error["fault"] == "caller"
     fields = {"parameters": {"type": "object", "properties": {"ids": {"type": "array"}}}}
     for db, test in ((pg, "= ANY(:ids)"), (lite, "IN (SELECT value FROM json_each(:ids))")):
@@ -186,11 +186,9 @@ def test_a_database_that_is_down_and_comes_back(api):
         postgres.stop()
         down = api.call(name)
         postgres.start()
-        assert (down.refusal, down.error["retry"], down.error["fault"]) == (
-            (424, "unavailable"),
-            True,
-            "upstream",
-        )
+        assert down.refusal == (424, "unavailable")
+        assert down.error["retry"] is True
+        assert down.error["fault"] == "upstream"
         assert api.call(name).result == {"n": 1}
     finally:
         postgres.remove()

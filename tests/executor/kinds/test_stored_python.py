@@ -224,7 +224,8 @@ def test_refused_when_saved(api, statement, advice):
     answer = api.save(f"def run():\n    pass\n    {statement}\n")
     assert answer.refusal == (422, "invalid_definition")
     [detail] = answer.error["details"]
-    assert (detail["field"], detail["line"]) == ("spec.code", 3)
+    assert detail["field"] == "spec.code"
+    assert detail["line"] == 3
     assert advice in detail["message"]
 
 
@@ -243,7 +244,8 @@ def test_patterns_and_quoted_annotations_meet_the_same_rules(api):
 
 def test_code_that_fails_or_hangs_while_loading_is_refused(api):
     [detail] = api.save("x = 1\ny = x / 0\ndef run(): pass").error["details"]
-    assert (detail["line"], "ZeroDivisionError" in detail["message"]) == (2, True)
+    assert detail["line"] == 2
+    assert "ZeroDivisionError" in detail["message"]
     assert "Move the work into the function" in api.save("while True: pass\ndef run(): pass").error["message"]
     assert api.save("def run(): return " + "-" * 100_000 + "1").refusal == (422, "invalid_definition")
     assert api.save("def run(): pass\n#" + "x" * 300_000).refusal == (413, "too_large")
@@ -253,7 +255,8 @@ def test_code_that_fails_or_hangs_while_loading_is_refused(api):
 def test_code_as_editors_save_it(api, ending):
     code = "\ufeff\n" + textwrap.dedent('def run():\n\t"""Say.\n\n\tTwice."""\n\treturn """a\nb"""\n\n')
     tool = api.put("tools/saved-code", {"kind": "python", "spec": {"code": code.replace("\n", ending)}})
-    assert (tool["description"], api.call("saved-code").result) == ("Say.\n\nTwice.", "a\nb")
+    assert tool["description"] == "Say.\n\nTwice."
+    assert api.call("saved-code").result == "a\nb"
 
 
 def test_every_call_gets_fresh_globals(api):
