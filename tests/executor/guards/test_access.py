@@ -27,11 +27,14 @@ def test_only_granted_roles_see_or_call_a_tool(admin):
     assert name in granted.call(name.upper()).error["message"]
 
     hidden, missing = other.call(name), other.call(name + "x")
-    assert hidden.refusal == missing.refusal == other.get(f"tools/{name}").refusal == (404, "unknown_tool")
+    assert hidden.refusal == (404, "unknown_tool")
+    assert missing.refusal == (404, "unknown_tool")
+    assert other.get(f"tools/{name}").refusal == (404, "unknown_tool")
     assert hidden.error["message"].replace(name, name + "x") == missing.error["message"]
     assert name not in [tool["name"] for tool in other.rows("tools")]
     admin.patch(f"tools/{name}", {"enabled": False})
-    assert granted.call(name).refusal == admin.call(name).refusal == (404, "unknown_tool")
+    assert granted.call(name).refusal == (404, "unknown_tool")
+    assert admin.call(name).refusal == (404, "unknown_tool")
 
 
 def test_a_key_is_shown_once_stored_hashed_and_revocable(server, admin):
@@ -43,7 +46,8 @@ def test_a_key_is_shown_once_stored_hashed_and_revocable(server, admin):
     assert app.key not in admin.get("keys").text + admin.get("changes").text + server.log
     assert not any(app.key[-64:].encode() in path.read_bytes() for path in server.site.data.iterdir())
     admin.delete(f"keys/{key['id']}").expect(204)
-    assert app.get("tools").refusal == app.call("add").refusal == (401, "unauthenticated")
+    assert app.get("tools").refusal == (401, "unauthenticated")
+    assert app.call("add").refusal == (401, "unauthenticated")
 
 
 def test_a_key_expires(admin):
@@ -60,7 +64,8 @@ def test_wrong_keys_are_logged_but_not_stored(server, admin):
     name = admin.tool(ONE)
     for stranger in (Api(admin.url, "tcrib_wrong"), admin.anonymous()):
         answer = stranger.call(name)
-        assert (answer.refusal, answer.headers["WWW-Authenticate"]) == ((401, "unauthenticated"), "Bearer")
+        assert answer.refusal == (401, "unauthenticated")
+        assert answer.headers["WWW-Authenticate"] == "Bearer"
         assert stranger.get("calls").refusal == (401, "unauthenticated")
     assert admin.rows("calls", tool=name) == []
     assert "Turned away" in server.log
@@ -102,7 +107,8 @@ def test_two_teams_cannot_edit_each_others_tools_or_read_their_calls(admin):
         assert us.patch(f"tools/{ours.tool}", {"owner": theirs.role}).refusal == FORBIDDEN
 
         assert us.get(f"calls/{their_call['call_id']}").refusal == (404, "not_found")
-        assert us.rows("calls", tool=theirs.tool) == us.rows("changes", subject=theirs.tool) == []
+        assert us.rows("calls", tool=theirs.tool) == []
+        assert us.rows("changes", subject=theirs.tool) == []
         assert {change["subject"] for change in us.rows("changes")} == {ours.tool}
         assert admin.get(path)["revision"] == 1
 
@@ -187,9 +193,8 @@ def test_a_teams_manager_sees_only_its_callers(admin):
     unused = admin.role()
     assert manager.put(f"callers/{manager.name}", {"roles": [role, unused]}).refusal == FORBIDDEN
     admin.put(f"callers/{manager.name}", {"roles": [role, unused]}).expect(200)
-    assert (
-        manager.delete(f"roles/{unused}").refusal == manager.put(f"roles/{unused}", {}).refusal == FORBIDDEN
-    )
+    assert manager.delete(f"roles/{unused}").refusal == FORBIDDEN
+    assert manager.put(f"roles/{unused}", {}).refusal == FORBIDDEN
 
 
 def test_a_higher_limit_is_not_a_managers_to_give(admin):
@@ -219,7 +224,6 @@ def test_a_plain_key_reads_only_its_own_calls(admin):
 def test_what_cannot_be_removed(admin):
     owner = team(admin, "edit_tools", "set_policy")
     assert admin.delete(f"roles/{owner.role}").refusal == (409, "conflict")
-    assert (
-        admin.delete("callers/admin").refusal == admin.put("callers/admin", {}).refusal == (409, "conflict")
-    )
+    assert admin.delete("callers/admin").refusal == (409, "conflict")
+    assert admin.put("callers/admin", {}).refusal == (409, "conflict")
     assert admin.delete(f"roles/{admin.role()}").status == 204

@@ -18,23 +18,16 @@ def test_a_call_waits_for_someone_else_and_runs_once(admin, upstream):
     )
     asked = app.call(pay, FIVE, user_id="ada")
     path = f"approvals/{asked.error['approval_id']}"
-    assert (asked.refusal, asked.error["retry"], asked.error["approval_url"]) == (
-        REQUIRED,
-        True,
-        f"{admin.url}/{path}",
-    )
+    assert asked.refusal == REQUIRED
+    assert asked.error["retry"] is True
+    assert asked.error["approval_url"] == f"{admin.url}/{path}"
     assert app.call(pay, {"cents": "5"}, user_id="ada").error == asked.error
     assert app.post(f"{path}/approve").refusal == (403, "forbidden")
-    assert (
-        admin.caller().post(f"{path}/approve").refusal
-        == admin.caller().get(path).refusal
-        == (404, "not_found")
-    )
-    assert (approver.get(path)["arguments"], app.get(path)["status"], upstream.requests) == (
-        FIVE,
-        "pending",
-        [],
-    )
+    assert admin.caller().post(f"{path}/approve").refusal == (404, "not_found")
+    assert admin.caller().get(path).refusal == (404, "not_found")
+    assert approver.get(path)["arguments"] == FIVE
+    assert app.get(path)["status"] == "pending"
+    assert upstream.requests == []
 
     approver.approve(asked)
     assert approver.post(f"{path}/deny").refusal == (409, "conflict")
@@ -45,10 +38,8 @@ def test_a_call_waits_for_someone_else_and_runs_once(admin, upstream):
     ]
     assert [other.refusal for other in others] == [REQUIRED] * 3
     done = app.call(pay, FIVE, user_id="ada").expect(200)
-    assert (app.get(path)["used_by"], admin.record(done)["approval_id"]) == (
-        done["call_id"],
-        asked.error["approval_id"],
-    )
+    assert app.get(path)["used_by"] == done["call_id"]
+    assert admin.record(done)["approval_id"] == asked.error["approval_id"]
     assert app.call(pay, FIVE, user_id="ada").error["approval_id"] != asked.error["approval_id"]
     assert len(upstream.requests) == 1
     assert admin.rows("changes", subject=pay)[0]["actor"] == approver.name
@@ -61,11 +52,13 @@ def test_a_denial_gives_its_reason_and_a_new_version_asks_again(admin):
         200
     )
     denied = app.call(name)
-    assert (denied.refusal, "Not on Sundays." in denied.error["message"]) == ((403, "approval_denied"), True)
+    assert denied.refusal == (403, "approval_denied")
+    assert "Not on Sundays." in denied.error["message"]
     admin.tool("def f(): return 2", name)
     admin.approve(app.call(name))
     admin.tool("def f(): return 3", name)
-    assert (app.call(name).refusal, app.call(name, version=2).result) == (REQUIRED, 2)
+    assert app.call(name).refusal == REQUIRED
+    assert app.call(name, version=2).result == 2
 
 
 def test_an_approval_expires(server, admin):
@@ -73,10 +66,8 @@ def test_an_approval_expires(server, admin):
     app = admin.user_of(name)
     old = admin.approve(app.call(name))["id"]
     server.site.sql(f"UPDATE registry_approval SET expires_at = '2001-01-01' WHERE id = '{old}'")
-    assert (app.call(name).error["approval_id"] != old, app.get(f"approvals/{old}")["status"]) == (
-        True,
-        "expired",
-    )
+    assert app.call(name).error["approval_id"] != old
+    assert app.get(f"approvals/{old}")["status"] == "expired"
 
 
 def test_fifty_repeats_over_two_processes_ask_once_and_run_once(admin, other_server, upstream):
@@ -87,9 +78,11 @@ def test_fifty_repeats_over_two_processes_ask_once_and_run_once(admin, other_ser
         return at_once(50, lambda n: (app.at(other_server) if n % 2 else app).call(pay, FIVE))
 
     asked = repeat()
-    assert len({answer.error["approval_id"] for answer in asked}) == len(app.rows("approvals")) == 1
+    assert len({answer.error["approval_id"] for answer in asked}) == 1
+    assert len(app.rows("approvals")) == 1
     admin.approve(asked[0])
-    assert (Counter(answer.status for answer in repeat()), len(upstream.requests)) == ({200: 1, 403: 49}, 1)
+    assert Counter(answer.status for answer in repeat()) == {200: 1, 403: 49}
+    assert len(upstream.requests) == 1
 
 
 def test_what_can_reach_a_guarded_tool_asks_before_it_starts(admin, upstream):
@@ -100,7 +93,8 @@ def test_what_can_reach_a_guarded_tool_asks_before_it_starts(admin, upstream):
     admin.patch(f"tools/{pay}", {"requires_approval": True})  # After the outer tool was saved.
 
     asked = app.call(outer, {"times": 1})
-    assert (asked.refusal, upstream.requests) == (REQUIRED, [])
+    assert asked.refusal == REQUIRED
+    assert upstream.requests == []
     assert {"tool": pay, "version": 1, "requires_approval": True} in admin.approve(asked)["covers"]
     app.call(outer, {"times": 1}).expect(200)
     assert len(upstream.requests) == 2
@@ -111,7 +105,8 @@ def test_what_can_reach_a_guarded_tool_asks_before_it_starts(admin, upstream):
 
     admin.approve(app.call(outer, {"times": 1}))
     admin.put(f"tools/{pay}", admin.get(f"tools/{pay}").body | {"description": "Changed."}).expect(200)
-    assert (app.call(outer, {"times": 1}).refusal, len(upstream.requests)) == (REQUIRED, 4)
+    assert app.call(outer, {"times": 1}).refusal == REQUIRED
+    assert len(upstream.requests) == 4
 
 
 def test_a_team_cannot_approve_anothers_tool_by_wrapping_it(admin, upstream):
@@ -132,14 +127,14 @@ def test_an_agent_run_pauses_and_continues(admin, upstream, provider):
     provider.says([(pay, FIVE), (ship, {"cents": 0})], "Paid.")
     paused = app.post("agent/runs", {"connection": connection, "input": "Pay."})
     onward = {"connection": connection, "session_id": paused["session_id"]}
-    assert (paused["stop_reason"], app.post("agent/runs", onward, headers=key)["approvals"]) == (
-        "approval_required",
-        paused["approvals"],
-    )
-    assert (len(provider.requests), upstream.requests) == (1, [])
+    assert paused["stop_reason"] == "approval_required"
+    assert app.post("agent/runs", onward, headers=key)["approvals"] == paused["approvals"]
+    assert len(provider.requests) == 1
+    assert upstream.requests == []
     admin.post(f"approvals/{paused['approvals'][0]}/approve").expect(200)
     done = app.post("agent/runs", onward, headers=key)
-    assert (done["answer"], done["unsupported"]) == ("Paid.", False)
+    assert done["answer"] == "Paid."
+    assert done["unsupported"] is False
     assert [json.loads(request.body)["cents"] for request in upstream.requests] == [5, 0]
     assert app.post("agent/runs", onward).paths == ["input"]
 
@@ -168,7 +163,8 @@ def test_a_workflow_does_not_stop_halfway_or_waste_its_approval(api, upstream):
     api.approve(app.call(once, None, key))
     assert app.call(once, None, key).error["retry"]
     api.patch(f"tools/{pay}", {"rate_limit": None})
-    assert (app.call(once, None, key).status, len(upstream.requests)) == (200, 1)
+    assert app.call(once, None, key).status == 200
+    assert len(upstream.requests) == 1
 
 
 def test_saved_tests_do_not_run_a_guarded_function(new_site):

@@ -19,17 +19,12 @@ def test_the_same_call_gets_the_stored_reply(server, admin, upstream):
     app, other = admin.user_of(pay), admin.user_of(pay)
     assert app.call(pay, {}, once).refusal == (422, "invalid_input")
     first, again = app.call(pay, FIVE, once).expect(200), app.call(pay, {"cents": "5"}, once)
-    assert (again.body, again.headers["Idempotent-Replayed"], len(upstream.requests)) == (
-        first.body,
-        "true",
-        1,
-    )
+    assert again.body == first.body
+    assert again.headers["Idempotent-Replayed"] == "true"
+    assert len(upstream.requests) == 1
     assert admin.rows("calls", tool=pay, outcome="replayed")[0]["replay_of"] == first["call_id"]
-    assert (
-        app.call(pay, {"cents": 6}, once).refusal
-        == app.call(pay, FIVE, once, user_id="ada").refusal
-        == (409, "conflict")
-    )
+    assert app.call(pay, {"cents": 6}, once).refusal == (409, "conflict")
+    assert app.call(pay, FIVE, once, user_id="ada").refusal == (409, "conflict")
     assert other.call(pay, FIVE, once)["call_id"] != first["call_id"]
     server.site.sql(f"UPDATE registry_idempotencykey SET expires_at = 1 WHERE call_id = '{first['call_id']}'")
     app.call(pay, {"cents": 6}, once).expect(200)
@@ -55,21 +50,25 @@ def test_fifty_calls_with_one_key_over_two_processes_run_once(admin, other_serve
     upstream.answers(reply(body={"paid": True}, delay=0.5))
     answers = at_once(50, lambda n: (admin.at(other_server) if n % 2 else admin).call(pay, FIVE, once))
     assert {answer.refusal for answer in answers if answer.status != 200} == {(409, "in_progress")}
-    assert len({answer.text for answer in answers if answer.status == 200}) == len(upstream.requests) == 1
+    assert len({answer.text for answer in answers if answer.status == 200}) == 1
+    assert len(upstream.requests) == 1
 
 
 def test_a_quota_counts_real_runs_exactly(admin, other_server):
     name = admin.tool("def f(n: int): return n", quota="10/month", cache={"ttl_seconds": 600})
     app = admin.user_of(name)
     first = app.call(name, {"n": -1})
-    assert (first.headers["X-Quota-Limit"], first.headers["X-Quota-Remaining"]) == ("10", "9")
+    assert first.headers["X-Quota-Limit"] == "10"
+    assert first.headers["X-Quota-Remaining"] == "9"
     assert f"{datetime.fromtimestamp(int(first.headers['X-Quota-Reset']), UTC):%d %T}" == "01 00:00:00"
-    assert app.call(name, {"n": -1})["cached"] and app.call(name, {"n": 1}, dry_run=True)["dry_run"]
+    assert app.call(name, {"n": -1})["cached"]
+    assert app.call(name, {"n": 1}, dry_run=True)["dry_run"]
     app.call(name, {}).expect(422)
     answers = at_once(30, lambda n: (app.at(other_server) if n % 2 else app).call(name, {"n": n}))
     assert Counter(answer.status for answer in answers) == {200: 9, 429: 21}
     refused = app.call(name, {"n": 99})
-    assert (refused.error["code"], int(refused.headers["Retry-After"]) > 0) == ("quota_exceeded", True)
+    assert refused.error["code"] == "quota_exceeded"
+    assert int(refused.headers["Retry-After"]) > 0
     admin.user_of(name).call(name, {"n": 99}).expect(200)
 
 
@@ -95,7 +94,8 @@ def test_a_server_killed_under_load_loses_nothing_and_repeats_nothing(own_site, 
     assert acknowledged <= {row[0] for row in own_site.sql("SELECT id FROM registry_callrecord")}
     wait_for(lambda: api.rows("calls", tool=pay, outcome="outcome_unknown"), "the lost write")
     assert api.call(pay, FIVE, once).refusal == (424, "outcome_unknown")
-    assert (api.call(pay, FIVE).refusal, len(upstream.requests)) == ((429, "quota_exceeded"), 1)
+    assert api.call(pay, FIVE).refusal == (429, "quota_exceeded")
+    assert len(upstream.requests) == 1
     assert "intact" in own_site.command("audit", "verify").stdout
 
 

@@ -39,9 +39,11 @@ def test_200_parallel_calls_on_postgres_without_redis(new_site, postgres):
 def test_headers_and_refusal(admin):
     name = admin.tool(ONE, rate_limit="1/minute")
     first, second = admin.call(name), admin.call(name)
-    assert (first.headers["X-RateLimit-Limit"], first.headers["X-RateLimit-Remaining"]) == ("1", "0")
+    assert first.headers["X-RateLimit-Limit"] == "1"
+    assert first.headers["X-RateLimit-Remaining"] == "0"
     assert 0 < int(first.headers["X-RateLimit-Reset"]) - time.time() <= 61
-    assert (second.refusal, second.error["retry"]) == ((429, "rate_limited"), True)
+    assert second.refusal == (429, "rate_limited")
+    assert second.error["retry"] is True
     assert 0 < int(second.headers["Retry-After"]) <= 60
     assert "X-RateLimit-Limit" not in admin.call("add").headers
 
