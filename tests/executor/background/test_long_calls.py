@@ -55,22 +55,26 @@ def test_a_call_is_accepted_and_polled(admin, upstream, gate):
     accepted = user.call(
         name, {"cents": "5"}, {"Prefer": "wait=1, Respond-Async", "X-Request-ID": "r-1"}
     ).expect(202)
-    assert accepted.headers["Location"] == accepted["url"] == f"/api/v1/calls/{accepted['call_id']}"
-    assert (accepted.headers["Preference-Applied"], accepted.headers["X-RateLimit-Remaining"]) == (
-        "respond-async",
-        "4",
-    )
+    assert accepted.headers["Location"] == f"/api/v1/calls/{accepted['call_id']}"
+    assert accepted["url"] == f"/api/v1/calls/{accepted['call_id']}"
+    assert accepted.headers["Preference-Applied"] == "respond-async"
+    assert accepted.headers["X-RateLimit-Remaining"] == "4"
     wait_until_started(user, accepted)
     assert user.get(accepted["url"])["outcome"] == "running"
     assert admin.caller().get(accepted["url"]).status == 404
     gate.set()
     ended = user.outcome_of(accepted)
-    assert (ended["outcome"], ended["arguments"], ended["request_id"]) == ("ok", {"cents": 5}, "r-1")
-    assert (ended["result"]["truncated"], len(ended["reply"]["result"]["receipt"])) == (True, 50_000)
+    assert ended["outcome"] == "ok"
+    assert ended["arguments"] == {"cents": 5}
+    assert ended["request_id"] == "r-1"
+    assert ended["result"]["truncated"] is True
+    assert len(ended["reply"]["result"]["receipt"]) == 50_000
     assert "reply" not in admin.get(accepted["url"]).body
     again = user.call(name, {"cents": 1})
-    assert (again.headers["X-RateLimit-Remaining"], again.headers["X-Quota-Remaining"]) == ("3", "3")
-    assert (len(upstream.requests), len(admin.rows("calls", tool=name))) == (2, 2)
+    assert again.headers["X-RateLimit-Remaining"] == "3"
+    assert again.headers["X-Quota-Remaining"] == "3"
+    assert len(upstream.requests) == 2
+    assert len(admin.rows("calls", tool=name)) == 2
 
 
 def test_what_can_be_refused_is_refused_at_once(admin):
@@ -88,7 +92,8 @@ def test_what_can_be_refused_is_refused_at_once(admin):
 
 def test_a_failure_is_a_final_state(admin):
     ended = admin.outcome_of(admin.later(admin.tool(SPIN, timeout_seconds=0.2)))
-    assert (ended["outcome"], ended["reply"]["error"]["code"]) == ("timeout", "timeout")
+    assert ended["outcome"] == "timeout"
+    assert ended["reply"]["error"]["code"] == "timeout"
 
 
 def test_approvals_and_idempotency_hold(admin, upstream, gate):
@@ -103,7 +108,8 @@ def test_approvals_and_idempotency_hold(admin, upstream, gate):
     reply = user.outcome_of(accepted)["reply"]
     assert reply["result"] == 7
     wait_for(lambda: user.later(flow, headers=key).body == reply, "the stored reply")
-    assert (user.later(flow).refusal, len(upstream.requests)) == ((403, "approval_required"), 1)
+    assert user.later(flow).refusal == (403, "approval_required")
+    assert len(upstream.requests) == 1
 
 
 def test_a_running_call_is_cancelled(admin):
@@ -165,7 +171,8 @@ def test_what_changes_while_a_call_waits_applies_to_it(own_site, upstream):
         "conflict",
         "ok",
     ]
-    assert (ended[4]["result"], "hunter2" in str(ended)) == (1, False)
+    assert ended[4]["result"] == 1
+    assert "hunter2" not in str(ended)
 
 
 def test_a_killed_server_loses_no_call(new_site, upstream, gate):
@@ -179,15 +186,11 @@ def test_a_killed_server_loses_no_call(new_site, upstream, gate):
     server.kill()
     admin = new_site.serve().admin
     write, read, queued = (admin.outcome_of(each)["reply"] for each in accepted)
-    assert (write["error"]["code"], read["error"]["code"], queued["result"]) == (
-        "outcome_unknown",
-        "unavailable",
-        3,
-    )
-    assert (admin.later(pay, {"cents": 1}, key).refusal, len(upstream.requests)) == (
-        (424, "outcome_unknown"),
-        1,
-    )
+    assert write["error"]["code"] == "outcome_unknown"
+    assert read["error"]["code"] == "unavailable"
+    assert queued["result"] == 3
+    assert admin.later(pay, {"cents": 1}, key).refusal == (424, "outcome_unknown")
+    assert len(upstream.requests) == 1
     assert new_site.command("audit", "verify").returncode == 0
 
 
@@ -204,7 +207,8 @@ def test_a_killed_worker_and_a_redelivery_do_not_repeat_a_write(cluster, own_red
     cluster.worker()
     assert admin.outcome_of(accepted)["outcome"] == "outcome_unknown"
     assert admin.outcome_of(admin.later("add", {"a": 1, "b": 2}))["result"] == 3
-    assert (broker.llen(queue), len(upstream.requests)) == (0, 1)
+    assert broker.llen(queue) == 0
+    assert len(upstream.requests) == 1
 
 
 def test_a_worker_killed_under_load(cluster, upstream):
@@ -221,12 +225,11 @@ def test_a_worker_killed_under_load(cluster, upstream):
         doomed.process.kill()
         outcomes = [admin.outcome_of(each)["outcome"] for each in accepted]
     paid = Counter(json.loads(request.body)["cents"] for request in upstream.requests)
-    assert (set(outcomes) <= {"ok", "outcome_unknown"}, max(paid.values()), load.outcomes) == (
-        True,
-        1,
-        {"ok"},
-    )
-    assert 76 <= outcomes.count("ok") == sum(paid[cents] for cents in range(80) if outcomes[cents] == "ok")
+    assert set(outcomes) <= {"ok", "outcome_unknown"}
+    assert max(paid.values()) == 1
+    assert load.outcomes == {"ok"}
+    assert outcomes.count("ok") >= 76
+    assert outcomes.count("ok") == sum(paid[cents] for cents in range(80) if outcomes[cents] == "ok")
 
 
 def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis):
@@ -254,9 +257,8 @@ def test_a_lost_read_that_came_to_write_is_not_repeated(cluster, upstream, gate)
     worker = cluster.worker()
     wait_for(lambda: upstream.requests, "the write")
     worker.process.kill()
-    assert (
-        admin.outcome_of(accepted)["outcome"] == admin.call(flow, {}, key).error["code"] == "outcome_unknown"
-    )
+    assert admin.outcome_of(accepted)["outcome"] == "outcome_unknown"
+    assert admin.call(flow, {}, key).error["code"] == "outcome_unknown"
     assert len(upstream.requests) == 1
 
 
@@ -279,7 +281,9 @@ def test_a_worker_is_not_ready_without_its_broker(cluster, own_redis):
 def test_a_call_that_no_worker_takes_ends_too(cluster):
     admin = cluster.serve(queue_seconds=1).admin
     error = admin.outcome_of(admin.later("add", {"a": 1, "b": 1}))["reply"]["error"]
-    assert (error["code"], error["retry"], "has not run" in error["message"]) == ("unavailable", True, True)
+    assert error["code"] == "unavailable"
+    assert error["retry"] is True
+    assert "has not run" in error["message"]
 
 
 def test_a_worker_drains(cluster, upstream, gate):
@@ -292,4 +296,5 @@ def test_a_worker_drains(cluster, upstream, gate):
     wait_for(lambda: worker.admin.get("/readyz").status == 503, "the drain")
     gate.set()
     assert [admin.outcome_of(each)["outcome"] for each in accepted] == ["ok", "unavailable"]
-    assert (worker.process.wait(60), "Traceback" in worker.log) == (0, False)
+    assert worker.process.wait(60) == 0
+    assert "Traceback" not in worker.log

@@ -107,7 +107,8 @@ def test_a_workflow_is_a_versioned_tool_whose_steps_run_as_the_caller(admin):
         "workflow", {"steps": steps, "output": {"weeks": "{{steps.first.result.weeks}}"}}
     ).expect(201)
     name, answer = saved["name"], admin.call(saved["name"], {"topic": "foundations"})
-    assert (saved["parameters"]["required"], answer.result) == (["topic"], {"weeks": 6})
+    assert saved["parameters"]["required"] == ["topic"]
+    assert answer.result == {"weeks": 6}
     assert {row["tool"] for row in admin.rows("calls", parent_id=answer["call_id"])} == {
         "search_courses",
         "get_course",
@@ -115,7 +116,8 @@ def test_a_workflow_is_a_versioned_tool_whose_steps_run_as_the_caller(admin):
 
     assert "step first" in admin.call(name, {"topic": "knitting"}).error["message"]
     refused = admin.user_of(name, "search_courses").call(name, {"topic": "foundations"})
-    assert (refused.status, "No tool named 'get_course'" in refused.error["message"]) == (424, True)
+    assert refused.status == 424
+    assert "No tool named 'get_course'" in refused.error["message"]
 
     admin.define("workflow", {"steps": steps}, name).expect(200)
     assert admin.call(name, {"topic": "foundations"}).result["id"] == "PY-101"
@@ -134,7 +136,8 @@ def test_an_optional_input_is_left_out_and_a_loop_of_workflows_ends(api):
     target = api.tool("def f(n: int = 5): return n")
     spec = {"steps": [{"tool": target, "arguments": {"n": "{{input.n}}"}}]}
     name = api.define("workflow", spec, parameters={"type": "object", "properties": {"n": {}}})["name"]
-    assert (api.call(name).result, api.call(name, {"n": 1}).result) == (5, 1)
+    assert api.call(name).result == 5
+    assert api.call(name, {"n": 1}).result == 1
     api.define("workflow", {"steps": [{"tool": name}]}, name).expect(200)
     assert api.call(name).refusal == (424, "resource_limit")
 

@@ -26,10 +26,8 @@ def test_http_and_sql(api, upstream):
     name = granted(api, code, connections=[link, "catalog"])
     assert api.get(f"tools/{name}")["effect"] == "write"
     assert api.call(name, {"sku": "A-17"}).result == [18, "[masked]"[::-1]]
-    assert (upstream.requests[0].query, json.loads(upstream.requests[0].body)) == (
-        [("sku", "A-17")],
-        {"on": "2030-01-02"},
-    )
+    assert upstream.requests[0].query == [("sku", "A-17")]
+    assert json.loads(upstream.requests[0].body) == {"on": "2030-01-02"}
 
 
 def test_only_what_was_granted_and_only_below_its_address(api, upstream):
@@ -45,7 +43,8 @@ def test_only_what_was_granted_and_only_below_its_address(api, upstream):
         ("_server('call', {})", "private"),
     ]:
         answer = api.call(granted(api, f"def f(c: Context): return c.{use}", connections=[link]))
-        assert (answer.refusal, words in answer.error["message"]) == ((424, "tool_error"), True), answer.text
+        assert answer.refusal == (424, "tool_error"), answer.text
+        assert words in answer.error["message"], answer.text
     assert not upstream.requests
 
 
@@ -80,15 +79,15 @@ def test_a_nested_call_runs_as_the_original_caller_with_its_own_record(admin):
     )
     app = admin.caller(both)
     first, second, third = (app.call(outer, user_id="ada") for _ in range(3))
-    assert first.result == second.result == [app.name, "ada"]
+    assert first.result == [app.name, "ada"]
+    assert second.result == [app.name, "ada"]
     [child] = admin.rows("calls", parent_id=second["call_id"])
-    assert (second["cached"], child["cached"], child["door"], child["request_id"]) == (
-        False,
-        True,
-        "nested",
-        second["call_id"],
-    )
-    assert (third.refusal, third.error["retry"]) == ((424, "tool_error"), True)
+    assert second["cached"] is False
+    assert child["cached"] is True
+    assert child["door"] == "nested"
+    assert child["request_id"] == second["call_id"]
+    assert third.refusal == (424, "tool_error")
+    assert third.error["retry"] is True
     assert admin.caller(outer_only).call(outer).refusal == (424, "unknown_tool")
 
 
@@ -120,7 +119,8 @@ def test_depth_budget_and_deadline_are_shared(api):
     answer = api.call(
         granted(api, f"def f(c: Context): c.call('{slow}')", tools=[slow], effect="read", timeout_seconds=0.5)
     )
-    assert (answer.refusal, api.rows("calls", tool=slow)[0]["outcome"]) == ((424, "timeout"), "timeout")
+    assert answer.refusal == (424, "timeout")
+    assert api.rows("calls", tool=slow)[0]["outcome"] == "timeout"
 
 
 def test_a_tool_that_has_called_a_write_is_not_repeated(api):

@@ -109,31 +109,35 @@ DOORS = (
 def approval(doors, call, runs):
     doors.admin.patch(f"tools/{doors.pay}", {"requires_approval": True})
     asked = call({"cents": 5}, None)
-    assert (asked["code"], runs) == ("approval_required", [])
+    assert asked["code"] == "approval_required"
+    assert runs == []
     [pending] = doors.app.rows("approvals", status="pending")
     assert pending["id"] in asked["message"]
     doors.admin.post(f"approvals/{pending['id']}/approve").expect(200)
-    assert (call({"cents": 5}, None), call({"cents": 5}, None)["code"], len(runs)) == (
-        None,
-        "approval_required",
-        1,
-    )
+    assert call({"cents": 5}, None) is None
+    assert call({"cents": 5}, None)["code"] == "approval_required"
+    assert len(runs) == 1
 
 
 def idempotency(doors, call, runs):
     key = unique("key")
-    assert (call({"cents": 5}, key), call({"cents": 5}, key), len(runs)) == (None, None, 1)
-    assert (call({"cents": 6}, key)["code"], len(runs)) == ("conflict", 1)
+    assert call({"cents": 5}, key) is None
+    assert call({"cents": 5}, key) is None  # This one gets the stored reply.
+    assert len(runs) == 1
+    assert call({"cents": 6}, key)["code"] == "conflict"
+    assert len(runs) == 1
 
 
 def quota(doors, call, runs):
     doors.admin.patch(f"tools/{doors.pay}", {"quota": "1/month"})
     assert call({"cents": 5}, None) is None
-    assert ("You have used your 1 runs" in call({"cents": 6}, None)["message"], len(runs)) == (True, 1)
+    assert "You have used your 1 runs" in call({"cents": 6}, None)["message"]
+    assert len(runs) == 1
 
 
 def validation(doors, call, runs):
-    assert ("cents" in call({"cents": "many"}, None)["message"], runs) == (True, [])
+    assert "cents" in call({"cents": "many"}, None)["message"]
+    assert runs == []
     assert [record["outcome"] for record in doors.admin.rows("calls", tool=doors.pay)] == ["invalid_input"]
 
 
@@ -141,12 +145,10 @@ def unstored_values(doors, call, runs):
     doors.admin.patch(f"tools/{doors.pay}", {"store_values": False})
     assert call({"cents": 5}, None) is None
     [record] = doors.admin.rows("calls", tool=doors.pay)
-    assert [record[name] for name in ("outcome", "arguments", "result", "exchanges")] == [
-        "ok",
-        None,
-        None,
-        [],
-    ]
+    assert record["outcome"] == "ok"
+    assert record["arguments"] is None
+    assert record["result"] is None
+    assert record["exchanges"] == []
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,8 @@ def both(server, other_server, admin):
 def test_code_with_the_cache_on(admin, both):
     for value in range(1, 6):
         admin.tool(f"def rev(): return {value}", both.name, cache={"ttl_seconds": 600})
-        assert both() == both() == [value, value]
+        assert both() == [value, value]
+        assert both() == [value, value]  # These come from the cache.
     admin.post(f"tools/{both.name}/rollback")
     assert both() == [4, 4]
     admin.patch(f"tools/{both.name}", {"enabled": False})
@@ -33,7 +34,8 @@ def test_code_with_the_cache_on(admin, both):
 
 def test_schema(admin, both):
     admin.tool("def rev(n: int): return n", both.name)
-    assert (both(), both({"n": 1})) == (["invalid_input"] * 2, [1, 1])
+    assert both() == ["invalid_input"] * 2
+    assert both({"n": 1}) == [1, 1]
 
 
 def test_roles(admin, both):
