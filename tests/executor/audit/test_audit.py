@@ -71,12 +71,11 @@ def test_refusals_leave_one_record_each_and_can_be_filtered(admin):
     def found(**filters):
         return [record["outcome"] for record in admin.rows("calls", caller=app.name, **filters)][::-1]
 
-    assert (found(until=middle), found(since=middle)) == (outcomes[:3], outcomes[3:])
-    assert (found(outcome="bad_json"), found(outcome="error"), found(tool=name)) == (
-        ["bad_json"],
-        outcomes[1:],
-        outcomes[:5],
-    )
+    assert found(until=middle) == outcomes[:3]
+    assert found(since=middle) == outcomes[3:]
+    assert found(outcome="bad_json") == ["bad_json"]
+    assert found(outcome="error") == outcomes[1:]
+    assert found(tool=name) == outcomes[:5]
     assert found(since="2001-01-01") == outcomes
     assert admin.get("calls", since="yesterday", tool="\0").paths == ["tool", "since"]
     page = admin.get("calls", caller=app.name, limit=4)
@@ -90,11 +89,14 @@ def test_nul_and_surrogates(admin):
         return admin.post(f"tools/{tool}/invoke", content=f'{{"arguments": {{"t": "{text}"}}}}')
 
     nul, half, plain, nameless = send("a\\u0000b"), send("x\\ud83d"), send("\\\\u0000"), send("", "no%00such")
-    assert nul.result == admin.record(nul)["result"] == {"a\0b": "a\0b"}
+    assert nul.result == {"a\0b": "a\0b"}
+    assert admin.record(nul)["result"] == {"a\0b": "a\0b"}
     assert half.refusal == (422, "invalid_input")
     assert "\\ud83d" in admin.record(half)["arguments"]
-    assert plain.result == admin.record(plain)["result"] == {"\\u0000": "\\u0000"}
-    assert (nameless.status, admin.record(nameless)["tool"]) == (404, "no\\u0000such")
+    assert plain.result == {"\\u0000": "\\u0000"}
+    assert admin.record(plain)["result"] == {"\\u0000": "\\u0000"}
+    assert nameless.status == 404
+    assert admin.record(nameless)["tool"] == "no\\u0000such"
     assert len(admin.rows("calls", tool=name)) == 3
     assert admin.call(name, {"t": ""}, user_id="a\0").paths == ["user_id"]
 
@@ -129,7 +131,8 @@ def test_write_only_arguments_reach_no_record(default_server, api, arguments):
     ]
     for answer in answers:
         record = json.dumps(api.record(answer))
-        assert ("hunter2" in record, "[masked]" in record) == (False, True), record
+        assert "hunter2" not in record, record
+        assert "[masked]" in record, record
     assert "hunter2" not in default_server.log
 
 
@@ -144,10 +147,8 @@ def test_large_values_are_cut_with_size_and_hash(admin):
     text = "é" * 100_000
     record = admin.record(admin.run("def echo(t: str): print(t); return t", {"t": text}))
     whole = f'"{text}"'.encode()
-    assert (record["result"]["bytes"], record["result"]["sha256"]) == (
-        len(whole),
-        hashlib.sha256(whole).hexdigest(),
-    )
+    assert record["result"]["bytes"] == len(whole)
+    assert record["result"]["sha256"] == hashlib.sha256(whole).hexdigest()
     assert record["arguments"]["preview"].startswith('{"t":"ééé')
     assert "[cut: 200,001 bytes, sha256 " in record["output"]
     assert len(json.dumps(record, ensure_ascii=False)) < 40_000
@@ -183,7 +184,8 @@ def test_secrets_in_other_forms_and_places(api):
         "def f(): return {'key': 'hunter' + '2', 'n': 1}",
         returns={"properties": {"key": {"writeOnly": True}}},
     )
-    assert (issued.result["key"], api.record(issued)["result"]) == ("hunter2", {"key": "[masked]", "n": 1})
+    assert issued.result["key"] == "hunter2"
+    assert api.record(issued)["result"] == {"key": "[masked]", "n": 1}
     for schema in (
         {"properties": {"a": {}}, "patternProperties": {"^a": {"writeOnly": True}}},
         {

@@ -43,7 +43,8 @@ def test_verify_names_what_was_altered_removed_or_inserted(own_site):
     ]:
         own_site.sql(statement)
         status, text = verify(own_site)
-        assert (status, finding in text) == (1, True), text
+        assert status == 1, text
+        assert finding in text, text
 
 
 def test_a_checkpoint_catches_a_cut_tail_across_rotation_and_pruning(own_site):
@@ -64,7 +65,8 @@ def test_a_checkpoint_catches_a_cut_tail_across_rotation_and_pruning(own_site):
     own_site.sql("DELETE FROM registry_seal WHERE log = 'calls'")
     assert verify(own_site)[0] == 0
     status, text = verify(own_site, "--checkpoint", "kept")
-    assert (status, "tail of the calls was cut" in text) == (1, True)
+    assert status == 1
+    assert "tail of the calls was cut" in text
 
 
 def test_export(default_server, api):

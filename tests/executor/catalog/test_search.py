@@ -39,13 +39,15 @@ def test_the_best_match_comes_first(shopper, query, best):
 
 
 def test_a_search_sees_only_what_its_caller_may_call_now(api, shopper):
-    assert shopper.rows("tools", q="course") == shopper.rows("tools", q="?!") == []
+    assert shopper.rows("tools", q="course") == []
+    assert shopper.rows("tools", q="?!") == []
     assert [row["name"] for row in shopper.rows("tools", q="sku", tag="fa")] == ["price_fa"]
     assert len(shopper.get("tools", q="orders", limit=1, provider="anthropic")["tools"]) == 1
     name = api.tool("def f(): pass", description="Feed the axolotl.")
     assert api.rows("tools", q="axolotl")[0]["name"] == name
     api.tool("def f(): pass", name, description="Feed the capybara.")
-    assert (api.rows("tools", q="axolotl"), len(api.rows("tools", q="capybara"))) == ([], 1)
+    assert api.rows("tools", q="axolotl") == []
+    assert len(api.rows("tools", q="capybara")) == 1
     api.patch(f"tools/{name}", {"enabled": False})
     assert api.rows("tools", q="capybara") == []
 
@@ -54,7 +56,8 @@ def test_saving_gives_advice_and_never_refuses(api):
     advice = " ".join(
         api.save("def f(n: int): raise ToolError('no')", description="Does it.").expect(201)["advice"]
     )
-    assert all(words in advice for words in ("vague", "no description: n", "the result", "when it fails"))
+    for words in ("vague", "no description: n", "the result", "when it fails"):
+        assert words in advice
     good = "Weigh a parcel of zinc ingots. Returns kilograms, and fails for an unknown parcel."
     first = api.save("def f(): pass", unique("weigh"), description=good)
     assert first["advice"] == []

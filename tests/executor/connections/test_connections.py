@@ -29,13 +29,12 @@ def test_secrets_are_sent_upstream_and_nowhere_else(server, admin, upstream):
     upstream.answers(reply(401, echo), reply(500, lambda r: b"x" * 490 + TOKEN.encode()), reply(200, echo))
     answers = [admin.call(name, {"api_key": "mine"}) for _ in range(4)] + [admin.call(scripted)]
     assert [answer.status for answer in answers] == [424, 424, 200, 200, 200]
-    assert (upstream.requests[0].headers["Authorization"], upstream.requests[0].query) == (
-        f"Bearer {TOKEN}",
-        [("api_key", KEY)],
-    )
+    assert upstream.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
+    assert upstream.requests[0].query == [("api_key", KEY)]
 
     shown = admin.get(f"connections/{link}")
-    assert (shown["secret_headers"], shown["secret_query"]) == ({"Authorization": "***"}, {"api_key": "***"})
+    assert shown["secret_headers"] == {"Authorization": "***"}
+    assert shown["secret_query"] == {"api_key": "***"}
     texts = [answer.text + json.dumps(admin.record(answer)) for answer in answers]
     texts += [admin.get(path).text for path in ("connections", "changes", "export")] + [server.log]
     texts += [path.read_bytes().decode("latin-1") for path in server.site.data.iterdir()]
@@ -54,10 +53,8 @@ def test_rotation_needs_no_new_version_and_clears_the_cache(admin, other_server,
         200
     )
     assert elsewhere.call(name)["version"] == 1
-    assert (upstream.requests[-1].headers["Authorization"], upstream.requests[-1].query) == (
-        "Bearer rotated",
-        [("api_key", KEY)],
-    )
+    assert upstream.requests[-1].headers["Authorization"] == "Bearer rotated"
+    assert upstream.requests[-1].query == [("api_key", KEY)]
     assert admin.rows("changes", subject=link)[0]["after"]["secrets_changed"]
 
 
@@ -72,7 +69,8 @@ def test_a_new_address_needs_the_secrets_again(api, upstream):
             ]
         api.put(f"connections/{link}", moved | {"secret_headers": {}, "secret_query": {}}).expect(200)
         assert api.post(f"connections/{link}/test")["ok"]
-        assert (other.requests[0].headers["Authorization"], other.requests[0].query) == (None, [])
+        assert other.requests[0].headers["Authorization"] is None
+        assert other.requests[0].query == []
 
     database = api.connection("sql", "postgresql://app:p%40ss-word@db.invalid/shop")
     shown = api.get(f"connections/{database}").body
@@ -105,7 +103,8 @@ def test_a_new_address_needs_the_secrets_again(api, upstream):
 )
 def test_mistakes_never_quote_a_secret(api, document, path):
     answer = api.put("connections/mistaken", document)
-    assert (answer.paths, "hunter2" in answer.text) == ([path], False)
+    assert answer.paths == [path]
+    assert "hunter2" not in answer.text
 
 
 def test_a_connection_can_be_tested(api, upstream):
@@ -124,10 +123,12 @@ def test_a_connection_in_use_cannot_be_deleted(admin, upstream):
     role = admin.role(connections=[old])
     name = admin.define("http", {"connection": old, "path": "/"})["name"]
     refused = admin.delete(f"connections/{old}")
-    assert (refused.status, name in refused.error["message"]) == (409, True)
+    assert refused.status == 409
+    assert name in refused.error["message"]
     admin.define("http", {"connection": new, "path": "/"}, name)
     admin.delete(f"connections/{old}").expect(204)
-    assert (admin.call(name, version=1).status, admin.get(f"roles/{role}")["connections"]) == (404, [])
+    assert admin.call(name, version=1).status == 404
+    assert admin.get(f"roles/{role}")["connections"] == []
     assert admin.post(f"tools/{name}/rollback", {"version": 1}).paths == ["spec.connection"]
 
 
@@ -142,7 +143,8 @@ def test_building_on_a_connection_needs_its_use(admin, upstream):
         ours.put(f"connections/{link}", {"kind": "http", "url": upstream.url}),
     ]
     assert {attempt.refusal for attempt in attempts} == {(403, "forbidden")}
-    assert ours.get(f"connections/{link}").status == ours.post(f"connections/{link}/test").status == 404
+    assert ours.get(f"connections/{link}").status == 404
+    assert ours.post(f"connections/{link}/test").status == 404
     assert ours.rows("connections") == []
 
     role = admin.role("edit_tools", connections=[link])
@@ -182,7 +184,8 @@ def test_secrets_are_found_however_an_upstream_escapes_them(api, upstream):
     name = api.define("http", {"connection": link, "path": "/"})["name"]
     upstream.answers(reply(404, lambda r: f"{r.target} {quote(r.target)} id42,Zx9\\/Qw+7Lm\\u003d=".encode()))
     message = api.call(name).error["message"]
-    assert ("Zx9" in message, message.count("[masked]")) == (False, 3)
+    assert "Zx9" not in message
+    assert message.count("[masked]") == 3
 
 
 def test_where_a_password_ends(api):
@@ -197,7 +200,8 @@ def test_where_a_password_ends(api):
         == "postgresql://app:***@db.invalid/shop?sslpassword=***"
     )
     for url in ("app@srv:hunter2@db.invalid/shop", "app:hunter2/x@db.invalid/shop", "%ff@db.invalid/shop"):
-        assert (saved(url).paths, "hunter2" in saved(url).text) == (["url"], False)
+        assert saved(url).paths == ["url"]
+        assert "hunter2" not in saved(url).text
 
 
 def test_a_rollback_needs_the_use_of_the_connection_too(api, upstream):

@@ -34,7 +34,8 @@ def test_runaway_tools(default_server, api, body, code, words):
         while not runaway.done():
             assert api.call("add", {"a": 1, "b": 2}).result == 3
     answer = runaway.result()
-    assert (answer.refusal, answer.error["retry"]) == ((424, code), code == "timeout")
+    assert answer.refusal == (424, code)
+    assert answer.error["retry"] == (code == "timeout")
     assert words in answer.error["message"]
     assert [record["outcome"] for record in api.rows("calls", tool=name)] == [code]
     assert api.call("add", {"a": 1, "b": 2}).result == 3
@@ -44,13 +45,15 @@ def test_a_deadline_kills_the_worker_and_keeps_its_prints(default_server, api):
     name = api.tool("def spin():\n    print('began')\n    return sum(range(10 ** 12))", timeout_seconds=1)
     before = default_server.sandbox_workers()
     record = api.record(api.call(name))
-    assert (record["outcome"], record["output"]) == ("timeout", "began\n")
+    assert record["outcome"] == "timeout"
+    assert record["output"] == "began\n"
     assert default_server.sandbox_workers() <= before
 
 
 def test_a_write_that_times_out_may_have_happened(api):
     answer = api.run(SLEEP, {"seconds": 60}, timeout_seconds=0.3, effect="write")
-    assert (answer.refusal, answer.error["retry"]) == ((424, "outcome_unknown"), False)
+    assert answer.refusal == (424, "outcome_unknown")
+    assert answer.error["retry"] is False
     assert "may have happened" in answer.error["message"]
 
 
@@ -70,7 +73,8 @@ def test_a_killed_worker(new_site):
         [busy] = wait_for(lambda: server.sandbox_workers() - before, "the worker")
         assert api.call(name, {"seconds": 0.3}).result == "awake"
         os.kill(busy, signal.SIGKILL)
-    assert (pending.result().refusal, pending.result().error["retry"]) == ((424, "unavailable"), True)
+    assert pending.result().refusal == (424, "unavailable")
+    assert pending.result().error["retry"] is True
     assert api.call(other, {"seconds": 0}).result == "awake"
 
     [template] = server.templates()
@@ -90,7 +94,8 @@ def test_workers_are_reused_only_for_one_caller_and_user_and_are_bounded(new_sit
     assert counts == [1, 1, 2, 2, 3, 4, 5, 6, 6, 6]
     with ThreadPoolExecutor(10) as threads:
         results = list(threads.map(lambda _: api.call(name, {"seconds": 0.02}).result, range(10)))
-    assert (results, len(server.sandbox_workers())) == (["awake"] * 10, 6)
+    assert results == ["awake"] * 10
+    assert len(server.sandbox_workers()) == 6
 
 
 def test_a_crowd_of_idle_workers_thins_out(new_site):

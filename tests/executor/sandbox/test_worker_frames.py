@@ -90,14 +90,17 @@ def call(api, pieces):
 def test_frames_are_read_whole_however_they_are_cut(api, value, printed, size):
     stream = b"".join(map(frame, [*(["print", text] for text in printed), ["result", value]]))
     answer = call(api, [stream[start : start + size] for start in range(0, len(stream), size)])
-    assert (answer.result, api.record(answer)["output"]) == (value, "".join(printed) or None)
+    assert answer.result == value
+    assert api.record(answer)["output"] == ("".join(printed) or None)
 
 
 @given(pieces=st.lists((MESSAGES | st.binary()).map(frame) | st.binary(), max_size=3))
 @example(pieces=[frame(b'["result",' + b"[" * 100_000 + b"]" * 100_000 + b"]")])
 def test_nonsense_is_the_tools_failure(api, pieces):
     answer = call(api, pieces).expect(200, 422, 424)
-    assert api.record(answer)["outcome"] == ("ok" if answer["ok"] else answer.error["code"]) != "running"
+    outcome = api.record(answer)["outcome"]
+    assert outcome == ("ok" if answer["ok"] else answer.error["code"])
+    assert outcome != "running"
 
 
 @given(message=FLAWS.map(lambda flaws: ["described", SOUND | flaws]) | MESSAGES)

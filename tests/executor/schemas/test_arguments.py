@@ -21,7 +21,8 @@ def by_schema(api, properties, **keywords):
 def test_empty_arguments_mean_none(api, body):
     assert api.post(f"tools/{api.tool('def ping(): return 1')}/invoke", body).result == 1
     refused = api.post(f"tools/{api.tool(SHELF)}/invoke", body)
-    assert (refused.refusal, refused.paths) == ((422, "invalid_input"), ["code"])
+    assert refused.refusal == (422, "invalid_input")
+    assert refused.paths == ["code"]
 
 
 def test_empty_body_means_no_arguments(api):
@@ -62,7 +63,8 @@ def test_cut_off_text_is_bad_json_and_nothing_runs(api):
     answer = api.run("def shelf(code: str = ''): print('ran')", '{"code":"K')
     assert answer.refusal == (400, "bad_json")
     record = api.record(answer)
-    assert (record["arguments"], record["output"]) == ('{"code":"K', None)
+    assert record["arguments"] == '{"code":"K'
+    assert record["output"] is None
 
 
 def test_lists_and_objects_sent_as_text(api):
@@ -139,7 +141,8 @@ def test_every_bad_argument_is_told_at_once_with_its_remedy(api):
             """
     '''
     answer = api.run(code, {"size": "m", "seats": 0, "day": "tomorrow", "citty": "Oslo"})
-    assert (answer.error["retry"], answer.error["fault"]) == (False, "caller")
+    assert answer.error["retry"] is False
+    assert answer.error["fault"] == "caller"
     assert {detail["path"]: detail["message"] for detail in answer.error["details"]} == {
         "size": 'Must be one of "s", "l", not the string "m".',
         "seats": "Must be at least 1, not 0.",
@@ -159,7 +162,8 @@ def test_arguments_outside_their_envelope_are_pointed_out(api):
 @pytest.mark.parametrize("number", ["NaN", "Infinity", "-1e999", "9" * 5000])
 def test_numbers_that_cannot_be_used(api, number):
     answer = api.post("tools/add/invoke", content=f'{{"arguments": {{"a": {number}, "b": 1}}}}')
-    assert (answer.refusal, answer.paths) == ((422, "invalid_input"), ["a"])
+    assert answer.refusal == (422, "invalid_input")
+    assert answer.paths == ["a"]
     assert api.get(f"calls/{answer['call_id']}").status == 200
 
 
@@ -207,7 +211,8 @@ def test_bound_arguments_come_from_the_context(api):
     assert app.call(name, headers={"Toolcrib-User": "bob"}).result == ["bob", 3]
     assert app.call(name, {"customer": "bob"}, user_id="ada").paths == ["customer"]
     missing = app.call(name)
-    assert (missing.paths, "Toolcrib-User" in missing.error["message"]) == (["customer"], True)
+    assert missing.paths == ["customer"]
+    assert "Toolcrib-User" in missing.error["message"]
     assert app.call(name, user_id="ada", headers={"Toolcrib-User": "bob"}).paths == ["user_id"]
 
     fixed = api.caller(role, user_id="ada")
@@ -225,9 +230,7 @@ def test_a_user_header_that_is_not_ascii_is_explained(default_server, api):
 def test_dry_run_checks_without_running(api):
     name = api.tool("def fail(n: int): return n / 0")
     answer = api.call(name, {"n": "1"}, dry_run=True)
-    assert (answer["ok"], answer["repairs"][0]["path"], api.record(answer)["outcome"]) == (
-        True,
-        "n",
-        "dry_run",
-    )
+    assert answer["ok"] is True
+    assert answer["repairs"][0]["path"] == "n"
+    assert api.record(answer)["outcome"] == "dry_run"
     assert api.call(name, {}, dry_run=True).paths == ["n"]

@@ -38,7 +38,8 @@ def api(in_process_server):
 @given(value=JSON)
 def test_any_json_value_reaches_the_tool_and_the_record_unchanged(api, value):
     answer = api.call("echo_anything", {"value": value})
-    assert json.dumps(answer.result) == json.dumps(api.record(answer)["result"]) == json.dumps(value)
+    assert json.dumps(answer.result) == json.dumps(value)
+    assert json.dumps(api.record(answer)["result"]) == json.dumps(value)
 
 
 @given(
@@ -85,7 +86,8 @@ def test_a_reference_carries_any_value_and_any_template_gets_an_answer(api, valu
     calls = [{"id": "a", "tool": "carry", "arguments": {"value": value}}]
     calls.append({"tool": "carry", "arguments": {"value": "{{steps.a.result}}"}})
     first, second = api.post("batch", {"calls": calls})["results"]
-    assert first["result"] == second["result"] == value
+    assert first["result"] == value
+    assert second["result"] == value
     calls[1]["arguments"]["value"] = "{{steps.a.result" + noise + "}}"
     answer = api.post("batch", {"calls": calls}).expect(200, 422)
     assert '"internal"' not in answer.text

@@ -6,13 +6,11 @@ import pytest
 def test_the_reply(admin):
     answer = admin.call("add", {"a": 2, "b": 3}, headers={"X-Request-ID": "trace-1"})
     assert list(answer.body) == ["ok", "call_id", "tool", "version", "result", "cached", "duration_ms"]
-    assert [answer[name] for name in ("ok", "tool", "version", "result", "cached")] == [
-        True,
-        "add",
-        1,
-        5,
-        False,
-    ]
+    assert answer["ok"] is True
+    assert answer["tool"] == "add"
+    assert answer["version"] == 1
+    assert answer["result"] == 5
+    assert answer["cached"] is False
     assert answer.headers["X-Request-ID"] == "trace-1"
 
 
@@ -41,9 +39,8 @@ def test_python_values_become_json_one_way(api):
 
 def test_non_finite_floats_are_text(admin):
     answer = admin.run('def ratio(): return {"r": float("nan"), "top": float("inf"), "low": -float("inf")}')
-    assert (
-        answer.result == admin.record(answer)["result"] == {"r": "NaN", "top": "Infinity", "low": "-Infinity"}
-    )
+    assert answer.result == {"r": "NaN", "top": "Infinity", "low": "-Infinity"}
+    assert admin.record(answer)["result"] == {"r": "NaN", "top": "Infinity", "low": "-Infinity"}
 
 
 def test_integers_are_exact_at_any_size(admin):
@@ -79,7 +76,9 @@ def test_results_are_checked_against_returns(api):
     name = api.tool("def f(n): return {'n': n}", returns=returns)
     assert api.call(name, {"n": 1}).result == {"n": 1}
     answer = api.call(name, {"n": "1"})
-    assert (answer.refusal, answer.paths, answer.error["fault"]) == ((424, "invalid_output"), ["n"], "tool")
+    assert answer.refusal == (424, "invalid_output")
+    assert answer.paths == ["n"]
+    assert answer.error["fault"] == "tool"
 
 
 def test_result_size_limit(api):
@@ -104,11 +103,9 @@ def test_result_size_limit(api):
 )
 def test_a_tools_own_errors(api, raised, code, retry):
     answer = api.run(f"def f(): raise ToolError({raised})")
-    assert (answer.refusal, answer.error["retry"], answer.error["message"]) == (
-        (424, code),
-        retry,
-        "No such thing.",
-    )
+    assert answer.refusal == (424, code)
+    assert answer.error["retry"] == retry
+    assert answer.error["message"] == "No such thing."
     assert api.record(answer)["outcome"] == code
 
 

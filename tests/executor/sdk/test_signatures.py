@@ -24,7 +24,8 @@ def test_docstring_styles(api, style):
 
 def test_no_docstring_and_no_annotations(api):
     tool = api.save("def wait(mins, unit='m'): return mins").expect(201)
-    assert (tool["description"], tool["effect"]) == ("", "read")
+    assert tool["description"] == ""
+    assert tool["effect"] == "read"
     assert tool["parameters"]["properties"] == {"mins": {}, "unit": {"default": "m"}}
 
 
@@ -203,7 +204,10 @@ CONVERSIONS = """
 )
 def test_conversions(api, annotation, sent, arrives):
     answer = api.run(CONVERSIONS.format(annotation), {"v": sent})
-    assert answer.paths == ["v"] if arrives is None else answer.result == arrives
+    if arrives is None:
+        assert answer.paths == ["v"]
+    else:
+        assert answer.result == arrives
 
 
 def test_what_a_schema_cannot_say_is_refused(api):

@@ -16,8 +16,11 @@ def test_caching_is_opt_in(admin):
 def test_the_key_is_the_tool_and_its_canonical_arguments(admin):
     name = admin.tool(FRESH, cache=CACHED)
     first, again = admin.call(name, {"a": 1, "b": 2}), admin.call(name, '{"b": "2", "a": 1}')
-    assert (first["cached"], again["cached"], again.result) == (False, True, first.result)
-    assert (admin.record(again)["cached"], admin.record(again)["result"]) == (True, first.result)
+    assert first["cached"] is False
+    assert again["cached"] is True
+    assert again.result == first.result
+    assert admin.record(again)["cached"] is True
+    assert admin.record(again)["result"] == first.result
     assert not admin.call(name, {"a": 2, "b": 1})["cached"]
     assert not admin.run(FRESH, {"a": 1, "b": 2}, cache=CACHED)["cached"]
 
@@ -34,7 +37,8 @@ def test_the_cache_never_answers_before_the_permission_check(admin):
     a, a_too, b = admin.caller(role), admin.caller(role), admin.caller()
     assert a.call(name).result == a_too.call(name).result
     refused = b.call(name)
-    assert (refused.refusal, admin.record(refused)["outcome"]) == ((404, "unknown_tool"), "unknown_tool")
+    assert refused.refusal == (404, "unknown_tool")
+    assert admin.record(refused)["outcome"] == "unknown_tool"
 
 
 def test_each_caller_and_user_gets_their_own_result(admin):
@@ -45,7 +49,8 @@ def test_each_caller_and_user_gets_their_own_result(admin):
         for caller in callers:
             for user in (None, "ada"):
                 answer = caller.call(name, user_id=user)
-                assert (answer.result, answer["cached"]) == ([caller.name, user], cached)
+                assert answer.result == [caller.name, user]
+                assert answer["cached"] == cached
 
 
 def test_bound_arguments_are_part_of_a_shared_key(admin):
