@@ -8,6 +8,8 @@ import pytest
 from tests.compatibility.public_names import public_names
 from tests.servers import Site
 
+pytestmark = pytest.mark.slow
+
 LISTS = Path(__file__).with_name("names")
 RELEASE_DIGESTS = {"0.1.0.txt": "40adaf2b67d277282f69b43bf267cf9fd5ec4afe3f88cd81485b829944c50e22"}
 

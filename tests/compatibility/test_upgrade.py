@@ -15,6 +15,8 @@ from tests.servers import Site
 from tests.upstream import Upstream
 from tests.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 BO = {"name": "Bo"}
 
 
