@@ -96,7 +96,7 @@ def test_the_examples_of_other_kinds(new_site):
     api = new_site.serve().admin
     applied = new_site.command("apply", *(f"{page}.yaml" for page in pages), environment={"SHOP_TOKEN": "t"})
     assert applied.returncode == 0, applied.stderr
-    assert api.call("get_course", {"id": "PY-101"}).result == {"title": "Python Foundations", "weeks": 6}
+    assert api.call("course_length", {"id": "PY-101"}).result == {"title": "Python Foundations", "weeks": 6}
     assert api.call("weeks_for_topic", {"topic": "foundations"}).result == {"weeks": 6}
     assert api.post("batch", content=examples("docs/chains.md", "json")[0])["results"][1]["ok"]
     assert api.run(examples("docs/chains.md", "python")[0], {"item": "tea"}).result == ["tea"]
