@@ -6,17 +6,17 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from executor.catalog.compiled import public_parameters
 from executor.core.config import config
 from registry import jsontext
+from registry.definitions import Definition
 from registry.models import Tool
 
 _BY_TYPE = {"string": "text", "integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 _BY_FORMAT = {"date": "2030-01-31", "date-time": "2030-01-31T09:30:00Z"}
 
 
-def example_arguments(definition: dict[str, Any]) -> dict[str, Any]:
-    schema = public_parameters(definition)
+def example_arguments(definition: Definition) -> dict[str, Any]:
+    schema = definition.public_parameters
     return {name: _example(schema.get("properties", {}).get(name)) for name in schema.get("required", ())}
 
 
@@ -37,9 +37,7 @@ def for_tool(request: HttpRequest, tool: Tool) -> dict[str, str]:
     site = config.public_url.rstrip("/") or request.build_absolute_uri("/").rstrip("/")
     address = f"{site}/api/v1/tools/{tool.name}/invoke"
     body: dict[str, Any] = {"arguments": example_arguments(definition)}
-    body |= {
-        source: "someone" for source in definition["bind"].values() if source in ("user_id", "session_id")
-    }
+    body |= {source: "someone" for source in definition.bind.values() if source in ("user_id", "session_id")}
     server = {"type": "http", "url": f"{site}/mcp", "headers": {"Authorization": "Bearer KEY"}}
     return {
         "curl": f'curl {shlex.quote(address)} \\\n  -H "Authorization: Bearer $TOOLCRIB_API_KEY" \\\n'

@@ -93,8 +93,8 @@ def _approval(catalog: Catalog, identity: Identity, name: str, entry: CatalogEnt
 
 
 def _caching(entry: CatalogEntry) -> str:
-    caching = entry.version.definition["cache"]
-    if caching is None or entry.version.plan.get("tools"):
+    caching = entry.version.definition.cache
+    if caching is None or entry.version.plan.tools:
         return "Results are not cached."
-    audience = "all callers" if caching["scope"] == "shared" else "each caller and user"
-    return f"Results are cached for {caching['ttl_seconds']:,} s, for {audience}."
+    audience = "all callers" if caching.scope == "shared" else "each caller and user"
+    return f"Results are cached for {caching.ttl_seconds:,} s, for {audience}."

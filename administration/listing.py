@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from executor.catalog.compiled import public_parameters
 from executor.catalog.lookup import current_catalog, unknown_tool
 from executor.core.errors import Failure
 from registry.identity import Identity
@@ -14,10 +13,10 @@ def public_document(tool: Tool) -> dict[str, Any]:
     return {
         "name": tool.name,
         "version": tool.shown.number,
-        "description": definition["description"],
-        "parameters": public_parameters(definition),
-        "returns": definition["returns"],
-        "effect": definition["effect"],
+        "description": definition.description,
+        "parameters": definition.public_parameters,
+        "returns": definition.returns,
+        "effect": definition.effect,
         "tags": tool.tags,
     }
 
@@ -27,7 +26,8 @@ def version_document(tool: Tool, version: ToolVersion) -> dict[str, Any]:
         "name": tool.name,
         "version": version.number,
         "state": version.state_in(tool),
-        **version.definition,
+        **version.written,
+        **version.derived,
         "derived": list(version.derived),
     }
 

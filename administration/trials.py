@@ -23,7 +23,7 @@ def saved_definition(actor: Identity, name: str, number: int | None) -> Compiled
     tool = managed_tool(actor, name)
     require(actor, "edit_tools", tool.owner_name, "Testing a tool")
     version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
-    require_reach(actor, name, version.plan)
+    require_reach(actor, name, version.parsed_plan)
     return compiled_version(version.pk)
 
 

@@ -10,20 +10,20 @@ from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
 from executor.schemas.wording import explain
+from registry.definitions import Definition, Effect
 from registry.identity import Identity
 
 
-def _offer(name: str, effect: str, description: str, required: str, /, **properties: Any) -> ToolDeclaration:
+def _offer(
+    name: str, effect: Effect, description: str, required: str, /, **properties: Any
+) -> ToolDeclaration:
     parameters = {
         "type": "object",
         "properties": properties,
         "required": [required],
         "additionalProperties": False,
     }
-    fixed: dict[str, Any] = {"bind": {}, "returns": None, "strict_arguments": False}
-    return ToolDeclaration(
-        name, fixed | {"description": description, "parameters": parameters, "effect": effect}
-    )
+    return ToolDeclaration(name, Definition(description, parameters, effect))
 
 
 SEARCH = _offer(

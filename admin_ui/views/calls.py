@@ -105,7 +105,7 @@ def cancel(request: PageRequest, call_id: str) -> HttpResponse:
 @page("POST")
 def save_as_test(request: PageRequest, call_id: str) -> HttpResponse:
     saved = add_test_from(request.actor, readable_call(request.actor, call_id))
-    secrets = ", ".join(masked_in(saved.version.definition["tests"][-1]))
+    secrets = ", ".join(masked_in(saved.version.definition.tests[-1]))
     caution = f" It sends [masked] for {secrets}; put in a value that is fit for a test." if secrets else ""
     messages.success(request, f"Added the test to version {saved.version.number}, a draft.{caution}")
     return redirect("edit", saved.tool.name)

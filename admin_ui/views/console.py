@@ -14,7 +14,7 @@ from administration import trials
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
 from executor.call.state import Call, CallState
-from executor.catalog.compiled import CompiledVersion, public_parameters
+from executor.catalog.compiled import CompiledVersion
 from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.connections import sql
@@ -53,10 +53,10 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
         request.POST.get("provider", "").partition(" "),
     )
     context |= {
-        "mistakes": _query_mistakes(definition["spec"]) if editing.kind == "sql" else [],
-        "graph": editing.kind == "workflow" and drawings.workflow_graph(definition["spec"]),
-        "schema": jsontext.dumps(definition["parameters"]),
-        "public_schema": jsontext.dumps(public_parameters(definition)),
+        "mistakes": _query_mistakes(definition.spec) if editing.kind == "sql" else [],
+        "graph": editing.kind == "workflow" and drawings.workflow_graph(definition.spec),
+        "schema": jsontext.dumps(definition.parameters),
+        "public_schema": jsontext.dumps(definition.public_parameters),
         "advice": advise(request.actor, offer.name, definition),
     }
     if provider in ("", "mcp"):
@@ -110,6 +110,6 @@ def _outcome(reply: CallState, version: CompiledVersion) -> dict[str, Any]:
     with contextlib.suppress(Failure, CallRecord.DoesNotExist):
         record = CallRecord.objects.get(id=reply.call_id)
         if reply.ran or reply.status == 422:
-            test = test_from(record, version.definition["bind"])
+            test = test_from(record, version.definition.bind)
             context |= {"test": jsontext.dumps(test), "secrets": masked_in(test)}
     return context

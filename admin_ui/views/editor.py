@@ -82,14 +82,14 @@ def _first_run(request: PageRequest, editing: Editing) -> dict[str, Any]:
         return {"arguments": STARTERS[editing.kind].arguments}
     definition = (tool.draft or tool.shown).definition
     if call_id:
-        sent = test_from(readable_call(request.actor, call_id), definition["bind"])
+        sent = test_from(readable_call(request.actor, call_id), definition.bind)
         secrets = masked_in(sent)
         return sent | {
             "arguments": {k: v for k, v in sent["arguments"].items() if k not in secrets},
             "secrets": secrets,
         }
     first: dict[str, Any] = next(
-        iter(definition["tests"]), {"arguments": snippets.example_arguments(definition)}
+        iter(definition.tests), {"arguments": snippets.example_arguments(definition)}
     )
     return first
 

@@ -10,7 +10,6 @@ from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_list import tools_shown_to
 from administration import listing
 from administration.monitoring import traffic
-from executor.catalog.compiled import public_parameters
 from registry.identity import Identity
 from registry.models import CallRecord, Tool
 
@@ -35,12 +34,12 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
     calls = CallRecord.objects.readable_by(actor).filter(tool=name)
     context |= {
         "definition": definition,
-        "parameters": public_parameters(definition),
+        "parameters": definition.public_parameters,
         "snippets": snippets.for_tool(request, tool),
         "rows": newest_first(calls)[:10],
     }
     if any(actor.may(permission, tool.owner_name) for permission in traffic.PERMISSIONS):
         context |= traffic.over_time(context["period"], Tool.objects.filter(pk=tool.pk))
-        if definition["kind"] == "workflow":
-            context["graph"] = drawings.workflow_graph(definition["spec"])
+        if definition.kind == "workflow":
+            context["graph"] = drawings.workflow_graph(definition.spec)
     return render(request, "tools/tool.html", context)

@@ -1,22 +1,20 @@
 """Saving, publishing or test-running a tool needs the use of everything that it reaches."""
 
 from collections.abc import Collection
-from typing import Any
 
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
+from registry.definitions import Plan
 from registry.identity import Identity
 from registry.models import Connection, Tool
 from registry.names import ROLE_NAME
 
 
-def reach_mistakes(
-    actor: Identity, name: str, plan: dict[str, Any], pending: Collection[str] = ()
-) -> list[Detail]:
+def reach_mistakes(actor: Identity, name: str, plan: Plan, pending: Collection[str] = ()) -> list[Detail]:
     """Raises `forbidden` for what the actor may not use. `pending` are tools that are being saved with this one."""
-    if plan.get("admin_only") and not actor.admin:
+    if plan.admin_only and not actor.admin:
         raise Failure("forbidden", "Only an admin may save or try a tool that runs any query it is sent.")
     mistakes = []
-    for wanted, kinds in plan.get("connections", {}).items():
+    for wanted, kinds in plan.connections.items():
         field = "spec.connection" if len(kinds) == 1 else "spec.connections"
         shown = printable(wanted, 80)
         found = (
@@ -36,7 +34,7 @@ def reach_mistakes(
             mistakes.append(mistake(field, f"There is no connection named '{shown}'. Create it first."))
         elif found.kind not in kinds:
             mistakes.append(mistake(field, f"{shown} is of kind {found.kind}, not {' or '.join(kinds)}."))
-    for wanted in plan.get("tools", ()):
+    for wanted in plan.tools:
         tools = Tool.objects.current().named(wanted)
         if wanted == name or wanted in pending:
             continue
@@ -47,6 +45,6 @@ def reach_mistakes(
     return mistakes
 
 
-def require_reach(actor: Identity, name: str, plan: dict[str, Any]) -> None:
+def require_reach(actor: Identity, name: str, plan: Plan) -> None:
     if mistakes := reach_mistakes(actor, name, plan):
         raise invalid_definition(mistakes)

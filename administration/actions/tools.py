@@ -1,6 +1,7 @@
 """Saving, publishing, rolling back and archiving tools."""
 
 import contextlib
+import dataclasses
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -158,7 +159,7 @@ def publish(actor: Identity, name: str, number: int | None = None, *, revision: 
     def change() -> tuple[Saved, list[Tool]]:
         with _changing_tool(actor, "publish", name, revision) as tool:
             version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
-            require_reach(actor, name, version.plan)
+            require_reach(actor, name, version.parsed_plan)
             went_live = version != tool.published or tool.archived_at is not None
             saved = Saved(tool, version, False, [], went_live, breaking_changes(tool, version.definition))
             _make_live(tool, version)
@@ -171,7 +172,7 @@ def rollback(actor: Identity, name: str, number: int | None = None, *, revision:
     with _changing_tool(actor, "rollback", name, revision) as tool:
         leaving, target = tool.published, _earlier_version(tool, number)
         # Something missing must not block a rollback, unless the version was withdrawn for that very reason.
-        if (mistakes := reach_mistakes(actor, name, target.plan)) and target.withdrawn_at:
+        if (mistakes := reach_mistakes(actor, name, target.parsed_plan)) and target.withdrawn_at:
             raise invalid_definition(mistakes)
         _make_live(tool, target)
         if leaving:
@@ -231,10 +232,10 @@ def _store_version(actor: Identity, tool: Tool, checked: Checked) -> ToolVersion
         number=(tool.versions.aggregate(last=Max("number"))["last"] or 0) + 1,
         written=checked.written,
         derived=checked.derived,
-        plan=checked.plan,
+        plan=dataclasses.asdict(checked.plan),
         digest=checked.digest,
         kind=checked.written["kind"],
-        description=printable(checked.definition["description"], 20_000),
+        description=printable(checked.definition.description, 20_000),
         created_by=actor.name,
     )
 

@@ -1,12 +1,12 @@
 """Advice on what a model will read. It never refuses a definition."""
 
 import re
-from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.catalog.search_terms import LOOSE, terms
+from registry.definitions import Definition
 from registry.identity import Identity
 
 _TELLS_RESULT = re.compile(r"\b(return|result|give|yield|list|answer|output|respon)", re.IGNORECASE)
@@ -19,8 +19,8 @@ def _words(text: str) -> set[str]:
     return {term for term in terms(text) if term[0] != LOOSE}
 
 
-def advise(author: Identity, name: str, definition: dict[str, Any]) -> list[str]:
-    offer, spec = ToolDeclaration(name, definition), definition["spec"]
+def advise(author: Identity, name: str, definition: Definition) -> list[str]:
+    offer, spec = ToolDeclaration(name, definition), definition.spec
     text, words, advice = offer.description, _words(offer.description), []
     if len(words - _words(name)) < 2:
         advice.append(
@@ -36,12 +36,12 @@ def advise(author: Identity, name: str, definition: dict[str, Any]) -> list[str]
             f"These parameters have no description: {', '.join(bare[:20])}. Say what each means, with an example."
         )
     if text.isascii():  # The two checks below know only English.
-        if definition["returns"] is None and not _TELLS_RESULT.search(text):
+        if definition.returns is None and not _TELLS_RESULT.search(text):
             advice.append(
                 "Nothing describes the result. Say what the tool returns, or give a returns schema."
             )
         can_fail = (
-            definition["kind"] in ("http", "workflow")
+            definition.kind in ("http", "workflow")
             or spec.get("rows") == "one"
             or "raise " in spec.get("code", "")
         )
@@ -49,7 +49,7 @@ def advise(author: Identity, name: str, definition: dict[str, Any]) -> list[str]
             advice.append("Nothing says when it fails. Say so, and what the model should do then.")
     reached = [step["tool"] for step in spec.get("steps", ())] + spec.get("tools", [])
     writers = [tool for tool in reached if (entry := current_catalog().hidden(tool)) and entry.version.writes]
-    if writers and definition["effect"] == "read":
+    if writers and definition.effect == "read":
         advice.append(
             f"Its effect is read, but it can call {writers[0]}, which writes. Clients will think it harmless."
         )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from administration.publishing.saved_tests import is_whole
-from executor.catalog.compiled import public_parameters
 from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK
 from executor.schemas.outline import Outline
@@ -12,6 +11,7 @@ from executor.schemas.repair import repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
 from registry import jsontext
+from registry.definitions import Definition
 from registry.models import CallRecord, Tool
 
 _RECENT_CALLS, _DEEPEST, _MOST_WARNINGS = 1000, 6, 30
@@ -19,20 +19,18 @@ _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 
-def breaking_changes(tool: Tool, definition: dict[str, Any]) -> list[str]:
+def breaking_changes(tool: Tool, definition: Definition) -> list[str]:
     """`tool` is as it was before the change."""
     if tool.published is None:
         return []
     present = tool.published.definition
-    old, new = public_parameters(present), public_parameters(definition)
-    if old == new and present["strict_arguments"] >= definition["strict_arguments"]:
+    old, new = present.public_parameters, definition.public_parameters
+    if old == new and present.strict_arguments >= definition.strict_arguments:
         return []
     found = _differences(Outline.of(old), Outline.of(new), "", 0)
     warnings = [printable(warning, 300) for warning, _ in zip(found, range(_MOST_WARNINGS), strict=False)]
-    recent, validator = _recent_arguments(tool, present["bind"]), Validator(new)
-    if refused := sum(
-        _is_refused(arguments, validator, definition["strict_arguments"]) for arguments in recent
-    ):
+    recent, validator = _recent_arguments(tool, present.bind), Validator(new)
+    if refused := sum(_is_refused(arguments, validator, definition.strict_arguments) for arguments in recent):
         warnings.append(
             f"The new schema would refuse {refused:,} of the last {len(recent):,} successful calls."
         )

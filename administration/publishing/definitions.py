@@ -14,6 +14,7 @@ from executor.kinds.base import Findings
 from executor.schemas.check import schema_mistakes
 from executor.storage.group_commit import release_connection
 from registry import jsontext
+from registry.definitions import Definition, Plan
 from registry.models import ToolVersion
 from registry.names import RULES, TOOL_NAME
 
@@ -24,13 +25,13 @@ DERIVABLE = ("description", "parameters", "effect")
 class Checked:
     written: dict[str, Any]
     derived: dict[str, Any]
-    plan: dict[str, Any]
+    plan: Plan
     mistakes: list[Detail]
     sound: dict[str, Any]  # The fields of the document that are well formed.
 
     @property
-    def definition(self) -> dict[str, Any]:
-        return self.written | self.derived
+    def definition(self) -> Definition:
+        return Definition.from_document(self.written | self.derived)
 
     @property
     def digest(self) -> str:
@@ -81,7 +82,7 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
     findings = Findings([], known.derived, known.plan) if known else _ask_kind(name, written)
     derived = {field: value for field, value in findings.derived.items() if field not in written}
     mistakes += findings.mistakes + _contradictions(written | derived, faulty)
-    return Checked(written, derived, findings.plan, mistakes, sound)
+    return Checked(written, derived, Plan(**findings.plan), mistakes, sound)
 
 
 def _schema_mistakes(schema: Any, field: str) -> list[Detail]:

@@ -32,7 +32,7 @@ class _Preview(Catalog):
         self.pending = {
             tool.name: CatalogEntry(
                 0,
-                CompiledVersion(tool.shown.definition, tool.shown.plan, tool.shown.digest, None),
+                CompiledVersion(tool.shown.definition, tool.shown.parsed_plan, tool.shown.digest, None),
                 requires_approval=tool.requires_approval,
                 store_values=tool.store_values,
             )
@@ -65,7 +65,7 @@ def behind_gate(
         with changing():
             outcome, going_live = change()
             untested = [
-                t for t in going_live if t.shown.written["tests"] and (t.name, t.shown.digest) not in passed
+                t for t in going_live if t.shown.definition.tests and (t.name, t.shown.digest) not in passed
             ]
             if not untested or actor is SETUP:  # The examples were tested before they were shipped.
                 transaction.set_rollback(dry_run)

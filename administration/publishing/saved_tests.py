@@ -34,7 +34,7 @@ def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:
     assert version
     release_connection()
     results, kept_home = [], version.writes or (entry is not None and entry.requires_approval)
-    for test in version.definition["tests"]:
+    for test in version.definition.tests:
         test_run = TestRun(catalog, test.get("replies", [] if kept_home else None))
         call = dataclasses.replace(
             template,

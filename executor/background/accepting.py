@@ -40,13 +40,13 @@ def accept(catalog: Catalog, call: Call) -> tuple[CallState, bool]:
 def _enqueue(catalog: Catalog, reply: CallState) -> bool:
     call, entry, version = reply.call, reply.entry, reply.version
     assert entry and version
-    if entry.quota and not version.definition["cache"]:  # It is counted when the call runs.
+    if entry.quota and not version.definition.cache:  # It is counted when the call runs.
         left = quotas.peek(entry, call.identity)
         if not left.admitted:
             reply.quota = left
             raise quotas.refusal(left, call.tool)
     # A function may call any tool, and those that a tool names may be edited into writes before it runs.
-    may_act = version.writes or version.definition["kind"] == "function" or bool(version.plan.get("tools"))
+    may_act = version.writes or version.definition.kind == "function" or bool(version.plan.tools)
     scope, most = call.identity.scope, config.max_queued_calls
     share = max(1, most * 3 // 4)  # One caller leaves room for the others.
     records.record_running(reply)

@@ -130,7 +130,7 @@ class CallState:
     def repeatable_arguments(self) -> str:
         """The arguments as text that is equal for the same call made again."""
         assert self.version and self.arguments is not None
-        bound = self.version.definition["bind"]
+        bound = self.version.definition.bind
         return jsontext.canonical({k: v for k, v in self.arguments.items() if bound.get(k) != "request_id"})
 
     def lineage(self) -> list["CallState"]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from executor.catalog.compiled import public_parameters
 from executor.catalog.lookup import Catalog
+from registry.definitions import Definition
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 
@@ -18,16 +18,16 @@ _MOST_KEPT = 50_000
 @dataclass(eq=False)
 class ToolDeclaration:
     name: str
-    definition: dict[str, Any]
+    definition: Definition
     parameters: dict[str, Any] = field(init=False)
     _forms: dict[Hashable, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.parameters = public_parameters(self.definition)
+        self.parameters = self.definition.public_parameters
 
     @property
     def description(self) -> str:
-        return str(self.definition["description"])
+        return str(self.definition.description)
 
     def form(self, key: Hashable, make: Callable[["ToolDeclaration"], Form]) -> Form:
         """This tool as one protocol wants it, worked out once."""
@@ -55,6 +55,9 @@ def _load(identity: Identity) -> dict[str, ToolDeclaration]:
         rows = ToolVersion.objects.filter(pk__in=some).values_list("pk", "tool__name", "written", "derived")
         for number, name, written, derived in rows:
             known[number] = _by_version.setdefault(
-                number, ToolDeclaration(name, written | derived | {"spec": None, "tests": None})
+                number,
+                ToolDeclaration(
+                    name, Definition.from_document(written | derived | {"spec": {}, "tests": []})
+                ),
             )
     return {name: known[number] for name, number in published.items()}

@@ -70,7 +70,7 @@ class CatalogEntry:
 def compiled_version(version_id: int) -> CompiledVersion:
     """Versions never change, so these outlast any generation."""
     version = ToolVersion.objects.get(pk=version_id)
-    return CompiledVersion(version.definition, version.plan, version.digest, version.number)
+    return CompiledVersion(version.definition, version.parsed_plan, version.digest, version.number)
 
 
 class Catalog:
@@ -117,7 +117,7 @@ class Catalog:
         if number in pinnable:
             version = self.remember(("version", pinnable[number]), lambda: compiled_version(pinnable[number]))
             # An older `bind` would let the caller send what is now filled in for them.
-            if version.definition["bind"] == entry.version.definition["bind"]:
+            if version.definition.bind == entry.version.definition.bind:
                 return version
         current = entry.version.number
         raise Failure("not_found", f"Version {number} cannot be called. Leave version out to use {current}.")
@@ -139,12 +139,12 @@ class Catalog:
     def reachable(self, identity: Identity, version: CompiledVersion) -> dict[str, CatalogEntry]:
         """Every tool that a call to this version could lead to, as things stand now."""
         found: dict[str, CatalogEntry] = {}
-        waiting = list(version.plan.get("tools", ()))
+        waiting = list(version.plan.tools)
         while waiting:
             name = waiting.pop()
             if name not in found and (entry := self.entry(identity, name)):
                 found[name] = entry
-                waiting += entry.version.plan.get("tools", ())
+                waiting += entry.version.plan.tools
         return found
 
     def connection_revisions(self) -> dict[str, list[int]]:

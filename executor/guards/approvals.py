@@ -30,7 +30,7 @@ def require(catalog: Catalog, reply: CallState) -> None:
     call, entry, version = reply.call, reply.entry, reply.version
     assert version
     is_guarded = entry is not None and entry.requires_approval
-    if call.test_run or not (is_guarded or version.plan.get("tools")):
+    if call.test_run or not (is_guarded or version.plan.tools):
         return
     holder = _holder(reply)
     if holder is not reply:
@@ -53,7 +53,7 @@ def _refuse_repeats(version: CompiledVersion, reachable: dict[str, CatalogEntry]
     """A workflow's calls are known, so one that would stop halfway does not start."""
     calls, waiting = Counter[str](), [version]
     while waiting and calls.total() <= config.max_nested_calls:
-        for step in waiting.pop().definition["spec"].get("steps", ()):
+        for step in waiting.pop().definition.spec.get("steps", ()):
             name = step["tool"]
             if entry := reachable.get(name):
                 calls[name] += 1
@@ -66,7 +66,7 @@ def _refuse_repeats(version: CompiledVersion, reachable: dict[str, CatalogEntry]
 def _holder(reply: CallState) -> CallState:
     """The call whose approval covers this one. A function may call anything, so each of its calls asks for itself."""
     parent = reply.call.parent
-    is_function = parent and parent.version and parent.version.definition["kind"] == "function"
+    is_function = parent and parent.version and parent.version.definition.kind == "function"
     return reply if parent is None or is_function else _holder(parent)
 
 

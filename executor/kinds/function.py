@@ -33,7 +33,7 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
 
 def run(job: Job) -> Any:
     function = discovery.functions().get(job.name)
-    if function is None or function.spec != job.version.definition["spec"]:
+    if function is None or function.spec != job.version.definition.spec:
         message = f"This server does not have the code of this version of {job.name}. Restart it, or run toolcrib sync."
         raise Failure("unavailable", message, retry_after=5)
     relay = Relay(job, trusted=True)

@@ -102,8 +102,8 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
 
 
 def run(job: Job) -> Any:
-    spec = job.version.definition["spec"]
-    request = _request(spec, job.arguments, job.version.definition["bind"])
+    spec = job.version.definition.spec
+    request = _request(spec, job.arguments, job.version.definition.bind)
     request.headers.setdefault("X-Request-ID", job.context.request_id)
     if job.version.writes:
         request.on_accepted, request.resendable = job.acted, False

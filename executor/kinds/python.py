@@ -27,8 +27,8 @@ SPEC = {
 _LOADING_SECONDS = 5
 
 
-def _source(name: str, definition: dict[str, Any]) -> client.Source:
-    code = definition["spec"]["code"].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+def _source(name: str, spec: dict[str, Any]) -> client.Source:
+    code = spec["code"].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return client.Source(name, code)
 
 
@@ -44,7 +44,7 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
 
 
 def _check_code(name: str, definition: dict[str, Any]) -> Findings:
-    source = _source(name, definition)
+    source = _source(name, definition["spec"])
     if len(source.code.encode()) > config.max_code_bytes:
         raise Failure("too_large", f"The code is larger than {config.max_code_bytes:,} bytes.")
     if "\0" in source.code:
@@ -93,12 +93,12 @@ def _refusal(refusal: Any) -> Detail:
 
 
 def run(job: Job) -> Any:
-    version, takers = job.version, job.version.plan["context_parameters"]
+    version, takers = job.version, job.version.plan.context_parameters
     holder = (version.digest, version.number, job.caller_scope, job.context.user_id)
-    request = {"arguments": job.arguments, "context_parameters": takers, "streams": version.plan["streams"]}
+    request = {"arguments": job.arguments, "context_parameters": takers, "streams": version.plan.streams}
     request |= {"nesting": config.max_nesting, "context": vars(job.context) if takers else None}
-    worker_key, relay = WorkerKey(job.name, holder, version.definition["timeout_seconds"]), Relay(job)
-    source = functools.partial(_source, job.name, version.definition)
+    worker_key, relay = WorkerKey(job.name, holder, version.definition.timeout_seconds), Relay(job)
+    source = functools.partial(_source, job.name, version.definition.spec)
     match client.exchange(
         client.WorkerRequest(
             worker_key,

@@ -41,7 +41,7 @@ def answer(job: Job, service: str, request: Any, *, trusted: bool = False) -> An
     grants, target = (
         ("tools", request["tool"]) if service == "call" else ("connections", request["connection"])
     )
-    if not trusted and target not in plan.get(grants, ()):
+    if not trusted and target not in getattr(plan, grants):
         raise _misuse(
             service, f"This tool was not granted '{printable(target, 80)}'. List it in spec.{grants}."
         )

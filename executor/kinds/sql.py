@@ -50,13 +50,13 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
 
 def run(job: Job) -> Any:
     definition = job.version.definition
-    spec, properties = definition["spec"], definition["parameters"].get("properties", {})
+    spec, properties = definition.spec, definition.parameters.get("properties", {})
 
     def value(name: str) -> Any:
         schema = properties[name]
         return job.arguments.get(name, schema.get("default") if isinstance(schema, dict) else None)
 
-    values = {name: value(name) for name in job.version.plan.get("names", ())}
+    values = {name: value(name) for name in job.version.plan.names}
     text = spec.get("query") or str(value(spec["query_from"]) or "")
     return job.outside(
         spec["connection"],

@@ -47,7 +47,7 @@ def check(name: str, definition: dict[str, Any]) -> Findings:
 
 def run(job: Job) -> Any:
     definition = job.version.definition
-    spec, properties = definition["spec"], definition["parameters"].get("properties", {})
+    spec, properties = definition.spec, definition.parameters.get("properties", {})
     sequential = spec.get("sequential", False)
     steps, _ = read_steps(spec["steps"], "spec.steps", sequential=sequential, has_input=True)
     defaults = {

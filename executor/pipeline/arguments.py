@@ -1,7 +1,7 @@
 """From what a caller sent to arguments that the tool's schema accepts."""
 
 from executor.call.state import Call, CallState
-from executor.catalog.compiled import CompiledVersion, public_parameters
+from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, invalid_input
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments, repair
@@ -19,24 +19,24 @@ BIND_SOURCES = {
 
 def prepare_arguments(reply: CallState, version: CompiledVersion) -> None:
     definition, validator = version.definition, version.parameters
-    strict = definition["strict_arguments"]
+    strict = definition.strict_arguments
     arguments = reply.arguments = dict(parse_arguments(reply.call.arguments, strict, reply.repairs))
-    if reply.call.takes_aliases and version.real_names:
+    if reply.call.takes_aliases and version.names_by_alias:
         arguments = reply.arguments = {
-            version.real_names.get(name, name): value for name, value in arguments.items()
+            version.names_by_alias.get(name, name): value for name, value in arguments.items()
         }
     size = screen(arguments)
-    details = _bind(reply, definition["bind"]) if definition["bind"] else []
+    details = _bind(reply, definition.bind) if definition.bind else []
     problems = validator.problems(arguments, size)
     if problems and not strict:
         problems = repair(arguments, problems, validator, reply.repairs)
     # A schema may be open to names that the code behind it is not.
-    if (accepted := version.plan.get("accepts")) is not None:
+    if (accepted := version.plan.accepts) is not None:
         problems += [Problem((name,), "unknown", {}, None) for name in arguments if name not in accepted]
     if details or problems:
         told = {detail["path"] for detail in details}
         problems = [problem for problem in problems if not problem.path or problem.path[0] not in told]
-        outline = Outline.of(public_parameters(definition)) if definition["bind"] else validator.outline
+        outline = Outline.of(definition.public_parameters) if definition.bind else validator.outline
         raise invalid_input(details + explain(problems, outline, version.has_secrets))
     reply.arguments_checked = True
 

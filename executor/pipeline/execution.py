@@ -125,13 +125,13 @@ def run(
                 raise
         else:
             reply.note_attempt(began, None)
-            return _accept(reply, version, chunks.sent if version.plan.get("streams") else result)
+            return _accept(reply, version, chunks.sent if version.plan.streams else result)
 
 
 def _did_nothing(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
     if failure.never_left or failure.status in (422, 503):
         return not reply.has_acted
-    is_confined = version.definition["kind"] != "function"  # So all that it did is known.
+    is_confined = version.definition.kind != "function"  # So all that it did is known.
     return (
         is_confined
         and failure.retry
@@ -157,7 +157,7 @@ class _Chunks:
 
 def _attempt(job: Job, reply: CallState) -> Any:
     try:
-        return KINDS[job.version.definition["kind"]].run(job)
+        return KINDS[job.version.definition.kind].run(job)
     except TimeoutError:
         raise out_of_time(reply, job.version) from None
     except Failure as failure:
@@ -176,7 +176,7 @@ def _attempt(job: Job, reply: CallState) -> Any:
 def out_of_time(reply: CallState, version: CompiledVersion) -> Failure:
     writes = reply.ran and (version.writes or reply.has_acted)
     if reason := reply.deadline.cancelled:
-        may_go_on = reply.ran and version.definition["kind"] == "function"
+        may_go_on = reply.ran and version.definition.kind == "function"
         fate = "given up, though its function may still be running" if may_go_on else "stopped"
         message = f"{reason}, so the tool was {fate}."
         if reason == SHUTDOWN:
@@ -185,7 +185,7 @@ def out_of_time(reply: CallState, version: CompiledVersion) -> Failure:
             )
         return Failure("cancelled", f"{message} {_MAY_HAVE_HAPPENED}" if writes else message, started=True)
     parent = reply.deadline.parent
-    own = f"within {version.definition['timeout_seconds']:g} s"
+    own = f"within {version.definition.timeout_seconds:g} s"
     message = f"The tool did not finish {'in the time that its caller had left' if parent and parent.passed else own}."
     return _unknown(message) if writes else Failure("timeout", message, started=True)
 
@@ -195,7 +195,7 @@ def _unknown(message: str, traceback: str | None = None) -> Failure:
 
 
 def _may_repeat(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
-    if not failure.retry or len(reply.attempts) > version.definition["retries"] or reply.has_acted:
+    if not failure.retry or len(reply.attempts) > version.definition.retries or reply.has_acted:
         return False
     return failure.never_left or not version.writes
 

@@ -16,13 +16,11 @@ def _find(catalog: Catalog, workflow: CompiledVersion, known: dict[str, set[str]
     if workflow.digest in known:
         return known[workflow.digest]
     names = known[workflow.digest] = set()
-    for step in workflow.definition["spec"]["steps"]:
+    for step in workflow.definition.spec["steps"]:
         entry, template, templates = catalog.hidden(step["tool"]), step.get("arguments") or {}, set[str]()
         if entry is None:
             continue
-        inner = (
-            _find(catalog, entry.version, known) if entry.version.definition["kind"] == "workflow" else set()
-        )
+        inner = _find(catalog, entry.version, known) if entry.version.definition.kind == "workflow" else set()
         if isinstance(template, dict):
             mask(template, entry.version.parameters.outline, templates, checked=True)
         elif inner or entry.version.takes_secrets:
@@ -30,7 +28,5 @@ def _find(catalog: Catalog, workflow: CompiledVersion, known: dict[str, set[str]
         passed_on = [template.get(name) for name in inner] if isinstance(template, dict) else []
         for path in references_in([*templates, *passed_on]):
             if found := re.match(r"input(?:\.([^.\[]+)|$)", path):
-                names.update(
-                    [found[1]] if found[1] else workflow.definition["parameters"].get("properties", ())
-                )
+                names.update([found[1]] if found[1] else workflow.definition.parameters.get("properties", ()))
     return names

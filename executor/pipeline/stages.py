@@ -90,7 +90,7 @@ def admit(catalog: Catalog, reply: CallState) -> bool:
     if call.test_run and reply.entry and (version.writes or reply.entry.requires_approval):
         if call.parent:
             raise call.test_run.complain(f"A test cannot call {call.tool} for real. Give the test `replies`.")
-        if version.definition["kind"] == "function":
+        if version.definition.kind == "function":
             raise call.test_run.complain(
                 "A function that needs approval cannot be tested: it would run for real."
             )
@@ -103,9 +103,9 @@ def admit(catalog: Catalog, reply: CallState) -> bool:
 
 def note_what_it_reaches(catalog: Catalog, reply: CallState, version: CompiledVersion) -> None:
     """What the tools below keep out of their records stays out of this one."""
-    if version.definition["kind"] == "workflow":
+    if version.definition.kind == "workflow":
         reply.secret_inputs = {*reply.secret_inputs, *secret_inputs(catalog, version)}
-    if version.plan.get("tools"):
+    if version.plan.tools:
         below = catalog.reachable(reply.call.identity, version).values()
         reply.met_unstored |= not all(each.store_values for each in below)
 
@@ -113,7 +113,7 @@ def note_what_it_reaches(catalog: Catalog, reply: CallState, version: CompiledVe
 def perform(catalog: Catalog, reply: CallState) -> None:
     call, version = reply.call, reply.version
     assert version
-    reply.deadline = Deadline(version.definition["timeout_seconds"], call.within)
+    reply.deadline = Deadline(version.definition.timeout_seconds, call.within)
     if key := _cache_key(catalog, reply, version):
         is_hit = _serve(reply, result_cache.read(key))
         metrics.count("cache_lookups", "hit" if is_hit else "miss")
@@ -168,16 +168,16 @@ def _replay(reply: CallState, key: tuple[str, int]) -> bool:
 
 
 def _cache_key(catalog: Catalog, reply: CallState, version: CompiledVersion) -> str | None:
-    call, caching, plan = reply.call, version.definition["cache"], version.plan
+    call, caching, plan = reply.call, version.definition.cache, version.plan
     # A tool that calls others is not cached, or their permissions and limits would be skipped.
-    if caching is None or call.trial or call.test_run or plan.get("tools"):
+    if caching is None or call.trial or call.test_run or plan.tools:
         return None
-    audience: list[Any] = [] if caching["scope"] == "shared" else [call.identity.scope, call.user_id]
-    if plan.get("context_parameters"):  # The code can see these, so its result may depend on them.
+    audience: list[Any] = [] if caching.scope == "shared" else [call.identity.scope, call.user_id]
+    if plan.context_parameters:  # The code can see these, so its result may depend on them.
         audience += [sorted(call.identity.roles), call.session_id]
     revisions = catalog.connection_revisions()
-    if version.definition["kind"] != "function":  # Which may use any.
-        revisions = {name: revisions[name] for name in plan.get("connections", ()) if name in revisions}
+    if version.definition.kind != "function":  # Which may use any.
+        revisions = {name: revisions[name] for name in plan.connections if name in revisions}
     epoch = reply.entry and reply.entry.cache_epoch
     return result_cache.result_key(
         call.tool, epoch, version.number, version.digest, revisions, reply.arguments, audience
@@ -191,6 +191,7 @@ def _serve(reply: CallState, text: str | None) -> bool:
 
 
 def _run_once_for_all(catalog: Catalog, reply: CallState, version: CompiledVersion, key: str) -> None:
+    assert version.definition.cache
     with flight_for(key) as (flight, leading):
         if leading:
             # Another flight may have landed between the first look at the cache and this one.
@@ -204,7 +205,7 @@ def _run_once_for_all(catalog: Catalog, reply: CallState, version: CompiledVersi
                     raise
                 if reply.nested_calls or reply.used_session or _echoes_a_secret(reply, version):
                     return
-                result_cache.write(key, reply.result_text, version.definition["cache"]["ttl_seconds"])
+                result_cache.write(key, reply.result_text, version.definition.cache.ttl_seconds)
             flight.outcome = reply.result_text
             return
         try:

@@ -60,7 +60,7 @@ class CallStream(Stream):
         if (
             (reply.cached or reply.replay)
             and reply.version
-            and reply.version.plan.get("streams")
+            and reply.version.plan.streams
             and not reply.failure
         ):
             for chunk in reply.result:

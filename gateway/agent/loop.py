@@ -294,7 +294,8 @@ class Run:
         if version and not (
             failure or version.writes or secrets or reply.used_session or reply.has_acted or reply.approval_id
         ):
-            seconds = (version.definition["cache"] or {}).get("ttl_seconds", _FRESH_SECONDS)
+            caching = version.definition.cache
+            seconds = caching.ttl_seconds if caching else _FRESH_SECONDS
             stored |= {"fresh_until": time.time() + seconds, "fingerprint": _fingerprint(call)}
             stored |= {"version": version.number, "call_id": reply.call_id}
         return stored

@@ -21,7 +21,7 @@ def _has_structure(revision: str) -> bool:
 
 
 def declare(offer: ToolDeclaration, revision: str) -> dict[str, Any]:
-    reads, returns = offer.definition["effect"] == "read", offer.definition["returns"]
+    reads, returns = offer.definition.effect == "read", offer.definition.returns
     tool = {
         "name": offer.name,
         "description": offer.description,

@@ -184,7 +184,7 @@ class _Exchange:
         call.trace = tracing.incoming(meta.get("traceparent"), meta.get("tracestate")) or call.trace
         token = meta.get("progressToken")
         entry = self.may_stream and type(token) in (str, int) and self.catalog.entry(call.identity, call.tool)
-        if entry and entry.version.plan.get("streams"):
+        if entry and entry.version.plan.streams:
             stream = CallStream(self.catalog, call)
             self.events = http.event_stream(
                 self.progress(stream, stream.wait_for_start(), asked, token), stream.cancel

@@ -15,6 +15,7 @@ from gateway.providers import PROVIDERS
 from gateway.providers.adapting import adapted
 from gateway.providers.base import Answer, ModelCall, Provider, answer_for, refusal_for
 from gateway.providers.strict import PER_REQUEST, NotStrict, strictened
+from registry.definitions import Definition
 
 
 def provider_named(name: str) -> Provider:
@@ -53,7 +54,7 @@ def export_tools(
                     raise NotStrict(
                         f"it uses {min(unfit)}"
                     )  # Which may depend on an argument's being left out.
-                tight, counts = strictened(schema, provider.STRICT, not offer.definition["strict_arguments"])
+                tight, counts = strictened(schema, provider.STRICT, not offer.definition.strict_arguments)
                 if over := [
                     name
                     for name, most in PER_REQUEST[provider.STRICT].items()
@@ -68,7 +69,7 @@ def export_tools(
     return {"tools": provider.bundle(declarations), "warnings": warnings}
 
 
-def export_warnings(name: str, definition: dict[str, Any]) -> list[str]:
+def export_warnings(name: str, definition: Definition) -> list[str]:
     """What its author should know about a tool. Gemini's rule for names is the narrowest."""
     return adapted(ToolDeclaration(name, definition).parameters, PROVIDERS["gemini"].PARAMETER_NAME)[1]
 

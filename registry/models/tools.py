@@ -1,3 +1,4 @@
+from functools import cached_property
 from typing import Any, Self
 
 from django.db import models
@@ -6,6 +7,7 @@ from django.db.models.functions import Cast
 from django.utils import timezone
 
 from registry import jsontext
+from registry.definitions import Definition, Plan
 from registry.fields import JSONTextField
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models.access import Role
@@ -126,9 +128,7 @@ class VersionQuerySet(models.QuerySet["ToolVersion"]):
     def using_connection(self, name: str) -> list["ToolVersion"]:
         likely = self.alias(text=Cast("plan", models.TextField())).filter(text__contains=jsontext.dumps(name))
         return [
-            version
-            for version in likely.select_related("tool")
-            if name in version.plan.get("connections", ())
+            version for version in likely.select_related("tool") if name in version.parsed_plan.connections
         ]
 
 
@@ -156,9 +156,13 @@ class ToolVersion(models.Model):
     def __str__(self) -> str:
         return f"version {self.number}"
 
+    @cached_property
+    def definition(self) -> Definition:
+        return Definition.from_document(self.written | self.derived)
+
     @property
-    def definition(self) -> dict[str, Any]:
-        return {**self.written, **self.derived}
+    def parsed_plan(self) -> Plan:
+        return Plan(**self.plan)
 
     @property
     def is_in_use(self) -> bool:

@@ -24,7 +24,7 @@ class Command(ToolcribCommand):
             [],
         )
         for tool in tools:
-            if names or tool.shown.written["tests"]:
+            if names or tool.shown.definition.tests:
                 call = Call(COMMAND_LINE, tool.name, None, "test", trial=compiled_version(tool.shown.pk))
                 problems = [
                     result["problem"] for result in run_saved_tests(current_catalog(), call)["results"]
