@@ -71,21 +71,36 @@ def in_process_server(_in_process_server):
         yield server
 
 
-@pytest.fixture(scope="module")
-def default_server(tmp_path_factory):
-    """New for each file, so that no test depends on which files ran before it."""
+@pytest.fixture(scope="session")
+def _default_server(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("default"))
     yield site.serve()
     site.stop()
 
 
 @pytest.fixture(scope="module")
-def production_server(tmp_path_factory, postgres, redis):
+def default_server(_default_server):
+    """A real server on SQLite, with no settings. Files share it, so a test must not stop or break it."""
+    _default_server.skip_log_so_far()
+    with restoring_tools(_default_server) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _production_server(tmp_path_factory, postgres, redis):
     site = Site(
         tmp_path_factory.mktemp("production"), database_url=postgres.new_database(), redis_url=redis.url
     )
     yield site.serve()
     site.stop()
+
+
+@pytest.fixture(scope="module")
+def production_server(_production_server):
+    """A real server on PostgreSQL and Redis, shared as `default_server` is."""
+    _production_server.skip_log_so_far()
+    with restoring_tools(_production_server) as server:
+        yield server
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres+redis", marks=pytest.mark.slow)])

@@ -155,6 +155,7 @@ class Server:
     def __init__(self, site, arguments, settings):
         self.site = site
         self.log_file = site.folder / f"server-{len(site.servers)}.log"
+        self.log_start = 0
         command = [*site.launcher, *arguments]
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
@@ -163,7 +164,11 @@ class Server:
 
     @property
     def log(self):
-        return self.log_file.read_text()
+        return self.log_file.read_text()[self.log_start :]
+
+    def skip_log_so_far(self):
+        """Leaves what earlier tests logged out of `log` and `events`."""
+        self.log_start = self.log_file.read_text().rfind("\n") + 1
 
     def wait_until_ready(self):
         def announced():

@@ -129,10 +129,10 @@ def test_the_handshake_as_picky_clients_expect_it(api, path):
     assert [each["id"] for each in api.post(path, pings).body] == [1, 2]
 
 
-def test_bad_envelopes(api, new_site):
+def test_bad_envelopes(api):
     assert rpc(api, "ping", Origin="https://other.example").status == 403
     assert rpc(api, "ping", Origin="http://localhost:6274").status == 200
-    assert rpc(new_site.serve().admin.anonymous(), "tools/list").status == 401
+    assert rpc(api.anonymous(), "tools/list").status == 401
     assert rpc(api, "ping", revision="2030-01-01")["error"]["code"] == -32022
     assert api.post("/mcp", content="{")["error"]["code"] == -32700
     for body in ([], 7, {"jsonrpc": "2.0", "id": None, "method": "ping"}, {"jsonrpc": "2.0", "id": 1}):

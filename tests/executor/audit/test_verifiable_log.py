@@ -85,14 +85,13 @@ def test_export(default_server, api):
     assert name in export("--changes")
 
 
-def test_unstored_values_reach_no_table(new_site):
-    api = new_site.serve("--no-examples").admin
+def test_unstored_values_reach_no_table(default_server, api):
     name = api.tool("def f(text: str, n: int = 1): print(text); return text * (1 // n)", store_values=False)
     answers = [
         api.call(name, {"text": "zebra", "n": n}, {"Idempotency-Key": str(n)}) for n in (1, 0, "zebra")
     ]
     assert [api.record(answer)["outcome"] for answer in answers] == ["ok", "tool_error", "invalid_input"]
-    assert not [path for path in new_site.data.iterdir() if b"zebra" in path.read_bytes()]
+    assert not [path for path in default_server.site.data.iterdir() if b"zebra" in path.read_bytes()]
 
 
 def test_subtler_tampering_and_pruning_it_away(new_site):
@@ -120,8 +119,7 @@ def test_subtler_tampering_and_pruning_it_away(new_site):
     assert f"Call {first} (record 1) was inserted." in verify(new_site)[1]
 
 
-def test_unstored_values_stay_out_of_workflows_and_conversations(new_site, provider):
-    api = new_site.serve("--no-examples").admin
+def test_unstored_values_stay_out_of_workflows_and_conversations(default_server, api, provider):
     name = api.tool("def f(text: str): return text", store_values=False)
     flow = api.define("workflow", {"steps": [{"tool": name, "arguments": {"text": "{{input.text}}"}}]})[
         "name"
@@ -129,4 +127,4 @@ def test_unstored_values_stay_out_of_workflows_and_conversations(new_site, provi
     provider.says([(name, {"text": "zebra"}), (flow, {"text": "zebra"})], "Done.")
     run = api.post("agent/runs", {"connection": provider.connect(api), "input": "Go."})
     assert [call["result"] for call in run["calls"]] == ["zebra"] * 2
-    assert not [path for path in new_site.data.iterdir() if b"zebra" in path.read_bytes()]
+    assert not [path for path in default_server.site.data.iterdir() if b"zebra" in path.read_bytes()]
