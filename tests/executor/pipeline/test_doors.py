@@ -19,8 +19,10 @@ for line in sys.stdin:
 class Doors:
     """Each makes one call to a tool that pays, and returns the error, or None."""
 
-    def __init__(self, server, upstream, provider, program):
-        self.admin, self.provider, self.program = server.admin, provider, program
+    def __init__(self, admin, upstream, provider, program=None):
+        self.admin = admin
+        self.provider = provider
+        self.program = program
         self.model = provider.connect(self.admin)
         self.role = self.admin.role("edit_tools", connections=[self.model])
         self.pay = self.admin.payment(upstream, roles=[self.role], owner=self.role)
@@ -100,7 +102,7 @@ DOORS = (
     "batch",
     "agent",
     "console",
-    "python",
+    pytest.param("python", marks=pytest.mark.slow),
     "workflow",
     "context_call",
 )
@@ -152,21 +154,32 @@ def unstored_values(doors, call, runs):
 
 
 @pytest.fixture(scope="module")
-def programs():
-    """A Python program that imports toolcrib, for each installation."""
+def program_for():
+    """Returns a running Python program that imports toolcrib, one for each server's installation."""
     started = {}
-    yield started
+
+    def program_for(server):
+        if server not in started:
+            started[server] = subprocess.Popen(
+                [sys.executable, "-c", PROGRAM],
+                env=server.site.environment(),
+                text=True,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+        return started[server]
+
+    yield program_for
     for program in started.values():
         program.communicate(timeout=30)
 
 
 @pytest.mark.parametrize("door", DOORS)
 @pytest.mark.parametrize("guarantee", [approval, idempotency, quota, validation, unstored_values])
-def test_every_guarantee_at_every_door(server, upstream, provider, programs, door, guarantee):
-    if server not in programs:
-        pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-        programs[server] = subprocess.Popen(
-            [sys.executable, "-c", PROGRAM], env=server.site.environment(), text=True, **pipes
-        )
-    doors = Doors(server, upstream, provider, programs[server])
+def test_every_guarantee_at_every_door(request, admin, upstream, provider, program_for, door, guarantee):
+    if door == "python":  # The program needs the settings of a real installation.
+        server = request.getfixturevalue("server")
+        doors = Doors(server.admin, upstream, provider, program_for(server))
+    else:
+        doors = Doors(admin, upstream, provider)
     guarantee(doors, getattr(doors, door), upstream.requests)
