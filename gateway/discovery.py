@@ -6,10 +6,10 @@ from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import Catalog
 from executor.catalog.search import search
 from executor.core.errors import invalid_input
+from executor.schemas.messages import explain
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
-from executor.schemas.wording import explain
 from registry.definitions import Definition, Effect
 from registry.identity import Identity
 

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 from urllib.parse import unquote
 
-from executor.schemas.walking import HOLDERS, LISTS, map_subschemas
+from executor.schemas.subschemas import HOLDERS, LISTS, map_subschemas
 
 _DROPPED = (
     "nullable",

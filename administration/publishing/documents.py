@@ -8,9 +8,9 @@ from executor.limits.rate_limits import RATE_PATTERN
 from executor.pipeline.arguments import BIND_SOURCES
 from executor.schemas.builders import LABEL, Schema, record
 from executor.schemas.masking import has_secrets
+from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
-from executor.schemas.wording import explain
 from registry.identity import PERMISSIONS
 
 

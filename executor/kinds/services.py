@@ -6,9 +6,9 @@ from urllib.parse import urlencode
 from executor.connections import encoding, http, sql
 from executor.core.errors import Failure, printable, summarize
 from executor.kinds.base import Job
+from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
 from executor.schemas.values import screen
-from executor.schemas.wording import explain
 from registry import jsontext
 
 _TEXT, _OBJECT = {"type": "string"}, {"type": ["object", "null"]}

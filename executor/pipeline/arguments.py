@@ -3,11 +3,11 @@
 from executor.call.state import Call, CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, invalid_input
+from executor.schemas.messages import explain
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Problem
 from executor.schemas.values import screen
-from executor.schemas.wording import explain
 
 BIND_SOURCES = {
     "user_id": "Name the end user with the Toolcrib-User header, or user_id in the body.",

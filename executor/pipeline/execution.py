@@ -18,8 +18,8 @@ from executor.core.errors import Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
 from executor.kinds.base import Job
 from executor.pipeline.sessions import Session
+from executor.schemas.messages import explain
 from executor.schemas.values import screen
-from executor.schemas.wording import explain
 from executor.sdk.authoring import Context
 from registry import jsontext
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from executor.schemas.aliases import aliases_of
 from executor.schemas.outline import Outline
-from executor.schemas.walking import map_subschemas
+from executor.schemas.subschemas import map_subschemas
 
 Schema = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from executor.schemas.walking import map_subschemas
+from executor.schemas.subschemas import map_subschemas
 
 Schema = dict[str, Any]
 
