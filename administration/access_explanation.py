@@ -68,8 +68,8 @@ def _access(tool: Tool, caller: Caller, identity: Identity) -> str:
 
 
 def _allowance(name: str, allowance: Allowance) -> dict[str, Any]:
-    rate, whose = allowance.limit.rate, allowance.limit.whose.replace("you", "this caller")
-    message = f"{allowance.remaining:,} of {rate.calls:,} left this {rate.period}, for {whose}."
+    rate, applies_to = allowance.limit.rate, allowance.limit.applies_to.replace("you", "this caller")
+    message = f"{allowance.remaining:,} of {rate.calls:,} left this {rate.period}, for {applies_to}."
     resets_at = datetime.fromtimestamp(allowance.ends_at, UTC).isoformat()
     return _check(
         name,

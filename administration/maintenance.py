@@ -14,7 +14,7 @@ from executor.guards import approvals, webhook
 from executor.limits import concurrency
 from executor.sandbox import client
 from executor.storage import shared_redis, vault
-from executor.storage.group_commit import break_off_stalled
+from executor.storage.group_commit import abort_stalled_connections
 from executor.storage.periodic import run_periodically
 from executor.telemetry import metrics
 from registry.identity import RETENTION
@@ -39,18 +39,18 @@ def apply_retention() -> None:
 
 def take_readings() -> None:
     client.gauge_workers()
-    metrics.gauge("requests_in_progress", len(concurrency.requests))
+    metrics.gauge("requests_in_progress", len(concurrency.requests_in_progress))
     metrics.gauge("long_calls_running", len(runner.in_progress))
     metrics.gauge("redis_down", shared_redis.is_down)
 
 
 def start() -> None:
-    run_periodically(dispatching.dispatch, 1, sooner=runner.work_to_do)
+    run_periodically(dispatching.dispatch, 1, wake_up=runner.work_to_do)
     run_periodically(dispatching.end_overdue, 2)
     run_periodically(runner.notice_cancellations, 0.25)
     run_periodically(client.stop_unused_workers, 1)
     run_periodically(take_readings, 1)
-    run_periodically(break_off_stalled, 1)
+    run_periodically(abort_stalled_connections, 1)
     run_periodically(tidy, 30)
     run_periodically(sealing.seal_all, 1)
     run_periodically(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)

@@ -5,9 +5,9 @@ import ipaddress
 from typing import Any
 from urllib.parse import urlsplit
 
-from executor.core.config import config, networks
+from executor.core.config import config, parse_networks
 
-_PROXIES = networks(config.trusted_proxies)
+_PROXIES = parse_networks(config.trusted_proxies)
 _PUBLIC = urlsplit(config.public_url)
 IN_USE = bool(_PROXIES) or _PUBLIC.scheme == "https"
 

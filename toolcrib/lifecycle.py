@@ -33,7 +33,7 @@ def begin_draining() -> None:
 
 def finish() -> None:
     begin_draining()
-    while runner.in_progress or concurrency.requests:
+    while runner.in_progress or concurrency.requests_in_progress:
         time.sleep(0.02)
     # On threads, since a database or a collector that hangs must not keep the process alive.
     last = [threading.Thread(target=work, daemon=True) for work in (seal_what_is_left, tracing.flush)]

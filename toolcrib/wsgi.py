@@ -26,13 +26,13 @@ class _Stream:
 
     def __init__(self, response: StreamingHttpResponse) -> None:
         self.response = response
-        concurrency.requests.append(None)
+        concurrency.requests_in_progress.append(None)
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.response)
 
     def close(self) -> None:
-        concurrency.requests.pop()
+        concurrency.requests_in_progress.pop()
         self.response.close()
 
 
@@ -42,17 +42,17 @@ def application(environ: dict[str, Any], start_response: StartResponse) -> Itera
         proxies.restore(environ)
     if environ["PATH_INFO"] in health.ROUTES:
         return _answer(environ, incoming)
-    if len(concurrency.requests) >= config.threads:
+    if len(concurrency.requests_in_progress) >= config.threads:
         refusal = http.failure_response(
             concurrency.overloaded("This server has too many requests in progress.")
         )
         incoming.start_response("503 Service Unavailable", list(refusal.items()))
         return [refusal.content]
-    concurrency.requests.append(None)
+    concurrency.requests_in_progress.append(None)
     try:
         return _answer(environ, incoming)
     finally:
-        concurrency.requests.pop()
+        concurrency.requests_in_progress.pop()
 
 
 def _answer(environ: dict[str, Any], incoming: Incoming) -> Iterable[bytes]:

@@ -39,7 +39,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         person := auth.authenticate(request, username=name, password=password)
     ):
         auth.login(request, person)
-        rate_limits.forget(_tries(request, name))
+        rate_limits.reset(_tries(request, name))
         target = request.GET.get("next", "/")
         return redirect(
             target if target[:1] == "/" and url_has_allowed_host_and_scheme(target, None) else "/"

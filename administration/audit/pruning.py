@@ -8,7 +8,7 @@ from administration.changes import changing, log_change, require
 from executor.audit.logs import CALLS
 from executor.audit.sealing import ENTRY, SEEN_RUNNING, TABLE, Link, extend, head_of, links_of, seal_all
 from executor.core.errors import Failure
-from executor.storage.group_commit import places, write
+from executor.storage.group_commit import placeholders, write
 from registry.identity import Identity
 from registry.models import Approval
 
@@ -28,7 +28,9 @@ def prune(
         positions += [entry[0] for entry in ENTRY.iter_unpack(link.entries)] if link.is_genuine else []
         if len(positions) >= 500 or link.number == head:
             if positions:
-                deletion = f"DELETE FROM {CALLS.table} WHERE sequence IN {places(len(positions))} RETURNING 1"
+                deletion = (
+                    f"DELETE FROM {CALLS.table} WHERE sequence IN {placeholders(len(positions))} RETURNING 1"
+                )
                 removed += len(write(deletion, *positions))
             write(f"DELETE FROM {TABLE} WHERE log = ? AND number <= ?", CALLS.name, link.number)
             positions.clear()
@@ -49,7 +51,7 @@ def prune(
 
 def _is_intact(link: Link) -> bool:
     sealed = {position: signature.hex() for position, _, signature in ENTRY.iter_unpack(link.entries)}
-    rows = CALLS.rows(f"sequence IN {places(len(sealed))}", *sealed) if sealed else []
+    rows = CALLS.rows(f"sequence IN {placeholders(len(sealed))}", *sealed) if sealed else []
     return sealed == {row[0]: row[1][:16] for row in rows if CALLS.is_genuine(row)}
 
 

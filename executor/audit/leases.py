@@ -7,7 +7,7 @@ import time
 
 from executor.audit.logs import CALLS
 from executor.core.errors import Failure
-from executor.storage.group_commit import places, read, write
+from executor.storage.group_commit import placeholders, read, write
 from executor.storage.periodic import run_periodically
 from registry import jsontext
 from registry.models import IdempotencyKey, LongCall
@@ -43,7 +43,7 @@ def release(call_id: str) -> None:
 def _renew() -> None:
     held = iter(_held.copy())
     while some := list(itertools.islice(held, 500)):
-        renewal = f"SET abandoned_after = ? WHERE %s IN {places(len(some))}"
+        renewal = f"SET abandoned_after = ? WHERE %s IN {placeholders(len(some))}"
         write(f"UPDATE {CALLS.table} {renewal % 'id'} AND outcome = '{RUNNING}'", expiry(), *some)
         write(f"UPDATE {IdempotencyKey._meta.db_table} {renewal % 'call_id'}", expiry(), *some)
 

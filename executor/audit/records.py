@@ -13,12 +13,12 @@ from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK, Scrubber, mask
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
-from executor.storage.group_commit import Database, GroupCommit, Statement, places
+from executor.storage.group_commit import Database, GroupCommit, Statement, placeholders
 from registry import jsontext
 from registry.models.audit import RUNNING
 
 _COLUMNS = (*CALLS.signed, "signature", "abandoned_after")
-_PLACES = places(len(_COLUMNS))
+_PLACES = placeholders(len(_COLUMNS))
 _INSERT = f"INSERT INTO {CALLS.table} ({', '.join(_COLUMNS)}) VALUES "
 # A record that was given up for lost may be sealed by now, so it stays as it is.
 _COMPLETE = (

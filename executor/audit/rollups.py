@@ -11,7 +11,7 @@ from typing import Any
 from django.db.models import Q
 
 from executor.audit.logs import CALLS
-from executor.storage.group_commit import places, write
+from executor.storage.group_commit import placeholders, write
 from registry.models import Tally
 from registry.models.audit import NOT_ERRORS
 from registry.models.traffic import ALL_TOOLS, BAND_COLUMNS, BANDS
@@ -55,7 +55,7 @@ def add(rows: Iterable[Sequence[Any]]) -> None:
     while some := list(itertools.islice(ordered, 500)):
         write(
             f"INSERT INTO {_TABLE} (span, subject, start, {', '.join(COUNTS)}) "
-            f"VALUES {', '.join([places(3 + len(COUNTS))] * len(some))} "
+            f"VALUES {', '.join([placeholders(3 + len(COUNTS))] * len(some))} "
             f"ON CONFLICT (span, subject, start) DO UPDATE SET {_ADDITION}",
             *(value for key, counts in some for value in (*key, *counts)),
         )

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from executor.audit import rollups
 from executor.audit.logs import CALLS, LOGS, Log
 from executor.storage import vault
-from executor.storage.group_commit import places, read, write
+from executor.storage.group_commit import placeholders, read, write
 from registry.models import Seal
 from registry.models.audit import RUNNING
 
@@ -73,7 +73,7 @@ def extend(head: Link, **fields: Any) -> bool:
     link = base._replace(number=head.number + 1, previous=head.signature, entries=b"", newest=0.0)._replace(
         **fields
     )
-    insert = f"INSERT INTO {TABLE} ({', '.join(Link._fields)}) VALUES {places(len(link))}"
+    insert = f"INSERT INTO {TABLE} ({', '.join(Link._fields)}) VALUES {placeholders(len(link))}"
     return bool(
         write(
             f"{insert} ON CONFLICT (log, number) DO NOTHING RETURNING number",
@@ -91,7 +91,7 @@ def _seal_some(log: Log) -> bool:
     """Whether there may be more."""
     head, now = head_of(log), time.time()
     waited: dict[int, float] = dict(json.loads(head.waiting)) if head.is_genuine else {}
-    late = log.rows(f"{log.position} IN {places(len(waited))}", *waited) if waited else []
+    late = log.rows(f"{log.position} IN {placeholders(len(waited))}", *waited) if waited else []
     new = log.rows_after(head.through, _MOST_PER_LINK)
     genuine = [row for row in late + new if log.is_genuine(row)]
     finished = [row for row in genuine if not (log is CALLS and row[4] == RUNNING)]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from executor.audit.logs import CALLS, LOGS, Log
 from executor.audit.sealing import ENTRY, SEEN_RUNNING, Link, head_of, links_of
 from executor.core.errors import Failure, printable
-from executor.storage.group_commit import places, read
+from executor.storage.group_commit import placeholders, read
 
 _AT_A_TIME = 500
 _CHECKPOINT = re.compile(r"calls:([0-9]{1,18}):([0-9a-f]*),changes:([0-9]{1,18}):([0-9a-f]*)")
@@ -94,9 +94,7 @@ def _read_records(
 
 
 def _signatures(log: Log, positions: Sequence[int]) -> dict[int, str]:
-    query = (
-        f"SELECT {log.position}, signature FROM {log.table} WHERE {log.position} IN {places(len(positions))}"
-    )
+    query = f"SELECT {log.position}, signature FROM {log.table} WHERE {log.position} IN {placeholders(len(positions))}"
     return dict(read(query, *positions)) if positions else {}
 
 

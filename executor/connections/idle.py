@@ -23,7 +23,7 @@ class IdlePool:
 
     @contextlib.contextmanager
     def turn(self, deadline: Deadline) -> Iterator[None]:
-        while not self.turns.acquire(timeout=deadline.slice()):
+        while not self.turns.acquire(timeout=deadline.next_wait()):
             pass
         try:
             yield

@@ -94,7 +94,7 @@ def _stopped_at(deadline: Deadline, connection: Connection) -> Iterator[None]:
 
     def watch() -> None:
         while not over.wait(0.2):
-            if deadline.cancelled or time.monotonic() > deadline.at + _GRACE_SECONDS:
+            if deadline.cancelled or time.monotonic() > deadline.expires_at + _GRACE_SECONDS:
                 with contextlib.suppress(psycopg.Error, OSError):
                     connection.cancel_safe(timeout=1)
                 if not over.wait(_GRACE_SECONDS):

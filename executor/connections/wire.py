@@ -53,7 +53,7 @@ class _Stream(httpcore2.NetworkStream):
                 self.socket.sendall(request)
             max_bytes = min(max_bytes, 2048)  # This buffer is held for as long as the upstream takes.
         while True:
-            self.socket.settimeout(self.deadline.slice())
+            self.socket.settimeout(self.deadline.next_wait())
             try:
                 return self.socket.recv(max_bytes)
             except TimeoutError:

@@ -63,7 +63,7 @@ class Config:
     audit_value_bytes: int = 16 * 2**10
 
 
-def networks(listed: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+def parse_networks(listed: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
     return [ipaddress.ip_network(each, strict=False) for each in listed.replace(",", " ").split()]
 
 
@@ -96,7 +96,7 @@ def read_config(environment: Mapping[str, str]) -> Config:
     if values.get("max_queued_calls", 0) > 10_000:  # Each seal of the audit log lists them.
         raise BadSetting("TOOLCRIB_MAX_QUEUED_CALLS may be at most 10000.")
     try:
-        networks(values.get("trusted_proxies", ""))
+        parse_networks(values.get("trusted_proxies", ""))
     except ValueError as error:
         raise BadSetting(f"TOOLCRIB_TRUSTED_PROXIES must list addresses or networks: {error}.") from None
     return Config(**values)

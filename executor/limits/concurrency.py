@@ -14,7 +14,7 @@ _lock = threading.Lock()
 _in_progress: Counter[str] = Counter()
 
 
-requests: list[None] = []  # One item for each that is in progress; a list changes without a lock.
+requests_in_progress: list[None] = []  # One item for each that is in progress; a list changes without a lock.
 draining = threading.Event()  # This process has been told to stop.
 
 
@@ -24,7 +24,7 @@ def overloaded(what: str) -> Failure:
 
 
 @contextlib.contextmanager
-def share_of_threads(tool: str) -> Iterator[None]:
+def limit_tool_concurrency(tool: str) -> Iterator[None]:
     """A slow tool may hold three quarters of the threads, so that the others still get one."""
     with _lock:
         if _in_progress[tool] >= max(1, config.threads * 3 // 4):
@@ -38,24 +38,24 @@ def share_of_threads(tool: str) -> Iterator[None]:
 
 
 @dataclass
-class Flight:
+class SharedRun:
     """One run of a cached tool, which identical calls wait for."""
 
-    landed: threading.Event = field(default_factory=threading.Event)
+    done: threading.Event = field(default_factory=threading.Event)
     outcome: str | Failure | None = None  # The result's text. None if the others must run for themselves.
 
 
-_flights: dict[str, Flight] = {}
+_shared_runs: dict[str, SharedRun] = {}
 
 
 @contextlib.contextmanager
-def flight_for(key: str) -> Iterator[tuple[Flight, bool]]:
+def single_flight(key: str) -> Iterator[tuple[SharedRun, bool]]:
     """The flight, and whether this call is the one to make it."""
-    mine = Flight()
-    flight = _flights.setdefault(key, mine)
+    mine = SharedRun()
+    shared_run = _shared_runs.setdefault(key, mine)
     try:
-        yield flight, flight is mine
+        yield shared_run, shared_run is mine
     finally:
-        if flight is mine:
-            del _flights[key]
-            mine.landed.set()
+        if shared_run is mine:
+            del _shared_runs[key]
+            mine.done.set()

@@ -40,7 +40,7 @@ class Rate(NamedTuple):
 class Limit(NamedTuple):
     key: str
     rate: Rate
-    whose: str = "you"
+    applies_to: str = "you"
 
     @property
     def window(self) -> str:
@@ -57,9 +57,7 @@ class Allowance(NamedTuple):
 
     def refusal(self, tool: str) -> Failure:
         wait, rate = max(1, math.ceil(self.ends_at - time.time())), self.limit.rate
-        message = (
-            f"{tool} allows {self.limit.whose} {rate.calls} calls per {rate.period}. Try again in {wait} s."
-        )
+        message = f"{tool} allows {self.limit.applies_to} {rate.calls} calls per {rate.period}. Try again in {wait} s."
         return Failure("rate_limited", message, retry_after=wait)
 
 
@@ -77,7 +75,7 @@ def admit(limits: Sequence[Limit]) -> Allowance:
     return tightest
 
 
-def forget(limit: Limit) -> None:
+def reset(limit: Limit) -> None:
     RateWindow.objects.filter(key=limit.window).delete()
     if config.redis_url:
         with contextlib.suppress(RedisDown):

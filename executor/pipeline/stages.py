@@ -17,7 +17,7 @@ from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards import approvals, idempotency, quotas
 from executor.guards.authentication import turn_away_keyless
 from executor.limits import rate_limits
-from executor.limits.concurrency import flight_for, share_of_threads
+from executor.limits.concurrency import limit_tool_concurrency, single_flight
 from executor.pipeline.arguments import prepare_arguments
 from executor.pipeline.execution import out_of_time, run
 from executor.pipeline.finalize import conclude, stop_the_clock
@@ -119,7 +119,7 @@ def perform(catalog: Catalog, reply: CallState) -> None:
         metrics.count("cache_lookups", "hit" if is_hit else "miss")
         if is_hit:
             return
-    with share_of_threads(call.tool):
+    with limit_tool_concurrency(call.tool):
         if key:
             _run_once_for_all(catalog, reply, version, key)
         else:
@@ -192,7 +192,7 @@ def _serve(reply: CallState, text: str | None) -> bool:
 
 def _run_once_for_all(catalog: Catalog, reply: CallState, version: CompiledVersion, key: str) -> None:
     assert version.definition.cache
-    with flight_for(key) as (flight, leading):
+    with single_flight(key) as (shared_run, leading):
         if leading:
             # Another flight may have landed between the first look at the cache and this one.
             if not _serve(reply, result_cache.read(key)):
@@ -201,21 +201,21 @@ def _run_once_for_all(catalog: Catalog, reply: CallState, version: CompiledVersi
                 except Failure as failure:
                     # What befell this caller alone is no reason for the others to fail.
                     personal = reply.call.within or reply.nested_calls or reply.used_session or not reply.ran
-                    flight.outcome = None if personal else failure
+                    shared_run.outcome = None if personal else failure
                     raise
                 if reply.nested_calls or reply.used_session or _echoes_a_secret(reply, version):
                     return
                 result_cache.write(key, reply.result_text, version.definition.cache.ttl_seconds)
-            flight.outcome = reply.result_text
+            shared_run.outcome = reply.result_text
             return
         try:
-            while not flight.landed.wait(reply.deadline.slice()):
+            while not shared_run.done.wait(reply.deadline.next_wait()):
                 pass
         except TimeoutError:
             raise out_of_time(reply, version) from None
-    if isinstance(flight.outcome, Failure):
-        raise flight.outcome
-    if not _serve(reply, flight.outcome):
+    if isinstance(shared_run.outcome, Failure):
+        raise shared_run.outcome
+    if not _serve(reply, shared_run.outcome):
         _run(catalog, reply, version)
 
 

@@ -79,7 +79,7 @@ class Pool:
                 if not waits_for_worker and time.monotonic() > now + _WAIT_SECONDS:
                     self.refusing_until = time.monotonic() + _WAIT_SECONDS
                     raise PoolBusy
-                self.changed.wait(deadline.slice())
+                self.changed.wait(deadline.next_wait())
         except TimeoutError:
             if deadline.cancelled:
                 raise

@@ -192,11 +192,11 @@ def read(sql: str, *parameters: Any) -> Rows:
     return _reader.submit((sql, parameters))
 
 
-def places(count: int) -> str:
+def placeholders(count: int) -> str:
     return f"({', '.join('?' * count)})"
 
 
-def close_lanes() -> None:
+def close_connections() -> None:
     """Before a fork, while no call is in progress."""
     for lane in _lanes:
         lane.close()
@@ -204,7 +204,7 @@ def close_lanes() -> None:
         writer.close()
 
 
-def break_off_stalled() -> None:
+def abort_stalled_connections() -> None:
     """A PostgreSQL that hangs would hold its calls and pages for ever. With the sockets shut, they get an error."""
     for lane in _lanes:
         database, since = lane.database, lane.busy_since

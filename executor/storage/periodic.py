@@ -14,10 +14,10 @@ logger = logging.getLogger(__name__)
 
 
 def run_periodically(
-    chore: Callable[[], object], every_seconds: float, sooner: threading.Event | None = None
+    chore: Callable[[], object], every_seconds: float, wake_up: threading.Event | None = None
 ) -> None:
     """Each chore has a thread, so that a slow one holds up no other."""
-    woken = sooner or threading.Event()
+    woken = wake_up or threading.Event()
 
     def repeat() -> None:
         failing = False

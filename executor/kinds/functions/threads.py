@@ -104,7 +104,7 @@ def run(
     try:
         while True:
             try:
-                answers, first, second = state.messages.get(timeout=deadline.slice())
+                answers, first, second = state.messages.get(timeout=deadline.next_wait())
             except queue.Empty:
                 continue
             if answers is not None and first == "chunk":

@@ -9,7 +9,7 @@ from django.db import Error, connection
 from administration.actions.sync import sync_functions
 from executor.catalog.lookup import link_for
 from executor.sandbox import client
-from executor.storage.group_commit import close_lanes
+from executor.storage.group_commit import close_connections
 from executor.telemetry import logs
 from registry.models import Tool
 from toolcrib import server
@@ -55,7 +55,7 @@ class Command(LongRunningCommand):
 def _close_everything() -> None:
     """The server processes are forked from this one, and must share nothing that is open."""
     client.shut_down()
-    close_lanes()
+    close_connections()
     link_for.cache_clear()
     connection.close()
     if connection.vendor == "postgresql":
