@@ -38,7 +38,7 @@ def apply_retention() -> None:
 
 
 def take_readings() -> None:
-    client.gauge_workers()
+    client.update_worker_metrics()
     metrics.gauge("requests_in_progress", len(concurrency.requests_in_progress))
     metrics.gauge("long_calls_running", len(runner.in_progress))
     metrics.gauge("redis_down", shared_redis.is_down)
@@ -53,8 +53,8 @@ def start() -> None:
     run_periodically(abort_stalled_connections, 1)
     run_periodically(tidy, 30)
     run_periodically(sealing.seal_all, 1)
-    run_periodically(leases.give_up_abandoned, leases.RENEWAL_SECONDS + 1)
+    run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
     run_periodically(apply_retention, 3600)
-    run_periodically(rollups.forget_old_tallies, 600)
+    run_periodically(rollups.delete_old_tallies, 600)
     if config.approval_webhook_url:
         run_periodically(webhook.announce_requests, 1)

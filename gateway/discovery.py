@@ -9,7 +9,7 @@ from executor.core.errors import invalid_input
 from executor.schemas.messages import explain
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 from registry.definitions import Definition, Effect
 from registry.identity import Identity
 
@@ -56,7 +56,9 @@ def arguments_for(offer: ToolDeclaration, sent: Any) -> dict[str, Any]:
         offer.form(Validator, lambda each: Validator(each.parameters)),
         parse_arguments(sent, False, []),
     )
-    if problems := repair(arguments, validator.problems(arguments, screen(arguments)), validator, []):
+    if problems := repair(
+        arguments, validator.problems(arguments, check_json_value(arguments)), validator, []
+    ):
         raise invalid_input(explain(problems, validator.outline))
     return arguments
 

@@ -104,7 +104,7 @@ def _shape_mistakes(document: Any) -> list[Detail]:
     kind = document.get("kind") if isinstance(document, dict) else None
     if not isinstance(kind, str) or kind not in CONNECTIONS:
         return [mistake("kind", f"Must be one of {', '.join(CONNECTIONS)}.")]
-    return documents.mistakes_in(document, CONNECTIONS[kind], discreet=True)
+    return documents.mistakes_in(document, CONNECTIONS[kind], hide_values=True)
 
 
 def _set_owner(actor: Identity, connection: Connection, document: dict[str, Any]) -> None:

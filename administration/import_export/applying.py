@@ -45,7 +45,7 @@ class _Mistakes(list[Detail]):
 def apply_bundle(
     actor: Identity, bundle: Any, *, dry_run: bool = False, prune: bool = False
 ) -> dict[str, Any]:
-    mistakes = _Mistakes(documents.mistakes_in(bundle, BUNDLE, discreet=True) or _repeats(bundle))
+    mistakes = _Mistakes(documents.mistakes_in(bundle, BUNDLE, hide_values=True) or _repeats(bundle))
     if mistakes:
         raise invalid_definition(mistakes)
     # Checking runs code, so it happens before the transaction.

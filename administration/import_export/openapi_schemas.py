@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 from urllib.parse import unquote
 
-from executor.schemas.subschemas import HOLDERS, LISTS, map_subschemas
+from executor.schemas.subschemas import LIST_KEYWORDS, SUBSCHEMA_KEYWORDS, map_subschemas
 
 _DROPPED = (
     "nullable",
@@ -95,7 +95,7 @@ class SchemaConverter:
         plain = map_subschemas(_modern(self.writable(schema)), lambda part: self.convert(part, depth + 1))
         if reference := plain.pop("$ref", None):
             target = look_up(self.document, reference)
-            is_leaf = not isinstance(target, dict) or target.keys().isdisjoint(("$ref", *HOLDERS))
+            is_leaf = not isinstance(target, dict) or target.keys().isdisjoint(("$ref", *SUBSCHEMA_KEYWORDS))
             if is_leaf or (self.uses[reference] == 1 and depth < 12):
                 inner = self.convert(target, depth + 1)
                 clash = not isinstance(inner, dict) or (plain.keys() & inner.keys()) - {
@@ -148,7 +148,7 @@ def _modern(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(schema.get("type"), str) and schema.keys().isdisjoint(("$ref", *LISTS)):
+    if isinstance(schema.get("type"), str) and schema.keys().isdisjoint(("$ref", *LIST_KEYWORDS)):
         options = {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}
         return schema | {"type": [schema["type"], "null"]} | options
     return {"anyOf": [schema, {"type": "null"}]}

@@ -40,7 +40,7 @@ def _secret_key() -> bool:
 
 
 def _sandbox() -> bool:
-    missing = client.confinement()
+    missing = client.probe_confinement()
     return not (config.require_confinement and any(missing.values()))
 
 

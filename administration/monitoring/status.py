@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
 def sandbox_parts() -> list[Part]:
     try:
-        layers = client.confinement()
+        layers = client.probe_confinement()
     except OSError as error:
         return [Part("Sandbox", False, f"Unavailable: {error}.")]
     return [Part("RestrictedPython", True, "In force")] + [

@@ -9,7 +9,7 @@ from executor.schemas.masking import MASK
 from executor.schemas.outline import Outline
 from executor.schemas.repair import repair
 from executor.schemas.validator import Validator
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 from registry import jsontext
 from registry.definitions import Definition
 from registry.models import CallRecord, Tool
@@ -87,7 +87,7 @@ def _recent_arguments(tool: Tool, bound: dict[str, str]) -> list[dict[str, Any]]
 
 def _is_refused(arguments: dict[str, Any], validator: Validator, strict: bool) -> bool:
     try:
-        problems = validator.problems(arguments, screen(arguments))
+        problems = validator.problems(arguments, check_json_value(arguments))
         problems = problems if strict else repair(arguments, problems, validator, [])
     except Failure:
         return True

@@ -10,7 +10,7 @@ from executor.schemas.builders import LABEL, Schema, record
 from executor.schemas.masking import has_secrets
 from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 from registry.identity import PERMISSIONS
 
 
@@ -112,11 +112,15 @@ def defaults(schema: Schema) -> dict[str, Any]:
     return {name: item["default"] for name, item in schema["properties"].items() if "default" in item}
 
 
-def mistakes_in(document: Any, schema: Schema, prefix: str = "", *, discreet: bool = False) -> list[Detail]:
+def mistakes_in(
+    document: Any, schema: Schema, prefix: str = "", *, hide_values: bool = False
+) -> list[Detail]:
     validator = Validator(schema)
     try:
         details = explain(
-            validator.problems(document, screen(document)), validator.outline, discreet or has_secrets(schema)
+            validator.problems(document, check_json_value(document)),
+            validator.outline,
+            hide_values or has_secrets(schema),
         )
     except Failure as unfit:
         if unfit.code != "invalid_input":

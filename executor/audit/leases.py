@@ -53,7 +53,7 @@ def is_queued(call_id: str) -> bool:
     return bool(read(f"{_QUEUED} AND id = ?", time.time(), call_id))
 
 
-def give_up_abandoned() -> None:
+def mark_abandoned_calls() -> None:
     """On the second sight of a lapsed lease, since after a database outage its holder needs a moment to renew it."""
     global _suspects
     earlier, _suspects, now = _suspects, set(), time.time()

@@ -61,7 +61,7 @@ def add(rows: Iterable[Sequence[Any]]) -> None:
         )
 
 
-def forget_old_tallies() -> None:
+def delete_old_tallies() -> None:
     now = time.time()
     old = [Q(span=span, start__lt=now - span * (kept + 1)) for span, kept in PERIODS_KEPT.items()]
     Tally.objects.filter(Q(*old, _connector=Q.OR)).delete()

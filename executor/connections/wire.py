@@ -118,11 +118,11 @@ def exchange(
                 pair for pair in request.headers if pair[0].lower() not in (b"traceparent", b"tracestate")
             ]
             request.headers = others + passed_on
-        if span.inner:  # Without the path and the query, which hold arguments and secrets.
-            span.note({"server.address": origin.host.decode(), "server.port": origin.port})
-            span.note({"http.request.method": method, "toolcrib.connection": link.name})
+        if span.otel_span:  # Without the path and the query, which hold arguments and secrets.
+            span.set_attributes({"server.address": origin.host.decode(), "server.port": origin.port})
+            span.set_attributes({"http.request.method": method, "toolcrib.connection": link.name})
         received = _exchange(link, request, deadline, resendable)
-        span.note({"http.response.status_code": received.status})
+        span.set_attributes({"http.response.status_code": received.status})
         if received.status >= 400:
             span.fail(str(received.status))
     return received

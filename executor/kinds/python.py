@@ -11,7 +11,7 @@ from executor.kinds.services import Relay
 from executor.kinds.signature_checks import findings_for
 from executor.sandbox import client
 from executor.sandbox.pool import WorkerKey
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 
 _GRANTS = {"type": "array", "items": {"type": "string"}, "maxItems": 100}
 SPEC = {
@@ -57,7 +57,7 @@ def _check_code(name: str, definition: dict[str, Any]) -> Findings:
         message = client.exchange(
             client.WorkerRequest(worker_key, lambda: source, {}, deadline, lambda _: None, reuse=False)
         )
-        screen(message)
+        check_json_value(message)
     except TimeoutError:
         return _code_mistake(
             f"Loading the code took over {_LOADING_SECONDS} s. Move the work into the function."
@@ -82,14 +82,14 @@ def _check_code(name: str, definition: dict[str, Any]) -> Findings:
         ]:
             granted = definition["spec"].get("connections") or definition["spec"].get("tools")
             return findings_for(described, definition, "spec.code", effect="write" if granted else "read")
-    return _code_mistake(client.garbled().message)
+    return _code_mistake(client.malformed_message().message)
 
 
 def _refusal(refusal: Any) -> Detail:
     match refusal:
         case [int(line), str(message)]:
             return mistake("spec.code", printable(message, 1000), line)
-    return mistake("spec.code", client.garbled().message)
+    return mistake("spec.code", client.malformed_message().message)
 
 
 def run(job: Job) -> Any:
@@ -126,4 +126,4 @@ def run(job: Job) -> Any:
         case ["refused", [first, *_]]:
             message = f"The tool's code is no longer accepted. {_refusal(first)['message']}"
             raise Failure("tool_error", message, started=True)
-    raise client.garbled()
+    raise client.malformed_message()

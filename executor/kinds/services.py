@@ -8,7 +8,7 @@ from executor.core.errors import Failure, printable, summarize
 from executor.kinds.base import Job
 from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 from registry import jsontext
 
 _TEXT, _OBJECT = {"type": "string"}, {"type": ["object", "null"]}
@@ -31,7 +31,7 @@ def answer(job: Job, service: str, request: Any, *, trusted: bool = False) -> An
         raise _misuse(printable(service, 40), "There is no such service.")
     validator, plan = _VALIDATORS[service], job.version.plan
     try:
-        details = explain(validator.problems(request, screen(request)), validator.outline)
+        details = explain(validator.problems(request, check_json_value(request)), validator.outline)
     except Failure as unfit:
         raise _misuse(service, unfit.message) from None
     if details:

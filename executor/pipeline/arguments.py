@@ -7,7 +7,7 @@ from executor.schemas.messages import explain
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Problem
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 
 BIND_SOURCES = {
     "user_id": "Name the end user with the Toolcrib-User header, or user_id in the body.",
@@ -25,7 +25,7 @@ def prepare_arguments(reply: CallState, version: CompiledVersion) -> None:
         arguments = reply.arguments = {
             version.names_by_alias.get(name, name): value for name, value in arguments.items()
         }
-    size = screen(arguments)
+    size = check_json_value(arguments)
     details = _bind(reply, definition.bind) if definition.bind else []
     problems = validator.problems(arguments, size)
     if problems and not strict:

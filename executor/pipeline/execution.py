@@ -19,7 +19,7 @@ from executor.kinds import KINDS
 from executor.kinds.base import Job
 from executor.pipeline.sessions import Session
 from executor.schemas.messages import explain
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 from executor.sdk.authoring import Context
 from registry import jsontext
 
@@ -232,7 +232,9 @@ def _accept(reply: CallState, version: CompiledVersion, result: Any) -> None:
         raise too_big_a_result(config.max_result_bytes)
     if returns := version.returns:
         try:
-            details = explain(returns.problems(result, screen(result)), returns.outline, version.has_secrets)
+            details = explain(
+                returns.problems(result, check_json_value(result)), returns.outline, version.has_secrets
+            )
         except Failure as unfit:
             details = unfit.details or [{"path": "", "message": unfit.message}]
         if details:

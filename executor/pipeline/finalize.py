@@ -81,14 +81,14 @@ def _report(reply: CallState, span: Span) -> None:
         "cached": reply.cached,
         "duration_ms": reply.duration_ms,
     }
-    if span.inner:
-        span.note({f"toolcrib.{name}": value for name, value in fields.items()})
-        span.note({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": reply.tool})
+    if span.otel_span:
+        span.set_attributes({f"toolcrib.{name}": value for name, value in fields.items()})
+        span.set_attributes({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": reply.tool})
         if reply.failure:
             span.fail(reply.failure.code)
     if span.trace:
         fields["trace_id"] = span.trace["traceparent"][3:35]
-    logs.note_call(fields)
+    logs.log_call(fields)
     # Neither callers nor tools may invent a label.
     is_own_code = reply.failure and not reply.replay and outcome not in CODES
     tool = call.tool if reply.entry else None

@@ -43,13 +43,13 @@ def stop_unused_workers() -> None:
     _pool.stop_the_unused()
 
 
-def gauge_workers() -> None:
+def update_worker_metrics() -> None:
     metrics.gauge("sandbox_workers", _pool.busy_total, "busy")
     metrics.gauge("sandbox_workers", len(_pool.by_age), "idle")
     metrics.gauge("sandbox_waiting", _pool.waiting)
 
 
-def confinement() -> dict[str, str | None]:
+def probe_confinement() -> dict[str, str | None]:
     """Each layer of the process wall, and why it is missing; None where it holds."""
     worker = _pool.launcher.start(cpu_seconds=1)
     _pool.launcher.stop(worker)
@@ -62,9 +62,9 @@ class WorkerRequest:
     source: Callable[[], Source]  # The code, for a worker that does not have it yet.
     request: dict[str, Any]
     deadline: Deadline
-    printed: Callable[[str], None]
-    chunk: Callable[[Any], None] | None = None
-    ask: Callable[[str, Any], list[Any]] | None = None
+    on_print: Callable[[str], None]
+    on_chunk: Callable[[Any], None] | None = None
+    on_ask: Callable[[str, Any], list[Any]] | None = None
     nested: bool = False
     waits_for_worker: bool = False
     reuse: bool = True
@@ -139,29 +139,29 @@ def _listen(worker: Worker, errand: WorkerRequest, compiling: Source | None) -> 
         except FrameTooLarge:
             raise too_big_a_result(config.max_result_bytes) from None
         except (ValueError, RecursionError):
-            raise garbled() from None
+            raise malformed_message() from None
         match message:
             case ["print", str(text)]:
                 output_bytes += len(frame)
                 if output_bytes > config.max_output_bytes:
                     flood = f"The tool printed more than {config.max_output_bytes:,} bytes and was stopped."
                     raise Failure("resource_limit", flood, started=True)
-                errand.printed(text)
-            case ["chunk", chunk] if errand.chunk:
-                errand.chunk(chunk)
-            case ["ask", str(service), request] if errand.ask:
-                answer = jsontext.dumps(errand.ask(service, request))
+                errand.on_print(text)
+            case ["chunk", chunk] if errand.on_chunk:
+                errand.on_chunk(chunk)
+            case ["ask", str(service), request] if errand.on_ask:
+                answer = jsontext.dumps(errand.on_ask(service, request))
                 worker.channel.send(answer.encode("utf-8", "backslashreplace"), errand.deadline)
             case ["compiled", str() | None as packed] if compiling:
                 # Believed once, because the worker sends it before any stored code has run.
                 _keep_packed(compiling, packed)
                 compiling = None
             case ["chunk" | "ask" | "compiled", *_]:
-                raise garbled()
+                raise malformed_message()
             case [str(), *_]:
                 return list(message)
             case _:
-                raise garbled()
+                raise malformed_message()
 
 
 def _keep_packed(source: Source, packed: str | None) -> None:
@@ -171,7 +171,7 @@ def _keep_packed(source: Source, packed: str | None) -> None:
         _packed[source] = packed
 
 
-def garbled() -> Failure:
+def malformed_message() -> Failure:
     return Failure("tool_error", "The tool's process sent a message that makes no sense.", started=True)
 
 

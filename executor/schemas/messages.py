@@ -6,7 +6,7 @@ from typing import Any
 from executor.core.errors import Detail, printable
 from executor.schemas.outline import Outline
 from executor.schemas.validator import Problem
-from executor.schemas.values import brief, json_type, path_text
+from executor.schemas.values import json_type, path_text, short_json
 
 _MOST_DETAILS = 100
 _TYPES = {
@@ -46,13 +46,13 @@ _FIXED = {
 }
 
 
-def explain(problems: list[Problem], outline: Outline, discreet: bool = False) -> list[Detail]:
+def explain(problems: list[Problem], outline: Outline, hide_values: bool = False) -> list[Detail]:
     """With `discreet`, no value is quoted: a secret may have been put anywhere."""
     # A list of allowed values says all that a wrong type would.
     listed = {problem.path for problem in problems if problem.keyword == "enum"}
     told = [problem for problem in problems if problem.keyword != "type" or problem.path not in listed]
     pairs = dict.fromkeys(
-        (path_text(problem.path), _words(problem, outline, discreet)) for problem in told[:_MOST_DETAILS]
+        (path_text(problem.path), _words(problem, outline, hide_values)) for problem in told[:_MOST_DETAILS]
     )
     details = [{"path": path, "message": message} for path, message in pairs]
     if len(told) > _MOST_DETAILS:
@@ -85,12 +85,12 @@ def _words(problem: Problem, outline: Outline, secret: bool) -> str:
         if "pattern" not in facts:
             return "Is too costly to match against its pattern. Send a shorter, simpler value."
         examples = outline.at(path).first("examples")
-        example = f", such as {brief(examples[0])}" if examples else ""
+        example = f", such as {short_json(examples[0])}" if examples else ""
         return f"Must match the pattern {facts['pattern']}{example}" + ("." if secret else f"; got {sent}.")
     if keyword == "propertyNames":
         return f"This name is not allowed: {printable(facts['reason'], 200)}."
     if keyword == "not":
-        return f"Must not match {brief(facts['schema'], 200)}."
+        return f"Must not match {short_json(facts['schema'], 200)}."
     if keyword == "alternatives":
         return _alternatives(facts["branches"], outline, secret)
     return _FIXED.get(keyword, f"Breaks the schema's `{keyword}` rule.")
@@ -99,13 +99,13 @@ def _words(problem: Problem, outline: Outline, secret: bool) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, list | dict):
         return _TYPES[json_type(value)]
-    return f"the string {brief(value)}" if isinstance(value, str) else brief(value)
+    return f"the string {short_json(value)}" if isinstance(value, str) else short_json(value)
 
 
 def _expected(types: list[str], options: list[Any]) -> str:
     forms = [words for name, words in _TYPES.items() if name in types]
     if options:
-        listed = ", ".join(brief(option) for option in options[:50])
+        listed = ", ".join(short_json(option) for option in options[:50])
         more = f" and {len(options) - 50} more" if len(options) > 50 else ""
         forms.insert(0, listed if len(options) == 1 else f"one of {listed}{more}")
     return " or ".join(forms) or "left out"
@@ -130,11 +130,11 @@ def unknown_name(name: str, known: list[str]) -> str:
     return "Unknown name. Leave it out" + (f"; the names are {', '.join(known[:50])}." if known else ".")
 
 
-def _alternatives(branches: list[list[Problem]], outline: Outline, discreet: bool) -> str:
+def _alternatives(branches: list[list[Problem]], outline: Outline, hide_values: bool) -> str:
     ways = [
         f"({number}) "
         + " ".join(
-            f"{d['path']}: {d['message']}".lstrip(": ") for d in explain(branch[:3], outline, discreet)
+            f"{d['path']}: {d['message']}".lstrip(": ") for d in explain(branch[:3], outline, hide_values)
         )
         for number, branch in enumerate(branches[:5], 1)
     ]

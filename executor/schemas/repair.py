@@ -9,7 +9,7 @@ from typing import Any
 
 from executor.core.errors import Detail, Failure, invalid_input
 from executor.schemas.validator import Problem, Validator
-from executor.schemas.values import brief, json_type, path_text, screen, too_deep
+from executor.schemas.values import check_json_value, json_type, path_text, short_json, too_deep
 from registry import jsontext
 
 _UNWRAPPINGS = 3
@@ -74,7 +74,7 @@ def repair(
                 mended = True
         if not mended:
             break
-        problems = validator.problems(arguments, screen(arguments))
+        problems = validator.problems(arguments, check_json_value(arguments))
     return problems
 
 
@@ -99,7 +99,11 @@ def _replacement(problem: Problem, validator: Validator) -> Any:
     kind, types = json_type(value), problem.facts.get("types", ())
     if kind in types or (kind == "integer" and "number" in types):
         return value
-    if kind != "array" and kind != "object" and brief(value) in map(brief, problem.facts.get("options", ())):
+    if (
+        kind != "array"
+        and kind != "object"
+        and short_json(value) in map(short_json, problem.facts.get("options", ()))
+    ):
         return value
     return _NO_REPAIR
 
@@ -109,7 +113,7 @@ def _read(text: str) -> Any:
         text = _unfenced(text.strip())
         try:
             value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
-            screen(value)
+            check_json_value(value)
         except (ValueError, RecursionError, Failure):
             break
         if not isinstance(value, str):

@@ -13,16 +13,16 @@ _ONE = (
     "unevaluatedItems",
     "unevaluatedProperties",
 )
-LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
+LIST_KEYWORDS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-HOLDERS = (*_ONE, *LISTS, *_MAPS)
+SUBSCHEMA_KEYWORDS = (*_ONE, *LIST_KEYWORDS, *_MAPS)
 
 
 def map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
     """A copy with each direct subschema changed. A property that is named like a keyword is not mistaken for one."""
     mapped = dict(schema)
     for keyword, value in schema.items():
-        if keyword in LISTS or (keyword == "items" and isinstance(value, list)):
+        if keyword in LIST_KEYWORDS or (keyword == "items" and isinstance(value, list)):
             mapped[keyword] = [change(item) for item in value]
         elif keyword in _ONE:
             mapped[keyword] = change(value)

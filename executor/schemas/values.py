@@ -31,7 +31,7 @@ def path_text(path: Path) -> str:
     return "".join(steps).removeprefix(".")
 
 
-def brief(value: Any, limit: int = 60) -> str:
+def short_json(value: Any, limit: int = 60) -> str:
     return printable(
         json.dumps(value[:limit] if isinstance(value, str) else value, ensure_ascii=False), limit
     )
@@ -41,16 +41,16 @@ def too_deep() -> Failure:
     return Failure("too_large", f"The JSON is nested more than {config.max_nesting} levels deep.")
 
 
-def screen(value: Any) -> int:
+def check_json_value(value: Any) -> int:
     """Refuse what Python's parser admits but JSON and UTF-8 cannot carry. Returns a count of values."""
     faults: list[tuple[Path, str]] = []
-    size = _screen(value, (), faults)
+    size = _check_value(value, (), faults)
     if faults:
         raise invalid_input([{"path": path_text(path), "message": message} for path, message in faults[:50]])
     return size
 
 
-def _screen(value: Any, path: Path, faults: list[tuple[Path, str]]) -> int:
+def _check_value(value: Any, path: Path, faults: list[tuple[Path, str]]) -> int:
     kind = type(value)
     if kind is dict or kind is list:
         if len(path) >= config.max_nesting:
@@ -58,8 +58,8 @@ def _screen(value: Any, path: Path, faults: list[tuple[Path, str]]) -> int:
         size = 1
         for key, item in value.items() if kind is dict else enumerate(value):
             if isinstance(key, str) and not key.isascii():
-                _screen(key, (*path, key), faults)
-            size += 1 if type(item) is int else _screen(item, (*path, key), faults)
+                _check_value(key, (*path, key), faults)
+            size += 1 if type(item) is int else _check_value(item, (*path, key), faults)
         return size
     if kind is str and not value.isascii():
         try:

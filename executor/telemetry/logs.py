@@ -51,7 +51,7 @@ def start() -> None:
     threading.Thread(target=keep_writing, name="log", daemon=True).start()
 
 
-def note_call(fields: dict[str, Any]) -> None:
+def log_call(fields: dict[str, Any]) -> None:
     if _logs_calls:
         _unwritten.append((time.time(), "info", "call", fields))
 

@@ -53,32 +53,32 @@ def current() -> Trace | None:
 
 
 class Span:
-    __slots__ = ("inner", "token", "trace")
+    __slots__ = ("otel_span", "token", "trace")
 
     def __init__(self, name: str, parent: Trace | None, kind: str = "INTERNAL") -> None:
-        self.trace, self.inner = parent, None
+        self.trace, self.otel_span = parent, None
         if _tracer:
             from opentelemetry import trace
             from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
             headers = TraceContextTextMapPropagator()
-            self.inner = _tracer.start_span(name, headers.extract(parent or {}), trace.SpanKind[kind])
+            self.otel_span = _tracer.start_span(name, headers.extract(parent or {}), trace.SpanKind[kind])
             self.trace = {}
-            headers.inject(self.trace, trace.set_span_in_context(self.inner))
+            headers.inject(self.trace, trace.set_span_in_context(self.otel_span))
 
-    def note(self, attributes: dict[str, Any]) -> None:
-        if self.inner:
-            self.inner.set_attributes(
+    def set_attributes(self, attributes: dict[str, Any]) -> None:
+        if self.otel_span:
+            self.otel_span.set_attributes(
                 {name: value for name, value in attributes.items() if value is not None}
             )
 
     def fail(self, code: str) -> None:
         """With no message, since that may quote arguments."""
-        if self.inner:
+        if self.otel_span:
             from opentelemetry.trace import StatusCode
 
-            self.inner.set_attribute("error.type", code)
-            self.inner.set_status(StatusCode.ERROR)
+            self.otel_span.set_attribute("error.type", code)
+            self.otel_span.set_status(StatusCode.ERROR)
 
     def __enter__(self) -> "Span":
         self.token = _current.set(self.trace)
@@ -86,7 +86,7 @@ class Span:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         _current.reset(self.token)
-        if self.inner:
+        if self.otel_span:
             if error:
                 self.fail(error.code if isinstance(error, Failure) else type(error).__name__)
-            self.inner.end()
+            self.otel_span.end()

@@ -9,7 +9,7 @@ from executor.schemas.aliases import aliases_of
 from executor.schemas.builders import record
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
-from executor.schemas.values import screen
+from executor.schemas.values import check_json_value
 from gateway import discovery
 from gateway.agent import loop, models
 from gateway.providers.base import ModelCall
@@ -61,7 +61,7 @@ def _fits(call: ModelCall, schema: dict[str, Any], expected: dict[str, Any]) -> 
         arguments, validator = parse_arguments(call.arguments, False, []), Validator(schema)
         real_names = {alias: name for name, alias in aliases_of(validator.outline.all("properties")).items()}
         arguments = {real_names.get(name, name): value for name, value in arguments.items()}
-        if not repair(arguments, validator.problems(arguments, screen(arguments)), validator, []):
+        if not repair(arguments, validator.problems(arguments, check_json_value(arguments)), validator, []):
             return all(
                 name in arguments and jsontext.same(value, arguments[name])
                 for name, value in expected.items()

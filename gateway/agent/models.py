@@ -208,7 +208,7 @@ def ask(
         )
         model, provider = link.fields["model"], link.fields["provider"].partition("-")[0]
         with tracing.Span(f"chat {model}", tracing.current(), "CLIENT") as span:
-            span.note(
+            span.set_attributes(
                 {
                     "gen_ai.operation.name": "chat",
                     "gen_ai.provider.name": provider,
@@ -219,7 +219,7 @@ def ask(
                 turn = _ADAPTERS[api][0](question)
             except Exception as error:  # The SDKs' own, or whatever a reply of the wrong shape sets off.
                 raise _provider_failure(link, error) from None
-            span.note(
+            span.set_attributes(
                 {
                     "gen_ai.usage.input_tokens": turn.input_tokens,
                     "gen_ai.usage.output_tokens": turn.output_tokens,

@@ -29,7 +29,9 @@ def run_agent(
         with Span("invoke_agent", template.trace, "SERVER") as span:
             template.trace = span.trace
             document, failure = run.finish(int(body.get("max_turns", 10)), body.get("tool_choice", "auto"))
-            span.note({"gen_ai.operation.name": "invoke_agent", "toolcrib.caller": template.identity.name})
+            span.set_attributes(
+                {"gen_ai.operation.name": "invoke_agent", "toolcrib.caller": template.identity.name}
+            )
             if failure:
                 span.fail(failure.code)
         status = failure.status if failure else 200
