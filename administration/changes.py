@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import transaction
 
-from executor.audit.logs import CHANGES
+from executor.audit.logs import CHANGES, ChangeRow
 from executor.core.errors import Failure
 from executor.storage import generation
 from registry import jsontext
@@ -34,9 +34,17 @@ def log_change(
             after=after,
         )
         change.save()  # For its id, without which a copy would pass for genuine.
-        texts = jsontext.dumps(before), jsontext.dumps(after)
-        signed = (change.at, change.pk, actor.name, action, subject_type, subject, *texts)
-        change.signature = CHANGES.signature(signed)
+        row = ChangeRow(
+            at=change.at,
+            id=change.pk,
+            actor=actor.name,
+            action=action,
+            subject_type=subject_type,
+            subject=subject,
+            before=jsontext.dumps(before),
+            after=jsontext.dumps(after),
+        )
+        change.signature = CHANGES.sign(row)
         change.save(update_fields=["signature"])
 
 

@@ -62,7 +62,7 @@ def add_records(count: int) -> None:
         time.time(),
     )
 
-    def row(number: int) -> tuple[records.Row, bool]:
+    def row(number: int) -> tuple[records.SignedRow, bool]:
         [(name, pk)] = _random.choices(tools, cum_weights=weights)
         call = Call(
             Identity(f"app-{int(_random.expovariate(0.5))}"), name, None, _random.choice(["rest", "mcp"])

@@ -1,4 +1,8 @@
-"""Removes the oldest calls. The chain itself says where it now begins, so the rest stays verifiable."""
+"""Deletes the records of the oldest calls, and leaves the rest of the log verifiable.
+
+First a new seal raises the chain's floor, which is the number of the last seal that is pruned.
+Then the seals up to the floor are deleted, with the records that they list.
+"""
 
 import json
 from collections.abc import Callable
@@ -6,11 +10,22 @@ from datetime import datetime
 
 from administration.changes import changing, log_change, require
 from executor.audit.logs import CALLS
-from executor.audit.sealing import ENTRY, SEEN_RUNNING, TABLE, Link, extend, head_of, links_of, seal_all
+from executor.audit.sealing import (
+    SEALS_TABLE,
+    STILL_RUNNING,
+    SealRow,
+    append_seal,
+    latest_seal,
+    next_seal,
+    seal_all,
+    seals_between,
+)
 from executor.core.errors import Failure
 from executor.storage.group_commit import placeholders, write
 from registry.identity import Identity
 from registry.models import Approval
+
+_BATCH_SIZE = 500
 
 
 def prune(
@@ -20,66 +35,80 @@ def prune(
     *,
     force: bool = False,
 ) -> int:
-    """`force` removes even what was tampered with."""
+    """Delete the calls and expired approvals from before a time, and return the number of calls.
+
+    Records that were tampered with are evidence, so they are deleted only with `force`.
+    """
     require(actor, "read_audit", None, "Pruning the log")
     seal_all()
-    head, removed, positions = _raise_floor(before, force), 0, list[int]()
-    for link in links_of(CALLS, 0, head):  # From the start, in case an earlier run was cut short.
-        positions += [entry[0] for entry in ENTRY.iter_unpack(link.entries)] if link.is_genuine else []
-        if len(positions) >= 500 or link.number == head:
-            if positions:
-                deletion = (
-                    f"DELETE FROM {CALLS.table} WHERE sequence IN {placeholders(len(positions))} RETURNING 1"
-                )
-                removed += len(write(deletion, *positions))
-            write(f"DELETE FROM {TABLE} WHERE log = ? AND number <= ?", CALLS.name, link.number)
-            positions.clear()
-            progress(removed)
+    removed = _delete_up_to(_raise_floor(before, force), progress)
     Approval.objects.filter(expires_at__lt=min(before, datetime.now(before.tzinfo))).delete()
     if removed or force:
+        summary = {"before": before.isoformat(), "calls": removed, "forced": force}
         with changing():
-            log_change(
-                actor,
-                "prune",
-                "installation",
-                "audit log",
-                None,
-                {"before": before.isoformat(), "calls": removed, "forced": force},
-            )
+            log_change(actor, "prune", "installation", "audit log", None, summary)
     return removed
 
 
-def _is_intact(link: Link) -> bool:
-    sealed = {position: signature.hex() for position, _, signature in ENTRY.iter_unpack(link.entries)}
-    rows = CALLS.rows(f"sequence IN {placeholders(len(sealed))}", *sealed) if sealed else []
-    return sealed == {row[0]: row[1][:16] for row in rows if CALLS.is_genuine(row)}
-
-
 def _raise_floor(before: datetime, force: bool) -> int:
-    head = head_of(CALLS)
-    floor, count = head.floor, 0
-    for link in links_of(CALLS, head.floor, head.number):
-        if link.is_genuine and link.newest >= before.timestamp():
+    """Move the floor past the leading seals whose calls all began before a time, and return the floor."""
+    head = latest_seal(CALLS)
+    floor = head.floor
+    has_records = False
+    for seal in seals_between(CALLS, head.floor, head.number):
+        if seal.is_genuine and seal.newest >= before.timestamp():
             break
-        if not (
-            force or (head.is_genuine and link.is_genuine and link.number == floor + 1 and _is_intact(link))
-        ):
-            if head_of(CALLS).floor > head.floor:  # Another process is pruning too.
+        may_prune = force or (head.is_genuine and seal.number == floor + 1 and _is_intact(seal))
+        if not may_prune:
+            if latest_seal(CALLS).floor > head.floor:  # Another process is pruning, and deleted them.
                 return head.floor
             message = "Pruning would hide tampering. Run toolcrib audit verify, and then prune with --force."
             raise Failure("conflict", message)
-        floor, count = link.number, count + len(link.entries)
-    if not (count or force):
+        floor = seal.number
+        has_records = has_records or bool(seal.entries)
+    if not (has_records or force):
         return head.floor
-    while not extend(
-        head, floor=max(floor, head.floor), waiting=_still_there(head) if force else head.waiting
-    ):
-        head = head_of(CALLS)
-    return floor
+    while True:
+        waiting = _waiting_without_removed_calls(head) if force else head.waiting
+        if append_seal(next_seal(head)._replace(floor=max(floor, head.floor), waiting=waiting)):
+            return floor
+        head = latest_seal(CALLS)
 
 
-def _still_there(head: Link) -> str:
-    waiting = json.loads(head.waiting) if head.is_genuine else []
-    return json.dumps(
-        [(p, since) for p, since in waiting if since != SEEN_RUNNING or CALLS.rows("sequence = ?", p)]
+def _is_intact(seal: SealRow) -> bool:
+    """Return whether a seal is genuine, and every record that it lists is still as it was sealed."""
+    if not seal.is_genuine:
+        return False
+    entries = {entry.position: entry for entry in seal.unpack_entries()}
+    records = CALLS.select(f"sequence IN {placeholders(len(entries))}", *entries) if entries else []
+    return len(records) == len(entries) and all(
+        CALLS.is_genuine(record) and entries[record.position].matches(record.signature) for record in records
     )
+
+
+def _waiting_without_removed_calls(head: SealRow) -> str:
+    """Return the head's `waiting`, less the running calls whose record is gone and so can never be sealed."""
+    waiting = head.waiting_positions() if head.is_genuine else {}
+    kept = [
+        (position, since)
+        for position, since in waiting.items()
+        if since != STILL_RUNNING or CALLS.select("sequence = ?", position)
+    ]
+    return json.dumps(kept)
+
+
+def _delete_up_to(floor: int, progress: Callable[[int], None]) -> int:
+    removed = 0
+    positions: list[int] = []
+    # This starts at the first seal, not at the old floor, in case an earlier run was cut short.
+    for seal in seals_between(CALLS, 0, floor):
+        if seal.is_genuine:
+            positions += [entry.position for entry in seal.unpack_entries()]
+        if len(positions) >= _BATCH_SIZE or seal.number == floor:
+            if positions:
+                condition = f"sequence IN {placeholders(len(positions))}"
+                removed += len(write(f"DELETE FROM {CALLS.table} WHERE {condition} RETURNING 1", *positions))
+            write(f"DELETE FROM {SEALS_TABLE} WHERE log = ? AND number <= ?", CALLS.name, seal.number)
+            positions.clear()
+            progress(removed)
+    return removed

@@ -9,7 +9,7 @@ from typing import Any
 from django.utils import timezone
 
 from administration.changes import require
-from executor.audit.verifying import Verdict, marks_in, verify
+from executor.audit.verifying import Verdict, parse_checkpoint, verify
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
 from registry import jsontext
@@ -64,7 +64,7 @@ def latest(reader: Identity) -> dict[str, Any] | None:
 
 def start(actor: Identity, checkpoint: str | None) -> None:
     """In the background, since a million records take most of a minute."""
-    marks_in(checkpoint)
+    parse_checkpoint(checkpoint)
     if not (latest(actor) or {}).get("running"):
         now = timezone.now()
         Verification.objects.update_or_create(

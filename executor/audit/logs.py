@@ -1,67 +1,108 @@
-"""The two logs, and what a record's signature covers."""
+"""The two audit logs, of calls and of changes: the columns that a signature covers, and how to read a record."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from executor.storage import vault
-from executor.storage.group_commit import Rows, read
+from executor.storage.group_commit import read
 from registry.models import CallRecord, Change
 
 
-class Log(NamedTuple):
+class CallRow(NamedTuple):
+    """The signed columns of a `CallRecord`. Stored signatures depend on their order, so it must not change.
+
+    `error`, and the fields from `arguments` to `traceback`, hold JSON text.
+    """
+
+    started_at: Any  # The text from `timestamp` when it is written, and a datetime when it is read.
+    id: str
+    outcome: str
+    error: str
+    door: str
+    tool: str
+    subject_id: int | None
+    version: int | None
+    caller: str
+    key_id: str
+    user_id: str
+    session_id: str
+    request_id: str
+    parent_id: str
+    approval_id: str
+    replay_of: str
+    arguments: str
+    repairs: str
+    result: str
+    attempts: str
+    exchanges: str
+    output: str
+    traceback: str
+    cached: bool
+    duration_ms: float | None
+
+
+class ChangeRow(NamedTuple):
+    """The signed columns of a `Change`. Stored signatures depend on their order, so it must not change."""
+
+    at: datetime
+    id: int
+    actor: str
+    action: str
+    subject_type: str
+    subject: str
+    before: str  # JSON text, as is `after`.
+    after: str
+
+
+Row = TypeVar("Row", CallRow, ChangeRow)
+
+
+class StoredRecord(NamedTuple, Generic[Row]):
+    """A record as it was read from the database. It may have been tampered with."""
+
+    position: int
+    signature: str
+    row: Row
+
+
+@dataclass(frozen=True)
+class Log(Generic[Row]):
     name: str
     table: str
-    position: str  # The column that numbers its records.
-    signed: tuple[str, ...]  # Part of the stored format. The first is the record's time.
+    position_column: str  # The column that numbers the records.
+    row_type: type[Row]
 
-    def signature(self, values: Sequence[Any]) -> str:
-        moment = values[0]
+    def sign(self, row: Row) -> str:
+        moment, *other_columns = row
+        # PostgreSQL returns a time with its zone and SQLite without, and both must sign alike.
         if isinstance(moment, datetime) and moment.tzinfo:
             moment = moment.astimezone(UTC).replace(tzinfo=None)
-        return vault.sign(self.name, moment, *values[1:])
+        return vault.sign(self.name, moment, *other_columns)
 
-    def rows(self, condition: str, *parameters: Any) -> Rows:
-        """Each is the position, the signature, and the signed values."""
-        columns = ", ".join(f'"{name}"' for name in (self.position, "signature", *self.signed))
-        return read(f"SELECT {columns} FROM {self.table} WHERE {condition}", *parameters)
+    def is_genuine(self, record: StoredRecord[Row]) -> bool:
+        return record.signature == self.sign(record.row)
 
-    def rows_after(self, position: int, most: int) -> Rows:
-        return self.rows(f"{self.position} > ? ORDER BY {self.position} LIMIT ?", position, most)
+    def select(self, condition: str, *parameters: Any) -> list[StoredRecord[Row]]:
+        """Return the records that match an SQL condition, which may end in ORDER BY or LIMIT."""
+        names = (self.position_column, "signature", *self.row_type._fields)
+        columns = ", ".join(f'"{name}"' for name in names)
+        rows = read(f"SELECT {columns} FROM {self.table} WHERE {condition}", *parameters)
+        return [
+            StoredRecord(position, signature, self.row_type._make(signed))
+            for position, signature, *signed in rows
+        ]
 
-    def is_genuine(self, row: Sequence[Any]) -> bool:
-        return bool(row[1] == self.signature(row[2:]))
-
-
-CALLS = Log(
-    "calls",
-    CallRecord._meta.db_table,
-    "sequence",
-    (
-        *("started_at", "id", "outcome", "error", "door", "tool", "subject_id", "version"),
-        *("caller", "key_id", "user_id", "session_id", "request_id", "parent_id", "approval_id", "replay_of"),
-        *(
-            "arguments",
-            "repairs",
-            "result",
-            "attempts",
-            "exchanges",
-            "output",
-            "traceback",
-            "cached",
-            "duration_ms",
-        ),
-    ),
-)
-CHANGES = Log(
-    "changes",
-    Change._meta.db_table,
-    "id",
-    ("at", "id", "actor", "action", "subject_type", "subject", "before", "after"),
-)
-LOGS = (CALLS, CHANGES)
+    def select_after(self, position: int, limit: int) -> list[StoredRecord[Row]]:
+        column = self.position_column
+        return self.select(f"{column} > ? ORDER BY {column} LIMIT ?", position, limit)
 
 
-def timestamp(moment: float) -> str:
-    # The form in which Django stores a moment in SQLite. Its PostgreSQL connections read it as UTC.
-    return datetime.fromtimestamp(moment, UTC).replace(tzinfo=None).isoformat(" ")
+CALLS = Log("calls", CallRecord._meta.db_table, "sequence", CallRow)
+CHANGES = Log("changes", Change._meta.db_table, "id", ChangeRow)
+LOGS: tuple[Log[Any], ...] = (CALLS, CHANGES)
+
+
+def timestamp(unix_time: float) -> str:
+    """Format a time as Django stores it in SQLite. Django's PostgreSQL connections read this text as UTC."""
+    return datetime.fromtimestamp(unix_time, UTC).replace(tzinfo=None).isoformat(" ")

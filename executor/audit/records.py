@@ -3,10 +3,10 @@
 import contextlib
 import hashlib
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.audit import leases
-from executor.audit.logs import CALLS, timestamp
+from executor.audit.logs import CALLS, CallRow, timestamp
 from executor.call.state import CallState
 from executor.core.config import config
 from executor.core.errors import Failure, printable
@@ -17,7 +17,7 @@ from executor.storage.group_commit import Database, GroupCommit, Statement, plac
 from registry import jsontext
 from registry.models.audit import RUNNING
 
-_COLUMNS = (*CALLS.signed, "signature", "abandoned_after")
+_COLUMNS = (*CallRow._fields, "signature", "abandoned_after")
 _PLACES = placeholders(len(_COLUMNS))
 _INSERT = f"INSERT INTO {CALLS.table} ({', '.join(_COLUMNS)}) VALUES "
 # A record that was given up for lost may be sealed by now, so it stays as it is.
@@ -27,12 +27,22 @@ _COMPLETE = (
 _MOST_REPAIRS = 100
 _NOT_STORED = "This tool's values are not stored."
 
-Row = tuple[Any, ...]
+
+class SignedRow(NamedTuple):
+    row: CallRow
+    signature: str
+    abandoned_after: float | None
+
+    def columns(self) -> tuple[Any, ...]:
+        """Return the values in the order of `_COLUMNS`."""
+        return *self.row, self.signature, self.abandoned_after
 
 
-def store(database: Database, records: list[tuple[Row, bool]]) -> list[None]:
-    statements: list[Statement] = [(_COMPLETE, (*row, row[1])) for row, completes in records if completes]
-    if new := [row for row, completes in records if not completes]:
+def store(database: Database, records: list[tuple[SignedRow, bool]]) -> list[None]:
+    statements: list[Statement] = [
+        (_COMPLETE, (*signed.columns(), signed.row.id)) for signed, completes in records if completes
+    ]
+    if new := [signed.columns() for signed, completes in records if not completes]:
         insert = _INSERT + ", ".join([_PLACES] * len(new)) + " ON CONFLICT (id) DO NOTHING"
         statements.append((insert, [value for row in new for value in row]))
     database.write(statements)
@@ -54,33 +64,39 @@ def record_running(reply: CallState) -> None:
         reply.recorded_running = True
 
 
-def row_for(reply: CallState, outcome: str) -> Row:
+def row_for(reply: CallState, outcome: str) -> SignedRow:
     call, running = reply.call, outcome == RUNNING
-    error, *contents = (
+    error, arguments, repairs, result, attempts, exchanges, output, traceback = (
         _contents(reply) if reply.stores_values and not reply.met_unstored else _without_values(reply)
     )
-    values = (
-        timestamp(reply.started_at),
-        reply.call_id,
-        outcome,
-        error,
-        call.door,
-        reply.tool,
-        (reply.entry and reply.entry.tool_id) or None,
-        reply.version and reply.version.number,
-        call.identity.name,
-        call.key_id,
-        call.user_id or "",
-        call.session_id or "",
-        reply.request_id,
-        call.parent.call_id if call.parent else "",
-        reply.approval_id,
-        reply.replay["call_id"] if reply.replay else "",
-        *contents,
-        reply.cached,
-        None if running else reply.duration_ms,
+    row = CallRow(
+        started_at=timestamp(reply.started_at),
+        id=reply.call_id,
+        outcome=outcome,
+        error=error,
+        door=call.door,
+        tool=reply.tool,
+        subject_id=(reply.entry and reply.entry.tool_id) or None,
+        version=reply.version and reply.version.number,
+        caller=call.identity.name,
+        key_id=call.key_id,
+        user_id=call.user_id or "",
+        session_id=call.session_id or "",
+        request_id=reply.request_id,
+        parent_id=call.parent.call_id if call.parent else "",
+        approval_id=reply.approval_id,
+        replay_of=reply.replay["call_id"] if reply.replay else "",
+        arguments=arguments,
+        repairs=repairs,
+        result=result,
+        attempts=attempts,
+        exchanges=exchanges,
+        output=output,
+        traceback=traceback,
+        cached=reply.cached,
+        duration_ms=None if running else reply.duration_ms,
     )
-    return *values, CALLS.signature(values), leases.expiry() if running else None
+    return SignedRow(row, CALLS.sign(row), abandoned_after=leases.expiry() if running else None)
 
 
 def _without_values(reply: CallState) -> tuple[str, ...]:

@@ -1,32 +1,51 @@
-"""Links finished records into a keyed hash chain, off the call path.
+"""Seals finished records into a keyed hash chain, in the background.
 
-A record's own signature shows that it is genuine. The chain adds that none is missing.
+A record's own signature shows that it is genuine. The chain shows that no record is missing: each seal
+lists the records that finished since the seal before it, and includes that seal's signature in its own.
 """
 
 import json
 import struct
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from datetime import UTC
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from executor.audit import rollups
-from executor.audit.logs import CALLS, LOGS, Log
+from executor.audit.logs import CALLS, LOGS, Log, StoredRecord
 from executor.storage import vault
 from executor.storage.group_commit import placeholders, read, write
 from registry.models import Seal
 from registry.models.audit import RUNNING
 
-TABLE = Seal._meta.db_table
-ENTRY = struct.Struct("!q16s8s")  # A record's position, its id, and the start of its signature.
-_MOST_PER_LINK = 2000
-# PostgreSQL may commit a later position first, so a gap is watched for a while.
-_GAP_SECONDS, _WIDEST_GAP = 300, 2000
-SEEN_RUNNING = 0  # In `waiting`, where a gap has the time when it was noticed.
+SEALS_TABLE = Seal._meta.db_table
+# A seal waits for two sorts of position. A gap is listed with the time at which it was first seen,
+# and a call that is still running is listed with this value.
+STILL_RUNNING = 0
+
+_ENTRY_FORMAT = struct.Struct("!q16s8s")  # The fields of a SealEntry.
+_MAX_NEW_RECORDS_PER_SEAL = 2000
+# PostgreSQL may commit a later position before an earlier one, so a gap may still be filled for a while.
+_GAP_SECONDS = 300
+_MAX_GAPS = 2000
 
 
-class Link(NamedTuple):
+class SealEntry(NamedTuple):
+    """What a seal keeps of one record."""
+
+    position: int
+    call_id: bytes  # Zeros in the log of changes.
+    signature_prefix: bytes
+
+    def matches(self, signature: object) -> bool:
+        """Return whether the record was sealed with this signature. A tampered column may hold any type."""
+        return str(signature).startswith(self.signature_prefix.hex())
+
+
+class SealRow(NamedTuple):
+    """A row of `Seal`, whose model explains the fields. The defaults stand for a chain that is still empty."""
+
     log: str
     number: int = 0
     previous: str = ""
@@ -37,93 +56,137 @@ class Link(NamedTuple):
     floor: int = 0
     signature: str = ""
 
-    def due_signature(self) -> str:
+    def expected_signature(self) -> str:
+        # In SQLite, a column that was tampered with may hold any type.
+        entries = self.entries.hex() if isinstance(self.entries, bytes) else ""
         return vault.sign(
-            "link", *self[:3], self.entries.hex() if isinstance(self.entries, bytes) else "", *self[4:-1]
+            "link",
+            self.log,
+            self.number,
+            self.previous,
+            entries,
+            self.newest,
+            self.through,
+            self.waiting,
+            self.floor,
         )
 
     @property
     def is_genuine(self) -> bool:
-        return self.signature == self.due_signature()
+        return self.signature == self.expected_signature()
+
+    def unpack_entries(self) -> Iterator[SealEntry]:
+        return map(SealEntry._make, _ENTRY_FORMAT.iter_unpack(self.entries))
+
+    def waiting_positions(self) -> dict[int, float]:
+        """Map each position that is not sealed yet to `STILL_RUNNING`, or to when its gap was first seen."""
+        return dict(json.loads(self.waiting))
 
 
-def _links(log: Log, condition: str, *parameters: Any) -> list[Link]:
-    return [
-        Link(*row)
-        for row in read(
-            f"SELECT {', '.join(Link._fields)} FROM {TABLE} WHERE log = ? {condition}", log.name, *parameters
-        )
-    ]
+_SEAL_COLUMNS = ", ".join(SealRow._fields)
 
 
-def head_of(log: Log) -> Link:
-    return next(iter(_links(log, "ORDER BY number DESC LIMIT 1")), Link(log.name))
+def _select_seals(log: Log[Any], clauses: str, *parameters: Any) -> list[SealRow]:
+    rows = read(f"SELECT {_SEAL_COLUMNS} FROM {SEALS_TABLE} WHERE log = ? {clauses}", log.name, *parameters)
+    return [SealRow(*row) for row in rows]
 
 
-def links_of(log: Log, after: int, through: int) -> Iterator[Link]:
-    while some := _links(log, "AND number > ? AND number <= ? ORDER BY number LIMIT 200", after, through):
-        yield from some
-        after = some[-1].number
+def latest_seal(log: Log[Any]) -> SealRow:
+    seals = _select_seals(log, "ORDER BY number DESC LIMIT 1")
+    return seals[0] if seals else SealRow(log.name)
 
 
-def extend(head: Link, **fields: Any) -> bool:
-    """False if another process added the next link first."""
-    # A forged link must not get its claims signed into the next.
-    base = head if head.is_genuine else Link(head.log, through=head.through)
-    link = base._replace(number=head.number + 1, previous=head.signature, entries=b"", newest=0.0)._replace(
-        **fields
+def seals_between(log: Log[Any], after: int, through: int) -> Iterator[SealRow]:
+    """Yield the seals whose numbers are above `after` and at most `through`, in order."""
+    clauses = "AND number > ? AND number <= ? ORDER BY number LIMIT 200"
+    while seals := _select_seals(log, clauses, after, through):
+        yield from seals
+        after = seals[-1].number
+
+
+def next_seal(head: SealRow) -> SealRow:
+    """Return an unsigned seal that follows `head`, carries on its state, and lists no records."""
+    # What a forged seal claims must not be carried into a genuine one.
+    trusted = head if head.is_genuine else SealRow(head.log)
+    return SealRow(
+        log=head.log,
+        number=head.number + 1,
+        previous=head.signature,
+        through=head.through,
+        waiting=trusted.waiting,
+        floor=trusted.floor,
     )
-    insert = f"INSERT INTO {TABLE} ({', '.join(Link._fields)}) VALUES {placeholders(len(link))}"
-    return bool(
-        write(
-            f"{insert} ON CONFLICT (log, number) DO NOTHING RETURNING number",
-            *link[:-1],
-            link.due_signature(),
-        )
+
+
+def append_seal(seal: SealRow) -> bool:
+    """Sign and store a seal. Return False if another process stored one with this number first."""
+    signed = seal._replace(signature=seal.expected_signature())
+    inserted = write(
+        f"INSERT INTO {SEALS_TABLE} ({_SEAL_COLUMNS}) VALUES {placeholders(len(signed))} "
+        "ON CONFLICT (log, number) DO NOTHING RETURNING number",
+        *signed,
     )
-
-
-def _entry(log: Log, row: Sequence[Any]) -> bytes:
-    return ENTRY.pack(row[0], uuid.UUID(row[3]).bytes if log is CALLS else b"", bytes.fromhex(row[1])[:8])
-
-
-def _seal_some(log: Log) -> bool:
-    """Whether there may be more."""
-    head, now = head_of(log), time.time()
-    waited: dict[int, float] = dict(json.loads(head.waiting)) if head.is_genuine else {}
-    late = log.rows(f"{log.position} IN {placeholders(len(waited))}", *waited) if waited else []
-    new = log.rows_after(head.through, _MOST_PER_LINK)
-    genuine = [row for row in late + new if log.is_genuine(row)]
-    finished = [row for row in genuine if not (log is CALLS and row[4] == RUNNING)]
-    earlier = {position for position, since in waited.items() if since == SEEN_RUNNING}
-    running = earlier.union(row[0] for row in genuine).difference(row[0] for row in finished)
-    is_full = len(new) == _MOST_PER_LINK
-    if not (finished or is_full or running != earlier):
-        return False
-    through = max([head.through, *(row[0] for row in (new if is_full else genuine))])
-    # Changes are made one at a time, so they leave no gap that could still be filled.
-    gaps = (
-        range(max(head.through, through - _MOST_PER_LINK - _WIDEST_GAP) + 1, through) if log is CALLS else ()
-    )
-    seen = {row[0] for row in late + new}
-    missing = {
-        p: since
-        for p, since in (dict.fromkeys(gaps, now) | waited).items()
-        if p not in seen and since > now - _GAP_SECONDS
-    }
-    added = extend(
-        head,
-        entries=b"".join(_entry(log, row) for row in finished),
-        newest=max((row[2].replace(tzinfo=UTC).timestamp() for row in finished), default=0.0),
-        through=through,
-        waiting=json.dumps([*list(missing.items())[:_WIDEST_GAP], *((p, SEEN_RUNNING) for p in running)]),
-    )
-    if added and log is CALLS:
-        rollups.add(finished)
-    return is_full
+    return bool(inserted)
 
 
 def seal_all() -> None:
+    """Seal every record, in both logs, that has finished."""
     for log in LOGS:
-        while _seal_some(log):
+        while _seal_next_batch(log):
             pass
+
+
+def _seal_next_batch(log: Log[Any]) -> bool:
+    """Add one seal if there is anything to put in it. Return whether more records may be left."""
+    head = latest_seal(log)
+    now = time.time()
+    waiting = head.waiting_positions() if head.is_genuine else {}
+    late = log.select(f"{log.position_column} IN {placeholders(len(waiting))}", *waiting) if waiting else []
+    new = log.select_after(head.through, _MAX_NEW_RECORDS_PER_SEAL)
+    is_full = len(new) == _MAX_NEW_RECORDS_PER_SEAL
+
+    genuine = [record for record in late + new if log.is_genuine(record)]
+    finished = [record for record in genuine if not (log is CALLS and record.row.outcome == RUNNING)]
+    running_before = {position for position, since in waiting.items() if since == STILL_RUNNING}
+    running = (running_before | _positions(genuine)) - _positions(finished)
+    if not (finished or is_full or running != running_before):
+        return False
+
+    # A forged record does not move the chain forward, unless a full batch would otherwise be read for ever.
+    through = max([head.through, *_positions(new if is_full else genuine)])
+    candidates = dict.fromkeys(_possible_gaps(log, head.through, through), now) | waiting
+    seen = _positions(late + new)
+    gaps = [
+        (position, since)
+        for position, since in candidates.items()
+        if position not in seen and since > now - _GAP_SECONDS
+    ]
+    seal = next_seal(head)._replace(
+        entries=b"".join(_pack_entry(log, record) for record in finished),
+        newest=max((_unix_time(log, record) for record in finished), default=0.0),
+        through=through,
+        waiting=json.dumps(gaps[:_MAX_GAPS] + [(position, STILL_RUNNING) for position in running]),
+    )
+    if append_seal(seal) and log is CALLS:
+        rollups.add(record.row for record in finished)
+    return is_full
+
+
+def _positions(records: list[StoredRecord[Any]]) -> set[int]:
+    return {record.position for record in records}
+
+
+def _possible_gaps(log: Log[Any], after: int, before: int) -> range:
+    if log is not CALLS:
+        return range(0)  # Changes are made one at a time, so they leave no gap that could still be filled.
+    return range(max(after, before - _MAX_NEW_RECORDS_PER_SEAL - _MAX_GAPS) + 1, before)
+
+
+def _pack_entry(log: Log[Any], record: StoredRecord[Any]) -> bytes:
+    call_id = uuid.UUID(record.row.id).bytes if log is CALLS else b""
+    return _ENTRY_FORMAT.pack(record.position, call_id, bytes.fromhex(record.signature)[:8])
+
+
+def _unix_time(log: Log[Any], record: StoredRecord[Any]) -> float:
+    moment: datetime = record.row.started_at if log is CALLS else record.row.at
+    return moment.replace(tzinfo=UTC).timestamp()
