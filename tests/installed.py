@@ -38,7 +38,7 @@ def from_git(folder):
 
 
 @pytest.mark.parametrize("source", [from_wheel, from_git])
-def test_the_main_job(source, new_site, own_redis, page):
+def test_an_installed_toolcrib_publishes_calls_and_records_a_tool(source, new_site, own_redis, page):
     venv = new_site.folder / "venv"
     run(sys.executable, "-m", "venv", venv)
     run(

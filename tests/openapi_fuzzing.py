@@ -57,7 +57,7 @@ def add_examples(document, in_paths, in_bodies):
 
 
 @pytest.mark.parametrize("operations", ["using", "changing", "removing"])
-def test_all_but_saving_connections(admin, upstream, provider, tmp_path, operations):
+def test_every_operation_except_saving_connections(admin, upstream, provider, tmp_path, operations):
     """So no generated address is stored, and whatever is called reaches only this test's own servers."""
     guarded = admin.payment(upstream, requires_approval=True)
     user, http, model = (

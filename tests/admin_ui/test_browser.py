@@ -80,7 +80,7 @@ def test_a_search_that_a_proxy_refuses_leaves_the_list(page, default_server):
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
-def test_the_matrix_grants_and_explain_says_so(page, default_server, api):
+def test_a_grant_in_the_access_matrix_shows_on_the_explain_page(page, default_server, api):
     role = api.put(f"roles/{unique('a')}", {})["name"]
     name, app = api.tool("def f(): return 1"), api.caller(role)
     sign_in(page, default_server)

@@ -49,7 +49,7 @@ def test_work_survives_a_refusal_and_a_reload(page, editor):
     expect(field(page, "Code")).to_contain_text("def greet")
 
 
-def test_an_edit_does_not_overwrite_another_unawares(page, editor, api):
+def test_an_edit_warns_before_it_overwrites_another(page, editor, api):
     name = api.tool("def f(): return 1")
     editor(f"tools/{name}/edit")
     api.tool("def f(): return 2", name)
@@ -87,7 +87,7 @@ def test_opening_and_publishing_changes_nothing(page, editor, api):
     assert api.get(f"tools/{before['name']}")["revision"] == before["revision"]
 
 
-def test_the_builder_loses_nothing(page, editor, api):
+def test_the_parameter_builder_keeps_every_schema_keyword(page, editor, api):
     odd = {"type": ["integer", "null"], "maximum": 2**70 + 1, "x-note": {"2": "b", "1": "a"}}
     schema = {"type": "object", "properties": {"n": odd, "old": {"$ref": "#/$defs/t"}}, "$defs": {"t": {}}}
     name = api.tool("def f(**values): return values", parameters=schema | {"required": ["old"]})
@@ -167,7 +167,7 @@ def test_each_tab_keeps_its_own_work(page, editor):
     expect(field(page, "Name")).to_have_value("first_tab")
 
 
-def test_an_archived_tool_is_not_revived_unawares(page, editor, api):
+def test_publishing_warns_before_it_restores_an_archived_tool(page, editor, api):
     name = api.tool("def f(): return 1")
     editor(f"tools/{name}/edit")
     api.delete(f"tools/{name}").expect(204)
@@ -210,7 +210,7 @@ def test_a_tool_is_rewritten_as_another_kind(page, editor, api):
     assert api.call(name).result["rows"] == [{"n": 2}]
 
 
-def test_an_old_form_does_not_undo_a_change_unawares(page, editor, api):
+def test_a_stale_form_warns_before_it_undoes_a_change(page, editor, api):
     name = api.caller().name
     editor(f"callers/{name}")
     api.put(f"callers/{name}", {"enabled": False}).expect(200)

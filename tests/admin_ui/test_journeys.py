@@ -76,7 +76,7 @@ def test_an_author_writes_tests_publishes_breaks_and_rolls_back(page, default_se
     check_accessibility(page)
 
 
-def test_an_admin_lets_an_app_in_and_every_process_follows(page, server, other_server):
+def test_an_admin_gives_an_app_access_and_every_process_sees_it(page, server, other_server):
     role, app, name = unique("shop"), unique("till"), unique("double")
     sign_in(page, server)
     follow(page, "Access")

@@ -172,7 +172,7 @@ def elements_of(text):
     return found
 
 
-def test_users_text_stays_text(server, admin, provider):
+def test_markup_from_users_is_escaped(server, admin, provider):
     schema = {
         "type": "object",
         "properties": {"t": {"type": "string", "description": MARKUP, "examples": [MARKUP]}},
@@ -265,7 +265,7 @@ def test_more_rows_take_no_more_queries(new_site):
     assert max(few.values()) < 25
 
 
-def test_only_wrong_passwords_use_up_a_names_tries(server, admin):
+def test_only_wrong_passwords_count_towards_the_sign_in_limit(server, admin):
     name, person = admin.caller(password=PASSWORD).name, Person(server)
     tries = [{"username": name, "password": password} for password in ["wrong"] * 9 + [PASSWORD] * 2]
     assert [person.ask("POST", "/sign-in", form).status_code for form in tries] == [200] * 9 + [302] * 2

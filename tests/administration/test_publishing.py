@@ -19,7 +19,7 @@ def test_a_failing_test_keeps_a_version_from_going_live(server, admin):
     assert server.site.command("check_tools", name).stdout == f"{name}: 1 of 1 pass\nAll 1 tests pass.\n"
 
 
-def test_rollback_has_no_gate(default_server, api, upstream):
+def test_a_rollback_does_not_run_the_saved_tests(default_server, api, upstream):
     spec = {"connection": api.connection("http", upstream.url), "path": "/"}
     name = api.define("http", spec, tests=[{"result": {"ok": 1}}]).expect(201)["name"]
     api.define("http", spec, name).expect(200)

@@ -57,7 +57,7 @@ def test_a_draft_is_not_callable_and_leaves_the_policy_alone(admin):
     assert admin.call(name).result == 2
 
 
-def test_rollback_withdraws_what_it_leaves(admin):
+def test_a_rollback_withdraws_the_version_that_was_live(admin):
     name = unique("tool")
     for value in (1, 2, 3):
         admin.put(f"tools/{name}", returning(value, tags=[f"t{value}"]))

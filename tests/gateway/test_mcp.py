@@ -151,7 +151,7 @@ def test_bad_envelopes(api):
         assert answer["error"]["code"] == code
 
 
-def test_limits_and_users_hold_here_too(api):
+def test_rate_limits_and_end_users_apply_over_mcp(api):
     name = api.tool("def f(who: str): return who", bind={"who": "user_id"}, rate_limit="1/hour")
     assert (
         rpc(api, "tools/call", {"name": name}, **{"Toolcrib-User": "ada"})["result"]["content"][0]["text"]

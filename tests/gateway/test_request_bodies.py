@@ -43,7 +43,7 @@ def test_no_request_is_lost_after_a_refusal(connection, api):
 
 
 @pytest.mark.parametrize("chunked", [False, True], ids=["with a length", "chunked"])
-def test_any_other_reply_keeps_it(connection, api, chunked):
+def test_a_reply_to_a_fully_read_request_keeps_the_connection_open(connection, api, chunked):
     for method, path, body, status in [
         ("POST", INVOKE, BODY, 200),
         ("POST", INVOKE, b"{}", 422),

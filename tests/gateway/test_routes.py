@@ -19,7 +19,7 @@ def test_health(admin):
     assert set(ready["checks"].values()) == {True}
 
 
-def test_errors_outside_any_view_follow_the_contract(api):
+def test_errors_outside_any_view_have_the_usual_format(api):
     assert api.get("nowhere").refusal == (404, "not_found")
     assert "slash" in api.get("tools/").error["message"]
     for answer in (api.get("tools/add/invoke"), api.delete("calls")):
@@ -77,7 +77,7 @@ def test_the_openapi_document_is_valid(new_site):
     assert checked.returncode == 0, checked.stderr
 
 
-def test_odd_content_types_and_dialects_are_no_fault_of_ours(api):
+def test_odd_content_types_and_schema_dialects_cause_no_server_error(api):
     for content_type in ("application/json; a*=bogus''%41", "text/plain; charset=hex"):
         assert (
             api.post(

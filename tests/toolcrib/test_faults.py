@@ -42,7 +42,7 @@ def own_postgres(new_site):
 
 
 @pytest.mark.parametrize("fault", ["stopped", "frozen"])
-def test_redis(new_site, own_redis, fault):
+def test_calls_go_on_while_redis_is_down(new_site, own_redis, fault):
     server = new_site.serve(redis_url=own_redis.url)
     admin = server.admin
     code = "import random\ndef f(): return random.random()"
@@ -64,7 +64,7 @@ def test_redis(new_site, own_redis, fault):
     load.assert_all_recorded(admin)
 
 
-def test_postgres_restarted(own_postgres, new_site, upstream):
+def test_calls_are_refused_while_postgres_restarts_and_then_resume(own_postgres, new_site, upstream):
     server = new_site.serve("--workers", "2")
     admin, gate = server.admin, threading.Event()
     pay, slow = admin.payment(upstream), admin.payment(upstream)
@@ -136,7 +136,7 @@ def test_a_faulty_query_is_logged_with_its_traceback(own_site):
     assert "django_session" in logged[0]["traceback"]
 
 
-def test_postgres_frozen(own_postgres, new_site):
+def test_calls_are_refused_while_postgres_hangs_and_then_resume(own_postgres, new_site):
     admin = new_site.serve().admin
     leader = int((own_postgres.folder / "data/postmaster.pid").read_text().split()[0])
     with Load(admin) as load:
@@ -150,7 +150,7 @@ def test_postgres_frozen(own_postgres, new_site):
     load.assert_all_recorded(admin)
 
 
-def test_a_web_process_killed(own_site):
+def test_a_killed_server_process_is_replaced(own_site):
     server = own_site.serve("--workers", "2")
     with Load(server.admin) as load:
         victim = children(server.process.pid)[0]
@@ -164,7 +164,7 @@ def test_a_web_process_killed(own_site):
     assert own_site.command("audit", "verify").returncode == 0
 
 
-def test_the_template_killed(new_site):
+def test_a_killed_sandbox_template_is_replaced(new_site):
     server = new_site.serve()
     with Load(server.admin) as load:
         for _ in range(3):
@@ -177,7 +177,7 @@ def test_the_template_killed(new_site):
     load.assert_all_recorded(server.admin)
 
 
-def test_a_full_disk(new_site, upstream):
+def test_calls_are_refused_while_the_disk_is_full(new_site, upstream):
     new_site.data.mkdir()
     mount = f'mount -t tmpfs -o size=24m tmpfs "{new_site.data}" && exec "$@"'
     small_disk = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, "sh"]

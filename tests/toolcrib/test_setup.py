@@ -106,7 +106,7 @@ def test_an_upgrade_may_change_rows_and_then_their_table(own_site):
     assert own_site.sql("SELECT id, note FROM tree") == [(1, None)]
 
 
-def test_a_first_start_that_is_not_committed_says_which_credentials_count(new_site, postgres):
+def test_a_first_start_that_is_not_committed_says_which_credentials_to_use(new_site, postgres):
     new_site.settings["database_url"] = postgres.new_database()
     assert new_site.command("key", "create", "app").returncode == 0
     new_site.sql(

@@ -154,7 +154,7 @@ def test_large_values_are_cut_with_size_and_hash(admin):
     assert len(json.dumps(record, ensure_ascii=False)) < 40_000
 
 
-def test_no_record_no_result_and_no_write(new_site):
+def test_a_call_that_cannot_be_recorded_gives_no_result_and_writes_nothing(new_site):
     server = new_site.serve("--no-examples")
     api = server.admin
     read, write = (api.tool("def f(): return 1", effect=effect) for effect in ("read", "write"))

@@ -47,7 +47,7 @@ def test_verify_names_what_was_altered_removed_or_inserted(own_site):
         assert finding in text, text
 
 
-def test_a_checkpoint_catches_a_cut_tail_across_rotation_and_pruning(own_site):
+def test_a_checkpoint_reveals_truncation_across_key_rotation_and_pruning(own_site):
     server = own_site.serve("--no-examples")
     name = server.admin.tool("def f(): return 1")
     for _ in range(3):
@@ -94,7 +94,7 @@ def test_unstored_values_reach_no_table(default_server, api):
     assert not [path for path in default_server.site.data.iterdir() if b"zebra" in path.read_bytes()]
 
 
-def test_subtler_tampering_and_pruning_it_away(new_site):
+def test_subtle_tampering_is_found_and_blocks_pruning(new_site):
     server = new_site.serve("--no-examples")
     api = server.admin
     name = api.tool("import time\ndef f(seconds: int = 0): time.sleep(seconds)", effect="write")

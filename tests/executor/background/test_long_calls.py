@@ -246,7 +246,7 @@ def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis)
     assert [admin.outcome_of(each)["result"] for each in (lost, unsent)] == [2, 4]
 
 
-def test_a_lost_read_that_came_to_write_is_not_repeated(cluster, upstream, gate):
+def test_a_lost_read_whose_step_became_a_write_is_not_repeated(cluster, upstream, gate):
     upstream.answers(held(gate))
     admin, key = cluster.serve().admin, {"Idempotency-Key": "k"}
     spec = {"connection": admin.connection("http", upstream.url), "path": "/"}
@@ -262,7 +262,7 @@ def test_a_lost_read_that_came_to_write_is_not_repeated(cluster, upstream, gate)
     assert len(upstream.requests) == 1
 
 
-def test_the_queue_is_bounded_under_a_rush(own_site, own_redis):
+def test_the_queue_is_bounded_under_parallel_calls(own_site, own_redis):
     admin = own_site.serve(broker_url=own_redis.url, max_queued_calls=8).admin
     statuses = [answer.status for answer in at_once(60, lambda _: admin.later("add", {"a": 1, "b": 1}))]
     assert Counter(statuses) == {202: 6, 503: 54}
@@ -278,7 +278,7 @@ def test_a_worker_is_not_ready_without_its_broker(cluster, own_redis):
     wait_for(lambda: worker.get("/readyz").status == 200, "readiness")
 
 
-def test_a_call_that_no_worker_takes_ends_too(cluster):
+def test_a_call_that_no_worker_takes_expires(cluster):
     admin = cluster.serve(queue_seconds=1).admin
     error = admin.outcome_of(admin.later("add", {"a": 1, "b": 1}))["reply"]["error"]
     assert error["code"] == "unavailable"
@@ -286,7 +286,7 @@ def test_a_call_that_no_worker_takes_ends_too(cluster):
     assert "has not run" in error["message"]
 
 
-def test_a_worker_drains(cluster, upstream, gate):
+def test_a_worker_finishes_its_calls_on_sigterm(cluster, upstream, gate):
     upstream.answers(held(gate, 7))
     admin, worker = cluster.serve().admin, cluster.worker(drain_seconds=5)
     accepted = [admin.later(admin.payment(upstream), {"cents": 1}), admin.later(admin.tool(SPIN))]

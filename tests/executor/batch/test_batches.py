@@ -62,7 +62,7 @@ def test_a_bad_graph_is_refused_before_anything_runs(api):
     assert api.rows("calls", tool=echo) == []
 
 
-def test_what_follows_a_failure(api):
+def test_which_steps_run_after_a_failure(api):
     echo = api.tool(ECHO)
     calls = [("bad", "add"), ("child", echo, {"value": "{{steps.bad.result}}"}), ("free", echo, {"value": 1})]
     calls += [("lost", echo, {"value": "{{steps.free.result.x}}"}), ("odd", echo, {"value": "\ud83d"})]

@@ -132,7 +132,7 @@ def test_a_connection_in_use_cannot_be_deleted(admin, upstream):
     assert admin.post(f"tools/{name}/rollback", {"version": 1}).paths == ["spec.connection"]
 
 
-def test_building_on_a_connection_needs_its_use(admin, upstream):
+def test_a_tool_may_use_only_connections_granted_to_its_author(admin, upstream):
     ours, theirs = (admin.caller(admin.role("edit_tools", "manage_connections")) for _ in range(2))
     link = theirs.connection("http", upstream.url, **SECRETS)
     their_tool = theirs.define("http", {"connection": link, "path": "/"}).expect(201)["name"]
@@ -188,7 +188,7 @@ def test_secrets_are_found_however_an_upstream_escapes_them(api, upstream):
     assert message.count("[masked]") == 3
 
 
-def test_where_a_password_ends(api):
+def test_the_password_in_a_database_url_is_found_and_masked(api):
     def saved(url):
         return api.put(f"connections/{unique('db')}", {"kind": "sql", "url": f"postgresql://{url}"})
 
@@ -204,7 +204,7 @@ def test_where_a_password_ends(api):
         assert "hunter2" not in saved(url).text
 
 
-def test_a_rollback_needs_the_use_of_the_connection_too(api, upstream):
+def test_a_rollback_needs_access_to_the_old_versions_connection(api, upstream):
     role = api.role("edit_tools")
     name = api.define("http", {"connection": api.connection("http", upstream.url), "path": "/"}, owner=role)[
         "name"

@@ -197,7 +197,7 @@ def test_a_teams_manager_sees_only_its_callers(admin):
     assert manager.put(f"roles/{unused}", {}).refusal == FORBIDDEN
 
 
-def test_a_higher_limit_is_not_a_managers_to_give(admin):
+def test_a_manager_cannot_grant_a_role_with_a_higher_limit(admin):
     own, fast = admin.role("manage_access", scope="all"), admin.role()
     name = admin.tool(ONE, roles=[own], rate_limit="1/hour", role_rate_limits={fast: "1000/hour"})
     manager = admin.caller(own)

@@ -85,7 +85,7 @@ def test_fifty_repeats_over_two_processes_ask_once_and_run_once(admin, other_ser
     assert len(upstream.requests) == 1
 
 
-def test_what_can_reach_a_guarded_tool_asks_before_it_starts(admin, upstream):
+def test_a_tool_that_calls_a_guarded_tool_needs_approval_before_it_starts(admin, upstream):
     first, pay = admin.payment(upstream), admin.payment(upstream)
     code = f"def f(times: int, context: Context):\n    context.call('{first}', {FIVE})\n    for _ in range(times): context.call('{pay}', {FIVE})"
     outer = admin.define("python", {"code": code, "tools": [first, pay]})["name"]

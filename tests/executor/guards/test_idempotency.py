@@ -31,7 +31,7 @@ def test_the_same_call_gets_the_stored_reply(server, admin, upstream):
     assert len(upstream.requests) == 3
 
 
-def test_a_failure_is_stored_unless_nothing_left(admin, upstream):
+def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
     pay, once = admin.payment(upstream), key()
     upstream.answers(reply(500), reply())
     assert admin.call(pay, FIVE, once).expect(424).body == admin.call(pay, FIVE, once).expect(424).body

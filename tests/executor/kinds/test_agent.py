@@ -38,7 +38,7 @@ def test_a_missing_course_makes_the_answer_unsupported(api, ask, provider):
     assert "add" not in provider.requests[0].tools
 
 
-def test_a_database_outage_does_too(api, ask, provider):
+def test_a_database_outage_makes_the_answer_unsupported(api, ask, provider):
     down = api.connection("sql", f"postgresql://nobody@127.0.0.1:{free_port()}/catalog")
     name = api.define("sql", {"connection": down, "query": "SELECT 1"})["name"]
     provider.says([(name, {})], "The catalog is down.")
@@ -46,7 +46,7 @@ def test_a_database_outage_does_too(api, ask, provider):
     assert json.loads(provider.requests[-1].results[0])["error"]["code"] == "unavailable"
 
 
-def test_a_run_that_mends_its_calls_is_supported(ask, provider):
+def test_a_run_that_corrects_its_calls_is_supported(ask, provider):
     provider.says([("ad", {})], [("add", {"a": 1})], [("add", {"a": 1, "b": "2"})], "It is 3.")
     run = ask("add")()
     assert run["unsupported"] is False
@@ -125,7 +125,7 @@ def test_roles_decide_who_may_use_a_model(api, provider):
     assert "allow_private" in api.post("agent/runs", body | {"connection": closed}).error["message"]
 
 
-def test_too_many_tools_are_searched(api, provider):
+def test_a_model_with_too_many_tools_gets_a_search_tool(api, provider):
     connection = provider.connect(api)
     role, spec = (
         api.role(connections=[connection]),
@@ -187,7 +187,7 @@ def test_eval_reports_choices_without_running_anything(api, provider, default_se
     assert api.rows("calls", tool=name) == []
 
 
-def test_a_write_outdates_the_reads_of_earlier_runs(api, ask, provider):
+def test_a_write_invalidates_the_reads_of_earlier_runs(api, ask, provider):
     write = api.tool("def f(n: int): pass", effect="write")
     run = ask("search_courses", write)
     provider.says([FIND], "Found.", *[[(write, {"n": n})] for n in (1, 2, 1)], "Written.", [FIND], "Again.")

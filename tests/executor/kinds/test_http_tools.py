@@ -63,7 +63,7 @@ def test_arguments_go_to_path_query_header_and_body(api, define, upstream):
     assert len({request.port for request in upstream.requests}) == 1  # One kept-alive connection.
 
 
-def test_an_argument_cannot_climb_or_pass_for_another(api, define, upstream):
+def test_an_argument_cannot_leave_the_path_or_override_a_fixed_value(api, define, upstream):
     name = define({"path": "/items/{id}", "arguments": {"h": {"in": "header"}}})
     for value in ("..", ".", "", "../admin", "a/../../b", "%2e%2e/x", "%252e%252e", "..\\x", "..;"):
         assert api.call(name, {"id": value}).paths == ["id"], value
@@ -82,7 +82,7 @@ def test_an_argument_cannot_climb_or_pass_for_another(api, define, upstream):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
 @given(value=st.text() | st.text("./\\%2e@:;?#", max_size=8))
-def test_any_path_argument_stays_one_step(api, upstream, value):
+def test_any_path_argument_stays_one_path_segment(api, upstream, value):
     if not hasattr(upstream, "tool"):
         upstream.tool = api.define(
             "http", {"connection": api.connection("http", upstream.url), "path": "/a/{id}/z"}
@@ -172,7 +172,7 @@ def test_replies(api, define, upstream, answer, result):
         ),
     ],
 )
-def test_failures_are_sorted_into_the_contract(api, define, upstream, answer, code, retry, fault, words):
+def test_upstream_failures_map_to_error_codes(api, define, upstream, answer, code, retry, fault, words):
     upstream.answers(answer)
     failed = api.call(define({}))
     assert failed.refusal == (424, code)
@@ -182,7 +182,7 @@ def test_failures_are_sorted_into_the_contract(api, define, upstream, answer, co
     assert len(failed.error["message"]) < 700
 
 
-def test_the_deadline_is_total(api, define, upstream):
+def test_the_timeout_covers_the_whole_request(api, define, upstream):
     upstream.answers(trickle)
     assert api.call(define({}, timeout_seconds=0.5)).refusal == (424, "timeout")
 
@@ -222,7 +222,7 @@ def test_loopback_needs_allow_private_whatever_it_is_called(api, upstream):
     assert not upstream.requests
 
 
-def test_the_address_rule():
+def test_which_addresses_are_allowed():
     def verdicts(*addresses):
         return {(refusal(address, False) is None, refusal(address, True) is None) for address in addresses}
 
@@ -314,7 +314,7 @@ def test_a_write_that_may_have_arrived_is_not_repeated(api, define, upstream, an
     assert "may have happened" in failed.error["message"]
 
 
-def test_a_write_that_never_left_is_repeated(api):
+def test_a_write_that_was_never_sent_is_retried(api):
     link = api.connection("http", f"http://127.0.0.1:{(port := free_port())}")
     failed = api.call(
         api.define("http", {"connection": link, "method": "POST", "path": "/"}, retries=1)["name"]
@@ -348,7 +348,7 @@ def test_a_slow_tool_leaves_threads_for_the_others(new_site, upstream):
     assert sorted(each.result().status for each in pending) == [200] * 6 + [503] * 14
 
 
-def test_a_kept_connection_that_breaks_resends_a_read_once_and_a_write_never(api, define, upstream):
+def test_a_broken_keep_alive_connection_resends_a_read_once_and_a_write_never(api, define, upstream):
     read, write = define({}), define({}, effect="write")
     for name, sent, status in ((read, 2, 200), (write, 1, 424)):
         api.call(read).expect(200)
@@ -358,7 +358,7 @@ def test_a_kept_connection_that_breaks_resends_a_read_once_and_a_write_never(api
         assert len(upstream.requests) == sent
 
 
-def test_a_failure_after_a_write_was_accepted_invites_no_retry(api, define, upstream):
+def test_a_failure_after_a_write_was_accepted_is_not_retryable(api, define, upstream):
     link = api.connection("http", upstream.url)
     code = f"def f(c: Context): c.http('{link}', 'POST', '/orders'); c.http('{link}', 'GET', '/orders')"
     for name, script in [
@@ -372,7 +372,7 @@ def test_a_failure_after_a_write_was_accepted_invites_no_retry(api, define, upst
         assert "may have happened" in error["message"]
 
 
-def test_a_whole_body_cannot_shed_a_bound_field(api, define):
+def test_a_whole_body_argument_cannot_drop_a_bound_field(api, define):
     schema = {"type": "object", "properties": {"who": {}, "rows": {}}}
     name = define(
         {"method": "POST", "arguments": {"rows": {"in": "whole_body"}}},

@@ -194,7 +194,7 @@ def test_a_database_that_is_down_and_comes_back(api):
         postgres.remove()
 
 
-def test_never_toolcribs_own_sqlite_file(default_server, api, tmp_path):
+def test_toolcribs_own_sqlite_file_is_refused(default_server, api, tmp_path):
     own = default_server.site.data / "toolcrib.sqlite3"
     for url in (f"sqlite:///{own}", "sqlite:///toolcrib.sqlite3", f"sqlite:///file:{own}?mode=ro&uri=true"):
         assert "own database" in api.put("connections/own", {"kind": "sql", "url": url}).error["message"]
@@ -205,7 +205,7 @@ def test_never_toolcribs_own_sqlite_file(default_server, api, tmp_path):
     assert api.call(attach).refusal == (424, "tool_error")
 
 
-def test_never_toolcribs_own_postgres_database(production_server):
+def test_toolcribs_own_postgres_database_is_refused(production_server):
     url = production_server.site.settings["database_url"]
     for alias in (url, url.replace("127.0.0.1", "localhost")):
         assert (

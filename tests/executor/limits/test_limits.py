@@ -48,7 +48,7 @@ def test_headers_and_refusal(admin):
     assert "X-RateLimit-Limit" not in admin.call("add").headers
 
 
-def test_a_window_ends(admin):
+def test_a_limit_resets_when_its_window_ends(admin):
     name = admin.tool(ONE, rate_limit="1/second")
     wait_for(lambda: admin.call(name).status == 429, "the limit to bind")
     wait_for(lambda: admin.call(name).status == 200, "a new window")
@@ -95,7 +95,7 @@ def test_without_redis_calls_go_on_and_limits_still_bind(new_site):
         redis.stop()
 
 
-def test_calls_under_different_limits_are_counted_apart_in_one_rush(admin):
+def test_parallel_calls_under_different_limits_are_counted_separately(admin):
     policies = [
         {"rate_limit": "3/hour"},
         {"rate_limit": "9/hour", "total_rate_limit": "5/day"},

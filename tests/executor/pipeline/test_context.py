@@ -30,7 +30,7 @@ def test_http_and_sql(api, upstream):
     assert json.loads(upstream.requests[0].body) == {"on": "2030-01-02"}
 
 
-def test_only_what_was_granted_and_only_below_its_address(api, upstream):
+def test_code_reaches_only_what_was_granted_and_only_paths_below_its_url(api, upstream):
     link = api.connection("http", upstream.url)
     for use, words in [
         ("sql('catalog', 'SELECT 1')", "spec.connections"),

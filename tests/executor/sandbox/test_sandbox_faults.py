@@ -98,7 +98,7 @@ def test_workers_are_reused_only_for_one_caller_and_user_and_are_bounded(new_sit
     assert len(server.sandbox_workers()) == 6
 
 
-def test_a_crowd_of_idle_workers_thins_out(new_site):
+def test_surplus_idle_workers_are_stopped(new_site):
     server = new_site.serve()
     for user in range(40):
         assert server.admin.call("add", {"a": user, "b": 1}, user_id=str(user)).result == user + 1

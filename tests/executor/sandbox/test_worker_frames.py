@@ -96,7 +96,7 @@ def test_frames_are_read_whole_however_they_are_cut(api, value, printed, size):
 
 @given(pieces=st.lists((MESSAGES | st.binary()).map(frame) | st.binary(), max_size=3))
 @example(pieces=[frame(b'["result",' + b"[" * 100_000 + b"]" * 100_000 + b"]")])
-def test_nonsense_is_the_tools_failure(api, pieces):
+def test_malformed_frames_are_reported_as_the_tools_failure(api, pieces):
     answer = call(api, pieces).expect(200, 422, 424)
     outcome = api.record(answer)["outcome"]
     assert outcome == ("ok" if answer["ok"] else answer.error["code"])

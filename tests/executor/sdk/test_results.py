@@ -14,7 +14,7 @@ def test_the_reply(admin):
     assert answer.headers["X-Request-ID"] == "trace-1"
 
 
-def test_python_values_become_json_one_way(api):
+def test_how_python_values_become_json(api):
     code = """
         import collections, datetime as dt, decimal, uuid
         @dataclass

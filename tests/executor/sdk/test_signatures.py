@@ -210,7 +210,7 @@ def test_conversions(api, annotation, sent, arrives):
         assert answer.result == arrives
 
 
-def test_what_a_schema_cannot_say_is_refused(api):
+def test_an_annotation_that_a_schema_cannot_express_is_refused(api):
     assert (
         "Predicate"
         in api.save(
