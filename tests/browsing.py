@@ -8,16 +8,19 @@ from tests.servers import PASSWORD, ROOT
 _AXE = (ROOT / "tests/vendor/axe.js").read_text()
 
 
-class Person(httpx2.Client):
+class PageClient(httpx2.Client):
     """Signed in, without a browser."""
 
     def __init__(self, server, name=None):
         super().__init__(base_url=server.url, trust_env=False, timeout=90)
         self.get("/sign-in")
         if name:
-            assert self.ask("POST", "/sign-in", {"username": name, "password": PASSWORD}).status_code == 302
+            assert (
+                self.send_form("POST", "/sign-in", {"username": name, "password": PASSWORD}).status_code
+                == 302
+            )
 
-    def ask(self, method, path, form=None):
+    def send_form(self, method, path, form=None):
         token = next(value for name, value in self.cookies.items() if "csrf" in name)
         return self.request(method, path, data=form, headers={"X-CSRFToken": token, "Accept": "text/html"})
 
@@ -62,7 +65,7 @@ def set_arguments(page, text):
     fill(page, Arguments=text)
 
 
-def says(page, text):
+def expect_status(page, text):
     expect(page.get_by_role("status")).to_have_text(text)
 
 

@@ -22,7 +22,7 @@ def python_tool(code, **fields):
     return {"kind": "python", "spec": {"code": textwrap.dedent(code).lstrip("\n")}, **fields}
 
 
-def at_once(count, work):
+def in_parallel(count, work):
     with ThreadPoolExecutor(count) as threads:
         return list(threads.map(work, range(count)))
 

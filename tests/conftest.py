@@ -6,7 +6,7 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 from tests.provider import Provider
-from tests.servers import SECRET_KEY, Postgres, Redis, Site, program
+from tests.servers import SECRET_KEY, Postgres, Redis, Site, find_program
 from tests.upstream import Upstream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -189,7 +189,7 @@ def browser():
         "--disable-quic",
     ]
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+        chromium = playwright.chromium.launch(executable_path=find_program("chromium"), args=quiet)
         yield chromium
         chromium.close()
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browsing import fill, sign_in, submit
-from tests.servers import ROOT, program
+from tests.servers import ROOT, find_program
 
 
 def run(*command):
@@ -22,7 +22,7 @@ def from_wheel(folder):
 
 def from_git(folder):
     """A repository of its own, so that what is not committed yet is tested too."""
-    run(program("git"), "init", "--bare", folder)
+    run(find_program("git"), "init", "--bare", folder)
     git = [
         "git",
         f"--git-dir={folder}",

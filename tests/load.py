@@ -11,32 +11,32 @@ ADD = ("add", {"a": 2, "b": 3})
 
 class Load:
     def __init__(self, api, *calls, threads=8):
-        self.api, self.answers, self.broken = api, [], []
-        self.over = threading.Event()
+        self.api, self.answers, self.transport_errors = api, [], []
+        self.stopped = threading.Event()
         self.threads = [threading.Thread(target=self.work, args=[calls or [ADD]]) for _ in range(threads)]
 
     def work(self, calls):
         for _ in range(20_000):
             for call in calls:
-                if self.over.wait(0.005):
+                if self.stopped.wait(0.005):
                     return
                 try:
                     self.answers.append(self.api.call(*call))
                 except httpx2.TransportError as error:
-                    self.broken.append(error)
+                    self.transport_errors.append(error)
 
     def __enter__(self):
         for thread in self.threads:
             thread.start()
-        self.wait_for_run_of(200)
+        self.wait_for_streak(200)
         return self
 
     def __exit__(self, *_):
-        self.over.set()
+        self.stopped.set()
         for thread in self.threads:
             thread.join()
 
-    def wait_for_run_of(self, status, length=40):
+    def wait_for_streak(self, status, length=40):
         """Until so many answers in a row, all from now on, have that status."""
         first = len(self.answers)
         wait_for(

@@ -15,7 +15,7 @@ class Malformed(Exception):
     pass
 
 
-def need(condition, complaint):
+def require(condition, complaint):
     if not condition:
         raise Malformed(complaint)
 
@@ -23,20 +23,20 @@ def need(condition, complaint):
 def check_schema(schema, strict=False, root=None):
     if root is None:
         root = schema
-        need(schema.get("type") == "object", "the root must be an object")
-        need(
+        require(schema.get("type") == "object", "the root must be an object")
+        require(
             not schema.keys() & {"anyOf", "oneOf", "allOf", "not", "enum", "$ref"}, "a combinator at the root"
         )
-    need(isinstance(schema, dict), "a schema must be an object")
+    require(isinstance(schema, dict), "a schema must be an object")
     if "array" in schema.get("type", ""):
-        need("items" in schema, "an array without items")
+        require("items" in schema, "an array without items")
     if reference := schema.get("$ref"):
-        need(
+        require(
             reference == "#" or reference.removeprefix("#/$defs/") in root.get("$defs", ()), "a dangling $ref"
         )
     if strict and "object" in schema.get("type", ""):
-        need(schema.get("additionalProperties") is False, "strict needs additionalProperties false")
-        need(
+        require(schema.get("additionalProperties") is False, "strict needs additionalProperties false")
+        require(
             strict == "anthropic" or set(schema["required"]) == set(schema["properties"]),
             "strict needs all required",
         )
@@ -50,21 +50,21 @@ def check_schema(schema, strict=False, root=None):
 
 
 def check_tools(api, tools):
-    need(api == "anthropic" or len(tools) <= 128, "too many tools")
+    require(api == "anthropic" or len(tools) <= 128, "too many tools")
     names = []
     for tool in tools:
-        need(api == "anthropic" or tool["type"] == "function", "unknown type of tool")
+        require(api == "anthropic" or tool["type"] == "function", "unknown type of tool")
         tool = tool["function"] if api == "openai-chat" else tool
-        need(re.fullmatch(r"[\w-]{1,64}", tool["name"], re.ASCII), "an illegal name")
+        require(re.fullmatch(r"[\w-]{1,64}", tool["name"], re.ASCII), "an illegal name")
         strict = tool.get("strict", api == "openai-responses") and api
         check_schema(tool["input_schema" if api == "anthropic" else "parameters"], strict)
         if api == "anthropic":
             legal = [
                 re.fullmatch(r"[\w.-]{1,64}", key, re.ASCII) for key in tool["input_schema"]["properties"]
             ]
-            need(all(legal), "an illegal property")
+            require(all(legal), "an illegal property")
         names.append(tool["name"])
-    need(len(set(names)) == len(names), "two tools have one name")
+    require(len(set(names)) == len(names), "two tools have one name")
     return names
 
 
@@ -73,25 +73,25 @@ def events_of(api, body):
     for item in body["input" if api == "openai-responses" else "messages"]:
         content = item.get("content")
         if item.get("type") == "function_call":
-            need(isinstance(item["arguments"], str), "arguments must be text")
+            require(isinstance(item["arguments"], str), "arguments must be text")
             yield "call", item["call_id"], None
         elif item.get("type") == "function_call_output":
             yield "result", item["call_id"], item["output"]
         elif item.get("role") == "tool":
             yield "result", item["tool_call_id"], content
         elif api == "anthropic" and isinstance(content, list):
-            need(content, "empty content")
+            require(content, "empty content")
             for block in content:
                 if block["type"] == "tool_use":
-                    need(isinstance(block["input"], dict), "input must be an object")
-                    need(body.get("tools"), "tool_use needs tools")
+                    require(isinstance(block["input"], dict), "input must be an object")
+                    require(body.get("tools"), "tool_use needs tools")
                     yield "call", block["id"], None
                 elif block["type"] == "tool_result":
                     yield "result", block["tool_use_id"], block["content"]
                 else:
                     yield "text", None, block["text"]
         else:
-            need(content or item.get("tool_calls"), "empty content")
+            require(content or item.get("tool_calls"), "empty content")
             if content:
                 yield "text", None, content
             yield from (("call", call["id"], None) for call in item.get("tool_calls") or ())
@@ -103,12 +103,12 @@ def check_conversation(api, body):
         if what == "call":
             waiting.append(call_id)
         elif what == "result":
-            need(call_id in waiting and isinstance(text, str), "a result without its call")
+            require(call_id in waiting and isinstance(text, str), "a result without its call")
             waiting.remove(call_id)
             results.append(text)
         else:
-            need(not waiting, "a call without its result")
-    need(not waiting, "a call without its result")
+            require(not waiting, "a call without its result")
+    require(not waiting, "a call without its result")
     return results
 
 
@@ -168,9 +168,9 @@ class Provider(Upstream):
         body = request.json = json.loads(request.body)
         try:
             keys = [request.headers.get(name) for name in ("x-api-key", "api-key", "authorization")]
-            need(KEY in keys or f"Bearer {KEY}" in keys, "a wrong key")
-            need(api != "anthropic" or body["max_tokens"], "max_tokens is required")
-            need(
+            require(KEY in keys or f"Bearer {KEY}" in keys, "a wrong key")
+            require(api != "anthropic" or body["max_tokens"], "max_tokens is required")
+            require(
                 body.get("tools") != [] and (body.get("tools") or "tool_choice" not in body),
                 "a choice of no tools",
             )

@@ -30,7 +30,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def program(name, *folders):
+def find_program(name, *folders):
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
     return found or pytest.skip(f"{name} is not installed.")
 
@@ -47,7 +47,7 @@ def children(process_id):
     return [child for child, parent in pairs if parent == process_id]
 
 
-def living():
+def running_process_ids():
     listing = subprocess.run(["ps", "-A", "-o", "pid=,stat="], capture_output=True, text=True).stdout
     return {int(pid) for pid, state in map(str.split, listing.splitlines()) if state[0] != "Z"}
 
@@ -59,7 +59,15 @@ class Redis:
         self.start()
 
     def start(self):
-        command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = [
+            find_program("redis-server"),
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--save",
+            "",
+        ]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         wait_for(lambda: is_listening(self.port), "Redis")
 
@@ -70,7 +78,7 @@ class Redis:
 
 class Postgres:
     def __init__(self):
-        self.bin = Path(program("initdb", *Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
+        self.bin = Path(find_program("initdb", *Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
         self.folder = Path(tempfile.mkdtemp(prefix="toolcrib-postgres-"))
         self.user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
         if self.user:
@@ -189,7 +197,7 @@ class Server:
     def events(self):
         return [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
 
-    def family(self):
+    def descendants(self):
         return {*children(self.process.pid), *self.templates(), *self.sandbox_workers()}
 
     def templates(self):

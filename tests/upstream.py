@@ -33,7 +33,7 @@ def reply(status=200, body=None, delay=0, **headers):
     return answer
 
 
-def held(gate, body=None):
+def reply_when_set(gate, body=None):
     """Answers once the event is set."""
     return reply(body=lambda request: gate.wait(60) and body)
 

@@ -6,7 +6,7 @@ import subprocess
 from playwright.sync_api import expect
 
 from tests.administration.test_openapi_import import warehouse
-from tests.browsing import check_accessibility, field, fill, follow, press, says, sign_in, submit
+from tests.browsing import check_accessibility, expect_status, field, fill, follow, press, sign_in, submit
 from tests.client import unique
 from tests.servers import PASSWORD
 from tests.waiting import wait_for
@@ -53,7 +53,7 @@ def test_search_filters_and_switching_many_tools(page, server, admin):
     expect(page.locator("td.name")).to_have_text(names[1:])
     field(page, "All tools on this page").check()
     submit(page, "Disable")
-    says(page, "Disabled 2 tools.")
+    expect_status(page, "Disabled 2 tools.")
     assert [admin.call(name).status for name in names] == [200, 404, 404]
     field(page, "State").select_option("live")
     expect(page.locator("tbody")).to_have_text("No tool matches.")

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.browsing import field, fill, follow, press, says, set_arguments, sign_in, submit
+from tests.browsing import expect_status, field, fill, follow, press, set_arguments, sign_in, submit
 from tests.client import unique
 
 
@@ -81,7 +81,7 @@ def test_opening_and_publishing_changes_nothing(page, editor, api):
     before = api.save("def f(n: int): return n", **fields)
     editor(f"tools/{before['name']}/edit")
     submit(page, "Publish")
-    says(page, "Published version 1.")
+    expect_status(page, "Published version 1.")
     follow(page, "Policy")
     submit(page, "Save policy")
     assert api.get(f"tools/{before['name']}")["revision"] == before["revision"]
@@ -196,7 +196,7 @@ def test_untouched_fields_keep_what_their_text_cannot_show(page, editor, api):
     )["name"]
     editor(f"tools/{name}/edit")
     submit(page, "Publish")
-    says(page, "Published version 1.")
+    expect_status(page, "Published version 1.")
 
 
 def test_a_tool_is_rewritten_as_another_kind(page, editor, api):

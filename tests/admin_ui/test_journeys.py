@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.browsing import check_accessibility, field, fill, follow, press, says, sign_in, submit
+from tests.browsing import check_accessibility, expect_status, field, fill, follow, press, sign_in, submit
 from tests.client import Api, unique
 from tests.servers import PASSWORD
 from tests.upstream import reply
@@ -52,7 +52,7 @@ def test_an_author_writes_tests_publishes_breaks_and_rolls_back(page, default_se
     expect(outcome.locator(".badge")).to_have_text("passed")
     check_accessibility(page)
     submit(page, "Publish")
-    says(page, "Published version 1.")
+    expect_status(page, "Published version 1.")
     assert api.call(name, {"n": 21}).result == result
 
     fill(page, **{label: broken})
@@ -68,7 +68,7 @@ def test_an_author_writes_tests_publishes_breaks_and_rolls_back(page, default_se
     expect(page.locator("ins").first).to_be_visible()
     check_accessibility(page)
     submit(page, "Roll back to this")
-    says(page, "Rolled back to version 1.")
+    expect_status(page, "Rolled back to version 1.")
     assert api.call(name, {"n": 21}).result == result
     follow(page, "Summary")
     expect(page.locator(".graph a")).to_have_count(int(kind == "Workflow"))
@@ -104,7 +104,7 @@ def test_an_admin_gives_an_app_access_and_every_process_sees_it(page, server, ot
 
     fill(page, Code=DOUBLE.replace("2", "3"))
     submit(page, "Save draft")
-    says(page, "Saved version 2 as a draft.")
+    expect_status(page, "Saved version 2 as a draft.")
     assert clients[1].call(name, {"n": 3}).result == 6
     submit(page, "Publish")
     assert [client.call(name, {"n": 3}).result for client in clients] == [9, 9]

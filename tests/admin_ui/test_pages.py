@@ -10,7 +10,7 @@ from django.urls import resolve
 
 from admin_ui.urls import urlpatterns
 from registry.identity import PERMISSIONS
-from tests.browsing import Person
+from tests.browsing import PageClient
 from tests.client import unique
 from tests.servers import PASSWORD
 from tests.waiting import wait_for
@@ -93,7 +93,7 @@ REQUESTS = [
 ]
 
 
-def things_of(api, team):
+def create_one_of_everything(api, team):
     """One of everything, owned by that team."""
     tool = api.tool("def f(t: str): return t", owner=team)
     guarded = api.tool("def f(): pass", owner=team, requires_approval=True)
@@ -127,9 +127,9 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
     role = api.role(*PERMISSIONS) if kind == "other team" else team
     name = {"nobody": None, "admin": "admin"}.get(kind, api.caller(role, password=PASSWORD).name)
     person, admin, things = (
-        Person(in_process_server, name),
-        Person(in_process_server, "admin"),
-        things_of(api, team),
+        PageClient(in_process_server, name),
+        PageClient(in_process_server, "admin"),
+        create_one_of_everything(api, team),
     )
     wrong = []
     for method, path, form, allowed in REQUESTS:
@@ -139,7 +139,7 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
             )[1]
         before = api.rows("changes", limit=1)
         sent = form and {name: value.format(**things) for name, value in form.items()}
-        answer = person.ask(method, path.format(**things), sent)
+        answer = person.send_form(method, path.format(**things), sent)
         if kind == "nobody":
             assert answer.headers["Location"].startswith("/sign-in"), path
         # The console shows a refusal in its own place on the page.
@@ -151,17 +151,17 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
             assert "def f(t: str)" not in answer.text, path
         if api.rows("changes", limit=1) != before:
             assert not refused, path
-            things = things_of(api, team)
+            things = create_one_of_everything(api, team)
     assert wrong == []
 
 
 def test_lists_show_nothing_of_another_team(in_process_server, api):
-    things = things_of(api, api.role())
-    person = Person(in_process_server, api.caller(api.role(*PERMISSIONS), password=PASSWORD).name)
+    things = create_one_of_everything(api, api.role())
+    person = PageClient(in_process_server, api.caller(api.role(*PERMISSIONS), password=PASSWORD).name)
     private = [things[name] for name in ("tool", "link", "call", "approval", "key")]
     for method, path, _, _ in REQUESTS:
         if method == "GET" and "{" not in path:
-            text = person.ask("GET", path).text
+            text = person.send_form("GET", path).text
             assert [each for each in private if re.search(rf"\b{each}\b", text)] == [], path
 
 
@@ -190,15 +190,17 @@ def test_markup_from_users_is_escaped(server, admin, provider):
     admin.post("keys", {"caller": "admin", "user_id": MARKUP}).expect(201)
     provider.says([(name, {"t": MARKUP})], MARKUP)
 
-    person = Person(server, "admin")
+    person = PageClient(server, "admin")
     paths = [f"/tools?q={name}", "/calls", "/keys", "/approvals?past", f"/approvals/{approval}"]
     paths += [f"/tools/{name}{tab}" for tab in ("", "/edit", "/versions", "/policy")]
     paths += [f"/changes/{admin.rows('changes', subject=name)[0]['id']}"]
     paths += [f"/calls/{call['call_id']}" for call in calls]
     pages = [person.get(path) for path in paths]
     form = {"spec.code": code, "description": MARKUP, "arguments": json.dumps({"t": MARKUP})}
-    pages += [person.ask("POST", f"/new-tool/{action}", form) for action in ("check", "run")]
-    pages += [person.ask("POST", "/playground", {"connection": provider.connect(admin), "input": MARKUP})]
+    pages += [person.send_form("POST", f"/new-tool/{action}", form) for action in ("check", "run")]
+    pages += [
+        person.send_form("POST", "/playground", {"connection": provider.connect(admin), "input": MARKUP})
+    ]
     assert [page.url for page in pages if "&lt;xmp" not in page.text] == []
 
     names = (
@@ -215,12 +217,12 @@ def test_markup_from_users_is_escaped(server, admin, provider):
         "before",
         "period",
     )
-    things = things_of(admin, admin.role()) | {"base": ""}
+    things = create_one_of_everything(admin, admin.role()) | {"base": ""}
     for method, path, form, _ in REQUESTS:
         for text in (MARKUP, "\0"):
             query = httpx2.QueryParams(dict.fromkeys(names, text) if method == "GET" else {})
             pages.append(
-                person.ask(method, f"{path.format(**things)}?{query}", dict.fromkeys(form or (), text))
+                person.send_form(method, f"{path.format(**things)}?{query}", dict.fromkeys(form or (), text))
             )
     for page in pages:
         assert page.status_code < 500, page.url
@@ -245,7 +247,7 @@ for path in %r:
 
 def test_more_rows_take_no_more_queries(new_site):
     api = new_site.serve().admin
-    things = things_of(api, api.role())
+    things = create_one_of_everything(api, api.role())
     paths = [
         path.format(**things) for method, path, _, _ in REQUESTS if method == "GET" and "export" not in path
     ]
@@ -259,13 +261,13 @@ def test_more_rows_take_no_more_queries(new_site):
 
     few = counts()
     for number in range(4):
-        things_of(api, api.role())
+        create_one_of_everything(api, api.role())
         api.call(api.tool(f"def f(t: str): return {number}", things["tool"]), {"t": ""})
     assert counts() == few
     assert max(few.values()) < 25
 
 
 def test_only_wrong_passwords_count_towards_the_sign_in_limit(server, admin):
-    name, person = admin.caller(password=PASSWORD).name, Person(server)
+    name, person = admin.caller(password=PASSWORD).name, PageClient(server)
     tries = [{"username": name, "password": password} for password in ["wrong"] * 9 + [PASSWORD] * 2]
-    assert [person.ask("POST", "/sign-in", form).status_code for form in tries] == [200] * 9 + [302] * 2
+    assert [person.send_form("POST", "/sign-in", form).status_code for form in tries] == [200] * 9 + [302] * 2

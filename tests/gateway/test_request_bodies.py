@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from tests.browsing import Person
+from tests.browsing import PageClient
 
 BODY = b'{"arguments": {"a": 1, "b": 2}}'
 INVOKE = "/api/v1/tools/add/invoke"
@@ -91,7 +91,7 @@ def test_a_document_or_form_that_breaks_off_changes_nothing(default_server, conn
     before = api.get(f"roles/{role}").body
     headers = {"Authorization": f"Bearer {api.key}", "Content-Length": 60}
     assert break_off(connection, "PUT", f"/api/v1/roles/{role}", headers, b"").status == 400
-    with contextlib.closing(Person(default_server, "admin")) as person:
+    with contextlib.closing(PageClient(default_server, "admin")) as person:
         headers = {
             "Cookie": "; ".join(f"{name}={value}" for name, value in person.cookies.items()),
             "X-CSRFToken": person.cookies["toolcrib_csrf"],

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
-from tests.client import at_once
-from tests.servers import PASSWORD, ROOT, SECRET_KEY, free_port, is_listening, program
-from tests.upstream import held
+from tests.client import in_parallel
+from tests.servers import PASSWORD, ROOT, SECRET_KEY, find_program, free_port, is_listening
+from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
 
@@ -32,13 +32,13 @@ def test_two_servers_and_a_worker_behave_as_one(cluster, upstream):
         ] * 2
 
     limited = admin.tool("def f(): return 1", rate_limit="20/hour")
-    assert [a.status for a in at_once(60, lambda n: servers[n % 2].admin.call(limited))].count(200) == 20
+    assert [a.status for a in in_parallel(60, lambda n: servers[n % 2].admin.call(limited))].count(200) == 20
 
     guarded, plain = admin.payment(upstream, requires_approval=True), admin.payment(upstream)
     user = admin.user_of(guarded, plain)
     second.admin.approve(user.call(guarded, {"cents": 1}))
     for name, headers in ((guarded, {}), (plain, {"Idempotency-Key": "k"})):
-        answers = at_once(
+        answers = in_parallel(
             20, lambda n, tool=name, key=headers: user.at(servers[n % 2]).later(tool, {"cents": 1}, key)
         )
         [accepted] = [answer for answer in answers if answer.status == 202]
@@ -56,7 +56,7 @@ def test_two_servers_and_a_worker_behave_as_one(cluster, upstream):
 
 def test_hundreds_of_calls_share_a_few_database_connections(cluster, upstream):
     gate = threading.Event()
-    upstream.answers(held(gate))
+    upstream.answers(reply_when_set(gate))
     admin = cluster.serve().admin
     pay = admin.payment(upstream, rate_limit="1000/hour", quota="1000/day")
     with ThreadPoolExecutor(250) as threads:
@@ -82,7 +82,7 @@ def test_the_deployment_check_is_clean(new_site):
 @pytest.fixture
 def proxied(cluster, tmp_path):
     """Two servers behind the nginx configuration that is shipped, and a client with an address of its own."""
-    port, nginx = free_port(), program("nginx", "/usr/sbin")
+    port, nginx = free_port(), find_program("nginx", "/usr/sbin")
     cluster.settings |= {"public_url": f"https://localhost:{port}", "trusted_proxies": "127.0.0.1"}
     text = (ROOT / "deploy/nginx.conf").read_text().replace("listen 443", f"listen 127.0.0.1:{port}")
     text = re.sub(r":800\d;", lambda _: f":{cluster.serve().port};", text).replace(
@@ -95,7 +95,7 @@ def proxied(cluster, tmp_path):
         f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders}\n{text} }}"
     )
     signing = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out certificate.pem"
-    subprocess.run([program("openssl"), *signing.split()], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([find_program("openssl"), *signing.split()], cwd=tmp_path, check=True, capture_output=True)
     trusting = ssl.create_default_context(cafile=tmp_path / "certificate.pem")
     transport = httpx2.HTTPTransport(verify=trusting, local_address="127.0.0.9")
     with (
@@ -127,8 +127,13 @@ def test_behind_a_tls_proxy(cluster, proxied):
 
     name = first.admin.tool("def f(): return 1", requires_auth=False, rate_limit="3/hour")
     invoke = f"/api/v1/tools/{name}/invoke"
-    lies = [{"X-Forwarded-For": f"127.0.0.{20 + n}"} for n in range(4)]
-    assert [proxied.post(invoke, headers=lie).status_code for lie in lies] == [200, 200, 200, 429]
+    forged_headers = [{"X-Forwarded-For": f"127.0.0.{20 + n}"} for n in range(4)]
+    assert [proxied.post(invoke, headers=forged).status_code for forged in forged_headers] == [
+        200,
+        200,
+        200,
+        429,
+    ]
     assert {record["caller"] for record in first.admin.rows("calls", tool=name)} == {"anonymous:127.0.0.9"}
     first.stop()
     assert [proxied.post(invoke, headers=key).status_code for _ in range(2)] == [200, 200]

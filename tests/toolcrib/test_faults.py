@@ -12,10 +12,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browsing import sign_in
-from tests.client import at_once
+from tests.client import in_parallel
 from tests.load import ADD, Load
-from tests.servers import Postgres, children, living, program
-from tests.upstream import held
+from tests.servers import Postgres, children, find_program, running_process_ids
+from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
 AS_A_BROWSER = {"Accept": "text/html", "Cookie": f"toolcrib_session={'a' * 32}"}
@@ -51,15 +51,15 @@ def test_calls_go_on_while_redis_is_down(new_site, own_redis, fault):
     with Load(admin, (cached, {})) as load:
         with frozen(own_redis.process.pid) if fault == "frozen" else contextlib.nullcontext(own_redis.stop()):
             wait_for(lambda: "Redis failed" in server.log, "the warning")
-            load.wait_for_run_of(200, 300)  # Which would take minutes if each waited for its time-out.
-            assert [a.status for a in at_once(30, lambda _: admin.call(limited))].count(200) == 10
+            load.wait_for_streak(200, 300)  # Which would take minutes if each waited for its time-out.
+            assert [a.status for a in in_parallel(30, lambda _: admin.call(limited))].count(200) == 10
             assert admin.call(cached).result != admin.call(cached).result
             wait_for(lambda: not admin.get("/readyz").expect(200)["checks"]["redis"], "the check")
         if fault == "stopped":
             own_redis.start()
         wait_for(lambda: admin.call(cached)["cached"], "the cache")
     assert load.outcomes == {"ok"}
-    assert load.broken == []
+    assert load.transport_errors == []
     assert server.log.count("Redis failed") == 1
     load.assert_all_recorded(admin)
 
@@ -68,13 +68,13 @@ def test_calls_are_refused_while_postgres_restarts_and_then_resume(own_postgres,
     server = new_site.serve("--workers", "2")
     admin, gate = server.admin, threading.Event()
     pay, slow = admin.payment(upstream), admin.payment(upstream)
-    upstream.answers(held(gate, 7), held(gate, 7))
+    upstream.answers(reply_when_set(gate, 7), reply_when_set(gate, 7))
     accepted = admin.later(slow, {"cents": 1})
     wait_for(lambda: upstream.requests, "the payment")
     with Load(admin) as load:
         own_postgres.stop()
         gate.set()
-        load.wait_for_run_of(503)
+        load.wait_for_streak(503)
         refused = admin.call(pay, {"cents": 1})
         assert refused.refusal == (503, "unavailable")
         assert refused.error["retry"] is True
@@ -87,12 +87,12 @@ def test_calls_are_refused_while_postgres_restarts_and_then_resume(own_postgres,
         assert admin.get("/healthz").status == 200
         assert admin.get("/readyz").expect(503)["checks"]["database"] is False
         own_postgres.start()
-        load.wait_for_run_of(200)
+        load.wait_for_streak(200)
     wait_for(lambda: admin.get("/readyz").status == 200, "readiness")
-    assert {answer.status for answer in at_once(16, lambda _: admin.get("roles"))} == {200}
+    assert {answer.status for answer in in_parallel(16, lambda _: admin.get("roles"))} == {200}
     assert admin.outcome_of(accepted)["reply"]["result"] == 7
     assert load.outcomes == {"ok", "unavailable"}
-    assert load.broken == []
+    assert load.transport_errors == []
     assert "Traceback" not in server.log
     load.assert_all_recorded(admin)
     assert new_site.command("audit", "verify").returncode == 0
@@ -138,15 +138,15 @@ def test_a_faulty_query_is_logged_with_its_traceback(own_site):
 
 def test_calls_are_refused_while_postgres_hangs_and_then_resume(own_postgres, new_site):
     admin = new_site.serve().admin
-    leader = int((own_postgres.folder / "data/postmaster.pid").read_text().split()[0])
+    postmaster = int((own_postgres.folder / "data/postmaster.pid").read_text().split()[0])
     with Load(admin) as load:
         admin.get("roles").expect(200)
-        with frozen(leader), frozen(*children(leader)):
+        with frozen(postmaster), frozen(*children(postmaster)):
             # A page, since it asks Django's pool before any lane.
             assert admin.get("/tools", headers=AS_A_BROWSER).status == 503
             wait_for(lambda: admin.get("/readyz").status == 503, "the check")
-            load.wait_for_run_of(503, 1)
-        load.wait_for_run_of(200)
+            load.wait_for_streak(503, 1)
+        load.wait_for_streak(200)
     load.assert_all_recorded(admin)
 
 
@@ -157,8 +157,8 @@ def test_a_killed_server_process_is_replaced(own_site):
         orphans = {*children(victim), *(each for template in children(victim) for each in children(template))}
         os.kill(victim, signal.SIGKILL)
         wait_for(lambda: len({*children(server.process.pid)} - {victim}) == 2, "its successor")
-        load.wait_for_run_of(200)
-    wait_for(lambda: not orphans & living(), "its sandbox to end")
+        load.wait_for_streak(200)
+    wait_for(lambda: not orphans & running_process_ids(), "its sandbox to end")
     assert load.outcomes == {"ok"}
     load.assert_all_recorded(server.admin)
     assert own_site.command("audit", "verify").returncode == 0
@@ -170,36 +170,36 @@ def test_a_killed_sandbox_template_is_replaced(new_site):
         for _ in range(3):
             workers = server.sandbox_workers()
             os.kill(*server.templates(), signal.SIGKILL)
-            load.wait_for_run_of(200)
-            wait_for(lambda lost=workers: not lost & living(), "its workers to end")
+            load.wait_for_streak(200)
+            wait_for(lambda lost=workers: not lost & running_process_ids(), "its workers to end")
     assert load.outcomes <= {"ok", "unavailable"}
-    assert load.broken == []
+    assert load.transport_errors == []
     load.assert_all_recorded(server.admin)
 
 
 def test_calls_are_refused_while_the_disk_is_full(new_site, upstream):
     new_site.data.mkdir()
     mount = f'mount -t tmpfs -o size=24m tmpfs "{new_site.data}" && exec "$@"'
-    small_disk = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    small_disk = [find_program("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     if subprocess.run([*small_disk, "true"]).returncode:
         pytest.skip("This system lets no test mount a small disk of its own.")
     new_site.launcher = small_disk + new_site.launcher
     server = new_site.serve()
-    admin, ballast = server.admin, Path(f"/proc/{server.process.pid}/root{new_site.data}/ballast")
+    admin, filler = server.admin, Path(f"/proc/{server.process.pid}/root{new_site.data}/filler")
     pay = admin.payment(upstream)
     with Load(admin, ADD) as load:
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
-            ballast.write_bytes(bytes(24 * 2**20))
-        load.wait_for_run_of(503)
+            filler.write_bytes(bytes(24 * 2**20))
+        load.wait_for_streak(503)
         assert admin.call(pay, {"cents": 1}).refusal == (503, "unavailable")
         assert upstream.requests == []
         assert admin.later(pay, {"cents": 1}).refusal == (503, "unavailable")
         assert admin.put("roles/r", {}).refusal == (503, "unavailable")
         assert admin.get("/readyz").status == 503
-        ballast.unlink()
-        load.wait_for_run_of(200)
+        filler.unlink()
+        load.wait_for_streak(200)
     wait_for(lambda: admin.get("/readyz").status == 200, "readiness")
     assert load.outcomes == {"ok", "unavailable"}
-    assert load.broken == []
+    assert load.transport_errors == []
     assert upstream.requests == []
     load.assert_all_recorded(admin)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.client import Api
-from tests.servers import program
+from tests.servers import find_program
 
 
 def test_the_first_start_prints_what_a_new_user_needs(new_site):
@@ -18,7 +18,7 @@ def test_the_first_start_prints_what_a_new_user_needs(new_site):
     server = new_site.serve()
     assert server.url.startswith("http://127.0.0.1:")
     assert re.search(r"Password: +[0-9a-f]{20}\n", server.log)
-    program("curl")
+    find_program("curl")
     line = re.search(r"curl .*", server.log)[0]
     assert json.loads(subprocess.run(line, shell=True, capture_output=True).stdout)["result"] == 5
     assert all(

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.client import Api, at_once
+from tests.client import Api, in_parallel
 from tests.load import Load
-from tests.servers import children, is_listening, living
-from tests.upstream import held
+from tests.servers import children, is_listening, running_process_ids
+from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
 SPIN = "def spin():\n    while True: pass"
@@ -21,7 +21,7 @@ SPIN = "def spin():\n    while True: pass"
 @pytest.mark.parametrize("to_all", [False, True], ids=["as docker does", "as systemd does"])
 def test_calls_are_drained_and_no_process_is_left(new_site, upstream, to_all):
     gate = threading.Event()
-    upstream.answers(held(gate, 7))
+    upstream.answers(reply_when_set(gate, 7))
     server = new_site.serve("--workers", "2", drain_seconds=5)
     admin = server.admin
     pay, spin = admin.payment(upstream), admin.tool(SPIN)
@@ -30,15 +30,15 @@ def test_calls_are_drained_and_no_process_is_left(new_site, upstream, to_all):
         paying, spinning = threads.submit(admin.call, pay, {"cents": 2}), threads.submit(admin.call, spin)
         wait_for(lambda: len(upstream.requests) == 2 and server.sandbox_workers(), "the calls")
         with Load(admin) as load:
-            family = server.family()
-            for process in (server.process.pid, *(family if to_all else ())):
+            descendants = server.descendants()
+            for process in (server.process.pid, *(descendants if to_all else ())):
                 os.kill(process, signal.SIGTERM)
             wait_for(lambda: not is_listening(server.port), "the port to close")
         gate.set()
     assert paying.result().result == 7
     assert spinning.result().refusal == (424, "unavailable")
     assert server.process.wait(60) == 0
-    assert family & living() == set()
+    assert descendants & running_process_ids() == set()
     assert "Traceback" not in server.log
     assert "shut down" in spinning.result().error["message"]
     assert spinning.result()["call_id"] in server.log
@@ -55,11 +55,11 @@ def test_a_start_can_be_stopped(new_site, moment):
         wait_for((new_site.data / "toolcrib.sqlite3").exists, "the database")
     else:
         wait_for(lambda: len(children(server.process.pid)) == 2, "the server processes")
-    family = server.family()
+    descendants = server.descendants()
     server.process.send_signal(signal.SIGTERM)
     assert server.process.wait(20) == 0
     assert "Traceback" not in server.log
-    wait_for(lambda: not family & living(), "every process to end")
+    wait_for(lambda: not descendants & running_process_ids(), "every process to end")
     again = new_site.serve()
     key = re.findall(r"API key: +(\S+)", server.log + again.log)[-1]
     assert Api(again.url, key).call("add", {"a": 1, "b": 2}).result == 3
@@ -68,20 +68,20 @@ def test_a_start_can_be_stopped(new_site, moment):
 def test_nothing_outlives_a_killed_main_process(new_site):
     server = new_site.serve()
     server.admin.call("add", {"a": 1, "b": 1}).expect(200)
-    family = server.family()
+    descendants = server.descendants()
     server.process.kill()
-    wait_for(lambda: not family & living(), "every process to end")
+    wait_for(lambda: not descendants & running_process_ids(), "every process to end")
 
 
 def test_overload_is_refused_and_not_queued(new_site, upstream):
     gate = threading.Event()
-    upstream.answers(held(gate))
+    upstream.answers(reply_when_set(gate))
     admin = new_site.serve(threads=8).admin
     tools = [admin.payment(upstream) for _ in range(2)]
     with ThreadPoolExecutor(8) as threads:
         taken = [threads.submit(admin.call, name, {"cents": 1}) for name in tools * 4]
         wait_for(lambda: len(upstream.requests) == 8, "every thread to be taken")
-        refused = at_once(100, lambda _: admin.call("add", {"a": 1, "b": 1}))
+        refused = in_parallel(100, lambda _: admin.call("add", {"a": 1, "b": 1}))
         assert {(each.refusal, each.headers["Retry-After"]) for each in refused} == {
             ((503, "unavailable"), "1")
         }
@@ -99,8 +99,8 @@ def test_a_full_sandbox_is_refused(new_site):
     admin = new_site.serve(sandbox_workers=1).admin
     spinning = admin.later(admin.tool(SPIN))
     wait_for(lambda: 'toolcrib_sandbox_workers{state="busy"} 1.0' in admin.get("/metrics").text, "the worker")
-    patient, refused = admin.later("add", {"a": 1, "b": 1}), admin.call("add", {"a": 1, "b": 1})
+    queued, refused = admin.later("add", {"a": 1, "b": 1}), admin.call("add", {"a": 1, "b": 1})
     assert refused.refusal == (503, "unavailable")
     assert refused.headers["Retry-After"] == "1"
     admin.post(f"{spinning['url']}/cancel")
-    assert admin.outcome_of(patient)["result"] == 2
+    assert admin.outcome_of(queued)["result"] == 2

@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 import redis as redis_client
 
-from tests.client import at_once
+from tests.client import in_parallel
 from tests.load import Load
 from tests.servers import SECRET_KEY, Site
-from tests.upstream import held, reply
+from tests.upstream import reply, reply_when_set
 from tests.waiting import wait_for
 
 SPIN = "def spin():\n    while True: pass"
@@ -49,7 +49,7 @@ def wait_until_started(api, accepted):
 
 
 def test_a_call_is_accepted_and_polled(admin, upstream, gate):
-    upstream.answers(held(gate, {"receipt": "x" * 50_000}))
+    upstream.answers(reply_when_set(gate, {"receipt": "x" * 50_000}))
     name = admin.payment(upstream, rate_limit="5/hour", quota="5/day")
     user = admin.user_of(name)
     accepted = user.call(
@@ -97,7 +97,7 @@ def test_a_failure_is_a_final_state(admin):
 
 
 def test_approvals_and_idempotency_hold(admin, upstream, gate):
-    upstream.answers(held(gate, 7))
+    upstream.answers(reply_when_set(gate, 7))
     pay = admin.payment(upstream, requires_approval=True)
     flow = admin.define("workflow", {"steps": [{"id": "a", "tool": pay, "arguments": {"cents": 5}}]})["name"]
     user, key = admin.user_of(pay, flow), {"Idempotency-Key": "k"}
@@ -176,7 +176,7 @@ def test_what_changes_while_a_call_waits_applies_to_it(own_site, upstream):
 
 
 def test_a_killed_server_loses_no_call(new_site, upstream, gate):
-    upstream.answers(held(gate))
+    upstream.answers(reply_when_set(gate))
     server = new_site.serve(long_call_threads=2)
     admin, key = server.admin, {"Idempotency-Key": "k"}
     pay, spin = admin.payment(upstream), admin.tool(SPIN)
@@ -195,7 +195,7 @@ def test_a_killed_server_loses_no_call(new_site, upstream, gate):
 
 
 def test_a_killed_worker_and_a_redelivery_do_not_repeat_a_write(cluster, own_redis, upstream, gate):
-    upstream.answers(held(gate))
+    upstream.answers(reply_when_set(gate))
     admin, broker = cluster.serve().admin, redis_client.Redis(port=own_redis.port)
     accepted = admin.later(admin.payment(upstream), {"cents": 1})
     [queue] = wait_for(lambda: broker.keys("toolcrib-*"), "the message")
@@ -213,16 +213,16 @@ def test_a_killed_worker_and_a_redelivery_do_not_repeat_a_write(cluster, own_red
 
 def test_a_worker_killed_under_load(cluster, upstream):
     upstream.answers(reply(delay=0.3))
-    admin, doomed, _ = (
+    admin, to_kill, _ = (
         cluster.serve().admin,
         cluster.worker(long_call_threads=4),
         cluster.worker(long_call_threads=4),
     )
     pay = admin.payment(upstream)
     with Load(admin, threads=2) as load:
-        accepted = at_once(80, lambda cents: admin.later(pay, {"cents": cents}))
-        wait_for(lambda: '"outcome":"ok"' in doomed.log, "its first calls")
-        doomed.process.kill()
+        accepted = in_parallel(80, lambda cents: admin.later(pay, {"cents": cents}))
+        wait_for(lambda: '"outcome":"ok"' in to_kill.log, "its first calls")
+        to_kill.process.kill()
         outcomes = [admin.outcome_of(each)["outcome"] for each in accepted]
     paid = Counter(json.loads(request.body)["cents"] for request in upstream.requests)
     assert set(outcomes) <= {"ok", "outcome_unknown"}
@@ -247,7 +247,7 @@ def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis)
 
 
 def test_a_lost_read_whose_step_became_a_write_is_not_repeated(cluster, upstream, gate):
-    upstream.answers(held(gate))
+    upstream.answers(reply_when_set(gate))
     admin, key = cluster.serve().admin, {"Idempotency-Key": "k"}
     spec = {"connection": admin.connection("http", upstream.url), "path": "/"}
     admin.define("http", spec, "step").expect(201)
@@ -264,7 +264,7 @@ def test_a_lost_read_whose_step_became_a_write_is_not_repeated(cluster, upstream
 
 def test_the_queue_is_bounded_under_parallel_calls(own_site, own_redis):
     admin = own_site.serve(broker_url=own_redis.url, max_queued_calls=8).admin
-    statuses = [answer.status for answer in at_once(60, lambda _: admin.later("add", {"a": 1, "b": 1}))]
+    statuses = [answer.status for answer in in_parallel(60, lambda _: admin.later("add", {"a": 1, "b": 1}))]
     assert Counter(statuses) == {202: 6, 503: 54}
 
 
@@ -287,7 +287,7 @@ def test_a_call_that_no_worker_takes_expires(cluster):
 
 
 def test_a_worker_finishes_its_calls_on_sigterm(cluster, upstream, gate):
-    upstream.answers(held(gate, 7))
+    upstream.answers(reply_when_set(gate, 7))
     admin, worker = cluster.serve().admin, cluster.worker(drain_seconds=5)
     accepted = [admin.later(admin.payment(upstream), {"cents": 1}), admin.later(admin.tool(SPIN))]
     for each in accepted:

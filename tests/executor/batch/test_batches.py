@@ -20,7 +20,7 @@ def outcomes(answer):
 
 
 def test_references_keep_types_and_results_are_never_expanded(admin):
-    echo, sly = (
+    echo, returns_a_reference = (
         admin.tool(ECHO),
         admin.tool("def f(): return {'rows': [{'n': 7}], 'text': '{{steps.a.result}}'}"),
     )
@@ -37,7 +37,7 @@ def test_references_keep_types_and_results_are_never_expanded(admin):
             },
         ),
         ("b", "add", {"a": "{{steps.a.result.rows.0.n}}", "b": 1}),
-        ("a", sly),
+        ("a", returns_a_reference),
     )
     assert list(outcomes(answer)) == ["c", "b", "a"]
     assert outcomes(answer)["c"] == [8, "n=7 {{steps.a.result}} {{name}}"]

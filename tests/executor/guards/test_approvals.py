@@ -2,7 +2,7 @@ import hmac
 import json
 from collections import Counter
 
-from tests.client import at_once, python_tool
+from tests.client import in_parallel, python_tool
 from tests.upstream import reply
 from tests.waiting import wait_for
 
@@ -75,7 +75,7 @@ def test_fifty_repeats_over_two_processes_ask_once_and_run_once(admin, other_ser
     app = admin.user_of(pay)
 
     def repeat():
-        return at_once(50, lambda n: (app.at(other_server) if n % 2 else app).call(pay, FIVE))
+        return in_parallel(50, lambda n: (app.at(other_server) if n % 2 else app).call(pay, FIVE))
 
     asked = repeat()
     assert len({answer.error["approval_id"] for answer in asked}) == 1
@@ -126,17 +126,17 @@ def test_an_agent_run_pauses_and_continues(admin, upstream, provider):
     app, key = admin.user_of(pay, ship, connections=[connection]), {"Idempotency-Key": "onward"}
     provider.says([(pay, FIVE), (ship, {"cents": 0})], "Paid.")
     paused = app.post("agent/runs", {"connection": connection, "input": "Pay."})
-    onward = {"connection": connection, "session_id": paused["session_id"]}
+    resume = {"connection": connection, "session_id": paused["session_id"]}
     assert paused["stop_reason"] == "approval_required"
-    assert app.post("agent/runs", onward, headers=key)["approvals"] == paused["approvals"]
+    assert app.post("agent/runs", resume, headers=key)["approvals"] == paused["approvals"]
     assert len(provider.requests) == 1
     assert upstream.requests == []
     admin.post(f"approvals/{paused['approvals'][0]}/approve").expect(200)
-    done = app.post("agent/runs", onward, headers=key)
+    done = app.post("agent/runs", resume, headers=key)
     assert done["answer"] == "Paid."
     assert done["unsupported"] is False
     assert [json.loads(request.body)["cents"] for request in upstream.requests] == [5, 0]
-    assert app.post("agent/runs", onward).paths == ["input"]
+    assert app.post("agent/runs", resume).paths == ["input"]
 
 
 def test_the_webhook_is_signed_and_sent_until_it_is_accepted(new_site, upstream):

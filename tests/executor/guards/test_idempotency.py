@@ -2,7 +2,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
-from tests.client import at_once, unique
+from tests.client import in_parallel, unique
 from tests.servers import free_port
 from tests.upstream import reply
 from tests.waiting import wait_for
@@ -48,7 +48,7 @@ def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
 def test_fifty_calls_with_one_key_over_two_processes_run_once(admin, other_server, upstream):
     pay, once = admin.payment(upstream), key()
     upstream.answers(reply(body={"paid": True}, delay=0.5))
-    answers = at_once(50, lambda n: (admin.at(other_server) if n % 2 else admin).call(pay, FIVE, once))
+    answers = in_parallel(50, lambda n: (admin.at(other_server) if n % 2 else admin).call(pay, FIVE, once))
     assert {answer.refusal for answer in answers if answer.status != 200} == {(409, "in_progress")}
     assert len({answer.text for answer in answers if answer.status == 200}) == 1
     assert len(upstream.requests) == 1
@@ -64,7 +64,7 @@ def test_a_quota_counts_real_runs_exactly(admin, other_server):
     assert app.call(name, {"n": -1})["cached"]
     assert app.call(name, {"n": 1}, dry_run=True)["dry_run"]
     app.call(name, {}).expect(422)
-    answers = at_once(30, lambda n: (app.at(other_server) if n % 2 else app).call(name, {"n": n}))
+    answers = in_parallel(30, lambda n: (app.at(other_server) if n % 2 else app).call(name, {"n": n}))
     assert Counter(answer.status for answer in answers) == {200: 9, 429: 21}
     refused = app.call(name, {"n": 99})
     assert refused.error["code"] == "quota_exceeded"

@@ -53,26 +53,26 @@ def lite(api, tmp_path):
 
 
 @pytest.fixture(params=["lite", pytest.param("pg", marks=pytest.mark.slow)])
-def db(request):
+def database(request):
     return request.getfixturevalue(request.param)
 
 
-def test_parameters_are_bound(db):
+def test_parameters_are_bound(database):
     query = "SELECT id, ' :no 5%' AS \":quoted\" FROM scratch WHERE name = :name -- or :this\n;"
-    assert db.run(query, {"name": "b"}).result == {
+    assert database.run(query, {"name": "b"}).result == {
         "rows": [{"id": 2, ":quoted": " :no 5%"}],
         "truncated": False,
     }
-    assert db.run(query, {"name": "b' OR '1'='1"}).result["rows"] == []
-    assert db.run(query, {}).paths == ["name"]
+    assert database.run(query, {"name": "b' OR '1'='1"}).result["rows"] == []
+    assert database.run(query, {}).paths == ["name"]
 
 
-def test_optional_parameters_are_their_default_or_null(api, db):
+def test_optional_parameters_are_their_default_or_null(api, database):
     schema = {
         "type": "object",
         "properties": {"name": {"type": "string"}, "most": {"type": "integer", "default": 2}},
     }
-    name = db.tool(
+    name = database.tool(
         "SELECT id FROM scratch WHERE :name IS NULL OR name = :name ORDER BY id LIMIT :most",
         {"parameters": schema},
     )
@@ -82,22 +82,25 @@ def test_optional_parameters_are_their_default_or_null(api, db):
     ]
 
 
-def test_one_row_and_the_row_cap(db):
-    assert db.run("SELECT id, id FROM scratch WHERE id = :id", {"id": 1}, rows="one").result == {
+def test_one_row_and_the_row_cap(database):
+    assert database.run("SELECT id, id FROM scratch WHERE id = :id", {"id": 1}, rows="one").result == {
         "id": 1,
         "id_2": 1,
     }
-    missing = db.run("SELECT id FROM scratch WHERE id = 9", rows="one")
+    missing = database.run("SELECT id FROM scratch WHERE id = 9", rows="one")
     assert missing.refusal == (424, "not_found")
     assert missing.error["retry"] is False
-    assert [db.run("SELECT id FROM scratch", max_rows=cap).result["truncated"] for cap in (2, 3)] == [
+    assert [database.run("SELECT id FROM scratch", max_rows=cap).result["truncated"] for cap in (2, 3)] == [
         True,
         False,
     ]
-    endless = db.run(ENDLESS.replace("count(*)", "i"), max_rows=250).result
+    endless = database.run(ENDLESS.replace("count(*)", "i"), max_rows=250).result
     assert len(endless["rows"]) == 250
     assert endless["truncated"] is True
-    assert db.run(ENDLESS.replace("count(*)", f"'{'x' * 50_000}' AS x")).refusal == (424, "resource_limit")
+    assert database.run(ENDLESS.replace("count(*)", f"'{'x' * 50_000}' AS x")).refusal == (
+        424,
+        "resource_limit",
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,11 +118,11 @@ def test_one_row_and_the_row_cap(db):
         "COPY scratch TO '{folder}/copy.db'",
     ],
 )
-def test_the_database_itself_refuses_to_write(db, tmp_path, query):
-    assert db.run(query.format(folder=tmp_path)).refusal == (424, "tool_error")
-    assert db.execute("SELECT count(*) FROM scratch") == [(3,)]
+def test_the_database_itself_refuses_to_write(database, tmp_path, query):
+    assert database.run(query.format(folder=tmp_path)).refusal == (424, "tool_error")
+    assert database.execute("SELECT count(*) FROM scratch") == [(3,)]
     assert not (tmp_path / "copy.db").exists()
-    assert db.run("SELECT 'a;b' AS update_note;", rows="one").result == {"update_note": "a;b"}
+    assert database.run("SELECT 'a;b' AS update_note;", rows="one").result == {"update_note": "a;b"}
 
 
 def test_a_function_cannot_write_or_leave_state_behind(pg):
@@ -135,9 +138,9 @@ def test_a_function_cannot_write_or_leave_state_behind(pg):
     assert pg.execute("SELECT pg_try_advisory_lock(1)") == [(True,)]
 
 
-def test_the_time_limit(api, db):
-    assert api.call(db.tool(ENDLESS, {"timeout_seconds": 0.5})).refusal == (424, "timeout")
-    assert db.run("SELECT 1 AS n", rows="one").result == {"n": 1}
+def test_the_time_limit(api, database):
+    assert api.call(database.tool(ENDLESS, {"timeout_seconds": 0.5})).refusal == (424, "timeout")
+    assert database.run("SELECT 1 AS n", rows="one").result == {"n": 1}
 
 
 def test_the_time_limit_cancels_the_query_itself(api, pg):
@@ -166,12 +169,12 @@ def test_column_and_parameter_types(api, pg, lite):
     assert pg.run("SELECT :t", {"t": "\0"}).error["fault"] == "caller"
     assert lite.run("SELECT :n", {"n": 2**70}).error["fault"] == "caller"
     fields = {"parameters": {"type": "object", "properties": {"ids": {"type": "array"}}}}
-    for db, test in ((pg, "= ANY(:ids)"), (lite, "IN (SELECT value FROM json_each(:ids))")):
+    for database, test in ((pg, "= ANY(:ids)"), (lite, "IN (SELECT value FROM json_each(:ids))")):
         assert (
             len(
-                api.call(db.tool(f"SELECT id FROM scratch WHERE id {test}", fields), {"ids": [1, 3]}).result[
-                    "rows"
-                ]
+                api.call(
+                    database.tool(f"SELECT id FROM scratch WHERE id {test}", fields), {"ids": [1, 3]}
+                ).result["rows"]
             )
             == 2
         )
@@ -214,9 +217,9 @@ def test_toolcribs_own_postgres_database_is_refused(production_server):
         )
 
 
-def test_an_admin_may_opt_in_to_whole_queries(api, db):
-    spec = {"connection": db.link, "query_from": "sql", "max_rows": 2}
-    assert api.caller(api.role("edit_tools", connections=[db.link])).define("sql", spec).refusal == (
+def test_an_admin_may_opt_in_to_whole_queries(api, database):
+    spec = {"connection": database.link, "query_from": "sql", "max_rows": 2}
+    assert api.caller(api.role("edit_tools", connections=[database.link])).define("sql", spec).refusal == (
         403,
         "forbidden",
     )
@@ -225,7 +228,7 @@ def test_an_admin_may_opt_in_to_whole_queries(api, db):
     assert "nope" in api.call(name, {"sql": "SELECT nope FROM scratch"}).error["message"]
     for query in ("DELETE FROM scratch", "SELECT :x", "\0"):
         assert api.call(name, {"sql": query}).status == 424
-    assert db.execute("SELECT count(*) FROM scratch") == [(3,)]
+    assert database.execute("SELECT count(*) FROM scratch") == [(3,)]
 
 
 def test_the_course_catalogue(new_site):

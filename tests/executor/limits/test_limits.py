@@ -2,7 +2,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.client import Api, at_once
+from tests.client import Api, in_parallel
 from tests.servers import Redis
 from tests.waiting import wait_for
 
@@ -102,7 +102,7 @@ def test_parallel_calls_under_different_limits_are_counted_separately(admin):
         {"rate_limit": "7/day"},
     ]
     tools = [admin.tool("def f(): return 1", **policy) for policy in policies]
-    answers = at_once(45, lambda number: admin.call(tools[number % 3]))
+    answers = in_parallel(45, lambda number: admin.call(tools[number % 3]))
     left = [
         sorted(int(a.headers["X-RateLimit-Remaining"]) for a in answers[n::3] if a["ok"]) for n in range(3)
     ]

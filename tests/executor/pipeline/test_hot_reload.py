@@ -6,7 +6,7 @@ from tests.client import unique
 
 
 @pytest.fixture
-def both(server, other_server, admin):
+def call_both(server, other_server, admin):
     """A caller with one role, its tool, and a way to call that on both processes."""
     role, name = admin.role(), unique("rev")
     app = admin.caller(role)
@@ -21,44 +21,44 @@ def both(server, other_server, admin):
     return call
 
 
-def test_code_with_the_cache_on(admin, both):
+def test_code_with_the_cache_on(admin, call_both):
     for value in range(1, 6):
-        admin.tool(f"def rev(): return {value}", both.name, cache={"ttl_seconds": 600})
-        assert both() == [value, value]
-        assert both() == [value, value]  # These come from the cache.
-    admin.post(f"tools/{both.name}/rollback")
-    assert both() == [4, 4]
-    admin.patch(f"tools/{both.name}", {"enabled": False})
-    assert both() == ["unknown_tool"] * 2
+        admin.tool(f"def rev(): return {value}", call_both.name, cache={"ttl_seconds": 600})
+        assert call_both() == [value, value]
+        assert call_both() == [value, value]  # These come from the cache.
+    admin.post(f"tools/{call_both.name}/rollback")
+    assert call_both() == [4, 4]
+    admin.patch(f"tools/{call_both.name}", {"enabled": False})
+    assert call_both() == ["unknown_tool"] * 2
 
 
-def test_schema(admin, both):
-    admin.tool("def rev(n: int): return n", both.name)
-    assert both() == ["invalid_input"] * 2
-    assert both({"n": 1}) == [1, 1]
+def test_schema(admin, call_both):
+    admin.tool("def rev(n: int): return n", call_both.name)
+    assert call_both() == ["invalid_input"] * 2
+    assert call_both({"n": 1}) == [1, 1]
 
 
-def test_roles(admin, both):
-    admin.put(f"callers/{both.app.name}", {"roles": []})
-    assert both() == ["unknown_tool"] * 2
-    admin.put(f"callers/{both.app.name}", {"roles": [both.role]})
-    assert both() == [0, 0]
-    admin.patch(f"tools/{both.name}", {"roles": []})
-    assert both() == ["unknown_tool"] * 2
+def test_roles(admin, call_both):
+    admin.put(f"callers/{call_both.app.name}", {"roles": []})
+    assert call_both() == ["unknown_tool"] * 2
+    admin.put(f"callers/{call_both.app.name}", {"roles": [call_both.role]})
+    assert call_both() == [0, 0]
+    admin.patch(f"tools/{call_both.name}", {"roles": []})
+    assert call_both() == ["unknown_tool"] * 2
 
 
-def test_limits(admin, both):
-    admin.patch(f"tools/{both.name}", {"rate_limit": "1/hour"})
-    assert both() + both() == [0] + ["rate_limited"] * 3
-    admin.patch(f"tools/{both.name}", {"rate_limit": "3/hour"})
-    assert both() + both() == [0, 0] + ["rate_limited"] * 2
+def test_limits(admin, call_both):
+    admin.patch(f"tools/{call_both.name}", {"rate_limit": "1/hour"})
+    assert call_both() + call_both() == [0] + ["rate_limited"] * 3
+    admin.patch(f"tools/{call_both.name}", {"rate_limit": "3/hour"})
+    assert call_both() + call_both() == [0, 0] + ["rate_limited"] * 2
 
 
-def test_revoked_keys(admin, both):
-    admin.delete(f"keys/{admin.rows('keys', caller=both.app.name)[0]['id']}")
-    assert both() == ["unauthenticated"] * 2
+def test_revoked_keys(admin, call_both):
+    admin.delete(f"keys/{admin.rows('keys', caller=call_both.app.name)[0]['id']}")
+    assert call_both() == ["unauthenticated"] * 2
 
 
-def test_disabled_callers(admin, both):
-    admin.put(f"callers/{both.app.name}", {"roles": [both.role], "enabled": False})
-    assert both() == ["unauthenticated"] * 2
+def test_disabled_callers(admin, call_both):
+    admin.put(f"callers/{call_both.app.name}", {"roles": [call_both.role], "enabled": False})
+    assert call_both() == ["unauthenticated"] * 2

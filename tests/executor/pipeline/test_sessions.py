@@ -16,12 +16,12 @@ def test_a_session_is_private_deletable_and_never_cached(admin):
     name = admin.tool(COUNT, cache={"ttl_seconds": 60})
     one, other = admin.user_of(name), admin.user_of(name)
     assert [one.call(name, session_id="s/1").result for _ in range(3)] == [1, 2, 3]
-    strangers = [
+    other_sessions = [
         other.call(name, session_id="s/1"),
         one.call(name, session_id="s/1", user_id="u"),
         one.call(name, session_id="t"),
     ]
-    assert [answer.result for answer in (*strangers, one.call(name), one.call(name))] == [1] * 5
+    assert [answer.result for answer in (*other_sessions, one.call(name), one.call(name))] == [1] * 5
     other.delete("sessions/s/1").expect(204)
     assert one.call(name, headers={"Toolcrib-Session": "s/1"}).result == 4
     one.delete("sessions/s/1").expect(204)
@@ -37,9 +37,9 @@ def test_a_failed_or_oversized_call_changes_nothing(api):
 
 
 def test_parallel_calls_over_two_servers_lose_no_update(admin, other_server):
-    name, doors = admin.tool(COUNT), [admin, admin.at(other_server)]
+    name, clients = admin.tool(COUNT), [admin, admin.at(other_server)]
     with ThreadPoolExecutor(20) as threads:
-        counts = threads.map(lambda n: doors[n % 2].call(name, session_id=name).result, range(20))
+        counts = threads.map(lambda n: clients[n % 2].call(name, session_id=name).result, range(20))
     assert sorted(counts) == list(range(1, 21))
 
 

@@ -53,13 +53,13 @@ MESSAGES = st.one_of(
     st.tuples(st.just("ask"), st.just("session"), st.fixed_dictionaries({"value": VALUE})),
     VALUE,
 )
-SOUND = {"description": "", "context_parameters": [], "options": {}, "line": 1, "streams": False}
-SOUND["parameters"] = {"type": "object", "properties": {}, "additionalProperties": False}
+VALID_DESCRIPTION = {"description": "", "context_parameters": [], "options": {}, "line": 1, "streams": False}
+VALID_DESCRIPTION["parameters"] = {"type": "object", "properties": {}, "additionalProperties": False}
 FLAWS = st.one_of(
-    st.dictionaries(st.sampled_from(list(SOUND)), VALUE, max_size=2),
+    st.dictionaries(st.sampled_from(list(VALID_DESCRIPTION)), VALUE, max_size=2),
     st.fixed_dictionaries({"options": st.dictionaries(st.sampled_from(["effect", "description"]), VALUE)}),
     st.dictionaries(st.sampled_from(["type", "properties", "required", "additionalProperties"]), VALUE).map(
-        lambda odd: {"parameters": SOUND["parameters"] | odd}
+        lambda odd: {"parameters": VALID_DESCRIPTION["parameters"] | odd}
     ),
 )
 
@@ -103,7 +103,7 @@ def test_malformed_frames_are_reported_as_the_tools_failure(api, pieces):
     assert outcome != "running"
 
 
-@given(message=FLAWS.map(lambda flaws: ["described", SOUND | flaws]) | MESSAGES)
+@given(message=FLAWS.map(lambda flaws: ["described", VALID_DESCRIPTION | flaws]) | MESSAGES)
 def test_a_false_description_is_refused_or_harmless(api, message):
     saved = api.save(f"{CODE}\n#{frame(message).hex()}", "described").expect(200, 201, 422, 424)
     assert saved.status > 400 or api.get("tools", provider="openai-chat").status == 200

@@ -4,17 +4,17 @@ from redis import Redis
 
 from tests.waiting import wait_for
 
-FRESH = "import uuid\ndef fresh(a: int = 0, b: int = 0): return uuid.uuid4()"
+RETURNS_A_NEW_VALUE = "import uuid\ndef fresh(a: int = 0, b: int = 0): return uuid.uuid4()"
 CACHED = {"ttl_seconds": 600}
 
 
 def test_caching_is_opt_in(admin):
-    name = admin.tool(FRESH)
+    name = admin.tool(RETURNS_A_NEW_VALUE)
     assert admin.call(name).result != admin.call(name).result
 
 
 def test_the_key_is_the_tool_and_its_canonical_arguments(admin):
-    name = admin.tool(FRESH, cache=CACHED)
+    name = admin.tool(RETURNS_A_NEW_VALUE, cache=CACHED)
     first, again = admin.call(name, {"a": 1, "b": 2}), admin.call(name, '{"b": "2", "a": 1}')
     assert first["cached"] is False
     assert again["cached"] is True
@@ -22,7 +22,7 @@ def test_the_key_is_the_tool_and_its_canonical_arguments(admin):
     assert admin.record(again)["cached"] is True
     assert admin.record(again)["result"] == first.result
     assert not admin.call(name, {"a": 2, "b": 1})["cached"]
-    assert not admin.run(FRESH, {"a": 1, "b": 2}, cache=CACHED)["cached"]
+    assert not admin.run(RETURNS_A_NEW_VALUE, {"a": 1, "b": 2}, cache=CACHED)["cached"]
 
 
 def test_null_is_cached_and_entries_expire(admin):
@@ -33,7 +33,7 @@ def test_null_is_cached_and_entries_expire(admin):
 
 def test_the_cache_never_answers_before_the_permission_check(admin):
     role = admin.role()
-    name = admin.tool(FRESH, roles=[role], cache=CACHED | {"scope": "shared"})
+    name = admin.tool(RETURNS_A_NEW_VALUE, roles=[role], cache=CACHED | {"scope": "shared"})
     a, a_too, b = admin.caller(role), admin.caller(role), admin.caller()
     assert a.call(name).result == a_too.call(name).result
     refused = b.call(name)

@@ -9,17 +9,17 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.client import at_once
+from tests.client import in_parallel
 from tests.servers import children
 from tests.waiting import wait_for
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACED = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "shop=1"}
-FRESH = {"Connection": "close"}  # So that the calls spread over the processes.
+NEW_CONNECTION = {"Connection": "close"}  # So that the calls spread over the processes.
 
 
 def total(api, name, **labels):
-    families = text_string_to_metric_families(api.get("/metrics", headers=FRESH).expect(200).text)
+    families = text_string_to_metric_families(api.get("/metrics", headers=NEW_CONNECTION).expect(200).text)
     samples = [each for family in families for each in family.samples if each.name == f"toolcrib_{name}"]
     return sum(each.value for each in samples if labels.items() <= each.labels.items())
 
@@ -58,7 +58,7 @@ def test_metrics_are_right_across_processes(new_site, own_redis):
     scraper = admin.caller(admin.role("read_audit", scope="all"))
     name = admin.tool("def f(): return 1", cache={"ttl_seconds": 600}, rate_limit="50/hour")
     admin.call(name)
-    at_once(59, lambda _: admin.call(name, headers=FRESH))
+    in_parallel(59, lambda _: admin.call(name, headers=NEW_CONNECTION))
     assert [
         total(scraper, "calls_total", tool=name, outcome=o, door="rest") for o in ("ok", "rate_limited")
     ] == [50, 10]
@@ -68,7 +68,9 @@ def test_metrics_are_right_across_processes(new_site, own_redis):
 
     code = "from toolcrib import ToolError\ndef f(code): raise ToolError(code, 'No.')"
     for number in range(6):
-        at_once(4, lambda n, tool=admin.tool(code): admin.call(tool, {"code": f"code_{n}"}, FRESH))  # noqa: B008
+        in_parallel(
+            4, lambda n, tool=admin.tool(code): admin.call(tool, {"code": f"code_{n}"}, NEW_CONNECTION)
+        )  # noqa: B008
         admin.call(f"invented_{number}")
     assert [total(scraper, "calls_total", tool=tool) for tool in ("(other)", "(unknown)")] == [16, 6]
     assert total(scraper, "calls_total", outcome="tool_error") == 24
