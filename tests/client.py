@@ -122,7 +122,7 @@ class Api:
     def connection(self, kind, url, **fields):
         private = {"allow_private": True} if kind == "http" else {}
         return self.put(
-            f"connections/{unique('link')}", {"kind": kind, "url": url, **private, **fields}
+            f"connections/{unique('connection')}", {"kind": kind, "url": url, **private, **fields}
         ).expect(201)["name"]
 
     def define(self, kind, spec, name=None, **fields):

@@ -107,12 +107,12 @@ def test_the_live_tail(page, default_server, api):
 
 
 def test_the_playground_has_only_the_chosen_roles_tools(page, default_server, api, provider):
-    role, link = api.role(), provider.connect(api)
+    role, connection = api.role(), provider.connect(api)
     name = api.tool("def f(): return 'مرحبا'", roles=[role])
     provider.says([(name, {}), ("add", {"a": 1, "b": 1})], "Done.")
     sign_in(page, default_server)
     follow(page, "Playground")
-    page.get_by_label("Model").select_option(link)
+    page.get_by_label("Model").select_option(connection)
     page.get_by_label("As the role").select_option(role)
     fill(page, Message="Say hello.")
     page.keyboard.press("Enter")
@@ -136,8 +136,13 @@ def test_definitions_are_previewed_and_never_read_the_servers_environment(page, 
     assert api.call(name).status == 404
     submit(page, "Apply")
     assert api.call(name).result == 7
-    link = {"name": name, "kind": "http", "url": "https://api.example", "secret_headers": {"X": "${PATH}"}}
-    text.fill(json.dumps({"connections": [link]}))
+    connection = {
+        "name": name,
+        "kind": "http",
+        "url": "https://api.example",
+        "secret_headers": {"X": "${PATH}"},
+    }
+    text.fill(json.dumps({"connections": [connection]}))
     submit(page, "Apply")
     expect(page.get_by_role("alert")).to_contain_text("PATH")
     assert api.get(f"connections/{name}").status == 404
@@ -205,10 +210,10 @@ def test_the_api_reference(page, default_server):
 
 
 def test_a_connection_is_saved_and_tested(page, default_server, upstream):
-    link = unique("shop")
+    connection = unique("shop")
     sign_in(page, default_server)
     follow(page, "Connections")
-    fill(page, Name=link, Address=upstream.url, Secret_headers="X-Key: hunter2-key")
+    fill(page, Name=connection, Address=upstream.url, Secret_headers="X-Key: hunter2-key")
     page.get_by_label("Allow private").check()
     press(page, "Save connection")
     press(page, "Test as saved")
@@ -220,13 +225,13 @@ def test_a_connection_is_saved_and_tested(page, default_server, upstream):
 
 
 def test_importing_openapi(page, default_server, api, upstream):
-    link, prefix = api.connection("http", upstream.url), unique("w") + "_"
+    connection, prefix = api.connection("http", upstream.url), unique("w") + "_"
     sign_in(page, default_server)
     follow(page, "Tools")
     follow(page, "Import OpenAPI")
     file = {"name": "api.json", "mimeType": "application/json", "buffer": json.dumps(warehouse()).encode()}
     page.get_by_label("Document").set_input_files(file)
-    page.get_by_label("Connection").select_option(link)
+    page.get_by_label("Connection").select_option(connection)
     fill(page, Name_prefix=prefix)
     press(page, "Preview")
     expect(page.locator("#operations")).to_contain_text("Its body is multipart")

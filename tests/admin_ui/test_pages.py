@@ -36,7 +36,7 @@ REQUESTS = [
         for path in ("/definitions", "/definitions/export")
     ],
     ("GET", "/connections", None, ("manage_connections", "other team")),
-    ("GET", "/connections/{link}", None, ("manage_connections",)),
+    ("GET", "/connections/{connection}", None, ("manage_connections",)),
     ("GET", "/calls/{call}", None, ("read_audit",)),
     *[("GET", path, None, ("read_audit", "other team")) for path in ("/changes", "/changes/export")],
     ("GET", "/changes/{change}", None, ("read_audit",)),
@@ -71,7 +71,7 @@ REQUESTS = [
     ("POST", "/calls/{cancelled}/cancel", {}, ()),  # Needs set_policy and read_audit together.
     ("POST", "/approvals/{approval}", {"decision": "approved"}, ("approve",)),
     ("POST", "/verification", {}, ()),
-    ("POST", "/connections/{link}", {"delete": ""}, ("manage_connections",)),
+    ("POST", "/connections/{connection}", {"delete": ""}, ("manage_connections",)),
     (
         "POST",
         "/connections",
@@ -103,7 +103,7 @@ def create_one_of_everything(api, team):
     return {
         "team": team,
         "tool": tool,
-        "link": api.connection("http", "https://api.example", owner=team),
+        "connection": api.connection("http", "https://api.example", owner=team),
         "call": api.call(tool, {"t": "x"})["call_id"],
         "cancelled": cancelled["call_id"],
         "change": api.rows("changes", subject=tool)[0]["id"],
@@ -158,7 +158,7 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
 def test_lists_show_nothing_of_another_team(in_process_server, api):
     things = create_one_of_everything(api, api.role())
     person = PageClient(in_process_server, api.caller(api.role(*PERMISSIONS), password=PASSWORD).name)
-    private = [things[name] for name in ("tool", "link", "call", "approval", "key")]
+    private = [things[name] for name in ("tool", "connection", "call", "approval", "key")]
     for method, path, _, _ in REQUESTS:
         if method == "GET" and "{" not in path:
             text = person.send_form("GET", path).text

@@ -81,14 +81,14 @@ def warehouse():
 
 @pytest.fixture
 def imported(default_server, api, upstream, tmp_path):
-    link, prefix = api.connection("http", upstream.url), unique("w") + "_"
+    connection, prefix = api.connection("http", upstream.url), unique("w") + "_"
 
     def run(document, *options, prefix=prefix, name="api.yaml"):
         (tmp_path / name).write_text(
             json.dumps(document, indent="\t") if name.endswith("json") else yamltext.dump(document)
         )
         done = default_server.site.command(
-            "import_openapi", tmp_path / name, "--connection", link, "--prefix", prefix, *options
+            "import_openapi", tmp_path / name, "--connection", connection, "--prefix", prefix, *options
         )
         run.output = done.stdout + done.stderr
         return {
@@ -175,11 +175,11 @@ def test_what_cannot_be_expressed_is_listed_and_stops_no_other(api, imported):
 
 def test_toolcribs_own_api_as_tools_against_a_second_toolcrib(new_site, default_server, api):
     site, manager = new_site, new_site.serve("--no-examples").admin
-    link = manager.connection(
+    connection = manager.connection(
         "http", default_server.url, secret_headers={"Authorization": f"Bearer {api.key}"}
     )
     (site.folder / "toolcrib.json").write_text((schema := api.get("/api/schema")).text)
-    output = site.command("import_openapi", "toolcrib.json", "--connection", link, "--publish").stdout
+    output = site.command("import_openapi", "toolcrib.json", "--connection", connection, "--publish").stdout
     assert [line.split()[0] for line in output.splitlines()] == ["created"] * sum(
         map(len, schema["paths"].values())
     ), output

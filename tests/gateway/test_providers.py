@@ -168,7 +168,7 @@ def test_each_providers_own_shapes(api):
 
 
 def test_reads_overlap_and_writes_keep_their_order(api, upstream):
-    link, order = api.connection("http", upstream.url), []
+    connection, order = api.connection("http", upstream.url), []
 
     def note(request):
         if request.method == "GET":  # Answers only once both reads are here.
@@ -180,7 +180,9 @@ def test_reads_overlap_and_writes_keep_their_order(api, upstream):
 
     upstream.answers(reply(body=note))
     read, write = (
-        api.define("http", {"connection": link, "method": m, "path": "/{x}"}, timeout_seconds=10)["name"]
+        api.define("http", {"connection": connection, "method": m, "path": "/{x}"}, timeout_seconds=10)[
+            "name"
+        ]
         for m in ("GET", "POST")
     )
     steps = [(read, "r"), (read, "r"), (write, "first"), (write, "second"), (read, "last")]

@@ -37,10 +37,10 @@ def test_failures_before_and_after_the_start(api):
 
 
 def test_chunks_arrive_as_they_happen(api, upstream):
-    link, seen = api.connection("http", upstream.url), []
+    connection, seen = api.connection("http", upstream.url), []
     upstream.answers(reply(body=lambda _: wait_for(lambda: seen, "the first chunk", 20)))
-    code = f"def f(c: Context):\n  yield 'first'\n  yield c.http('{link}', 'GET', '/')"
-    with api.stream(api.define("python", {"code": code, "connections": [link]})["name"]) as (_, events):
+    code = f"def f(c: Context):\n  yield 'first'\n  yield c.http('{connection}', 'GET', '/')"
+    with api.stream(api.define("python", {"code": code, "connections": [connection]})["name"]) as (_, events):
         seen.append(next(events)[1]["data"])
         assert next(events) == ("chunk", {"data": ["first"]})
 

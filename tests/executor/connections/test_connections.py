@@ -20,11 +20,11 @@ def echo(request):
 
 
 def test_secrets_are_sent_upstream_and_nowhere_else(server, admin, upstream):
-    link = admin.connection("http", upstream.url, **SECRETS)
-    name = admin.define("http", {"connection": link, "path": "/me"}, cache={"ttl_seconds": 60})["name"]
-    code = f"def f(c: Context): print(c.http('{link}', 'GET', '/me'))"
+    connection = admin.connection("http", upstream.url, **SECRETS)
+    name = admin.define("http", {"connection": connection, "path": "/me"}, cache={"ttl_seconds": 60})["name"]
+    code = f"def f(c: Context): print(c.http('{connection}', 'GET', '/me'))"
     scripted = admin.put(
-        f"tools/{unique('tool')}", {"kind": "python", "spec": {"code": code, "connections": [link]}}
+        f"tools/{unique('tool')}", {"kind": "python", "spec": {"code": code, "connections": [connection]}}
     )["name"]
     upstream.answers(reply(401, echo), reply(500, lambda r: b"x" * 490 + TOKEN.encode()), reply(200, echo))
     answers = [admin.call(name, {"api_key": "mine"}) for _ in range(4)] + [admin.call(scripted)]
@@ -32,7 +32,7 @@ def test_secrets_are_sent_upstream_and_nowhere_else(server, admin, upstream):
     assert upstream.requests[0].headers["Authorization"] == f"Bearer {TOKEN}"
     assert upstream.requests[0].query == [("api_key", KEY)]
 
-    shown = admin.get(f"connections/{link}")
+    shown = admin.get(f"connections/{connection}")
     assert shown["secret_headers"] == {"Authorization": "***"}
     assert shown["secret_query"] == {"api_key": "***"}
     texts = [answer.text + json.dumps(admin.record(answer)) for answer in answers]
@@ -42,33 +42,33 @@ def test_secrets_are_sent_upstream_and_nowhere_else(server, admin, upstream):
 
 
 def test_rotation_needs_no_new_version_and_clears_the_cache(admin, other_server, upstream):
-    link = admin.connection("http", upstream.url, **SECRETS)
-    name = admin.define("http", {"connection": link, "path": "/"}, cache={"ttl_seconds": 600})["name"]
+    connection = admin.connection("http", upstream.url, **SECRETS)
+    name = admin.define("http", {"connection": connection, "path": "/"}, cache={"ttl_seconds": 600})["name"]
     elsewhere = admin.at(other_server)
     assert [elsewhere.call(name)["cached"] for _ in range(2)] == [False, True]
-    shown = admin.get(f"connections/{link}").body
-    admin.put(f"connections/{link}", shown).expect(200)
+    shown = admin.get(f"connections/{connection}").body
+    admin.put(f"connections/{connection}", shown).expect(200)
     assert elsewhere.call(name)["cached"]
-    admin.put(f"connections/{link}", shown | {"secret_headers": {"Authorization": "Bearer rotated"}}).expect(
-        200
-    )
+    admin.put(
+        f"connections/{connection}", shown | {"secret_headers": {"Authorization": "Bearer rotated"}}
+    ).expect(200)
     assert elsewhere.call(name)["version"] == 1
     assert upstream.requests[-1].headers["Authorization"] == "Bearer rotated"
     assert upstream.requests[-1].query == [("api_key", KEY)]
-    assert admin.rows("changes", subject=link)[0]["after"]["secrets_changed"]
+    assert admin.rows("changes", subject=connection)[0]["after"]["secrets_changed"]
 
 
 def test_a_new_address_needs_the_secrets_again(api, upstream):
-    link = api.connection("http", upstream.url, **SECRETS)
+    connection = api.connection("http", upstream.url, **SECRETS)
     with Upstream() as other:
         moved = {"kind": "http", "url": other.url, "allow_private": True}
-        for document in (moved, api.get(f"connections/{link}").body | moved):
-            assert api.put(f"connections/{link}", document).paths == [
+        for document in (moved, api.get(f"connections/{connection}").body | moved):
+            assert api.put(f"connections/{connection}", document).paths == [
                 "secret_headers.Authorization",
                 "secret_query.api_key",
             ]
-        api.put(f"connections/{link}", moved | {"secret_headers": {}, "secret_query": {}}).expect(200)
-        assert api.post(f"connections/{link}/test")["ok"]
+        api.put(f"connections/{connection}", moved | {"secret_headers": {}, "secret_query": {}}).expect(200)
+        assert api.post(f"connections/{connection}/test")["ok"]
         assert other.requests[0].headers["Authorization"] is None
         assert other.requests[0].query == []
 
@@ -108,9 +108,9 @@ def test_mistakes_never_quote_a_secret(api, document, path):
 
 
 def test_a_connection_can_be_tested(api, upstream):
-    link = api.connection("http", upstream.url)
+    connection = api.connection("http", upstream.url)
     upstream.answers(reply(404), reply(401))
-    assert [api.post(f"connections/{link}/test")["ok"] for _ in range(2)] == [True, False]
+    assert [api.post(f"connections/{connection}/test")["ok"] for _ in range(2)] == [True, False]
     assert api.post("connections/catalog/test")["ok"]
     assert (
         "No such file"
@@ -134,34 +134,34 @@ def test_a_connection_in_use_cannot_be_deleted(admin, upstream):
 
 def test_a_tool_may_use_only_connections_granted_to_its_author(admin, upstream):
     ours, theirs = (admin.caller(admin.role("edit_tools", "manage_connections")) for _ in range(2))
-    link = theirs.connection("http", upstream.url, **SECRETS)
-    their_tool = theirs.define("http", {"connection": link, "path": "/"}).expect(201)["name"]
+    connection = theirs.connection("http", upstream.url, **SECRETS)
+    their_tool = theirs.define("http", {"connection": connection, "path": "/"}).expect(201)["name"]
     attempts = [
-        ours.define("http", {"connection": link, "path": "/"}),
-        ours.define("python", {"code": "def f(): pass", "connections": [link]}),
+        ours.define("http", {"connection": connection, "path": "/"}),
+        ours.define("python", {"code": "def f(): pass", "connections": [connection]}),
         ours.define("python", {"code": "def f(): pass", "tools": [their_tool]}),
-        ours.put(f"connections/{link}", {"kind": "http", "url": upstream.url}),
+        ours.put(f"connections/{connection}", {"kind": "http", "url": upstream.url}),
     ]
     assert {attempt.refusal for attempt in attempts} == {(403, "forbidden")}
-    assert ours.get(f"connections/{link}").status == 404
-    assert ours.post(f"connections/{link}/test").status == 404
+    assert ours.get(f"connections/{connection}").status == 404
+    assert ours.post(f"connections/{connection}/test").status == 404
     assert ours.rows("connections") == []
 
-    role = admin.role("edit_tools", connections=[link])
+    role = admin.role("edit_tools", connections=[connection])
     guest = admin.caller(role)
-    name = guest.define("http", {"connection": link, "path": "/"}).expect(201)["name"]
-    assert guest.delete(f"connections/{link}").status == 403
+    name = guest.define("http", {"connection": connection, "path": "/"}).expect(201)["name"]
+    assert guest.delete(f"connections/{connection}").status == 403
     admin.put(f"roles/{role}", {"permissions": ["edit_tools"]})
     assert guest.post(f"tools/{name}/test", {"arguments": {}}).refusal == (403, "forbidden")
-    assert admin.define("sql", {"connection": link, "query": "SELECT 1"}).paths == ["spec.connection"]
+    assert admin.define("sql", {"connection": connection, "query": "SELECT 1"}).paths == ["spec.connection"]
 
 
 @pytest.mark.parametrize("from_environment", [False, True])
 def test_the_encryption_key_can_be_rotated(new_site, upstream, from_environment):
     new_site.settings |= {"secret_key": "first"} if from_environment else {}
     stale = new_site.serve("--no-examples").admin
-    link = stale.connection("http", upstream.url, **SECRETS)
-    name = stale.define("http", {"connection": link, "path": "/"})["name"]
+    connection = stale.connection("http", upstream.url, **SECRETS)
+    name = stale.define("http", {"connection": connection, "path": "/"})["name"]
     old_key = "first" if from_environment else (new_site.data / "secret-key").read_text().strip()
     if from_environment:
         assert "TOOLCRIB_OLD_SECRET_KEY" in new_site.command("rotate_secret").stderr
@@ -180,8 +180,8 @@ def test_the_encryption_key_can_be_rotated(new_site, upstream, from_environment)
 
 
 def test_secrets_are_found_however_an_upstream_escapes_them(api, upstream):
-    link = api.connection("http", upstream.url, secret_query={"key": "id42,Zx9/Qw+7Lm=="})
-    name = api.define("http", {"connection": link, "path": "/"})["name"]
+    connection = api.connection("http", upstream.url, secret_query={"key": "id42,Zx9/Qw+7Lm=="})
+    name = api.define("http", {"connection": connection, "path": "/"})["name"]
     upstream.answers(reply(404, lambda r: f"{r.target} {quote(r.target)} id42,Zx9\\/Qw+7Lm\\u003d=".encode()))
     message = api.call(name).error["message"]
     assert "Zx9" not in message

@@ -37,11 +37,11 @@ def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
     assert admin.call(pay, FIVE, once).expect(424).body == admin.call(pay, FIVE, once).expect(424).body
     assert len(upstream.requests) == 1
 
-    link, once = f"connections/{admin.get(f'tools/{pay}')['spec']['connection']}", key()
-    working = admin.get(link).body
-    admin.put(link, working | {"url": f"http://127.0.0.1:{free_port()}"})
+    connection, once = f"connections/{admin.get(f'tools/{pay}')['spec']['connection']}", key()
+    working = admin.get(connection).body
+    admin.put(connection, working | {"url": f"http://127.0.0.1:{free_port()}"})
     assert admin.call(pay, FIVE, once).refusal == (424, "unavailable")
-    admin.put(link, working)
+    admin.put(connection, working)
     admin.call(pay, FIVE, once).expect(200)
 
 

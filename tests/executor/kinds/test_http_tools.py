@@ -21,9 +21,9 @@ from tests.waiting import wait_for
 
 @pytest.fixture
 def define(api, upstream):
-    link = api.connection("http", f"{upstream.url}/v1/", secret_headers={"X-Key": "s3cr3t-key"})
+    connection = api.connection("http", f"{upstream.url}/v1/", secret_headers={"X-Key": "s3cr3t-key"})
     return lambda spec, **fields: api.define(
-        "http", {"connection": link, "path": "/items"} | spec, **fields
+        "http", {"connection": connection, "path": "/items"} | spec, **fields
     ).expect(201)["name"]
 
 
@@ -95,7 +95,7 @@ def test_any_path_argument_stays_one_path_segment(api, upstream, value):
 
 
 def test_definitions_that_cannot_work(api, upstream):
-    link = api.connection("http", upstream.url)
+    connection = api.connection("http", upstream.url)
     for spec in (
         {"path": "items"},
         {"path": "//evil.invalid/"},
@@ -103,13 +103,13 @@ def test_definitions_that_cannot_work(api, upstream):
         {"path": "/a?b=1"},
         {"path": "/{a"},
     ):
-        assert api.define("http", {"connection": link} | spec).paths == ["spec.path"]
-    assert api.define("http", {"connection": link, "path": "/", "headers": {"Host": "x"}}).paths == [
+        assert api.define("http", {"connection": connection} | spec).paths == ["spec.path"]
+    assert api.define("http", {"connection": connection, "path": "/", "headers": {"Host": "x"}}).paths == [
         "spec.headers"
     ]
-    assert api.define("http", {"connection": link, "path": "/{id}"}, parameters={"type": "object"}).paths == [
-        "parameters.required"
-    ]
+    assert api.define(
+        "http", {"connection": connection, "path": "/{id}"}, parameters={"type": "object"}
+    ).paths == ["parameters.required"]
     assert api.define("http", {"connection": "nowhere", "path": "/"}, description="").paths == [
         "description",
         "spec.connection",
@@ -214,10 +214,10 @@ def test_redirects_stay_on_the_origin(api, define, upstream):
 
 def test_loopback_needs_allow_private_whatever_it_is_called(api, upstream):
     for host in ("127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"):
-        link = api.connection("http", f"http://{host}:{upstream.server_port}", allow_private=False)
+        connection = api.connection("http", f"http://{host}:{upstream.server_port}", allow_private=False)
         assert (
             "allow_private"
-            in api.call(api.define("http", {"connection": link, "path": "/"})["name"]).error["message"]
+            in api.call(api.define("http", {"connection": connection, "path": "/"})["name"]).error["message"]
         )
     assert not upstream.requests
 
@@ -315,9 +315,9 @@ def test_a_write_that_may_have_arrived_is_not_repeated(api, define, upstream, an
 
 
 def test_a_write_that_was_never_sent_is_retried(api):
-    link = api.connection("http", f"http://127.0.0.1:{(port := free_port())}")
+    connection = api.connection("http", f"http://127.0.0.1:{(port := free_port())}")
     failed = api.call(
-        api.define("http", {"connection": link, "method": "POST", "path": "/"}, retries=1)["name"]
+        api.define("http", {"connection": connection, "method": "POST", "path": "/"}, retries=1)["name"]
     )
     assert failed.refusal == (424, "unavailable")
     assert failed.error["retry"] is True
@@ -359,12 +359,12 @@ def test_a_broken_keep_alive_connection_resends_a_read_once_and_a_write_never(ap
 
 
 def test_a_failure_after_a_write_was_accepted_is_not_retryable(api, define, upstream):
-    link = api.connection("http", upstream.url)
-    code = f"def f(c: Context): c.http('{link}', 'POST', '/orders'); c.http('{link}', 'GET', '/orders')"
+    connection = api.connection("http", upstream.url)
+    code = f"def f(c: Context): c.http('{connection}', 'POST', '/orders'); c.http('{connection}', 'GET', '/orders')"
     for name, script in [
         (define({"method": "POST"}), [reply(303, Location="/v1/done"), reply(503)]),
         (define({"method": "POST", "pick": "id"}), [reply(201, {})]),
-        (api.define("python", {"code": code, "connections": [link]})["name"], [reply(201), reply(503)]),
+        (api.define("python", {"code": code, "connections": [connection]})["name"], [reply(201), reply(503)]),
     ]:
         upstream.answers(*script)
         error = api.call(name).error

@@ -16,15 +16,15 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT co
 
 
 def database_at(api, url, execute):
-    link = api.connection("sql", url)
+    connection = api.connection("sql", url)
 
     def tool(query, fields=None, **spec):
-        return api.define("sql", {"connection": link, "query": query, **spec}, **(fields or {})).expect(201)[
-            "name"
-        ]
+        return api.define("sql", {"connection": connection, "query": query, **spec}, **(fields or {})).expect(
+            201
+        )["name"]
 
     return SimpleNamespace(
-        link=link,
+        connection=connection,
         tool=tool,
         execute=execute,
         run=lambda query, arguments=None, **spec: api.call(tool(query, **spec), arguments),
@@ -218,8 +218,10 @@ def test_toolcribs_own_postgres_database_is_refused(production_server):
 
 
 def test_an_admin_may_opt_in_to_whole_queries(api, database):
-    spec = {"connection": database.link, "query_from": "sql", "max_rows": 2}
-    assert api.caller(api.role("edit_tools", connections=[database.link])).define("sql", spec).refusal == (
+    spec = {"connection": database.connection, "query_from": "sql", "max_rows": 2}
+    assert api.caller(api.role("edit_tools", connections=[database.connection])).define(
+        "sql", spec
+    ).refusal == (
         403,
         "forbidden",
     )

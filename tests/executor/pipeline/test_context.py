@@ -14,16 +14,16 @@ def granted(api, code, name=None, connections=(), tools=(), **fields):
 
 
 def test_http_and_sql(api, upstream):
-    link = api.connection("http", upstream.url, secret_headers={"X-Key": "s3cr3t-key"})
+    connection = api.connection("http", upstream.url, secret_headers={"X-Key": "s3cr3t-key"})
     upstream.answers(reply(body=lambda request: {"units": 3, "key": request.headers["X-Key"]}))
     code = f"""
         import datetime
         def stock(sku: str, context: Context):
-            found = context.http("{link}", "post", "/stock", query={{"sku": sku}}, json={{"on": datetime.date(2030, 1, 2)}})
+            found = context.http("{connection}", "post", "/stock", query={{"sku": sku}}, json={{"on": datetime.date(2030, 1, 2)}})
             course = context.sql("catalog", "SELECT weeks FROM courses WHERE id = :id", {{"id": "PY-101"}}, rows="one")
             return [found["units"] * course["weeks"], found["key"][::-1]]
     """
-    name = granted(api, code, connections=[link, "catalog"])
+    name = granted(api, code, connections=[connection, "catalog"])
     assert api.get(f"tools/{name}")["effect"] == "write"
     assert api.call(name, {"sku": "A-17"}).result == [18, "[masked]"[::-1]]
     assert upstream.requests[0].query == [("sku", "A-17")]
@@ -31,35 +31,35 @@ def test_http_and_sql(api, upstream):
 
 
 def test_code_reaches_only_what_was_granted_and_only_paths_below_its_url(api, upstream):
-    link = api.connection("http", upstream.url)
+    connection = api.connection("http", upstream.url)
     for use, words in [
         ("sql('catalog', 'SELECT 1')", "spec.connections"),
         ("call('add')", "spec.tools"),
-        (f"sql('{link}', 'SELECT 1')", "no sql connection"),
-        (f"http('{link}', 'GET', 'http://elsewhere.invalid/')", "one /"),
-        (f"http('{link}', 'GET', '/a/../../b')", ".."),
-        (f"http('{link}', 'GET', '/', headers={{'Host': 'b'}})", "Host"),
-        (f"http('{link}', 'CONNECT', 5)", "method"),
+        (f"sql('{connection}', 'SELECT 1')", "no sql connection"),
+        (f"http('{connection}', 'GET', 'http://elsewhere.invalid/')", "one /"),
+        (f"http('{connection}', 'GET', '/a/../../b')", ".."),
+        (f"http('{connection}', 'GET', '/', headers={{'Host': 'b'}})", "Host"),
+        (f"http('{connection}', 'CONNECT', 5)", "method"),
         ("_server('call', {})", "private"),
     ]:
-        answer = api.call(granted(api, f"def f(c: Context): return c.{use}", connections=[link]))
+        answer = api.call(granted(api, f"def f(c: Context): return c.{use}", connections=[connection]))
         assert answer.refusal == (424, "tool_error"), answer.text
         assert words in answer.error["message"], answer.text
     assert not upstream.requests
 
 
 def test_failures_can_be_caught_or_let_through(api, upstream):
-    link = api.connection("http", upstream.url)
+    connection = api.connection("http", upstream.url)
     code = f"""
         def f(catch: bool, c: Context):
             try:
-                return c.http("{link}", "GET", "/")
+                return c.http("{connection}", "GET", "/")
             except ToolError as error:
                 if catch:
                     return [error.code, error.retry]
                 raise
     """
-    name = granted(api, code, connections=[link], effect="read", retries=1)
+    name = granted(api, code, connections=[connection], effect="read", retries=1)
     upstream.answers(reply(404), reply(503), reply(body=1), reply(429, Retry_After=120))
     assert [api.call(name, {"catch": catch}).result for catch in (True, False)] == [["not_found", False], 1]
     assert api.call(name, {"catch": False}).headers["Retry-After"] == "120"

@@ -26,9 +26,9 @@ class Doors:
         self.model = provider.connect(self.admin)
         self.role = self.admin.role("edit_tools", connections=[self.model])
         self.pay = self.admin.payment(upstream, roles=[self.role], owner=self.role)
-        link = self.admin.get(f"tools/{self.pay}")["spec"]["connection"]
+        connection = self.admin.get(f"tools/{self.pay}")["spec"]["connection"]
         self.admin.put(
-            f"roles/{self.role}", {"permissions": ["edit_tools"], "connections": [self.model, link]}
+            f"roles/{self.role}", {"permissions": ["edit_tools"], "connections": [self.model, connection]}
         )
         self.app, self.wrapper = self.admin.caller(self.role), None
 

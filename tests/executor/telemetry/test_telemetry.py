@@ -70,7 +70,7 @@ def test_metrics_are_right_across_processes(new_site, own_redis):
     for number in range(6):
         in_parallel(
             4, lambda n, tool=admin.tool(code): admin.call(tool, {"code": f"code_{n}"}, NEW_CONNECTION)
-        )  # noqa: B008
+        )
         admin.call(f"invented_{number}")
     assert [total(scraper, "calls_total", tool=tool) for tool in ("(other)", "(unknown)")] == [16, 6]
     assert total(scraper, "calls_total", outcome="tool_error") == 24
