@@ -33,7 +33,9 @@ def _refuse_constant(name):
 
 class Answer:
     def __init__(self, response):
-        self.status, self.headers, self.text = response.status_code, response.headers, response.text
+        self.status = response.status_code
+        self.headers = response.headers
+        self.text = response.text
 
     @property
     def body(self):
@@ -68,7 +70,9 @@ class Answer:
 
 class Api:
     def __init__(self, url, key=None, name=None):
-        self.url, self.key, self.name = url, key, name
+        self.url = url
+        self.key = key
+        self.name = name
 
     def request(self, method, path, body=None, *, content=None, headers=None, **query):
         sent = {"Authorization": f"Bearer {self.key}"} if self.key else {}

@@ -62,7 +62,8 @@ def failed_checks(url, revision, scenario):
         )
         checks = json.loads(next(Path(folder).rglob("checks.json")).read_text())
     failed = {check["id"]: check.get("errorMessage") for check in checks if check["status"] == "FAILURE"}
-    passed, excused = sum(check["status"] == "SUCCESS" for check in checks), failed.keys() & NOT_APPLICABLE
+    passed = sum(check["status"] == "SUCCESS" for check in checks)
+    excused = failed.keys() & NOT_APPLICABLE
     print(f"{revision} {scenario}: {passed} passed, {len(excused)} not applicable", flush=True)
     return [f"{scenario} {name}: {why}" for name, why in failed.items() if name not in excused]
 

@@ -28,7 +28,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr}"
+        report.outcome = "failed"
+        report.longrepr = f"Skipped in CI: {report.longrepr}"
     return report
 
 
@@ -198,7 +199,8 @@ def browser():
 def page(browser):
     """Fails the test on any script error, policy violation or request that leaves loopback."""
     context = browser.new_context(viewport={"width": 1360, "height": 860}, timezone_id="Asia/Tokyo")
-    page, faults = context.new_page(), []
+    page = context.new_page()
+    faults = []
     page.set_default_timeout(20_000)
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda m: m.type == "error" and "status of 4" not in m.text and faults.append(m.text))

@@ -48,9 +48,11 @@ def test_an_installed_toolcrib_publishes_calls_and_records_a_tool(source, new_si
         ROOT / "requirements.txt",
         source(new_site.folder / "source"),
     )
-    new_site.launcher, new_site.variables = [venv / "bin/toolcrib"], {"PYTHONPATH": ""}
+    new_site.launcher = [venv / "bin/toolcrib"]
+    new_site.variables = {"PYTHONPATH": ""}
     new_site.settings["broker_url"] = own_redis.url
-    server, missing = new_site.serve(), []
+    server = new_site.serve()
+    missing = []
     page.on("response", lambda response: response.status == 404 and missing.append(response.url))
 
     sign_in(page, server)

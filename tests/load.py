@@ -11,7 +11,9 @@ ADD = ("add", {"a": 2, "b": 3})
 
 class Load:
     def __init__(self, api, *calls, threads=8):
-        self.api, self.answers, self.transport_errors = api, [], []
+        self.api = api
+        self.answers = []
+        self.transport_errors = []
         self.stopped = threading.Event()
         self.threads = [threading.Thread(target=self.work, args=[calls or [ADD]]) for _ in range(threads)]
 
@@ -49,7 +51,8 @@ class Load:
         return {"ok" if answer.status == 200 else answer.error["code"] for answer in self.answers}
 
     def assert_all_recorded(self, api):
-        recorded, address = {}, "calls?limit=1000"
+        recorded = {}
+        address = "calls?limit=1000"
         while address:
             page = api.get(address).expect(200)
             recorded |= {record["id"]: record["outcome"] for record in page["results"]}

@@ -14,7 +14,8 @@ not_a_server_error status_code_conformance content_type_conformance response_hea
 response_schema_conformance negative_data_rejection unsupported_method use_after_free
 """.split()  # noqa: SIM905
 # Apart, or they would take away what the other operations need.
-CHANGING, REMOVING = "save_(tool|role|caller)|set_policy", "^(delete|archive|revoke|apply)_"
+CHANGING = "save_(tool|role|caller)|set_policy"
+REMOVING = "^(delete|archive|revoke|apply)_"
 SETTINGS = """
 generation.allow-extra-parameters = false
 checks.negative_data_rejection.expected-statuses = ["4xx"]
@@ -60,11 +61,9 @@ def add_examples(document, in_paths, in_bodies):
 def test_every_operation_except_saving_connections(admin, upstream, provider, tmp_path, operations):
     """So no generated address is stored, and whatever is called reaches only this test's own servers."""
     guarded = admin.payment(upstream, requires_approval=True)
-    user, http, model = (
-        admin.user_of(guarded),
-        admin.connection("http", upstream.url),
-        provider.connect(admin),
-    )
+    user = admin.user_of(guarded)
+    http = admin.connection("http", upstream.url)
+    model = provider.connect(admin)
     provider.steps = ["Done."]
     asked = [user.call(guarded, {"cents": cents}) for cents in range(3)]
     for number in range(3):

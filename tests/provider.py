@@ -98,7 +98,8 @@ def events_of(api, body):
 
 
 def check_conversation(api, body):
-    waiting, results = [], []
+    waiting = []
+    results = []
     for what, call_id, text in events_of(api, body):
         if what == "call":
             waiting.append(call_id)
@@ -154,7 +155,8 @@ def turn_in(api, step):
 class Provider(Upstream):
     def __init__(self):
         super().__init__()
-        self.steps, self.complaints = ["Hello."], []
+        self.steps = ["Hello."]
+        self.complaints = []
         self.answers(self.respond)
 
     def says(self, *steps):
@@ -174,10 +176,8 @@ class Provider(Upstream):
                 body.get("tools") != [] and (body.get("tools") or "tool_choice" not in body),
                 "a choice of no tools",
             )
-            request.tools, request.results = (
-                check_tools(api, body.get("tools", [])),
-                check_conversation(api, body),
-            )
+            request.tools = check_tools(api, body.get("tools", []))
+            request.results = check_conversation(api, body)
         except (Malformed, LookupError) as complaint:
             self.complaints.append(repr(complaint))
             return reply(400, {"error": {"message": repr(complaint)}})(handler, request)

@@ -83,7 +83,8 @@ class Postgres:
         self.user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
         if self.user:
             shutil.chown(self.folder, self.user)
-        self.port, self.numbers = free_port(), itertools.count()
+        self.port = free_port()
+        self.numbers = itertools.count()
         self.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         self.start()
 
@@ -103,7 +104,8 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def new_database(self):
-        server, name = f"postgresql://postgres@127.0.0.1:{self.port}", f"test_{next(self.numbers)}"
+        server = f"postgresql://postgres@127.0.0.1:{self.port}"
+        name = f"test_{next(self.numbers)}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"

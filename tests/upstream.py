@@ -57,7 +57,8 @@ class Upstream(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
-        self.requests, self.script = [], [reply(body={"ok": 1})]
+        self.requests = []
+        self.script = [reply(body={"ok": 1})]
 
     def answers(self, *script):
         """In turn; the last one repeats."""
@@ -80,15 +81,14 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        address, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        address = urlsplit(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = SimpleNamespace(
             method=self.command, target=self.path, path=address.path, headers=self.headers
         )
-        request.query, request.body, request.port = (
-            parse_qsl(address.query),
-            body.decode(),
-            self.client_address[1],
-        )
+        request.query = parse_qsl(address.query)
+        request.body = body.decode()
+        request.port = self.client_address[1]
         self.server.requests.append(request)
         script = self.server.script
         with contextlib.suppress(ConnectionError):

@@ -42,7 +42,7 @@ def test_an_empty_install_leads_to_a_first_call_and_then_charts_it(page, own_sit
 
 def test_search_filters_and_switching_many_tools(page, server, admin):
     stem, tag = unique("bulk"), unique("标签")
-    names = [admin.tool("def f(): pass", f"{stem}x{n}", tags=[tag] * (n > 0)) for n in range(3)]
+    names = [admin.tool("def f(): pass", f"{stem}x{n}", tags=[tag] if n > 0 else []) for n in range(3)]
     sign_in(page, server)
     follow(page, "Tools")
     page.wait_for_load_state("networkidle")
@@ -82,7 +82,8 @@ def test_a_search_that_a_proxy_refuses_leaves_the_list(page, default_server):
 
 def test_a_grant_in_the_access_matrix_shows_on_the_explain_page(page, default_server, api):
     role = api.put(f"roles/{unique('a')}", {})["name"]
-    name, app = api.tool("def f(): return 1"), api.caller(role)
+    name = api.tool("def f(): return 1")
+    app = api.caller(role)
     sign_in(page, default_server)
     for verdict, status in (("may", 200), ("may not", 404)):
         page.goto(f"{default_server.url}/matrix?q={name}")
@@ -107,7 +108,8 @@ def test_the_live_tail(page, default_server, api):
 
 
 def test_the_playground_has_only_the_chosen_roles_tools(page, default_server, api, provider):
-    role, connection = api.role(), provider.connect(api)
+    role = api.role()
+    connection = provider.connect(api)
     name = api.tool("def f(): return 'مرحبا'", roles=[role])
     provider.says([(name, {}), ("add", {"a": 1, "b": 1})], "Done.")
     sign_in(page, default_server)
@@ -225,7 +227,8 @@ def test_a_connection_is_saved_and_tested(page, default_server, upstream):
 
 
 def test_importing_openapi(page, default_server, api, upstream):
-    connection, prefix = api.connection("http", upstream.url), unique("w") + "_"
+    connection = api.connection("http", upstream.url)
+    prefix = unique("w") + "_"
     sign_in(page, default_server)
     follow(page, "Tools")
     follow(page, "Import OpenAPI")

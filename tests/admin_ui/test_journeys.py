@@ -34,7 +34,8 @@ def test_an_author_writes_tests_publishes_breaks_and_rolls_back(page, default_se
     upstream.answers(
         lambda handler, request: reply(404 if "gone" in request.path else 200, 42)(handler, request)
     )
-    name, outcome = unique("twice"), page.locator("#outcome")
+    name = unique("twice")
+    outcome = page.locator("#outcome")
     connection = {"SQL": "catalog", "HTTP": api.connection("http", upstream.url)}.get(kind)
     sign_in(page, default_server)
     follow(page, "Tools")
@@ -120,7 +121,8 @@ def test_an_admin_gives_an_app_access_and_every_process_sees_it(page, server, ot
 def test_an_approver_decides_on_a_phone(page, default_server, api, upstream):
     team = api.role("approve")
     name = api.payment(upstream, requires_approval=True, owner=team)
-    app, approver = api.user_of(name), api.caller(team, password=PASSWORD)
+    app = api.user_of(name)
+    approver = api.caller(team, password=PASSWORD)
     page.set_viewport_size({"width": 375, "height": 667})
     sign_in(page, default_server, approver.name)
     for cents, decision in ((900, "Deny"), (5, "Approve")):

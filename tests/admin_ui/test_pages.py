@@ -123,14 +123,12 @@ def test_the_table_leaves_out_no_page():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nobody", "admin", *EVERYONE])
 def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api, kind):
-    team = api.role(*[kind] * (kind in PERMISSIONS))
+    team = api.role(kind) if kind in PERMISSIONS else api.role()
     role = api.role(*PERMISSIONS) if kind == "other team" else team
     name = {"nobody": None, "admin": "admin"}.get(kind, api.caller(role, password=PASSWORD).name)
-    person, admin, things = (
-        PageClient(in_process_server, name),
-        PageClient(in_process_server, "admin"),
-        create_one_of_everything(api, team),
-    )
+    person = PageClient(in_process_server, name)
+    admin = PageClient(in_process_server, "admin")
+    things = create_one_of_everything(api, team)
     wrong = []
     for method, path, form, allowed in REQUESTS:
         if form and "base" in form:
@@ -166,7 +164,8 @@ def test_lists_show_nothing_of_another_team(in_process_server, api):
 
 
 def elements_of(text):
-    parser, found = HTMLParser(), []
+    parser = HTMLParser()
+    found = []
     parser.handle_starttag = lambda tag, attributes: found.extend([tag, *dict(attributes)])
     parser.feed(text)
     return found
@@ -268,6 +267,7 @@ def test_more_rows_take_no_more_queries(new_site):
 
 
 def test_only_wrong_passwords_count_towards_the_sign_in_limit(server, admin):
-    name, person = admin.caller(password=PASSWORD).name, PageClient(server)
+    name = admin.caller(password=PASSWORD).name
+    person = PageClient(server)
     tries = [{"username": name, "password": password} for password in ["wrong"] * 9 + [PASSWORD] * 2]
     assert [person.send_form("POST", "/sign-in", form).status_code for form in tries] == [200] * 9 + [302] * 2

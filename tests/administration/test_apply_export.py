@@ -55,7 +55,8 @@ def run(request, new_site, tmp_path_factory, upstream):
             *arguments, *remote, environment={"TOOLCRIB_API_KEY": server.admin.key} | environment
         )
 
-    run.api, run.folder = server.admin, site.folder
+    run.api = server.admin
+    run.folder = site.folder
     yield run
     assert site is new_site or not site.data.exists()
 

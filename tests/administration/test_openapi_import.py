@@ -81,7 +81,8 @@ def warehouse():
 
 @pytest.fixture
 def imported(default_server, api, upstream, tmp_path):
-    connection, prefix = api.connection("http", upstream.url), unique("w") + "_"
+    connection = api.connection("http", upstream.url)
+    prefix = unique("w") + "_"
 
     def run(document, *options, prefix=prefix, name="api.yaml"):
         (tmp_path / name).write_text(
@@ -139,7 +140,8 @@ def test_requests_and_schemas(api, imported, upstream):
     )
     assert upstream.requests.pop().target == "/v2/search?zone=n,e&lot=1&lot=2&open=false"
 
-    pack, crates = tools["POST /crates"], {"inner": [{"inner": [{"tag": {"colour": "no"}, "kg": None}]}]}
+    pack = tools["POST /crates"]
+    crates = {"inner": [{"inner": [{"tag": {"colour": "no"}, "kg": None}]}]}
     assert "#/components" not in api.get(f"tools/{pack}").text
     api.call(pack, crates).expect(200)
     assert json.loads(upstream.requests.pop().body) == crates
@@ -174,7 +176,8 @@ def test_what_cannot_be_expressed_is_listed_and_stops_no_other(api, imported):
 
 
 def test_toolcribs_own_api_as_tools_against_a_second_toolcrib(new_site, default_server, api):
-    site, manager = new_site, new_site.serve("--no-examples").admin
+    site = new_site
+    manager = new_site.serve("--no-examples").admin
     connection = manager.connection(
         "http", default_server.url, secret_headers={"Authorization": f"Bearer {api.key}"}
     )

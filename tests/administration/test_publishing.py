@@ -91,7 +91,8 @@ def test_publishing_says_what_would_break(admin):
 
 def test_explain_and_dry_runs_count_nothing(admin):
     name = admin.tool("def f(n: int): pass", rate_limit="5/hour", quota="1/month", cache={"ttl_seconds": 9})
-    app, outsider = admin.user_of(name), admin.caller()
+    app = admin.user_of(name)
+    outsider = admin.caller()
 
     def explained(caller):
         report = admin.get(f"tools/{name}/explain", caller=caller.name)

@@ -66,7 +66,8 @@ def test_a_key_lists_and_calls_its_own_tools(admin, session):
 
 
 def test_progress_comes_from_a_streaming_tool(api, session):
-    name, heard = api.tool("def f():\n    yield 'one'\n    yield {'n': 2}"), []
+    name = api.tool("def f():\n    yield 'one'\n    yield {'n': 2}")
+    heard = []
 
     async def note(progress, total, message):
         heard.append((progress, message))

@@ -120,10 +120,8 @@ def test_arguments_as_models_send_them(api):
 
 
 def test_every_call_is_answered_in_order_whatever_fails(api):
-    sign, crash = (
-        api.tool('def f(): return {"t": "größe 倉庫", "n": 2 ** 60 + 3}'),
-        api.tool("def f(): return 1 / 0"),
-    )
+    sign = api.tool('def f(): return {"t": "größe 倉庫", "n": 2 ** 60 + 3}')
+    crash = api.tool("def f(): return 1 / 0")
     calls = [
         {"name": crash},
         {"name": "ad"},
@@ -168,7 +166,8 @@ def test_each_providers_own_shapes(api):
 
 
 def test_reads_overlap_and_writes_keep_their_order(api, upstream):
-    connection, order = api.connection("http", upstream.url), []
+    connection = api.connection("http", upstream.url)
+    order = []
 
     def note(request):
         if request.method == "GET":  # Answers only once both reads are here.

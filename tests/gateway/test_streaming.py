@@ -37,7 +37,8 @@ def test_failures_before_and_after_the_start(api):
 
 
 def test_chunks_arrive_as_they_happen(api, upstream):
-    connection, seen = api.connection("http", upstream.url), []
+    connection = api.connection("http", upstream.url)
+    seen = []
     upstream.answers(reply(body=lambda _: wait_for(lambda: seen, "the first chunk", 20)))
     code = f"def f(c: Context):\n  yield 'first'\n  yield c.http('{connection}', 'GET', '/')"
     with api.stream(api.define("python", {"code": code, "connections": [connection]})["name"]) as (_, events):

@@ -22,7 +22,8 @@ def test_two_servers_and_a_worker_behave_as_one(cluster, upstream):
     first, second, worker = [each.wait_until_ready() for each in started]
     assert (first.log + second.log).count("API key:") == 1
     assert cluster.sql("SELECT count(*) FROM django_migrations GROUP BY app, name HAVING count(*) > 1") == []
-    servers, admin = [first, second], first.admin
+    servers = [first, second]
+    admin = first.admin
 
     for number in range(4):
         servers[number % 2].admin.tool(f"def f(): return {number}", "edited", cache={"ttl_seconds": 60})
@@ -82,7 +83,8 @@ def test_the_deployment_check_is_clean(new_site):
 @pytest.fixture
 def proxied(cluster, tmp_path):
     """Two servers behind the nginx configuration that is shipped, and a client with an address of its own."""
-    port, nginx = free_port(), find_program("nginx", "/usr/sbin")
+    port = free_port()
+    nginx = find_program("nginx", "/usr/sbin")
     cluster.settings |= {"public_url": f"https://localhost:{port}", "trusted_proxies": "127.0.0.1"}
     text = (ROOT / "deploy/nginx.conf").read_text().replace("listen 443", f"listen 127.0.0.1:{port}")
     text = re.sub(r":800\d;", lambda _: f":{cluster.serve().port};", text).replace(
@@ -110,7 +112,8 @@ def proxied(cluster, tmp_path):
 
 
 def test_behind_a_tls_proxy(cluster, proxied):
-    first, public = cluster.servers[0], cluster.settings["public_url"]
+    first = cluster.servers[0]
+    public = cluster.settings["public_url"]
     page = proxied.get("/sign-in")
     assert "max-age=" in page.headers["Strict-Transport-Security"]
     form = {

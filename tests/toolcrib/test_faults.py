@@ -66,7 +66,8 @@ def test_calls_go_on_while_redis_is_down(new_site, own_redis, fault):
 
 def test_calls_are_refused_while_postgres_restarts_and_then_resume(own_postgres, new_site, upstream):
     server = new_site.serve("--workers", "2")
-    admin, gate = server.admin, threading.Event()
+    admin = server.admin
+    gate = threading.Event()
     pay, slow = admin.payment(upstream), admin.payment(upstream)
     upstream.answers(reply_when_set(gate, 7), reply_when_set(gate, 7))
     accepted = admin.later(slow, {"cents": 1})
@@ -106,8 +107,10 @@ def test_an_open_page_says_what_is_down(own_postgres, new_site, browser):
         server.admin.put("roles/clerks", {}).expect(200, 201)
         listing.goto(f"{server.url}/tools")
         matrix.goto(f"{server.url}/matrix?q=add")
-        search, rows = listing.get_by_role("searchbox"), listing.locator("#found")
-        box, before = matrix.locator("[data-tool=add] [value=clerks]"), rows.text_content()
+        search = listing.get_by_role("searchbox")
+        rows = listing.locator("#found")
+        box = matrix.locator("[data-tool=add] [value=clerks]")
+        before = rows.text_content()
         own_postgres.stop()
         try:
             search.fill("nothing")
@@ -185,7 +188,8 @@ def test_calls_are_refused_while_the_disk_is_full(new_site, upstream):
         pytest.skip("This system lets no test mount a small disk of its own.")
     new_site.launcher = small_disk + new_site.launcher
     server = new_site.serve()
-    admin, filler = server.admin, Path(f"/proc/{server.process.pid}/root{new_site.data}/filler")
+    admin = server.admin
+    filler = Path(f"/proc/{server.process.pid}/root{new_site.data}/filler")
     pay = admin.payment(upstream)
     with Load(admin, ADD) as load:
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):

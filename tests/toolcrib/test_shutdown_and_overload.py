@@ -24,7 +24,8 @@ def test_calls_are_drained_and_no_process_is_left(new_site, upstream, to_all):
     upstream.answers(reply_when_set(gate, 7))
     server = new_site.serve("--workers", "2", drain_seconds=5)
     admin = server.admin
-    pay, spin = admin.payment(upstream), admin.tool(SPIN)
+    pay = admin.payment(upstream)
+    spin = admin.tool(SPIN)
     accepted = admin.later(pay, {"cents": 1})
     with ThreadPoolExecutor() as threads:
         paying, spinning = threads.submit(admin.call, pay, {"cents": 2}), threads.submit(admin.call, spin)
@@ -99,7 +100,8 @@ def test_a_full_sandbox_is_refused(new_site):
     admin = new_site.serve(sandbox_workers=1).admin
     spinning = admin.later(admin.tool(SPIN))
     wait_for(lambda: 'toolcrib_sandbox_workers{state="busy"} 1.0' in admin.get("/metrics").text, "the worker")
-    queued, refused = admin.later("add", {"a": 1, "b": 1}), admin.call("add", {"a": 1, "b": 1})
+    queued = admin.later("add", {"a": 1, "b": 1})
+    refused = admin.call("add", {"a": 1, "b": 1})
     assert refused.refusal == (503, "unavailable")
     assert refused.headers["Retry-After"] == "1"
     admin.post(f"{spinning['url']}/cancel")

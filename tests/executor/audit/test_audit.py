@@ -26,7 +26,8 @@ LOG_IN = """
 
 def test_what_a_record_holds(admin):
     role = admin.role()
-    name, app = admin.tool("def double(n: int): return n * 2", roles=[role]), admin.caller(role)
+    name = admin.tool("def double(n: int): return n * 2", roles=[role])
+    app = admin.caller(role)
     began = datetime.now(UTC)
     answer = app.call(name, {"n": "4"}, user_id="ada", session_id="s1", headers={"X-Request-ID": unique("r")})
     record = admin.record(answer)

@@ -100,7 +100,8 @@ def test_approvals_and_idempotency_hold(admin, upstream, gate):
     upstream.answers(reply_when_set(gate, 7))
     pay = admin.payment(upstream, requires_approval=True)
     flow = admin.define("workflow", {"steps": [{"id": "a", "tool": pay, "arguments": {"cents": 5}}]})["name"]
-    user, key = admin.user_of(pay, flow), {"Idempotency-Key": "k"}
+    user = admin.user_of(pay, flow)
+    key = {"Idempotency-Key": "k"}
     admin.approve(user.later(flow, headers=key))
     accepted = user.later(flow, headers=key).expect(202)
     assert user.later(flow, headers=key).error["first_call_id"] == accepted["call_id"]
@@ -150,7 +151,8 @@ def test_what_changes_while_a_call_waits_applies_to_it(own_site, upstream):
     admin.post(f"tools/{tools[3]}/withdraw", {"version": 1}).expect(200)
 
     pay = admin.payment(upstream, requires_approval=True)
-    payer, key = admin.user_of(pay), {"Idempotency-Key": "k"}
+    payer = admin.user_of(pay)
+    key = {"Idempotency-Key": "k"}
     admin.approve(payer.later(pay, {"cents": 1}))
     assert (
         payer.post(f"{payer.later(pay, {'cents': 1}, key)['url']}/cancel").expect(200)["outcome"]
@@ -178,8 +180,10 @@ def test_what_changes_while_a_call_waits_applies_to_it(own_site, upstream):
 def test_a_killed_server_loses_no_call(new_site, upstream, gate):
     upstream.answers(reply_when_set(gate))
     server = new_site.serve(long_call_threads=2)
-    admin, key = server.admin, {"Idempotency-Key": "k"}
-    pay, spin = admin.payment(upstream), admin.tool(SPIN)
+    admin = server.admin
+    key = {"Idempotency-Key": "k"}
+    pay = admin.payment(upstream)
+    spin = admin.tool(SPIN)
     accepted = [admin.later(pay, {"cents": 1}, key), admin.later(spin), admin.later("add", {"a": 1, "b": 2})]
     wait_until_started(admin, accepted[1])
     wait_for(lambda: upstream.requests, "the payment")
@@ -196,7 +200,8 @@ def test_a_killed_server_loses_no_call(new_site, upstream, gate):
 
 def test_a_killed_worker_and_a_redelivery_do_not_repeat_a_write(cluster, own_redis, upstream, gate):
     upstream.answers(reply_when_set(gate))
-    admin, broker = cluster.serve().admin, redis_client.Redis(port=own_redis.port)
+    admin = cluster.serve().admin
+    broker = redis_client.Redis(port=own_redis.port)
     accepted = admin.later(admin.payment(upstream), {"cents": 1})
     [queue] = wait_for(lambda: broker.keys("toolcrib-*"), "the message")
     message = broker.lindex(queue, 0)
@@ -213,11 +218,9 @@ def test_a_killed_worker_and_a_redelivery_do_not_repeat_a_write(cluster, own_red
 
 def test_a_worker_killed_under_load(cluster, upstream):
     upstream.answers(reply(delay=0.3))
-    admin, to_kill, _ = (
-        cluster.serve().admin,
-        cluster.worker(long_call_threads=4),
-        cluster.worker(long_call_threads=4),
-    )
+    admin = cluster.serve().admin
+    to_kill = cluster.worker(long_call_threads=4)
+    _ = cluster.worker(long_call_threads=4)
     pay = admin.payment(upstream)
     with Load(admin, threads=2) as load:
         accepted = in_parallel(80, lambda cents: admin.later(pay, {"cents": cents}))
@@ -233,7 +236,8 @@ def test_a_worker_killed_under_load(cluster, upstream):
 
 
 def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis):
-    admin, key = cluster.serve().admin, {"Idempotency-Key": "k"}
+    admin = cluster.serve().admin
+    key = {"Idempotency-Key": "k"}
     lost = admin.later("add", {"a": 1, "b": 1}, key)
     wait_for(lambda: redis_client.Redis(port=own_redis.port).keys("toolcrib-*"), "the message")
     own_redis.stop()
@@ -248,7 +252,8 @@ def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis)
 
 def test_a_lost_read_whose_step_became_a_write_is_not_repeated(cluster, upstream, gate):
     upstream.answers(reply_when_set(gate))
-    admin, key = cluster.serve().admin, {"Idempotency-Key": "k"}
+    admin = cluster.serve().admin
+    key = {"Idempotency-Key": "k"}
     spec = {"connection": admin.connection("http", upstream.url), "path": "/"}
     admin.define("http", spec, "step").expect(201)
     flow = admin.define("workflow", {"steps": [{"tool": "step"}]}, effect="read")["name"]
@@ -269,7 +274,8 @@ def test_the_queue_is_bounded_under_parallel_calls(own_site, own_redis):
 
 
 def test_a_worker_is_not_ready_without_its_broker(cluster, own_redis):
-    server, worker = cluster.serve().admin, cluster.worker().admin
+    server = cluster.serve().admin
+    worker = cluster.worker().admin
     assert worker.get("/readyz").expect(200)["checks"]["broker"]
     own_redis.stop()
     wait_for(lambda: worker.get("/readyz").status == 503, "the check")
@@ -288,7 +294,8 @@ def test_a_call_that_no_worker_takes_expires(cluster):
 
 def test_a_worker_finishes_its_calls_on_sigterm(cluster, upstream, gate):
     upstream.answers(reply_when_set(gate, 7))
-    admin, worker = cluster.serve().admin, cluster.worker(drain_seconds=5)
+    admin = cluster.serve().admin
+    worker = cluster.worker(drain_seconds=5)
     accepted = [admin.later(admin.payment(upstream), {"cents": 1}), admin.later(admin.tool(SPIN))]
     for each in accepted:
         wait_until_started(admin, each)

@@ -20,10 +20,8 @@ def outcomes(answer):
 
 
 def test_references_keep_types_and_results_are_never_expanded(admin):
-    echo, returns_a_reference = (
-        admin.tool(ECHO),
-        admin.tool("def f(): return {'rows': [{'n': 7}], 'text': '{{steps.a.result}}'}"),
-    )
+    echo = admin.tool(ECHO)
+    returns_a_reference = admin.tool("def f(): return {'rows': [{'n': 7}], 'text': '{{steps.a.result}}'}")
     answer = batch(
         admin,
         (
@@ -106,7 +104,8 @@ def test_a_workflow_is_a_versioned_tool_whose_steps_run_as_the_caller(admin):
     saved = admin.define(
         "workflow", {"steps": steps, "output": {"weeks": "{{steps.first.result.weeks}}"}}
     ).expect(201)
-    name, answer = saved["name"], admin.call(saved["name"], {"topic": "foundations"})
+    name = saved["name"]
+    answer = admin.call(saved["name"], {"topic": "foundations"})
     assert saved["parameters"]["required"] == ["topic"]
     assert answer.result == {"weeks": 6}
     assert {row["tool"] for row in admin.rows("calls", parent_id=answer["call_id"])} == {

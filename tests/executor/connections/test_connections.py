@@ -6,7 +6,8 @@ import pytest
 from tests.client import unique
 from tests.upstream import Upstream, reply
 
-TOKEN, KEY = "tok-5f3a/9c+1d", "key 77&b=ü"
+TOKEN = "tok-5f3a/9c+1d"
+KEY = "key 77&b=ü"
 SECRETS = {"secret_headers": {"Authorization": f"Bearer {TOKEN}"}, "secret_query": {"api_key": KEY}}
 
 

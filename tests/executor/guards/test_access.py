@@ -88,7 +88,8 @@ def test_a_public_tool(admin):
 def test_two_teams_cannot_edit_each_others_tools_or_read_their_calls(admin):
     teams = [team(admin, "edit_tools", "set_policy", "read_audit") for _ in range(2)]
     for ours, theirs in (teams, teams[::-1]):
-        us, path = ours.member, f"tools/{theirs.tool}"
+        us = ours.member
+        path = f"tools/{theirs.tool}"
         assert us.get(f"tools/{ours.tool}")["owner"] == ours.role
         their_call = admin.call(theirs.tool)
         assert theirs.member.record(their_call)["caller"] == "admin"

@@ -12,10 +12,8 @@ REQUIRED = (403, "approval_required")
 
 def test_a_call_waits_for_someone_else_and_runs_once(admin, upstream):
     pay = admin.payment(upstream, requires_approval=True)
-    app, approver = (
-        admin.user_of(pay, permissions=["approve"], scope="all"),
-        admin.caller(admin.role("approve", scope="all")),
-    )
+    app = admin.user_of(pay, permissions=["approve"], scope="all")
+    approver = admin.caller(admin.role("approve", scope="all"))
     asked = app.call(pay, FIVE, user_id="ada")
     path = f"approvals/{asked.error['approval_id']}"
     assert asked.refusal == REQUIRED
@@ -121,9 +119,11 @@ def test_a_team_cannot_approve_anothers_tool_by_wrapping_it(admin, upstream):
 
 
 def test_an_agent_run_pauses_and_continues(admin, upstream, provider):
-    pay, connection = admin.payment(upstream, requires_approval=True), provider.connect(admin)
+    pay = admin.payment(upstream, requires_approval=True)
+    connection = provider.connect(admin)
     ship = admin.payment(upstream)
-    app, key = admin.user_of(pay, ship, connections=[connection]), {"Idempotency-Key": "onward"}
+    app = admin.user_of(pay, ship, connections=[connection])
+    key = {"Idempotency-Key": "onward"}
     provider.says([(pay, FIVE), (ship, {"cents": 0})], "Paid.")
     paused = app.post("agent/runs", {"connection": connection, "input": "Pay."})
     resume = {"connection": connection, "session_id": paused["session_id"]}
@@ -156,7 +156,8 @@ def test_the_webhook_is_signed_and_sent_until_it_is_accepted(new_site, upstream)
 
 def test_a_workflow_does_not_stop_halfway_or_waste_its_approval(api, upstream):
     pay = api.payment(upstream, requires_approval=True, rate_limit="0/hour")
-    step, key = {"tool": pay, "arguments": FIVE}, {"Idempotency-Key": "k"}
+    step = {"tool": pay, "arguments": FIVE}
+    key = {"Idempotency-Key": "k"}
     once, twice = (api.define("workflow", {"steps": [step] * n}, quota="1/month")["name"] for n in (1, 2))
     app = api.user_of(pay, once, twice)
     assert app.call(twice).refusal == (403, "forbidden")

@@ -15,10 +15,12 @@ def key():
 
 
 def test_the_same_call_gets_the_stored_reply(server, admin, upstream):
-    pay, once = admin.payment(upstream), key()
+    pay = admin.payment(upstream)
+    once = key()
     app, other = admin.user_of(pay), admin.user_of(pay)
     assert app.call(pay, {}, once).refusal == (422, "invalid_input")
-    first, again = app.call(pay, FIVE, once).expect(200), app.call(pay, {"cents": "5"}, once)
+    first = app.call(pay, FIVE, once).expect(200)
+    again = app.call(pay, {"cents": "5"}, once)
     assert again.body == first.body
     assert again.headers["Idempotent-Replayed"] == "true"
     assert len(upstream.requests) == 1
@@ -32,12 +34,14 @@ def test_the_same_call_gets_the_stored_reply(server, admin, upstream):
 
 
 def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
-    pay, once = admin.payment(upstream), key()
+    pay = admin.payment(upstream)
+    once = key()
     upstream.answers(reply(500), reply())
     assert admin.call(pay, FIVE, once).expect(424).body == admin.call(pay, FIVE, once).expect(424).body
     assert len(upstream.requests) == 1
 
-    connection, once = f"connections/{admin.get(f'tools/{pay}')['spec']['connection']}", key()
+    connection = f"connections/{admin.get(f'tools/{pay}')['spec']['connection']}"
+    once = key()
     working = admin.get(connection).body
     admin.put(connection, working | {"url": f"http://127.0.0.1:{free_port()}"})
     assert admin.call(pay, FIVE, once).refusal == (424, "unavailable")
@@ -46,7 +50,8 @@ def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
 
 
 def test_fifty_calls_with_one_key_over_two_processes_run_once(admin, other_server, upstream):
-    pay, once = admin.payment(upstream), key()
+    pay = admin.payment(upstream)
+    once = key()
     upstream.answers(reply(body={"paid": True}, delay=0.5))
     answers = in_parallel(50, lambda n: (admin.at(other_server) if n % 2 else admin).call(pay, FIVE, once))
     assert {answer.refusal for answer in answers if answer.status != 200} == {(409, "in_progress")}
@@ -74,8 +79,11 @@ def test_a_quota_counts_real_runs_exactly(admin, other_server):
 
 def test_a_server_killed_under_load_loses_nothing_and_repeats_nothing(own_site, upstream):
     server = own_site.serve("--no-examples", "--workers", "2")
-    api, once, acknowledged = server.admin, key(), set()
-    pay, echo = api.payment(upstream, quota="1/month"), api.tool("def f(): return 1")
+    api = server.admin
+    once = key()
+    acknowledged = set()
+    pay = api.payment(upstream, quota="1/month")
+    echo = api.tool("def f(): return 1")
     upstream.answers(reply(delay=20))
 
     def keep_calling():
@@ -103,13 +111,9 @@ def test_a_batch_that_is_sent_again_keeps_its_secrets_masked(api):
     issues = api.tool(
         "def f(): return {'pin': 'hunter' + '2'}", returns={"properties": {"pin": {"writeOnly": True}}}
     )
-    flow, echo = (
-        api.define("workflow", {"steps": [{"tool": issues}]})["name"],
-        api.tool("def f(text: str): return 1"),
-    )
-    batch, once = (
-        {"calls": [{"tool": flow}, {"tool": echo, "arguments": {"text": "{{steps.0.result.pin}}"}}]},
-        key(),
-    )
+    flow = api.define("workflow", {"steps": [{"tool": issues}]})["name"]
+    echo = api.tool("def f(text: str): return 1")
+    batch = {"calls": [{"tool": flow}, {"tool": echo, "arguments": {"text": "{{steps.0.result.pin}}"}}]}
+    once = key()
     assert api.post("batch", batch, headers=once).body == api.post("batch", batch, headers=once).body
     assert [record["arguments"] for record in api.rows("calls", tool=echo)] == [{"text": "[masked]"}] * 2

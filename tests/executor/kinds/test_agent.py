@@ -127,10 +127,8 @@ def test_roles_decide_who_may_use_a_model(api, provider):
 
 def test_a_model_with_too_many_tools_gets_a_search_tool(api, provider):
     connection = provider.connect(api)
-    role, spec = (
-        api.role(connections=[connection]),
-        {"connection": "catalog", "query": "SELECT 1 AS n", "rows": "one"},
-    )
+    role = api.role(connections=[connection])
+    spec = {"connection": "catalog", "query": "SELECT 1 AS n", "rows": "one"}
     tools = [
         {"name": unique("filler"), "kind": "sql", "description": "Pad.", "spec": spec, "roles": [role]}
         for _ in range(70)
@@ -146,10 +144,8 @@ def test_a_model_with_too_many_tools_gets_a_search_tool(api, provider):
 
 
 def test_a_streamed_run_reports_each_call_and_keeps_no_secret(api, provider):
-    name, connection = (
-        api.tool("def f(pin: Annotated[str, {'writeOnly': True}]): return 1"),
-        provider.connect(api),
-    )
+    name = api.tool("def f(pin: Annotated[str, {'writeOnly': True}]): return 1")
+    connection = provider.connect(api)
     user = api.user_of(name, connections=[connection])
     provider.says([(name, {"pin": "s3cret-pin"})], "Done.")
     body = {"connection": connection, "input": "Go.", "session_id": "s"}

@@ -250,11 +250,14 @@ def test_which_addresses_are_allowed():
 
 
 def test_tls_is_verified(new_site, tmp_path, monkeypatch, default_server):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    subject, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.datetime.now(datetime.UTC)
+    subject = x509.Name.from_rfc4514_string("CN=test")
+    day = datetime.timedelta(1)
     builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
     names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    pem, file = serialization.Encoding.PEM, tmp_path / "tls.pem"
+    pem = serialization.Encoding.PEM
+    file = tmp_path / "tls.pem"
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     file.write_bytes(
         builder.add_extension(names, False).sign(key, hashes.SHA256()).public_bytes(pem) + private
@@ -289,7 +292,8 @@ def test_a_read_is_retried_and_each_attempt_is_recorded(api, define, upstream):
 
 
 def test_retry_after_is_honoured_within_the_deadline(api, define, upstream):
-    name, times = define({}, retries=3, timeout_seconds=10), []
+    name = define({}, retries=3, timeout_seconds=10)
+    times = []
     upstream.answers(
         reply(429, lambda _: times.append(time.monotonic()), Retry_After=1),
         reply(200, lambda _: times.append(time.monotonic())),

@@ -30,7 +30,8 @@ class Doors:
         self.admin.put(
             f"roles/{self.role}", {"permissions": ["edit_tools"], "connections": [self.model, connection]}
         )
-        self.app, self.wrapper = self.admin.caller(self.role), None
+        self.app = self.admin.caller(self.role)
+        self.wrapper = None
 
     def post(self, path, body, key, **headers):
         return self.app.post(path, body, headers=headers | ({"Idempotency-Key": key} if key else {}))

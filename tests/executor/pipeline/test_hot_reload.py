@@ -8,7 +8,8 @@ from tests.client import unique
 @pytest.fixture
 def call_both(server, other_server, admin):
     """A caller with one role, its tool, and a way to call that on both processes."""
-    role, name = admin.role(), unique("rev")
+    role = admin.role()
+    name = unique("rev")
     app = admin.caller(role)
 
     def call(arguments=None):
@@ -17,7 +18,9 @@ def call_both(server, other_server, admin):
 
     admin.tool("def rev(): return 0", name, roles=[role])
     assert call() == [0, 0]
-    call.name, call.role, call.app = name, role, app
+    call.name = name
+    call.role = role
+    call.app = app
     return call
 
 

@@ -37,7 +37,8 @@ def test_a_failed_or_oversized_call_changes_nothing(api):
 
 
 def test_parallel_calls_over_two_servers_lose_no_update(admin, other_server):
-    name, clients = admin.tool(COUNT), [admin, admin.at(other_server)]
+    name = admin.tool(COUNT)
+    clients = [admin, admin.at(other_server)]
     with ThreadPoolExecutor(20) as threads:
         counts = threads.map(lambda n: clients[n % 2].call(name, session_id=name).result, range(20))
     assert sorted(counts) == list(range(1, 21))

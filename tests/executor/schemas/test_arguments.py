@@ -201,7 +201,8 @@ def test_bodies_as_clients_send_them(default_server):
 
 
 def test_bound_arguments_come_from_the_context(api):
-    role, name = api.role(), unique("orders")
+    role = api.role()
+    name = unique("orders")
     code = "def orders(customer: str, limit: int = 3): return [customer, limit]"
     api.put(f"tools/{name}", python_tool(code, bind={"customer": "user_id"}, roles=[role])).expect(201)
     app = api.caller(role)

@@ -13,7 +13,8 @@ from tests.client import in_parallel
 from tests.servers import children
 from tests.waiting import wait_for
 
-TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+PARENT = "00f067aa0ba902b7"
 TRACED = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "shop=1"}
 NEW_CONNECTION = {"Connection": "close"}  # So that the calls spread over the processes.
 
@@ -68,9 +69,8 @@ def test_metrics_are_right_across_processes(new_site, own_redis):
 
     code = "from toolcrib import ToolError\ndef f(code): raise ToolError(code, 'No.')"
     for number in range(6):
-        in_parallel(
-            4, lambda n, tool=admin.tool(code): admin.call(tool, {"code": f"code_{n}"}, NEW_CONNECTION)
-        )
+        failing = admin.tool(code)
+        in_parallel(4, lambda n, tool=failing: admin.call(tool, {"code": f"code_{n}"}, NEW_CONNECTION))
         admin.call(f"invented_{number}")
     assert [total(scraper, "calls_total", tool=tool) for tool in ("(other)", "(unknown)")] == [16, 6]
     assert total(scraper, "calls_total", outcome="tool_error") == 24
