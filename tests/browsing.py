@@ -1,4 +1,4 @@
-"""What a person does in the browser."""
+"""Helpers for tests of the admin pages, with a browser or without."""
 
 import httpx2
 from playwright.sync_api import expect
@@ -9,7 +9,7 @@ _AXE = (ROOT / "tests/vendor/axe.js").read_text()
 
 
 class PageClient(httpx2.Client):
-    """Signed in, without a browser."""
+    """Requests pages without a browser. With a name, it signs in as that person first."""
 
     def __init__(self, server, name=None):
         super().__init__(base_url=server.url, trust_env=False, timeout=90)
@@ -37,6 +37,7 @@ def press(page, button):
 
 
 def submit(page, button):
+    """Presses a button, and waits for the page that it leads to."""
     with page.expect_navigation():
         press(page, button)
 
@@ -51,11 +52,16 @@ def field(page, label):
 
 
 def fill(page, **fields):
+    """Fills in fields by their labels, in which an underscore stands for a space."""
     for label, text in fields.items():
         control = field(page, label.replace("_", " "))
-        if control.get_attribute("contenteditable"):  # CodeMirror, which must see the selection being made.
+        if control.get_attribute("contenteditable"):
+            # This is CodeMirror, which replaces its text only if it sees the selection being made.
             control.press("Control+a")
-            page.keyboard.insert_text(text) if text else page.keyboard.press("Delete")
+            if text:
+                page.keyboard.insert_text(text)
+            else:
+                page.keyboard.press("Delete")
         else:
             control.fill(text)
 

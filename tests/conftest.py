@@ -152,6 +152,7 @@ def provider():
 
 @pytest.fixture
 def new_site(tmp_path):
+    """An installation on SQLite for one test, with nothing started yet."""
     site = Site(tmp_path)
     yield site
     site.stop()
@@ -167,6 +168,7 @@ def own_site(request, new_site):
 
 @pytest.fixture
 def own_redis():
+    """A Redis for one test, which may stop it."""
     server = Redis()
     yield server
     server.stop()
@@ -182,7 +184,7 @@ def cluster(own_redis, postgres, new_site):
 
 @pytest.fixture(scope="module")
 def browser():
-    """Not for the whole run, because Playwright keeps an event loop running, and asyncio.run refuses that."""
+    """Starts Chromium for one file only: Playwright keeps an event loop running, which asyncio.run refuses."""
     quiet = [
         "--disable-background-networking",
         "--disable-component-update",

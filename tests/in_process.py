@@ -59,4 +59,4 @@ class _Handler(WSGIRequestHandler):
     disable_nagle_algorithm = True
 
     def log_message(self, *_):
-        """The audit log has each call."""
+        """Logs no request, since the audit log has each call."""

@@ -1,4 +1,4 @@
-"""The main job, on a Toolcrib that was installed away from the checkout. `make test-installed` runs this."""
+"""Tests a Toolcrib that was installed away from the checkout. `make test-installed` runs this."""
 
 import subprocess
 import sys
@@ -21,7 +21,7 @@ def from_wheel(folder):
 
 
 def from_git(folder):
-    """A repository of its own, so that what is not committed yet is tested too."""
+    """Commits the checkout to a new repository, so that uncommitted changes are tested too."""
     run(find_program("git"), "init", "--bare", folder)
     git = [
         "git",

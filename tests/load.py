@@ -1,4 +1,4 @@
-"""Calls that go on while something breaks."""
+"""Keeps calling tools in the background while a test breaks something."""
 
 import threading
 
@@ -39,7 +39,7 @@ class Load:
             thread.join()
 
     def wait_for_streak(self, status, length=40):
-        """Until so many answers in a row, all from now on, have that status."""
+        """Waits until `length` new answers in a row have that status."""
         first = len(self.answers)
         wait_for(
             lambda: [a.status for a in self.answers[first:][-length:]] == [status] * length,
@@ -51,6 +51,7 @@ class Load:
         return {"ok" if answer.status == 200 else answer.error["code"] for answer in self.answers}
 
     def assert_all_recorded(self, api):
+        """Asserts that each call that succeeded is in the audit log as a success."""
         recorded = {}
         address = "calls?limit=1000"
         while address:

@@ -1,4 +1,4 @@
-"""Schemathesis against the OpenAPI document: `make fuzz`. FUZZ_EXAMPLES and FUZZ_SEED make a longer or another run."""
+"""Runs Schemathesis against the API: `make fuzz`. Set FUZZ_EXAMPLES for a longer run, or FUZZ_SEED for another."""
 
 import json
 import os
@@ -8,12 +8,12 @@ import pytest
 
 from tests.servers import ROOT
 
-# Not positive_data_acceptance: no schema can say which code compiles or which roles exist.
+# positive_data_acceptance is left out: no schema can say which code compiles or which roles exist.
 CHECKS = """
 not_a_server_error status_code_conformance content_type_conformance response_headers_conformance
 response_schema_conformance negative_data_rejection unsupported_method use_after_free
 """.split()  # noqa: SIM905
-# Apart, or they would take away what the other operations need.
+# These operations get runs of their own, or they would take away what the others need.
 CHANGING = "save_(tool|role|caller)|set_policy"
 REMOVING = "^(delete|archive|revoke|apply)_"
 SETTINGS = """
@@ -39,7 +39,7 @@ def fuzz(admin, document, folder, *filters):
 
 
 def add_examples(document, in_paths, in_bodies):
-    """Names that exist, or nearly every request would end in 404 or 422."""
+    """Adds names that exist as examples. Without them nearly every request would end in 404 or 422."""
 
     def visit(node):
         for name, part in node.items() if isinstance(node, dict) else enumerate(node):
@@ -59,7 +59,7 @@ def add_examples(document, in_paths, in_bodies):
 
 @pytest.mark.parametrize("operations", ["using", "changing", "removing"])
 def test_every_operation_except_saving_connections(admin, upstream, provider, tmp_path, operations):
-    """So no generated address is stored, and whatever is called reaches only this test's own servers."""
+    """No generated address is stored, so whatever is called reaches only this test's own servers."""
     guarded = admin.payment(upstream, requires_approval=True)
     user = admin.user_of(guarded)
     http = admin.connection("http", upstream.url)
@@ -94,5 +94,5 @@ def test_every_operation_except_saving_connections(admin, upstream, provider, tm
 
 
 def test_saving_connections(admin, tmp_path):
-    """Alone, so that nothing uses them."""
+    """This operation is fuzzed alone, so that no tool uses a connection with a generated address."""
     fuzz(admin, admin.get("/api/schema").body, tmp_path, "--include-operation-id", "save_connection")

@@ -69,7 +69,7 @@ def check_tools(api, tools):
 
 
 def events_of(api, body):
-    """The conversation as (what, id, text), whatever the format."""
+    """Yields the conversation as (type of event, call id, text), whatever the format."""
     for item in body["input" if api == "openai-responses" else "messages"]:
         content = item.get("content")
         if item.get("type") == "function_call":
@@ -114,7 +114,7 @@ def check_conversation(api, body):
 
 
 def turn_in(api, step):
-    """`step` is the model's text, or its calls as (name, arguments)."""
+    """Returns a model's response in that API's format. `step` is its text, or its calls as (name, arguments)."""
     text, calls = (
         (step, []) if isinstance(step, str) else (None, [(f"call_{next(_ids)}", *call) for call in step])
     )
@@ -160,7 +160,7 @@ class Provider(Upstream):
         self.answers(self.respond)
 
     def says(self, *steps):
-        """In turn; the last one repeats. A step may be a function of the request."""
+        """Sets the model's next turns; the last one repeats. A step may be a function of the request."""
         self.steps = list(steps)
 
     def respond(self, handler, request):
@@ -191,6 +191,7 @@ class Provider(Upstream):
         return reply(body=turn_in(api, step(request) if callable(step) else step))(handler, request)
 
     def connect(self, admin, api="openai-chat", **fields):
+        """Creates a connection to this model, and returns its name."""
         url = self.url if api == "anthropic" or "api_version" in fields else f"{self.url}/v1"
         return admin.connection(
             "llm", url, provider=api, model="m", api_key=KEY, allow_private=True, **fields

@@ -1,4 +1,4 @@
-"""A worker whose code has got past the first wall: it sends the server whatever bytes the test asks for."""
+"""Plays a worker whose code has escaped RestrictedPython: it sends the server whatever bytes the test asks for."""
 
 import os
 

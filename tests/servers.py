@@ -31,6 +31,7 @@ def free_port():
 
 
 def find_program(name, *folders):
+    """Returns the path of a program, or skips the test if it is not installed."""
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
     return found or pytest.skip(f"{name} is not installed.")
 
@@ -48,6 +49,7 @@ def children(process_id):
 
 
 def running_process_ids():
+    """Returns the ids of all processes but zombies."""
     listing = subprocess.run(["ps", "-A", "-o", "pid=,stat="], capture_output=True, text=True).stdout
     return {int(pid) for pid, state in map(str.split, listing.splitlines()) if state[0] != "Z"}
 
@@ -130,6 +132,7 @@ class Site:
         return inherited | own | self.variables
 
     def command(self, *arguments, environment=None, **settings):
+        """Runs a `toolcrib` command to its end. Other keywords are TOOLCRIB_ settings in lower case."""
         command = [*self.launcher, *map(str, arguments)]
         environment = self.environment(**settings) | (environment or {})
         return subprocess.run(
@@ -147,7 +150,7 @@ class Site:
         return self.start("worker", **settings).wait_until_ready()
 
     def sql(self, statement):
-        """Behind the product's back."""
+        """Runs SQL directly on the installation's database, bypassing the product."""
         if url := self.settings.get("database_url"):
             database = psycopg.connect(url, autocommit=True)
         else:
@@ -162,6 +165,8 @@ class Site:
 
 
 class Server:
+    """A running `toolcrib serve` or `toolcrib worker`."""
+
     def __init__(self, site, arguments, settings):
         self.site = site
         self.log_file = site.folder / f"server-{len(site.servers)}.log"
@@ -197,12 +202,14 @@ class Server:
 
     @property
     def events(self):
+        """The JSON lines of the log, parsed."""
         return [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
 
     def descendants(self):
         return {*children(self.process.pid), *self.templates(), *self.sandbox_workers()}
 
     def templates(self):
+        """Returns the ids of the template processes, from which sandbox workers are forked."""
         return [template for web in children(self.process.pid) for template in children(web)]
 
     def sandbox_workers(self):

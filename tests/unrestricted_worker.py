@@ -1,4 +1,4 @@
-"""Takes the place of the worker's loop, so that plain Python meets the process wall alone."""
+"""Replaces the worker's loop with plain `eval`, so that only the operating system's confinement applies."""
 
 import json
 import os

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 
 def reply(status=200, body=None, delay=0, **headers):
-    """`body` is JSON, or bytes, or a function of the request that gives either."""
+    """Returns a scripted reply. `body` is JSON, or bytes, or a function of the request that gives either."""
 
     def answer(handler, request):
         time.sleep(delay)
@@ -34,7 +34,7 @@ def reply(status=200, body=None, delay=0, **headers):
 
 
 def reply_when_set(gate, body=None):
-    """Answers once the event is set."""
+    """Returns a reply that waits until the event is set."""
     return reply(body=lambda request: gate.wait(60) and body)
 
 
@@ -43,6 +43,7 @@ def hang_up(handler, request):
 
 
 def trickle(handler, request):
+    """Sends headers one byte at a time, without end."""
     handler.wfile.write(b"HTTP/1.1 200 OK\r\n")
     while True:
         handler.wfile.write(b"X")
@@ -61,11 +62,11 @@ class Upstream(ThreadingHTTPServer):
         self.script = [reply(body={"ok": 1})]
 
     def answers(self, *script):
-        """In turn; the last one repeats."""
+        """Sets the replies to the next requests; the last one repeats."""
         self.script = list(script)
 
     def handle_error(self, request, client_address):
-        """Toolcrib hangs up on purpose in several tests."""
+        """Prints nothing, because Toolcrib hangs up on purpose in several tests."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
