@@ -73,7 +73,8 @@ def main():
         site = Site(Path(folder))
         try:
             api = site.serve("--no-examples").admin
-            for name, (code, schema) in FIXTURES.items():  # Public, because the suite cannot send a key.
+            # The tools are public, because the suite cannot send a key.
+            for name, (code, schema) in FIXTURES.items():
                 api.tool(
                     code,
                     name,

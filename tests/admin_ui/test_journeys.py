@@ -14,7 +14,7 @@ from tests.upstream import reply
 
 DOUBLE = 'def double(n: int) -> int:\n    """Double a number."""\n    return n * 2\n'
 STEP = '[{"id": "sum", "tool": "add", "arguments": {"a": "{{input.n}}", "b": %s}}]'
-# The field that makes each kind, what it holds, the result for n = 21, and an edit that fails when it runs.
+# For each kind: the label of its main field, working text, the result for n = 21, and text that fails when it runs.
 KINDS = {
     "Python": ("Code", DOUBLE, 42, DOUBLE.replace("* 2", "// 0")),
     "SQL": (
@@ -186,4 +186,4 @@ def test_an_auditor_finds_why_a_call_failed_yesterday(page, own_site):
     check_accessibility(page)
     follow(page, "Verification")
     submit(page, "Verify now")
-    expect(page.locator("#verdict")).to_contain_text("tampered with")  # By this test, which moved the times.
+    expect(page.locator("#verdict")).to_contain_text("tampered with")  # This test changed the times.

@@ -19,7 +19,8 @@ MARKUP = "\"'></textarea></pre></title></select><xmp onload=x>"
 EVERYONE = (*PERMISSIONS, "none", "other team")
 TOOLS = ("edit_tools", "set_policy")
 CODE = {"spec.code": "def f(t: str = ''): return t"}
-# Who besides an admin gets through. Each permission is held through the role that owns the tool.
+# Each row is a method, a path, a form, and the kinds of user besides an admin who are allowed.
+# A permission stands for a user who has it through the role that owns the tool.
 REQUESTS = [
     *[
         ("GET", path, None, EVERYONE)
@@ -94,7 +95,7 @@ REQUESTS = [
 
 
 def create_one_of_everything(api, team):
-    """One of everything, owned by that team."""
+    """Creates a tool, a connection, a call and so on, all owned by that team, and returns their names."""
     tool = api.tool("def f(t: str): return t", owner=team)
     guarded = api.tool("def f(): pass", owner=team, requires_approval=True)
     app = api.user_of(guarded)
@@ -140,7 +141,7 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
         answer = person.send_form(method, path.format(**things), sent)
         if kind == "nobody":
             assert answer.headers["Location"].startswith("/sign-in"), path
-        # The console shows a refusal in its own place on the page.
+        # The console answers 200 and shows its refusal as text.
         refused = kind == "nobody" or answer.status_code in (403, 404) or "needs the" in answer.text[:400]
         assert refused or answer.status_code in (200, 302), (path, answer.text)
         if refused == (kind == "admin" or kind in allowed):

@@ -1,4 +1,4 @@
-"""Definitions in git."""
+"""`apply` and `export`, which keep definitions in files."""
 
 import json
 import textwrap

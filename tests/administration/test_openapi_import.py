@@ -1,3 +1,5 @@
+"""Importing the operations of an OpenAPI document as tools."""
+
 import json
 import re
 

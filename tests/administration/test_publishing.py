@@ -1,4 +1,4 @@
-"""The publish gate, its warnings, and explain."""
+"""The tests that run before a version goes live, the warnings on publishing, and `explain`."""
 
 from tests.client import python_tool, unique
 from tests.upstream import reply

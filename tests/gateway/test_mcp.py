@@ -1,3 +1,5 @@
+"""The MCP endpoint, with the official client and with raw messages."""
+
 import asyncio
 import json
 import subprocess
@@ -15,7 +17,7 @@ NEWEST = "2026-07-28"
 
 @pytest.fixture(params=["auto", "legacy"])
 def session(request):
-    """Runs an async function with the official client, once in each era of the protocol."""
+    """Runs an async function with the official client, once in the newest revision and once in an older one."""
 
     def run(api, work, query=""):
         async def connected():

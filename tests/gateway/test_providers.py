@@ -1,3 +1,5 @@
+"""Tool lists and tool calls in each model provider's format."""
+
 import json
 import subprocess
 import sys
@@ -14,7 +16,7 @@ ANY = "def f(**rest): return rest"
 
 
 def exported(api, name, provider, **query):
-    """The one tool's declaration, its schema, and the warnings. The mock provider accepts it."""
+    """Returns the tool's declaration, its schema and the warnings, after the mock provider has accepted it."""
     answer = api.user_of(name).get("tools", provider=provider, **query).expect(200)
     [tool] = answer["tools"]
     if provider == "gemini":

@@ -1,3 +1,5 @@
+"""Calls whose results arrive as server-sent events."""
+
 from tests.upstream import reply
 from tests.waiting import wait_for
 

@@ -1,4 +1,4 @@
-"""What Toolcrib depends on breaks, under load."""
+"""Redis, PostgreSQL, a process or the disk fails while calls are being made."""
 
 import contextlib
 import errno
@@ -51,7 +51,8 @@ def test_calls_go_on_while_redis_is_down(new_site, own_redis, fault):
     with Load(admin, (cached, {})) as load:
         with frozen(own_redis.process.pid) if fault == "frozen" else contextlib.nullcontext(own_redis.stop()):
             wait_for(lambda: "Redis failed" in server.log, "the warning")
-            load.wait_for_streak(200, 300)  # Which would take minutes if each waited for its time-out.
+            # These would take minutes if each call waited for Redis to time out.
+            load.wait_for_streak(200, 300)
             assert [a.status for a in in_parallel(30, lambda _: admin.call(limited))].count(200) == 10
             assert admin.call(cached).result != admin.call(cached).result
             wait_for(lambda: not admin.get("/readyz").expect(200)["checks"]["redis"], "the check")
@@ -145,7 +146,7 @@ def test_calls_are_refused_while_postgres_hangs_and_then_resume(own_postgres, ne
     with Load(admin) as load:
         admin.get("roles").expect(200)
         with frozen(postmaster), frozen(*children(postmaster)):
-            # A page, since it asks Django's pool before any lane.
+            # A page uses Django's connection pool first, while a call uses connections of its own.
             assert admin.get("/tools", headers=AS_A_BROWSER).status == 503
             wait_for(lambda: admin.get("/readyz").status == 503, "the check")
             load.wait_for_streak(503, 1)

@@ -1,3 +1,5 @@
+"""Sealing, verifying, pruning and exporting the audit log."""
+
 import csv
 import io
 import json
@@ -24,11 +26,11 @@ def test_verify_names_what_was_altered_removed_or_inserted(own_site):
     server = own_site.serve("--no-examples")
     name = server.admin.tool("def f(n: int): return n")
     ids = [server.admin.call(name, {"n": n})["call_id"] for n in range(6)]
-    server.stop()  # Which seals the last ones.
+    server.stop()  # Stopping seals the last records.
     assert own_site.sql("SELECT max(through) FROM registry_seal WHERE log = 'calls'") == [(6,)]
     assert verify(own_site)[0] == 0
 
-    # From the last to the first, since each run names the first.
+    # `verify` reports the earliest finding, so each change is to an earlier record than the one before.
     own_site.sql(f"CREATE TABLE forged AS SELECT * FROM {CALLS} WHERE sequence = 6")
     own_site.sql("UPDATE forged SET sequence = 7, id = 'made-up'")
     for statement, finding in [

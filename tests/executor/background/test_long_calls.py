@@ -1,4 +1,4 @@
-"""Prefer: respond-async, inside the server and on Celery."""
+"""Calls sent with `Prefer: respond-async`, run inside the server and on Celery."""
 
 import json
 import signal
@@ -242,7 +242,8 @@ def test_a_call_outlasts_a_lost_message_and_a_stopped_broker(cluster, own_redis)
     wait_for(lambda: redis_client.Redis(port=own_redis.port).keys("toolcrib-*"), "the message")
     own_redis.stop()
     unsent = admin.later("add", {"a": 2, "b": 2})
-    for table in ("callrecord", "idempotencykey"):  # As if it had waited for longer than any lease.
+    # This makes it look as if the call had waited for longer than any lease.
+    for table in ("callrecord", "idempotencykey"):
         cluster.sql(f"UPDATE registry_{table} SET abandoned_after = 1")
     assert admin.later("add", {"a": 1, "b": 1}, key).refusal == (409, "in_progress")
     cluster.start("worker")

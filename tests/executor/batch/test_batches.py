@@ -1,3 +1,5 @@
+"""Batches and workflows: steps that refer to the results of other steps."""
+
 import time
 
 from tests.upstream import reply

@@ -1,3 +1,5 @@
+"""Searching for tools, and the advice that an author gets on a description."""
+
 import pytest
 
 from tests.client import unique

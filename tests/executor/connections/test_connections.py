@@ -1,3 +1,5 @@
+"""Saving connections, keeping their secrets, and who may use them."""
+
 import json
 from urllib.parse import quote
 

@@ -1,3 +1,5 @@
+"""Calls that need the approval of a person."""
+
 import hmac
 import json
 from collections import Counter
@@ -88,7 +90,7 @@ def test_a_tool_that_calls_a_guarded_tool_needs_approval_before_it_starts(admin,
     code = f"def f(times: int, context: Context):\n    context.call('{first}', {FIVE})\n    for _ in range(times): context.call('{pay}', {FIVE})"
     outer = admin.define("python", {"code": code, "tools": [first, pay]})["name"]
     app = admin.user_of(first, pay, outer)
-    admin.patch(f"tools/{pay}", {"requires_approval": True})  # After the outer tool was saved.
+    admin.patch(f"tools/{pay}", {"requires_approval": True})  # The outer tool was saved before this.
 
     asked = app.call(outer, {"times": 1})
     assert asked.refusal == REQUIRED

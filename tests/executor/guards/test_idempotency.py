@@ -1,3 +1,5 @@
+"""Idempotency keys and quotas."""
+
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime

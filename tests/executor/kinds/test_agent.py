@@ -1,3 +1,5 @@
+"""The agent loop against a scripted model, and the `eval` command."""
+
 import json
 
 import httpx2

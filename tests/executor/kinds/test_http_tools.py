@@ -1,3 +1,5 @@
+"""HTTP tools: how a request is built, how a reply is read, and when a call is retried."""
+
 import datetime
 import gzip
 import ipaddress
@@ -60,7 +62,7 @@ def test_arguments_go_to_path_query_header_and_body(api, define, upstream):
     ]
     assert form.body == "a=x+y&b=1&b=2&c%5Bd%5D=true"
     assert whole.body == "[1]"
-    assert len({request.port for request in upstream.requests}) == 1  # One kept-alive connection.
+    assert len({request.port for request in upstream.requests}) == 1  # They all used one connection.
 
 
 def test_an_argument_cannot_leave_the_path_or_override_a_fixed_value(api, define, upstream):

@@ -1,3 +1,5 @@
+"""SQL tools, on SQLite and PostgreSQL."""
+
 import contextlib
 import os
 import sqlite3
@@ -126,7 +128,7 @@ def test_the_database_itself_refuses_to_write(database, tmp_path, query):
 
 
 def test_a_function_cannot_write_or_leave_state_behind(pg):
-    with contextlib.suppress(psycopg.ProgrammingError):  # It returns no rows.
+    with contextlib.suppress(psycopg.ProgrammingError):  # The statement has no rows to fetch.
         pg.execute("CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM scratch; SELECT 1' LANGUAGE sql")
     assert "read-only" in pg.run("SELECT wipe()").error["message"]
     assert pg.run("SELECT set_config('transaction_read_only', 'off', true), wipe()").status == 424

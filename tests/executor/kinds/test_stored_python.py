@@ -1,4 +1,4 @@
-"""The first wall: ordinary Python works, and what does not is refused with its line and a way round."""
+"""RestrictedPython: ordinary code works, and the rest is refused with its line and an alternative."""
 
 import textwrap
 

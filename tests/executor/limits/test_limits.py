@@ -1,3 +1,5 @@
+"""Rate limits."""
+
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""context.http, context.sql and context.call."""
+"""What tool code can do with context.http, context.sql and context.call."""
 
 import json
 import textwrap

@@ -1,4 +1,4 @@
-"""Every guarantee, through every door."""
+"""Every guarantee holds at every door, that is, in every way to call a tool."""
 
 import json
 import subprocess
@@ -17,7 +17,7 @@ for line in sys.stdin:
 
 
 class Doors:
-    """Each makes one call to a tool that pays, and returns the error, or None."""
+    """Has a method for each door, which calls the payment tool and returns the error, or None."""
 
     def __init__(self, admin, upstream, provider, program=None):
         self.admin = admin

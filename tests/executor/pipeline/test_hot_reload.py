@@ -7,7 +7,7 @@ from tests.client import unique
 
 @pytest.fixture
 def call_both(server, other_server, admin):
-    """A caller with one role, its tool, and a way to call that on both processes."""
+    """Returns a function that calls one tool on both servers, and gives each result or error code."""
     role = admin.role()
     name = unique("rev")
     app = admin.caller(role)

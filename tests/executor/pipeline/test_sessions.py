@@ -1,3 +1,5 @@
+"""The state that a tool keeps between the calls of one session."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.waiting import wait_for

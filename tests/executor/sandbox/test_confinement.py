@@ -1,4 +1,4 @@
-"""The second wall by itself: unrestricted code in a confined worker, aimed only at what the test made."""
+"""The operating system's confinement alone: unrestricted code in a worker, aimed only at what the test made."""
 
 import json
 import os

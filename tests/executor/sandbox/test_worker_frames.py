@@ -80,7 +80,7 @@ def api(tmp_path_factory):
 
 
 def call(api, pieces):
-    """As a new user, and so on a new worker."""
+    """Has a worker send these bytes. Each call is for a new user, and so gets a new worker."""
     return api.call(
         "rogue", {"pieces": [piece.hex() for piece in pieces]}, user_id=unique("user"), session_id="s"
     )

@@ -222,7 +222,7 @@ def test_bound_arguments_come_from_the_context(api):
 
 
 def test_a_user_header_that_is_not_ascii_is_explained(default_server, api):
-    """On a real server, since it is granian that drops such a header."""
+    """This needs a real server, since it is granian that blanks such a header."""
     name = api.tool("def orders(customer: str): return customer", bind={"customer": "user_id"})
     answer = api.user_of(name).call(name, headers={"Toolcrib-User": "zoë".encode()})
     assert "not ASCII" in answer.error["message"]

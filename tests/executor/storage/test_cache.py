@@ -1,3 +1,5 @@
+"""The cache of results."""
+
 import json
 
 from redis import Redis

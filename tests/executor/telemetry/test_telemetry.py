@@ -16,7 +16,7 @@ from tests.waiting import wait_for
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 PARENT = "00f067aa0ba902b7"
 TRACED = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "shop=1"}
-NEW_CONNECTION = {"Connection": "close"}  # So that the calls spread over the processes.
+NEW_CONNECTION = {"Connection": "close"}  # This spreads the calls over the processes.
 
 
 def total(api, name, **labels):
@@ -92,7 +92,7 @@ def test_a_trace_is_passed_on_without_an_exporter(api, upstream):
 
 @pytest.fixture
 def spans(new_site):
-    """What an OTLP collector has been sent."""
+    """The spans that an OTLP collector has received."""
     received = []
 
     class Collector(BaseHTTPRequestHandler):
@@ -122,7 +122,7 @@ def test_spans_continue_the_callers_trace(new_site, spans, upstream, provider):
     run = {"connection": provider.connect(admin, "anthropic"), "input": "private"}
     admin.post("agent/runs", run, headers=TRACED).expect(200)
     admin.outcome_of(admin.later("add", {"a": 1, "b": 1}, TRACED))
-    server.stop()  # Which sends what is left.
+    server.stop()  # Stopping sends the remaining spans.
 
     ours = {span.span_id.hex(): span for span in spans if span.trace_id.hex() == TRACE}
 
