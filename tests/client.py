@@ -113,11 +113,11 @@ class Api:
     def call(self, name, arguments=None, headers=None, **fields):
         return self.post(f"tools/{name}/invoke", {"arguments": arguments, **fields}, headers=headers)
 
-    def later(self, name, arguments=None, headers=None, **fields):
+    def call_async(self, name, arguments=None, headers=None, **fields):
         """Calls a tool with `Prefer: respond-async`."""
         return self.call(name, arguments, {"Prefer": "respond-async"} | (headers or {}), **fields)
 
-    def outcome_of(self, accepted):
+    def wait_for_outcome(self, accepted):
         """Waits for an accepted long call to end, and returns its record."""
         address = accepted.expect(202).headers["Location"]
         return wait_for(
@@ -154,7 +154,7 @@ class Api:
             {"kind": kind, "description": "A tool.", "spec": spec, **fields},
         )
 
-    def payment(self, upstream, **fields):
+    def payment_tool(self, upstream, **fields):
         """Publishes a tool that writes, and returns its name. Each run is one request to `upstream`."""
         spec = {"connection": self.connection("http", upstream.url), "method": "POST", "path": "/pay"}
         parameters = {"type": "object", "properties": {"cents": {"type": "integer"}}, "required": ["cents"]}

@@ -71,4 +71,4 @@ def test_an_installed_toolcrib_publishes_calls_and_records_a_tool(source, new_si
     assert checked.returncode == 0, checked
     assert "get_course" in checked.stdout, checked
     new_site.worker()
-    assert server.admin.outcome_of(server.admin.later("double", {"n": 2}))["result"] == 4
+    assert server.admin.wait_for_outcome(server.admin.call_async("double", {"n": 2}))["result"] == 4

@@ -60,7 +60,7 @@ def add_examples(document, in_paths, in_bodies):
 @pytest.mark.parametrize("operations", ["using", "changing", "removing"])
 def test_every_operation_except_saving_connections(admin, upstream, provider, tmp_path, operations):
     """No generated address is stored, so whatever is called reaches only this test's own servers."""
-    guarded = admin.payment(upstream, requires_approval=True)
+    guarded = admin.payment_tool(upstream, requires_approval=True)
     user = admin.user_of(guarded)
     http = admin.connection("http", upstream.url)
     model = provider.connect(admin)

@@ -222,7 +222,7 @@ def test_a_stale_form_warns_before_it_undoes_a_change(page, editor, api):
 
 
 def test_a_long_call_is_cancelled_from_its_page(page, editor, api):
-    accepted = api.later(api.tool("def f():\n    while True: pass"))
+    accepted = api.call_async(api.tool("def f():\n    while True: pass"))
     editor(f"calls/{accepted['call_id']}")
     submit(page, "Cancel this call")
-    assert api.outcome_of(accepted)["outcome"] == "cancelled"
+    assert api.wait_for_outcome(accepted)["outcome"] == "cancelled"

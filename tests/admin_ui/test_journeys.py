@@ -120,7 +120,7 @@ def test_an_admin_gives_an_app_access_and_every_process_sees_it(page, server, ot
 
 def test_an_approver_decides_on_a_phone(page, default_server, api, upstream):
     team = api.role("approve")
-    name = api.payment(upstream, requires_approval=True, owner=team)
+    name = api.payment_tool(upstream, requires_approval=True, owner=team)
     app = api.user_of(name)
     approver = api.caller(team, password=PASSWORD)
     page.set_viewport_size({"width": 375, "height": 667})

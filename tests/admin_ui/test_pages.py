@@ -99,7 +99,7 @@ def create_one_of_everything(api, team):
     tool = api.tool("def f(t: str): return t", owner=team)
     guarded = api.tool("def f(): pass", owner=team, requires_approval=True)
     app = api.user_of(guarded)
-    cancelled = api.later(api.tool("import time\ndef f(): time.sleep(20)", owner=team))
+    cancelled = api.call_async(api.tool("import time\ndef f(): time.sleep(20)", owner=team))
     api.post(f"{cancelled['url']}/cancel").expect(200)
     return {
         "team": team,

@@ -33,7 +33,7 @@ def test_a_rollback_does_not_run_the_saved_tests(default_server, api, upstream):
 
 
 def test_a_writes_tests_never_reach_the_real_system(admin, upstream):
-    pay = admin.payment(upstream)
+    pay = admin.payment_tool(upstream)
     upstream.answers(reply(body={"receipt": 7}))
     real = admin.call(pay, {"cents": 5})
     drafted = admin.post(f"calls/{real['call_id']}/test").expect(200)

@@ -89,9 +89,9 @@ def calls(admin):
     admin.call("double", {"n": 2}, key).expect(200)
     yield "call, replayed", admin.call("double", {"n": 2}, key)
     yield "call, key reused", admin.call("double", {"n": 3}, key)
-    accepted = admin.later("double", {"n": 4})
+    accepted = admin.call_async("double", {"n": 4})
     yield "long call", accepted
-    admin.outcome_of(accepted)
+    admin.wait_for_outcome(accepted)
     yield "long call, ended", admin.get(accepted["url"])
     steps = [{"tool": "double", "arguments": {"n": 1}}, {"tool": "double"}]
     yield "batch", admin.post("batch", {"calls": steps})

@@ -143,7 +143,7 @@ def add_calls(server, keys, provider):
         app.call(name, {"name": "Bo"}).expect(200)
     app.call("remember", {"item": "tea"}, user_id="bo", session_id="visit").expect(200)
     paid = app.call("pay", {"cents": "1"}, {"Idempotency-Key": "first payment"}).expect(200)
-    ended = app.outcome_of(app.later("hello", {"name": "Bo"}))
+    ended = app.wait_for_outcome(app.call_async("hello", {"name": "Bo"}))
     provider.says([("price", {"item": "tea"})], "Tea costs 250 cents.")
     app.post("agent/runs", {"connection": "model", "input": "What is tea?", "session_id": "chat"}).expect(200)
     provider.says([("refund", {"cents": 3})])
@@ -161,6 +161,8 @@ def add_queued_calls(server, keys):
     app = Api(server.url, keys["app"])
     Api(server.url, keys["ada"]).approve(app.call("take_back", {"cents": 5}))
     return {
-        "queued_call": app.later("pay", {"cents": 4}, {"Idempotency-Key": "later"}).expect(202)["call_id"],
-        "queued_approved_call": app.later("take_back", {"cents": 5}).expect(202)["call_id"],
+        "queued_call": app.call_async("pay", {"cents": 4}, {"Idempotency-Key": "later"}).expect(202)[
+            "call_id"
+        ],
+        "queued_approved_call": app.call_async("take_back", {"cents": 5}).expect(202)["call_id"],
     }

@@ -27,7 +27,7 @@ def test_two_servers_and_a_worker_behave_as_one(cluster, upstream):
 
     for number in range(4):
         servers[number % 2].admin.tool(f"def f(): return {number}", "edited", cache={"ttl_seconds": 60})
-        assert admin.outcome_of(second.admin.later("edited"))["result"] == number
+        assert admin.wait_for_outcome(second.admin.call_async("edited"))["result"] == number
         assert [(a.result, a["cached"]) for a in (each.admin.call("edited") for each in servers)] == [
             (number, True)
         ] * 2
@@ -35,15 +35,15 @@ def test_two_servers_and_a_worker_behave_as_one(cluster, upstream):
     limited = admin.tool("def f(): return 1", rate_limit="20/hour")
     assert [a.status for a in in_parallel(60, lambda n: servers[n % 2].admin.call(limited))].count(200) == 20
 
-    guarded, plain = admin.payment(upstream, requires_approval=True), admin.payment(upstream)
+    guarded, plain = admin.payment_tool(upstream, requires_approval=True), admin.payment_tool(upstream)
     user = admin.user_of(guarded, plain)
     second.admin.approve(user.call(guarded, {"cents": 1}))
     for name, headers in ((guarded, {}), (plain, {"Idempotency-Key": "k"})):
         answers = in_parallel(
-            20, lambda n, tool=name, key=headers: user.at(servers[n % 2]).later(tool, {"cents": 1}, key)
+            20, lambda n, tool=name, key=headers: user.at(servers[n % 2]).call_async(tool, {"cents": 1}, key)
         )
         [accepted] = [answer for answer in answers if answer.status == 202]
-        assert user.at(second).outcome_of(accepted)["outcome"] == "ok"
+        assert user.at(second).wait_for_outcome(accepted)["outcome"] == "ok"
     assert len(upstream.requests) == 2
     wait_for(lambda: accepted["call_id"] in worker.log, "the worker's log")
     assert f'outcome="ok",tool="{plain}"}} 1.0' in worker.admin.get("/metrics").text
@@ -59,7 +59,7 @@ def test_hundreds_of_calls_share_a_few_database_connections(cluster, upstream):
     gate = threading.Event()
     upstream.answers(reply_when_set(gate))
     admin = cluster.serve().admin
-    pay = admin.payment(upstream, rate_limit="1000/hour", quota="1000/day")
+    pay = admin.payment_tool(upstream, rate_limit="1000/hour", quota="1000/day")
     with ThreadPoolExecutor(250) as threads:
         calls = [
             threads.submit(admin.call, pay, {"cents": 1}, {"Idempotency-Key": str(n)}) for n in range(250)

@@ -69,9 +69,9 @@ def test_calls_are_refused_while_postgres_restarts_and_then_resume(own_postgres,
     server = new_site.serve("--workers", "2")
     admin = server.admin
     gate = threading.Event()
-    pay, slow = admin.payment(upstream), admin.payment(upstream)
+    pay, slow = admin.payment_tool(upstream), admin.payment_tool(upstream)
     upstream.answers(reply_when_set(gate, 7), reply_when_set(gate, 7))
-    accepted = admin.later(slow, {"cents": 1})
+    accepted = admin.call_async(slow, {"cents": 1})
     wait_for(lambda: upstream.requests, "the payment")
     with Load(admin) as load:
         own_postgres.stop()
@@ -92,7 +92,7 @@ def test_calls_are_refused_while_postgres_restarts_and_then_resume(own_postgres,
         load.wait_for_streak(200)
     wait_for(lambda: admin.get("/readyz").status == 200, "readiness")
     assert {answer.status for answer in in_parallel(16, lambda _: admin.get("roles"))} == {200}
-    assert admin.outcome_of(accepted)["reply"]["result"] == 7
+    assert admin.wait_for_outcome(accepted)["reply"]["result"] == 7
     assert load.outcomes == {"ok", "unavailable"}
     assert load.transport_errors == []
     assert "Traceback" not in server.log
@@ -191,14 +191,14 @@ def test_calls_are_refused_while_the_disk_is_full(new_site, upstream):
     server = new_site.serve()
     admin = server.admin
     filler = Path(f"/proc/{server.process.pid}/root{new_site.data}/filler")
-    pay = admin.payment(upstream)
+    pay = admin.payment_tool(upstream)
     with Load(admin, ADD) as load:
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
             filler.write_bytes(bytes(24 * 2**20))
         load.wait_for_streak(503)
         assert admin.call(pay, {"cents": 1}).refusal == (503, "unavailable")
         assert upstream.requests == []
-        assert admin.later(pay, {"cents": 1}).refusal == (503, "unavailable")
+        assert admin.call_async(pay, {"cents": 1}).refusal == (503, "unavailable")
         assert admin.put("roles/r", {}).refusal == (503, "unavailable")
         assert admin.get("/readyz").status == 503
         filler.unlink()

@@ -24,9 +24,9 @@ def test_calls_are_drained_and_no_process_is_left(new_site, upstream, to_all):
     upstream.answers(reply_when_set(gate, 7))
     server = new_site.serve("--workers", "2", drain_seconds=5)
     admin = server.admin
-    pay = admin.payment(upstream)
+    pay = admin.payment_tool(upstream)
     spin = admin.tool(SPIN)
-    accepted = admin.later(pay, {"cents": 1})
+    accepted = admin.call_async(pay, {"cents": 1})
     with ThreadPoolExecutor() as threads:
         paying, spinning = threads.submit(admin.call, pay, {"cents": 2}), threads.submit(admin.call, spin)
         wait_for(lambda: len(upstream.requests) == 2 and server.sandbox_workers(), "the calls")
@@ -44,7 +44,7 @@ def test_calls_are_drained_and_no_process_is_left(new_site, upstream, to_all):
     assert "shut down" in spinning.result().error["message"]
     assert spinning.result()["call_id"] in server.log
     admin = new_site.serve().admin
-    assert admin.outcome_of(accepted)["result"] == 7
+    assert admin.wait_for_outcome(accepted)["result"] == 7
     assert load.outcomes == {"ok"}
     load.assert_all_recorded(admin)
 
@@ -78,7 +78,7 @@ def test_overload_is_refused_and_not_queued(new_site, upstream):
     gate = threading.Event()
     upstream.answers(reply_when_set(gate))
     admin = new_site.serve(threads=8).admin
-    tools = [admin.payment(upstream) for _ in range(2)]
+    tools = [admin.payment_tool(upstream) for _ in range(2)]
     with ThreadPoolExecutor(8) as threads:
         taken = [threads.submit(admin.call, name, {"cents": 1}) for name in tools * 4]
         wait_for(lambda: len(upstream.requests) == 8, "every thread to be taken")
@@ -98,11 +98,11 @@ def test_overload_is_refused_and_not_queued(new_site, upstream):
 
 def test_a_full_sandbox_is_refused(new_site):
     admin = new_site.serve(sandbox_workers=1).admin
-    spinning = admin.later(admin.tool(SPIN))
+    spinning = admin.call_async(admin.tool(SPIN))
     wait_for(lambda: 'toolcrib_sandbox_workers{state="busy"} 1.0' in admin.get("/metrics").text, "the worker")
-    queued = admin.later("add", {"a": 1, "b": 1})
+    queued = admin.call_async("add", {"a": 1, "b": 1})
     refused = admin.call("add", {"a": 1, "b": 1})
     assert refused.refusal == (503, "unavailable")
     assert refused.headers["Retry-After"] == "1"
     admin.post(f"{spinning['url']}/cancel")
-    assert admin.outcome_of(queued)["result"] == 2
+    assert admin.wait_for_outcome(queued)["result"] == 2

@@ -13,7 +13,7 @@ REQUIRED = (403, "approval_required")
 
 
 def test_a_call_waits_for_someone_else_and_runs_once(admin, upstream):
-    pay = admin.payment(upstream, requires_approval=True)
+    pay = admin.payment_tool(upstream, requires_approval=True)
     app = admin.user_of(pay, permissions=["approve"], scope="all")
     approver = admin.caller(admin.role("approve", scope="all"))
     asked = app.call(pay, FIVE, user_id="ada")
@@ -71,7 +71,7 @@ def test_an_approval_expires(server, admin):
 
 
 def test_fifty_repeats_over_two_processes_ask_once_and_run_once(admin, other_server, upstream):
-    pay = admin.payment(upstream, requires_approval=True)
+    pay = admin.payment_tool(upstream, requires_approval=True)
     app = admin.user_of(pay)
 
     def repeat():
@@ -86,7 +86,7 @@ def test_fifty_repeats_over_two_processes_ask_once_and_run_once(admin, other_ser
 
 
 def test_a_tool_that_calls_a_guarded_tool_needs_approval_before_it_starts(admin, upstream):
-    first, pay = admin.payment(upstream), admin.payment(upstream)
+    first, pay = admin.payment_tool(upstream), admin.payment_tool(upstream)
     code = f"def f(times: int, context: Context):\n    context.call('{first}', {FIVE})\n    for _ in range(times): context.call('{pay}', {FIVE})"
     outer = admin.define("python", {"code": code, "tools": [first, pay]})["name"]
     app = admin.user_of(first, pay, outer)
@@ -111,7 +111,7 @@ def test_a_tool_that_calls_a_guarded_tool_needs_approval_before_it_starts(admin,
 
 def test_a_team_cannot_approve_anothers_tool_by_wrapping_it(admin, upstream):
     ours, theirs = admin.role("edit_tools", "set_policy", "approve"), admin.role("approve")
-    pay = admin.payment(upstream, requires_approval=True, owner=theirs, roles=[ours])
+    pay = admin.payment_tool(upstream, requires_approval=True, owner=theirs, roles=[ours])
     app = admin.caller(ours)
     wrapper = app.define("workflow", {"steps": [{"tool": pay, "arguments": FIVE}]}, roles=[ours])["name"]
     asked = app.call(wrapper)
@@ -121,9 +121,9 @@ def test_a_team_cannot_approve_anothers_tool_by_wrapping_it(admin, upstream):
 
 
 def test_an_agent_run_pauses_and_continues(admin, upstream, provider):
-    pay = admin.payment(upstream, requires_approval=True)
+    pay = admin.payment_tool(upstream, requires_approval=True)
     connection = provider.connect(admin)
-    ship = admin.payment(upstream)
+    ship = admin.payment_tool(upstream)
     app = admin.user_of(pay, ship, connections=[connection])
     key = {"Idempotency-Key": "onward"}
     provider.says([(pay, FIVE), (ship, {"cents": 0})], "Paid.")
@@ -157,7 +157,7 @@ def test_the_webhook_is_signed_and_sent_until_it_is_accepted(new_site, upstream)
 
 
 def test_a_workflow_does_not_stop_halfway_or_waste_its_approval(api, upstream):
-    pay = api.payment(upstream, requires_approval=True, rate_limit="0/hour")
+    pay = api.payment_tool(upstream, requires_approval=True, rate_limit="0/hour")
     step = {"tool": pay, "arguments": FIVE}
     key = {"Idempotency-Key": "k"}
     once, twice = (api.define("workflow", {"steps": [step] * n}, quota="1/month")["name"] for n in (1, 2))

@@ -17,7 +17,7 @@ def key():
 
 
 def test_the_same_call_gets_the_stored_reply(server, admin, upstream):
-    pay = admin.payment(upstream)
+    pay = admin.payment_tool(upstream)
     once = key()
     app, other = admin.user_of(pay), admin.user_of(pay)
     assert app.call(pay, {}, once).refusal == (422, "invalid_input")
@@ -36,7 +36,7 @@ def test_the_same_call_gets_the_stored_reply(server, admin, upstream):
 
 
 def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
-    pay = admin.payment(upstream)
+    pay = admin.payment_tool(upstream)
     once = key()
     upstream.answers(reply(500), reply())
     assert admin.call(pay, FIVE, once).expect(424).body == admin.call(pay, FIVE, once).expect(424).body
@@ -52,7 +52,7 @@ def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
 
 
 def test_fifty_calls_with_one_key_over_two_processes_run_once(admin, other_server, upstream):
-    pay = admin.payment(upstream)
+    pay = admin.payment_tool(upstream)
     once = key()
     upstream.answers(reply(body={"paid": True}, delay=0.5))
     answers = in_parallel(50, lambda n: (admin.at(other_server) if n % 2 else admin).call(pay, FIVE, once))
@@ -84,7 +84,7 @@ def test_a_server_killed_under_load_loses_nothing_and_repeats_nothing(own_site, 
     api = server.admin
     once = key()
     acknowledged = set()
-    pay = api.payment(upstream, quota="1/month")
+    pay = api.payment_tool(upstream, quota="1/month")
     echo = api.tool("def f(): return 1")
     upstream.answers(reply(delay=20))
 

@@ -25,7 +25,7 @@ class Doors:
         self.program = program
         self.model = provider.connect(self.admin)
         self.role = self.admin.role("edit_tools", connections=[self.model])
-        self.pay = self.admin.payment(upstream, roles=[self.role], owner=self.role)
+        self.pay = self.admin.payment_tool(upstream, roles=[self.role], owner=self.role)
         connection = self.admin.get(f"tools/{self.pay}")["spec"]["connection"]
         self.admin.put(
             f"roles/{self.role}", {"permissions": ["edit_tools"], "connections": [self.model, connection]}

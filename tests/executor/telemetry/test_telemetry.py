@@ -82,7 +82,7 @@ def test_metrics_are_right_across_processes(new_site, own_redis):
 
 
 def test_a_trace_is_passed_on_without_an_exporter(api, upstream):
-    pay = api.payment(upstream)
+    pay = api.payment_tool(upstream)
     api.post("batch", {"calls": [{"tool": pay, "arguments": {"cents": 1}}]}, headers=TRACED)
     api.call(pay, {"cents": 1}, {"traceparent": "00-nonsense", "tracestate": "shop=1"}).expect(200)
     api.call(pay, {"cents": 1})
@@ -114,14 +114,14 @@ def spans(new_site):
 def test_spans_continue_the_callers_trace(new_site, spans, upstream, provider):
     server = new_site.serve()
     admin = server.admin
-    pay = admin.payment(upstream)
+    pay = admin.payment_tool(upstream)
     steps = [{"id": "a", "tool": pay, "arguments": {"cents": 987654321}}]
     steps.append({"id": "b", "tool": "get_course", "arguments": {"id": "PY-999"}})
     admin.define("workflow", {"steps": steps, "sequential": True}, "flow").expect(201)
     provider.says([("flow", {})], "Done.")
     run = {"connection": provider.connect(admin, "anthropic"), "input": "private"}
     admin.post("agent/runs", run, headers=TRACED).expect(200)
-    admin.outcome_of(admin.later("add", {"a": 1, "b": 1}, TRACED))
+    admin.wait_for_outcome(admin.call_async("add", {"a": 1, "b": 1}, TRACED))
     server.stop()  # Stopping sends the remaining spans.
 
     ours = {span.span_id.hex(): span for span in spans if span.trace_id.hex() == TRACE}
