@@ -1,4 +1,4 @@
-"""JSON text in and out, with key order kept, non-ASCII unescaped and integers exact at any size."""
+"""Reads and writes JSON text, keeping the order of keys, non-ASCII characters, and integers of any size."""
 
 import json
 import re
@@ -6,30 +6,32 @@ import secrets
 from decimal import Decimal
 from typing import Any
 
-# Made once, where json.dumps would make it for each value. What holds itself ends in RecursionError.
-_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, False
-)
-_CHEAP_DIGITS = 4300
+# Built once, where json.dumps would build an encoder for each value.
+# Without the check for cycles, a value that contains itself raises RecursionError.
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
+_MAX_INT_DIGITS = 4300  # Python's own limit for converting text to an int.
 
 
 def loads(text: str) -> Any:
-    """Converting a very long integer takes quadratic time, so one stays a Decimal, which holds its digits."""
+    """Parse JSON. A very long integer becomes a Decimal, because converting it to an int takes quadratic time."""
     try:
         return json.loads(text)
     except json.JSONDecodeError:
         raise
     except ValueError:
-        return json.loads(text, parse_int=_integer)
+        return json.loads(text, parse_int=_parse_integer)
 
 
-def _integer(digits: str) -> int | Decimal:
-    return int(digits) if len(digits) <= _CHEAP_DIGITS else Decimal(digits)
+def _parse_integer(digits: str) -> int | Decimal:
+    return int(digits) if len(digits) <= _MAX_INT_DIGITS else Decimal(digits)
 
 
 def dumps(value: Any) -> str:
+    """Return compact JSON. Raises ValueError for NaN and infinity."""
     try:
-        return "".join(_pieces(value, 0))
+        return _encode(value)
     except TypeError:
         return _dumps_with_long_integers(value, separators=(",", ":"))
 
@@ -39,25 +41,25 @@ def pretty(value: Any) -> str:
 
 
 def canonical(value: Any) -> str:
-    """The same text whatever the order of the keys."""
+    """Return text that is the same whatever the order of the keys, for use in hashes."""
     return json.dumps(value, sort_keys=True, default=str, separators=(",", ":"))
 
 
 def _dumps_with_long_integers(value: Any, **layout: Any) -> str:
     # The encoder cannot emit raw text, so the digits travel as a marked string and are unquoted afterwards.
-    mark = secrets.token_hex(8)
+    marker = secrets.token_hex(8)
 
-    def marked(number: object) -> str:
+    def mark_digits(number: object) -> str:
         if not isinstance(number, Decimal):
             raise TypeError(f"{type(number).__name__} is not JSON")
-        return f"{mark}{number}"
+        return f"{marker}{number}"
 
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=marked, **layout)
-    return re.sub(rf'"{mark}([^"]*)"', r"\1", text)
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=mark_digits, **layout)
+    return re.sub(rf'"{marker}([^"]*)"', r"\1", text)
 
 
 def same(expected: Any, actual: Any) -> bool:
-    """Equal as JSON: 1 equals 1.0, but true does not equal 1."""
+    """Compare as JSON does: 1 equals 1.0, but true does not equal 1."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         return expected.keys() == actual.keys() and all(
             same(item, actual[key]) for key, item in expected.items()

@@ -9,6 +9,7 @@ import socket
 import struct
 import sys
 import sysconfig
+import time
 import zoneinfo
 from collections.abc import Callable
 from pathlib import Path
@@ -30,8 +31,10 @@ def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
     time_zones = Path(importlib.import_module("tzdata").__path__[0])
     zoneinfo.reset_tzpath([time_zones / "zoneinfo"])
     work = importlib.import_module(work_module).serve
-    for used_lazily in ("_strptime", "encodings.idna", "importlib.resources"):
-        importlib.import_module(used_lazily)
+    # The standard library imports these on first use. Loading them here spares each worker that work.
+    for name in ("encodings.idna", "importlib.resources"):
+        importlib.import_module(name)
+    time.strptime("2000", "%Y")  # The first call imports its parser.
     sys.path[:] = [entry for entry in sys.path if entry.startswith(sysconfig.get_path("stdlib"))]
     confinement = Confinement(time_zones)
     gc.freeze()  # Or each worker's collector would touch, and so copy, every shared page.

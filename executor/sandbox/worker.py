@@ -19,9 +19,7 @@ from executor.sdk.signatures.schema import describe
 
 Message = list[Any]
 
-_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, None, json.encoder.encode_basestring, None, ":", ",", False, False, True
-)
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _parse = json.JSONDecoder().raw_decode
 _REQUEST_LIMIT = 2**31
 _PRINT_PIECE = 16384
@@ -29,7 +27,7 @@ _PRINT_PIECE = 16384
 
 def _frame(message: Message) -> bytes:
     # A lone surrogate becomes its JSON escape; the server decides what to do about it.
-    return "".join(_pieces(message, 0)).encode("utf-8", "backslashreplace")
+    return _encode(message).encode("utf-8", "backslashreplace")
 
 
 class _Printer(io.TextIOBase):
