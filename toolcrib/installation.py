@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from django.conf import settings
-from django.core.management import CommandError, call_command
-from django.core.management.commands import migrate
-from django.db import Error, connection, transaction
-from django.db.migrations.executor import MigrationExecutor
+from django.core.management import CommandError
+from django.db import Error, connection
 
 from administration.changes import changing, log_change
 from executor.audit import sealing
@@ -19,7 +17,7 @@ from executor.storage import vault
 from executor.storage.group_commit import Database
 from registry.identity import COMMAND_LINE
 from registry.models import Installation
-from toolcrib import data_folder
+from toolcrib import data_folder, migrating
 
 _SETUP_LOCK = 0x746F6F6C63726962  # "toolcrib"
 
@@ -27,16 +25,7 @@ _SETUP_LOCK = 0x746F6F6C63726962  # "toolcrib"
 def prepare() -> None:
     try:
         with _alone():
-            migrations = MigrationExecutor(connection)
-            if any(
-                app == "registry"
-                for app, _ in migrations.loader.applied_migrations.keys() - migrations.loader.graph.nodes
-            ):
-                raise CommandError(
-                    "This database has been upgraded by a newer Toolcrib. Run that version, or restore a backup."
-                )
-            if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
-                _migrate()
+            migrating.migrate()
             fingerprint = vault.fingerprint(settings.SECRET_KEY)
             Installation.objects.get_or_create(
                 pk=1, defaults={"secret_fingerprint": fingerprint, "lasting_key": vault.new_lasting_key()}
@@ -70,23 +59,6 @@ def seal_what_is_left() -> None:
     """If it cannot be done now, the next process does it."""
     with contextlib.suppress(Error, Failure):
         sealing.seal_all()
-
-
-class _Migrate(migrate.Command):
-    def migration_progress_callback(self, action: str, *_: object, **__: object) -> None:
-        if action == "apply_success":
-            # As a commit would. PostgreSQL alters no table whose rows still await their checks.
-            connection.check_constraints()
-
-
-def _migrate() -> None:
-    """All or nothing. Left alone, Django may commit a migration and be stopped before it has noted that."""
-    try:
-        connection.disable_constraint_checking()  # SQLite allows this only outside a transaction.
-        with transaction.atomic():
-            call_command(_Migrate(), verbosity=0, interactive=False, skip_checks=True)
-    finally:
-        connection.close()  # The next one checks constraints again.
 
 
 @contextlib.contextmanager
