@@ -7,7 +7,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import environ
-from django.http.request import split_domain_port
 
 from executor.core.config import config
 from executor.storage.pooled import PooledConnection
@@ -26,7 +25,8 @@ ALLOWED_HOSTS = [host.strip() for host in config.allowed_hosts.split(",")] + [
     "[::1]",
 ]
 if config.public_url:
-    ALLOWED_HOSTS.append(split_domain_port(_PUBLIC.netloc)[0])
+    _PUBLIC_HOST = (_PUBLIC.hostname or "").removesuffix(".")
+    ALLOWED_HOSTS.append(f"[{_PUBLIC_HOST}]" if ":" in _PUBLIC_HOST else _PUBLIC_HOST)
     CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC.scheme}://{_PUBLIC.netloc.lower()}"]
 if _PUBLIC.scheme == "https":
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True

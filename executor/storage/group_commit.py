@@ -16,10 +16,9 @@ from typing import Any
 
 import psycopg
 from django.conf import settings
-from django.db import Error, OperationalError, connection, connections
-from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db import Error, OperationalError, connection
 
-from executor.storage import pooled
+from executor.storage import django_adapter, pooled
 from executor.storage.batching import Answer, Batcher, Item
 
 Statement = tuple[str, Sequence[Any]]
@@ -43,17 +42,11 @@ class Database:
     """Plain SQL, with `?` for parameters, that SQLite and PostgreSQL both understand."""
 
     def __init__(self, durable: bool) -> None:
-        default = connections["default"]
-        options = {name: value for name, value in default.settings_dict["OPTIONS"].items() if name != "pool"}
-        self.wrapper: BaseDatabaseWrapper = type(default)(
-            {**default.settings_dict, "OPTIONS": options}, "lane"
-        )
-        self.wrapper.inc_thread_sharing()
-        self.wrapper.ensure_connection()
+        self.connection = django_adapter.UnpooledConnection()
         self.durable = durable
         if IS_SQLITE:
             self.lock = threading.Lock()
-            self.file = os.path.realpath(default.settings_dict["NAME"])
+            self.file = os.path.realpath(settings.DATABASES["default"]["NAME"])
             self.turn = os.open(f"{self.file}-turn", os.O_CREAT | os.O_RDWR, 0o600)
             self.execute("PRAGMA synchronous = NORMAL")  # See `_sync_the_log`.
             self.execute("SELECT 1 FROM sqlite_master LIMIT 1")  # Which makes sure that the log exists.
@@ -61,21 +54,19 @@ class Database:
             self.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_BETWEEN_CHECKPOINTS}")
         else:
             # Django's cursor would parse each statement in Python, and paste the values in.
-            self.wrapper.connection.cursor_factory = psycopg.RawCursor
-            self.wrapper.connection.prepare_threshold = 0
+            self.connection.driver.cursor_factory = psycopg.RawCursor
+            self.connection.driver.prepare_threshold = 0
             if not durable:
                 self.execute("SET synchronous_commit = off")
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        with self.wrapper.wrap_database_errors:
+        with self.connection.translating_errors:
             if IS_SQLITE:
-                cursor = self.wrapper.connection.execute(sql, parameters)
+                cursor = self.connection.driver.execute(sql, parameters)
             else:
                 # Not a search, whose kept plan would suit the table as it once was.
                 keep_plan = "WHERE" not in sql and len(parameters) < _MOST_PREPARED_PARAMETERS
-                cursor = self.wrapper.connection.execute(
-                    _numbered(sql), parameters or None, prepare=keep_plan
-                )
+                cursor = self.connection.driver.execute(_numbered(sql), parameters or None, prepare=keep_plan)
             return list(cursor.fetchall()) if IS_SQLITE or cursor.rownumber is not None else []
 
     @contextlib.contextmanager
@@ -90,7 +81,7 @@ class Database:
                 yield
             except BaseException:
                 with contextlib.suppress(sqlite3.Error):
-                    self.wrapper.connection.rollback()
+                    self.connection.driver.rollback()
                 raise
             finally:
                 fcntl.flock(self.turn, fcntl.LOCK_UN)
@@ -120,7 +111,7 @@ class Database:
             os.close(self.turn)
             os.close(self.log)
         with contextlib.suppress(Error):
-            self.wrapper.close()
+            self.connection.close()
 
 
 _sqlite_writers: dict[int, Database] = {}  # By process.
@@ -209,7 +200,7 @@ def abort_stalled_connections() -> None:
     for lane in _lanes:
         database, since = lane.database, lane.busy_since
         if database and not IS_SQLITE and since and since < time.monotonic() - _STALLED_SECONDS:
-            doomed, lane.busy_since = (database.wrapper.connection, *pooled.opened), None
+            doomed, lane.busy_since = (database.connection.driver, *pooled.opened), None
             for each in doomed:
                 with (
                     contextlib.suppress(psycopg.Error, OSError),
@@ -217,10 +208,10 @@ def abort_stalled_connections() -> None:
                 ):
                     copy.shutdown(socket.SHUT_RDWR)
             # Replaces the idle ones now. A request would pause longer after each dead one that it met.
-            connection.pool.check()  # type: ignore[attr-defined]
+            django_adapter.replace_broken_pooled_connections()
 
 
 def release_connection() -> None:
     """Let go of this thread's ordinary connection before waiting on a tool."""
-    if not connection.in_atomic_block:
+    if not django_adapter.is_in_transaction():
         connection.close()

@@ -17,12 +17,28 @@ class Tally(models.Model):
     cached = models.BigIntegerField()
     total_ms = models.FloatField()
 
+    # The number of calls in each of `BANDS`: slower than the bound before, and at most this many milliseconds.
+    within_1 = models.BigIntegerField()
+    within_2 = models.BigIntegerField()
+    within_3 = models.BigIntegerField()
+    within_5 = models.BigIntegerField()
+    within_10 = models.BigIntegerField()
+    within_20 = models.BigIntegerField()
+    within_30 = models.BigIntegerField()
+    within_50 = models.BigIntegerField()
+    within_100 = models.BigIntegerField()
+    within_200 = models.BigIntegerField()
+    within_300 = models.BigIntegerField()
+    within_500 = models.BigIntegerField()
+    within_1000 = models.BigIntegerField()
+    within_2000 = models.BigIntegerField()
+    within_5000 = models.BigIntegerField()
+    within_10000 = models.BigIntegerField()
+    within_30000 = models.BigIntegerField()
+    within_3600000 = models.BigIntegerField()
+
     class Meta:
         constraints = [models.UniqueConstraint(fields=["span", "subject", "start"], name="tally_per_period")]
 
     def __str__(self) -> str:
         return f"{self.calls} calls"
-
-
-for _column in BAND_COLUMNS:
-    Tally.add_to_class(_column, models.BigIntegerField())

@@ -9,6 +9,7 @@ from django.db import Error, connection
 from administration.actions.sync import sync_functions
 from executor.catalog.lookup import link_for
 from executor.sandbox import client
+from executor.storage import django_adapter
 from executor.storage.group_commit import close_connections
 from executor.telemetry import logs
 from registry.models import Tool
@@ -58,8 +59,7 @@ def _close_everything() -> None:
     close_connections()
     link_for.cache_clear()
     connection.close()
-    if connection.vendor == "postgresql":
-        connection.close_pool()  # type: ignore[attr-defined]
+    django_adapter.close_pool()
     gc.freeze()  # Or each one's collector would touch, and so copy, every shared page.
 
 
