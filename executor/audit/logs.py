@@ -72,6 +72,7 @@ class Log(Generic[Row]):
     table: str
     position_column: str  # The column that numbers the records.
     row_type: type[Row]
+    signed_columns: tuple[str, ...]
 
     def sign(self, row: Row) -> str:
         moment, *other_columns = row
@@ -85,7 +86,7 @@ class Log(Generic[Row]):
 
     def select(self, condition: str, *parameters: Any) -> list[StoredRecord[Row]]:
         """Return the records that match an SQL condition, which may end in ORDER BY or LIMIT."""
-        names = (self.position_column, "signature", *self.row_type._fields)
+        names = (self.position_column, "signature", *self.signed_columns)
         columns = ", ".join(f'"{name}"' for name in names)
         rows = read(f"SELECT {columns} FROM {self.table} WHERE {condition}", *parameters)
         return [
@@ -98,8 +99,8 @@ class Log(Generic[Row]):
         return self.select(f"{column} > ? ORDER BY {column} LIMIT ?", position, limit)
 
 
-CALLS = Log("calls", CallRecord._meta.db_table, "sequence", CallRow)
-CHANGES = Log("changes", Change._meta.db_table, "id", ChangeRow)
+CALLS = Log("calls", CallRecord._meta.db_table, "sequence", CallRow, CallRow._fields)
+CHANGES = Log("changes", Change._meta.db_table, "id", ChangeRow, ChangeRow._fields)
 LOGS: tuple[Log[Any], ...] = (CALLS, CHANGES)
 
 
