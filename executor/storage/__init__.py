@@ -1,1 +1,1 @@
-"""How calls reach the database and Redis cheaply, and how what is stored is encrypted and signed."""
+"""Fast access to the database and Redis on the path of a call, and the encryption and signing of stored data."""

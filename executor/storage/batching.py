@@ -1,6 +1,7 @@
-"""One round trip for many calls.
+"""Lets concurrent calls share one round trip to the database or Redis.
 
-The first thread to arrive does the work for everyone who is waiting, so a lone call pays no delay.
+The first thread to arrive becomes the leader, and does the work of all that are waiting. Threads that arrive
+meanwhile form the next batch, so a call that is alone is never delayed.
 """
 
 import os
@@ -11,59 +12,68 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_LARGEST_BATCH = 200
+_MAX_BATCH_SIZE = 200
 
 
-class _Ticket(Generic[Item, Answer]):
-    __slots__ = ("answer", "error", "item", "leads", "woken")
+class _Waiter(Generic[Item, Answer]):
+    """One submitted item, and the means to wake its thread with the answer."""
+
+    __slots__ = ("answer", "error", "is_leader", "item", "wake_up")
     answer: Answer
 
     def __init__(self, item: Item) -> None:
         self.item = item
         self.error: BaseException | None = None
-        self.leads = False
-        self.woken = threading.Lock()
-        self.woken.acquire()
+        self.is_leader = False
+        # A lock that starts out held works as a one-time event, and is cheaper than threading.Event.
+        self.wake_up = threading.Lock()
+        self.wake_up.acquire()
 
 
 class Batcher(Generic[Item, Answer]):
-    def __init__(self, trip: Callable[[list[Item]], Sequence[Answer]]) -> None:
-        self.trip = trip
+    """Collects items from many threads, and passes them to `run_batch`, which returns one answer for each."""
+
+    def __init__(self, run_batch: Callable[[list[Item]], Sequence[Answer]]) -> None:
+        self.run_batch = run_batch
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self.lock = threading.Lock()
-        self.waiting: list[_Ticket[Item, Answer]] = []
-        self.led = False
+        self.waiting: list[_Waiter[Item, Answer]] = []
+        self.has_leader = False
 
     def submit(self, item: Item) -> Answer:
-        """The work starts after this call does, and is over before it returns."""
-        ticket: _Ticket[Item, Answer] = _Ticket(item)
+        """Return the item's answer, or raise its batch's error. The batch starts only after this call does."""
+        waiter: _Waiter[Item, Answer] = _Waiter(item)
         with self.lock:
-            self.waiting.append(ticket)
-            first, self.led = not self.led, True
-        if not first:
-            ticket.woken.acquire()
-        if first or ticket.leads:
-            self._lead()
-        if ticket.error:
-            raise ticket.error
-        return ticket.answer
+            self.waiting.append(waiter)
+            is_first = not self.has_leader
+            self.has_leader = True
+        if not is_first:
+            waiter.wake_up.acquire()
+        if is_first or waiter.is_leader:
+            self._run_next_batch()
+        if waiter.error:
+            raise waiter.error
+        return waiter.answer
 
-    def _lead(self) -> None:
+    def _run_next_batch(self) -> None:
+        """Run the batch that begins with this thread's item, and make the next thread in line the leader."""
         with self.lock:
-            batch, self.waiting = self.waiting[:_LARGEST_BATCH], self.waiting[_LARGEST_BATCH:]
+            batch = self.waiting[:_MAX_BATCH_SIZE]
+            del self.waiting[:_MAX_BATCH_SIZE]
         try:
-            for ticket, answer in zip(batch, self.trip([ticket.item for ticket in batch]), strict=True):
-                ticket.answer = answer
+            answers = self.run_batch([waiter.item for waiter in batch])
+            for waiter, answer in zip(batch, answers, strict=True):
+                waiter.answer = answer
         except BaseException as error:
-            for ticket in batch:
-                ticket.error = error
+            for waiter in batch:
+                waiter.error = error
         with self.lock:
-            self.led = bool(self.waiting)
+            self.has_leader = bool(self.waiting)
             if self.waiting:
-                self.waiting[0].leads = True
-                self.waiting[0].woken.release()
-        for ticket in batch[1:]:
-            ticket.woken.release()
+                self.waiting[0].is_leader = True
+                self.waiting[0].wake_up.release()
+        for waiter in batch[1:]:
+            waiter.wake_up.release()

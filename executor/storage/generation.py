@@ -1,4 +1,8 @@
-"""The number that every change raises. On SQLite it is also in a mapped file, which spares each call a query."""
+"""The generation: a counter that every change to the registry increments, so that cached lookups can tell that
+they are stale.
+
+On SQLite it is copied to a memory-mapped file, which spares each call a query.
+"""
 
 import functools
 import mmap
@@ -13,33 +17,37 @@ from executor.storage.group_commit import IS_SQLITE
 from registry.models import Installation
 
 _DATABASE = settings.DATABASES["default"]
-_SIZE = 8
+_COUNTER_BYTES = 8
 
 
 @functools.cache
-def _descriptor() -> int:
+def _counter_file() -> int:
     return os.open(f"{os.path.realpath(_DATABASE['NAME'])}-generation", os.O_CREAT | os.O_RDWR, 0o600)
 
 
 def increment() -> None:
-    """Within a transaction. This also locks the row, so changes happen one at a time everywhere."""
+    """Call this inside a transaction. It also locks the row, so all servers make their changes one at a time."""
     Installation.objects.update(generation=F("generation") + 1)
     if IS_SQLITE:
-        # Before the commit, so the file is never behind. After a rollback it is ahead, and calls ask the database.
+        # The file is written before the commit, so it is never behind the database.
+        # After a rollback it is ahead, which only makes calls ask the database.
         number = Installation.objects.values_list("generation", flat=True).get()
         try:
-            os.pwrite(_descriptor(), number.to_bytes(_SIZE, sys.byteorder), 0)
+            os.pwrite(_counter_file(), number.to_bytes(_COUNTER_BYTES, sys.byteorder), 0)
         except OSError as error:
             raise OperationalError(str(error)) from None
 
 
-_mapped: memoryview | None = None
+_mapped_counter: memoryview | None = None
 
 
 def is_current(number: int) -> bool:
-    global _mapped
-    if _mapped is None:
-        if not IS_SQLITE or os.fstat(_descriptor()).st_size < _SIZE:
+    """Return True if this is surely the latest generation, and False if the database must be asked."""
+    global _mapped_counter
+    if _mapped_counter is None:
+        if not IS_SQLITE or os.fstat(_counter_file()).st_size < _COUNTER_BYTES:
             return False
-        _mapped = memoryview(mmap.mmap(_descriptor(), _SIZE, access=mmap.ACCESS_READ)).cast("q")
-    return _mapped[0] == number
+        _mapped_counter = memoryview(
+            mmap.mmap(_counter_file(), _COUNTER_BYTES, access=mmap.ACCESS_READ)
+        ).cast("q")
+    return _mapped_counter[0] == number

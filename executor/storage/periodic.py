@@ -14,25 +14,28 @@ logger = logging.getLogger(__name__)
 
 
 def run_periodically(
-    chore: Callable[[], object], every_seconds: float, wake_up: threading.Event | None = None
+    task: Callable[[], object], every_seconds: float, wake_up: threading.Event | None = None
 ) -> None:
-    """Each chore has a thread, so that a slow one holds up no other."""
-    woken = wake_up or threading.Event()
+    """Repeat a task on a thread of its own, so that a slow task delays no other.
+
+    Setting `wake_up` starts the next run at once. Of several failures in a row, only the first is logged.
+    """
+    wake_up_event = wake_up or threading.Event()
 
     def repeat() -> None:
-        failing = False
+        is_failing = False
         while True:
             try:
-                chore()
-                failing = False
+                task()
+                is_failing = False
             except Exception as error:
-                if not failing:
-                    expected = isinstance(error, Error | Failure)
-                    logger.warning("%s failed: %s", chore.__name__, error, exc_info=not expected)
-                failing = True
+                if not is_failing:
+                    is_expected = isinstance(error, Error | Failure)
+                    logger.warning("%s failed: %s", task.__name__, error, exc_info=not is_expected)
+                is_failing = True
             release_connection()
-            # Unevenly, or processes that began together would do the same work twice.
-            woken.wait(every_seconds * random.uniform(0.7, 1))
-            woken.clear()
+            # The jitter keeps processes that started together from doing the same work at the same time.
+            wake_up_event.wait(every_seconds * random.uniform(0.7, 1))
+            wake_up_event.clear()
 
-    threading.Thread(target=repeat, name=chore.__name__, daemon=True).start()
+    threading.Thread(target=repeat, name=task.__name__, daemon=True).start()

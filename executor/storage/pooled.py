@@ -1,4 +1,8 @@
-"""The connections of Django's PostgreSQL pool, known from their start. The settings import this."""
+"""Keeps track of the connections in Django's PostgreSQL pool, so that they can be aborted if the database
+hangs.
+
+The settings import this module, so it must not import any model.
+"""
 
 import weakref
 from typing import Any

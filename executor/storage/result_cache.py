@@ -1,4 +1,4 @@
-"""The result cache. It holds JSON text, and successes only."""
+"""The cache of tools' results, in Redis or in this process's memory. It holds successes only, as JSON text."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ from executor.storage.shared_redis import RedisDown
 from registry import jsontext
 
 # Local memory is bounded by its number of entries, so each entry needs a bound too.
-_LARGEST_LOCAL_ENTRY = 256 * 1024
+_MAX_LOCAL_ENTRY_CHARACTERS = 256 * 1024
 
 
 def _keyed_hash(text: str) -> str:
@@ -24,7 +24,7 @@ def _keyed_hash(text: str) -> str:
 
 @functools.cache
 def namespace() -> str:
-    """Keeps two installations on one Redis apart."""
+    """Return the prefix that keeps this installation's keys apart from another's on the same Redis."""
     return _keyed_hash("redis namespace")[:8]
 
 
@@ -33,21 +33,21 @@ def _backend() -> BaseCache:
     return caches["default"]  # Looked up once: Django would build one for each thread.
 
 
-def result_key(tool: str, *identifying: Any) -> str:
-    # Keyed, so that someone who can read Redis cannot guess secret arguments from it.
-    return f"{namespace()}:result:{tool}:{_keyed_hash(jsontext.canonical(identifying))}"
+def result_key(tool: str, *key_parts: Any) -> str:
+    # The hash is keyed, so that someone who can read Redis cannot guess secret arguments from it.
+    return f"{namespace()}:result:{tool}:{_keyed_hash(jsontext.canonical(key_parts))}"
 
 
 def read(key: str) -> str | None:
     try:
-        found = shared_redis.attempt(lambda: _backend().get(key))
+        cached = shared_redis.attempt(lambda: _backend().get(key))
     except RedisDown:
         return None
-    return found if isinstance(found, str) else None
+    return cached if isinstance(cached, str) else None
 
 
 def write(key: str, result_text: str, ttl_seconds: float) -> None:
-    if config.redis_url or len(result_text) <= _LARGEST_LOCAL_ENTRY:
+    if config.redis_url or len(result_text) <= _MAX_LOCAL_ENTRY_CHARACTERS:
         with contextlib.suppress(RedisDown):
             shared_redis.attempt(lambda: _backend().set(key, result_text, ttl_seconds))
 

@@ -1,4 +1,4 @@
-"""Redis, when it is configured and answering. Calls go on without it."""
+"""Access to Redis behind a circuit breaker. Calls go on without Redis while it is down."""
 
 import contextlib
 import logging
@@ -14,19 +14,20 @@ Result = TypeVar("Result")
 
 logger = logging.getLogger(__name__)
 
-_FAULTS: tuple[type[Exception], ...] = (OSError,)
-if config.redis_url:  # It takes 100 ms and 10 MB to import.
+_REDIS_ERRORS: tuple[type[Exception], ...] = (OSError,)
+if config.redis_url:  # Importing the client takes 100 ms and 10 MB, so it is done only if needed.
     import django_redis.exceptions
     from redis import RedisError
 
-    _FAULTS += (RedisError, django_redis.exceptions.ConnectionInterrupted)
+    _REDIS_ERRORS += (RedisError, django_redis.exceptions.ConnectionInterrupted)
 
 
 class RedisDown(Exception):
-    pass
+    """Redis failed, either in this operation or in an earlier one that it has not recovered from."""
 
 
 is_down = False
+_lock = threading.Lock()
 
 
 def client() -> Any:
@@ -34,37 +35,40 @@ def client() -> Any:
 
 
 def attempt(operation: Callable[[], Result]) -> Result:
-    """After one failure, no call waits on Redis until a thread of its own has found it back."""
+    """Run an operation on Redis, or raise RedisDown.
+
+    After one failure, every attempt fails at once until a background thread finds that Redis works again.
+    """
     global is_down
     if is_down:
         raise RedisDown
     try:
         return operation()
-    except _FAULTS as error:
+    except _REDIS_ERRORS as error:
         with _lock:
-            was_up, is_down = not is_down, True
+            was_up = not is_down
+            is_down = True
         if was_up:
             logger.warning("Redis failed (%s). The cache will miss, and limits count in the database.", error)
-            threading.Thread(target=_look_for_redis, name="redis", daemon=True).start()
+            threading.Thread(target=_wait_for_recovery, name="redis", daemon=True).start()
         raise RedisDown from error
 
 
-def _look_for_redis() -> None:
+def _wait_for_recovery() -> None:
     global is_down
     while is_down:
         time.sleep(1)
-        with contextlib.suppress(*_FAULTS):
-            # A write, since a full or read-only Redis still answers a ping.
+        with contextlib.suppress(*_REDIS_ERRORS):
+            # The probe is a write, since a full or read-only Redis still answers a ping.
             client().set("toolcrib:probe", 1, ex=5)
             logger.warning("Redis is back.")
             is_down = False
 
 
-def _forget() -> None:
-    """The thread that would find Redis back does not survive a fork."""
+def _reset_after_fork() -> None:
+    """Try Redis again in a new process, because the thread that waits for recovery does not survive a fork."""
     global is_down
     is_down = False
 
 
-_lock = threading.Lock()
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,6 +1,9 @@
-"""Encryption and signatures.
+"""Encrypts and signs stored data, with two keys.
 
-The secret key encrypts connections, and the lasting key. That one signs and encrypts whatever must outlast a rotation.
+The secret key belongs to the operator, and can be rotated. It encrypts the connections and the lasting key.
+
+The lasting key is generated once, and never changes. It signs and encrypts whatever must stay valid after a
+rotation, such as the audit log and stored replies.
 """
 
 import base64
@@ -20,6 +23,7 @@ from registry.models import Connection, Installation
 
 
 def fingerprint(secret_key: str) -> str:
+    """Return a value by which the database recognises its secret key, and which does not reveal the key."""
     return hmac.digest(secret_key.encode(), b"fingerprint", "sha256").hex()
 
 
@@ -27,26 +31,26 @@ def _cipher(secret_key: str) -> Fernet:
     return Fernet(base64.urlsafe_b64encode(hmac.digest(secret_key.encode(), b"connections", "sha256")))
 
 
-def _outdated() -> Failure:
+def _key_was_rotated() -> Failure:
     return Failure("unavailable", "The secret key has been rotated. Restart this server with the new one.")
 
 
 def encrypt_connection(fields: dict[str, Any]) -> str:
-    """Call inside a change, so that the key cannot be rotated meanwhile."""
+    """Call this inside `changing()`, so that the secret key cannot be rotated meanwhile."""
     if not Installation.objects.filter(secret_fingerprint=fingerprint(settings.SECRET_KEY)).exists():
-        raise _outdated()
+        raise _key_was_rotated()
     return _cipher(settings.SECRET_KEY).encrypt(jsontext.dumps(fields).encode()).decode()
 
 
-def decrypt_connection(sealed: str) -> dict[str, Any]:
+def decrypt_connection(ciphertext: str) -> dict[str, Any]:
     try:
-        return dict(jsontext.loads(_cipher(settings.SECRET_KEY).decrypt(sealed).decode()))
+        return dict(jsontext.loads(_cipher(settings.SECRET_KEY).decrypt(ciphertext).decode()))
     except InvalidToken:
-        raise _outdated() from None
+        raise _key_was_rotated() from None
 
 
 def reencrypt_all(old_key: str, new_key: str) -> None:
-    """Call inside a change."""
+    """Encrypt the connections and the lasting key with a new secret key. Call this inside `changing()`."""
     for connection in Connection.objects.all():
         connection.sealed = _cipher(new_key).encrypt(_cipher(old_key).decrypt(connection.sealed)).decode()
         connection.save(update_fields=["sealed"])
@@ -57,9 +61,9 @@ def reencrypt_all(old_key: str, new_key: str) -> None:
 
 
 def new_lasting_key() -> str:
-    return (
-        _cipher(settings.SECRET_KEY).encrypt(jsontext.dumps({"key": secrets.token_hex(32)}).encode()).decode()
-    )
+    """Generate a lasting key, and return it encrypted for `Installation.lasting_key`."""
+    plaintext = jsontext.dumps({"key": secrets.token_hex(32)})
+    return _cipher(settings.SECRET_KEY).encrypt(plaintext.encode()).decode()
 
 
 @functools.cache
@@ -76,16 +80,19 @@ def _signer() -> hashlib.blake2b:
 
 
 def sign(*parts: Any) -> str:
-    """No part holds a NUL, since PostgreSQL could not store it and JSON escapes it."""
+    """Return a keyed hash of the parts.
+
+    They are joined with NUL, which no part can hold: PostgreSQL cannot store it, and JSON escapes it.
+    """
     signer = _signer().copy()
     signer.update("\0".join(map(str, parts)).encode("utf-8", "backslashreplace"))
     return signer.hexdigest()
 
 
 def encrypt_json(value: Any) -> str:
-    # Escaped, because what a model wrote may hold half of a surrogate pair.
+    # What a model wrote may hold half of a surrogate pair, which UTF-8 can carry only as an escape.
     return _cipher(lasting_key()).encrypt(jsontext.dumps(value).encode("utf-8", "backslashreplace")).decode()
 
 
-def decrypt_json(hidden: str) -> Any:
-    return jsontext.loads(_cipher(lasting_key()).decrypt(hidden).decode())
+def decrypt_json(ciphertext: str) -> Any:
+    return jsontext.loads(_cipher(lasting_key()).decrypt(ciphertext).decode())
