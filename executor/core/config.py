@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off"), False
-)
+_BOOLEANS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
 
 
 class BadSetting(ValueError):
@@ -63,43 +64,55 @@ class Config:
     audit_value_bytes: int = 16 * 2**10
 
 
-def parse_networks(listed: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
-    return [ipaddress.ip_network(each, strict=False) for each in listed.replace(",", " ").split()]
+def parse_networks(text: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    """Parse addresses and networks that are separated by commas or spaces."""
+    return [ipaddress.ip_network(network, strict=False) for network in text.replace(",", " ").split()]
 
 
 def read_config(environment: Mapping[str, str]) -> Config:
+    """Read the settings, taking an empty variable as unset. Raises BadSetting for the first that is wrong."""
     values: dict[str, Any] = {}
     for setting in dataclasses.fields(Config):
-        name = f"TOOLCRIB_{setting.name.upper()}"
-        text = environment.get(name, "").strip()
-        if not text:
-            continue
-        if setting.type is bool:
-            if text.lower() not in _SWITCHES:
-                raise BadSetting(f"{name} must be 1 or 0, not {text!r}.")
-            values[setting.name] = _SWITCHES[text.lower()]
-        elif setting.type in (int, int | None):
-            if not text.isdecimal() or int(text) < 1:
-                raise BadSetting(f"{name} must be a whole number above zero, not {text!r}.")
-            values[setting.name] = int(text)
-        else:
-            values[setting.name] = text
-    for name in ("public_url", "approval_webhook_url"):
-        if not re.match(r"https?://[^/@\s]+(/\S*)?$", values.get(name, "http://unset")):
-            raise BadSetting(f"TOOLCRIB_{name.upper()} must be an address such as https://tools.example.com.")
-    if "approval_webhook_url" in values and "approval_webhook_secret" not in values:
+        variable = f"TOOLCRIB_{setting.name.upper()}"
+        if text := environment.get(variable, "").strip():
+            values[setting.name] = _parse_value(variable, text, setting.type)
+    parsed = Config(**values)
+    _check(parsed)
+    return parsed
+
+
+def _parse_value(variable: str, text: str, value_type: object) -> bool | int | str:
+    if value_type is bool:
+        if text.lower() not in _BOOLEANS:
+            raise BadSetting(f"{variable} must be 1 or 0, not {text!r}.")
+        return _BOOLEANS[text.lower()]
+    if value_type in (int, int | None):
+        if not text.isdecimal() or int(text) < 1:
+            raise BadSetting(f"{variable} must be a whole number above zero, not {text!r}.")
+        return int(text)
+    return text
+
+
+def _check(settings: Config) -> None:
+    urls = {
+        "TOOLCRIB_PUBLIC_URL": settings.public_url,
+        "TOOLCRIB_APPROVAL_WEBHOOK_URL": settings.approval_webhook_url,
+    }
+    for variable, url in urls.items():
+        if url and not re.match(r"https?://[^/@\s]+(/\S*)?$", url):
+            raise BadSetting(f"{variable} must be an address such as https://tools.example.com.")
+    if settings.approval_webhook_url and not settings.approval_webhook_secret:
         raise BadSetting(
             "TOOLCRIB_APPROVAL_WEBHOOK_URL needs TOOLCRIB_APPROVAL_WEBHOOK_SECRET, to sign with."
         )
-    if not re.match(r"(rediss?|amqps?)://", values.get("broker_url", "redis://unset")):
+    if settings.broker_url and not re.match(r"(rediss?|amqps?)://", settings.broker_url):
         raise BadSetting("TOOLCRIB_BROKER_URL must begin with redis://, rediss://, amqp:// or amqps://.")
-    if values.get("max_queued_calls", 0) > 10_000:  # Each seal of the audit log lists them.
+    if settings.max_queued_calls > 10_000:  # Each seal of the audit log lists every queued call.
         raise BadSetting("TOOLCRIB_MAX_QUEUED_CALLS may be at most 10000.")
     try:
-        parse_networks(values.get("trusted_proxies", ""))
+        parse_networks(settings.trusted_proxies)
     except ValueError as error:
         raise BadSetting(f"TOOLCRIB_TRUSTED_PROXIES must list addresses or networks: {error}.") from None
-    return Config(**values)
 
 
 try:

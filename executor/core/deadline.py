@@ -1,4 +1,4 @@
-"""When a call must be over. A sandbox worker imports this."""
+"""The time by which a call must end. A sandbox worker imports this, so it must not need Django."""
 
 import time
 
@@ -6,46 +6,48 @@ SHUTDOWN = "The server was shut down"
 
 
 class Deadline:
-    """A nested call's deadline never outlasts its parent's, and is cancelled with it."""
+    """A time limit that can also be cancelled. It never outlasts its parent, and is cancelled with it."""
 
-    __slots__ = ("_cancelled", "expires_at", "parent")
-    _all_cancelled = ""
+    __slots__ = ("_cancel_reason", "expires_at", "parent")
+    _cancel_all_reason = ""
 
     def __init__(self, seconds: float, parent: "Deadline | None" = None) -> None:
         self.expires_at: float = min(
             time.monotonic() + seconds, parent.expires_at if parent else float("inf")
         )
         self.parent = parent
-        self._cancelled = ""
+        self._cancel_reason = ""
 
     def cancel(self, reason: str = "The client left") -> None:
-        self._cancelled = reason
+        self._cancel_reason = reason
 
     @classmethod
     def cancel_all(cls) -> None:
-        cls._all_cancelled = SHUTDOWN
+        """Cancel every deadline of this process, including those that are created later."""
+        cls._cancel_all_reason = SHUTDOWN
 
     @property
     def cancelled(self) -> str:
-        """Why, if it has been."""
-        return self._cancelled or (self.parent.cancelled if self.parent else self._all_cancelled)
+        """The reason why it was cancelled, or an empty string if it was not."""
+        return self._cancel_reason or (self.parent.cancelled if self.parent else self._cancel_all_reason)
 
     @property
     def passed(self) -> bool:
         return time.monotonic() >= self.expires_at or bool(self.cancelled)
 
     def remaining(self) -> float:
-        """Raises TimeoutError rather than return nothing."""
+        """Return the seconds that are left. Raises TimeoutError if none are, or if it was cancelled."""
         seconds = self.expires_at - time.monotonic()
         if seconds <= 0 or self.cancelled:
             raise TimeoutError
         return seconds
 
     def next_wait(self) -> float:
-        """How long to wait at one go, so that a cancellation is noticed soon."""
+        """Return how long to block before checking again, so that a cancellation is noticed soon."""
         return min(self.remaining(), 0.2)
 
     def sleep(self, seconds: float) -> None:
+        """Raises TimeoutError if the deadline passes or is cancelled during the sleep."""
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
             time.sleep(min(left, self.next_wait()))

@@ -1,4 +1,4 @@
-"""Many calls at once, within one server process."""
+"""Limits and coordinates the calls that run at the same time in one server process."""
 
 import contextlib
 import threading
@@ -11,30 +11,34 @@ from executor.core.errors import Failure
 from executor.telemetry import metrics
 
 _lock = threading.Lock()
-_in_progress: Counter[str] = Counter()
+_calls_by_tool: Counter[str] = Counter()
 
 
-requests_in_progress: list[None] = []  # One item for each that is in progress; a list changes without a lock.
-draining = threading.Event()  # This process has been told to stop.
+# A counter, as a list with one item for each request: append and pop are atomic, so it needs no lock.
+requests_in_progress: list[None] = []
+draining = threading.Event()  # Set once this process has been told to stop.
 
 
-def overloaded(what: str) -> Failure:
+def overloaded(reason: str) -> Failure:
+    """Count a refusal for overload in the metrics, and return the failure to raise."""
     metrics.count("limit_refusals", "overload")
-    return Failure("unavailable", f"{what} Try again shortly.", retry_after=1)
+    return Failure("unavailable", f"{reason} Try again shortly.", retry_after=1)
 
 
 @contextlib.contextmanager
 def limit_tool_concurrency(tool: str) -> Iterator[None]:
-    """A slow tool may hold three quarters of the threads, so that the others still get one."""
+    """Refuse a call if its tool holds three quarters of the threads, so that a slow tool cannot starve the
+    rest.
+    """
     with _lock:
-        if _in_progress[tool] >= max(1, config.threads * 3 // 4):
+        if _calls_by_tool[tool] >= max(1, config.threads * 3 // 4):
             raise overloaded(f"Too many calls to {tool} are in progress.")
-        _in_progress[tool] += 1
+        _calls_by_tool[tool] += 1
     try:
         yield
     finally:
         with _lock:
-            _in_progress[tool] -= 1
+            _calls_by_tool[tool] -= 1
 
 
 @dataclass
@@ -42,7 +46,8 @@ class SharedRun:
     """One run of a cached tool, which identical calls wait for."""
 
     done: threading.Event = field(default_factory=threading.Event)
-    outcome: str | Failure | None = None  # The result's text. None if the others must run for themselves.
+    # The result as JSON text, or the failure. None means that each waiting call must run the tool itself.
+    outcome: str | Failure | None = None
 
 
 _shared_runs: dict[str, SharedRun] = {}
@@ -50,12 +55,12 @@ _shared_runs: dict[str, SharedRun] = {}
 
 @contextlib.contextmanager
 def single_flight(key: str) -> Iterator[tuple[SharedRun, bool]]:
-    """The flight, and whether this call is the one to make it."""
-    mine = SharedRun()
-    shared_run = _shared_runs.setdefault(key, mine)
+    """Yield the run that calls with this cache key share, and whether this call is the one to perform it."""
+    own_run = SharedRun()
+    shared_run = _shared_runs.setdefault(key, own_run)
     try:
-        yield shared_run, shared_run is mine
+        yield shared_run, shared_run is own_run
     finally:
-        if shared_run is mine:
+        if shared_run is own_run:
             del _shared_runs[key]
-            mine.done.set()
+            own_run.done.set()

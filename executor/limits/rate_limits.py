@@ -38,17 +38,20 @@ class Rate(NamedTuple):
 
 
 class Limit(NamedTuple):
+    """A rate, and the key under which calls are counted against it."""
+
     key: str
     rate: Rate
-    applies_to: str = "you"
+    applies_to: str = "you"  # How a refusal names those who share the limit.
 
     @property
     def window(self) -> str:
+        """The key of the counter. It includes the period, so a new period starts a new count."""
         return f"{self.key}:{self.rate.period}"
 
 
 class Allowance(NamedTuple):
-    """Where a caller stands against one limit."""
+    """How much of one limit is left, when its window ends, and whether this call was let through."""
 
     limit: Limit
     remaining: int
@@ -56,20 +59,21 @@ class Allowance(NamedTuple):
     admitted: bool
 
     def refusal(self, tool: str) -> Failure:
-        wait, rate = max(1, math.ceil(self.ends_at - time.time())), self.limit.rate
+        wait = max(1, math.ceil(self.ends_at - time.time()))
+        rate = self.limit.rate
         message = f"{tool} allows {self.limit.applies_to} {rate.calls} calls per {rate.period}. Try again in {wait} s."
         return Failure("rate_limited", message, retry_after=wait)
 
 
 def admit(limits: Sequence[Limit]) -> Allowance:
-    """Count one call against all the limits, or against none. Returns the tightest."""
+    """Count one call against all the limits, or against none if any is used up. Return the one with least left."""
     allowances = None
     if config.redis_url:
         with contextlib.suppress(RedisDown):
-            allowances = _redis_trip.submit(tuple(limits))
+            allowances = _redis_counter.submit(tuple(limits))
     tightest, *others = allowances or database_counter.submit(limits)
     if others:
-        tightest = min(tightest, *others, key=lambda each: (each.remaining, -each.ends_at))
+        tightest = min(tightest, *others, key=lambda allowance: (allowance.remaining, -allowance.ends_at))
     if not tightest.admitted:
         metrics.count("limit_refusals", "rate")
     return tightest
@@ -83,79 +87,93 @@ def reset(limit: Limit) -> None:
 
 
 def peek(limits: Sequence[Limit]) -> list[Allowance]:
-    """Where things stand, without counting."""
-    return [_standing(limit) for limit in limits]
+    """Return what is left of each limit, without counting a call."""
+    return [_peek_one(limit) for limit in limits]
 
 
-def _standing(limit: Limit) -> Allowance:
-    now, found = time.time(), None
+def _peek_one(limit: Limit) -> Allowance:
+    now = time.time()
+    used, ends_at = _open_window(limit, now) or (0, now + PERIODS[limit.rate.period])
+    return Allowance(limit, max(0, limit.rate.calls - used), ends_at, admitted=used < limit.rate.calls)
+
+
+def _open_window(limit: Limit, now: float) -> tuple[int, float] | None:
+    """Return the count and the end of the limit's window, or None if no window is open."""
     if config.redis_url:
         with contextlib.suppress(RedisDown):
-            both = shared_redis.client().pipeline().get(_redis_key(limit)).pttl(_redis_key(limit))
-            count, milliseconds = shared_redis.attempt(both.execute)
-            found = [(int(count), now + milliseconds / 1000)] if count else []
-    if found is None:
-        found = list(
-            RateWindow.objects.filter(key=limit.window, ends_at__gt=now).values_list("used", "ends_at")
-        )
-    used, ends_at = found[0] if found else (0, now + PERIODS[limit.rate.period])
-    return Allowance(limit, max(0, limit.rate.calls - used), ends_at, used < limit.rate.calls)
+            pipeline = shared_redis.client().pipeline().get(_redis_key(limit)).pttl(_redis_key(limit))
+            count, milliseconds_left = shared_redis.attempt(pipeline.execute)
+            return (int(count), now + milliseconds_left / 1000) if count else None
+    return RateWindow.objects.filter(key=limit.window, ends_at__gt=now).values_list("used", "ends_at").first()
 
 
 def _redis_key(limit: Limit) -> str:
     return f"toolcrib:{namespace()}:limit:{limit.window}"
 
 
-# ARGV has, for each group of calls under the same limits: how many calls, how many limits, and each limit's size and
-# length. The answer has, for each group: how many get in, and each limit's count before them and its time left.
-_SCRIPT = """
-local answers, at, first = {}, 1, 0
-while at <= #ARGV do
-    local admitted, limits, standings = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), {}
+# Counts a batch of calls, which are grouped by the limits that apply to them.
+# For each group, ARGV has the number of calls, the number of limits, and each limit's size and period in ms.
+# For each group, the answer has how many calls are admitted, and each limit's earlier count and ms left.
+_COUNT_SCRIPT = """
+local answers, arg_index, key_offset = {}, 1, 0
+while arg_index <= #ARGV do
+    local admitted, limits, windows = tonumber(ARGV[arg_index]), tonumber(ARGV[arg_index + 1]), {}
     for i = 1, limits do
-        local left = tonumber(ARGV[at + 2 * i]) - tonumber(redis.call('GET', KEYS[first + i]) or 0)
+        local left = tonumber(ARGV[arg_index + 2 * i]) - tonumber(redis.call('GET', KEYS[key_offset + i]) or 0)
         admitted = math.max(0, math.min(admitted, left))
     end
     for i = 1, limits do
-        local key = KEYS[first + i]
+        local key = KEYS[key_offset + i]
         local used = redis.call('INCRBY', key, admitted)
-        if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[at + 2 * i + 1]) end
-        standings[i] = {used - admitted, redis.call('PTTL', key)}
+        if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[arg_index + 2 * i + 1]) end
+        windows[i] = {used - admitted, redis.call('PTTL', key)}
     end
-    answers[#answers + 1] = {admitted, standings}
-    at, first = at + 2 + 2 * limits, first + limits
+    answers[#answers + 1] = {admitted, windows}
+    arg_index = arg_index + 2 + 2 * limits
+    key_offset = key_offset + limits
 end
 return answers
 """
 
 
 @functools.cache
-def _script() -> Any:
-    return shared_redis.client().register_script(_SCRIPT)
+def _count_script() -> Any:
+    return shared_redis.client().register_script(_COUNT_SCRIPT)
 
 
 def _count_in_redis(calls: list[tuple[Limit, ...]]) -> list[list[Allowance]]:
-    groups, numbers = Counter(calls), []
-    for limits, count in groups.items():
-        numbers += [count, len(limits)]
-        numbers += [n for limit in limits for n in (limit.rate.calls, PERIODS[limit.rate.period] * 1000)]
-    keys = [_redis_key(limit) for limits in groups for limit in limits]
-    answers = shared_redis.attempt(lambda: _script()(keys, numbers))
-    turns = {limits: _in_turn(limits, *answer) for limits, answer in zip(groups, answers, strict=True)}
-    return [next(turns[limits]) for limits in calls]
+    """Count a batch of calls, each given as its limits, and return the allowances of each call."""
+    group_sizes = Counter(calls)
+    keys = []
+    arguments = []
+    for limits, call_count in group_sizes.items():
+        arguments += [call_count, len(limits)]
+        for limit in limits:
+            keys.append(_redis_key(limit))
+            arguments += [limit.rate.calls, PERIODS[limit.rate.period] * 1000]
+    answers = shared_redis.attempt(lambda: _count_script()(keys, arguments))
+    allowances = {
+        limits: _allowances_in_order(limits, admitted_count, windows)
+        for limits, (admitted_count, windows) in zip(group_sizes, answers, strict=True)
+    }
+    return [next(allowances[limits]) for limits in calls]
 
 
-def _in_turn(limits: Sequence[Limit], admitted: int, answers: list[list[int]]) -> Iterator[list[Allowance]]:
+def _allowances_in_order(
+    limits: Sequence[Limit], admitted_count: int, windows: list[list[int]]
+) -> Iterator[list[Allowance]]:
+    """Yield the allowances of a group's first call, then those of its second, and so on."""
     now = time.time()
-    for place in itertools.count(1):
-        taken, gets_in = min(place, admitted), place <= admitted
+    for call_number in itertools.count(1):
+        admitted = call_number <= admitted_count
+        counted = min(call_number, admitted_count)
         yield [
-            Allowance(limit, max(0, limit.rate.calls - before - taken), now + left / 1000, gets_in)
-            for limit, (before, left) in zip(limits, answers, strict=True)
+            Allowance(limit, max(0, limit.rate.calls - used_before - counted), now + ms_left / 1000, admitted)
+            for limit, (used_before, ms_left) in zip(limits, windows, strict=True)
         ]
 
 
-_redis_trip = Batcher(_count_in_redis)
+_redis_counter = Batcher(_count_in_redis)
 
 _TABLE = RateWindow._meta.db_table
 _ADD = f"""
@@ -168,42 +186,45 @@ _GIVE_BACK = f"UPDATE {_TABLE} SET used = used - ? WHERE key = ? AND ends_at = ?
 
 
 def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list[list[Allowance]]:
-    """Count the whole batch, then give back what the refused calls did not use."""
-    wanted: defaultdict[tuple[str, str], int] = defaultdict(int)
+    """Count the whole batch, give back what the refused calls did not use, and return each call's allowances."""
+    requested: defaultdict[tuple[str, str], int] = defaultdict(int)
     for limits in calls:
         for limit in limits:
-            wanted[limit.window, limit.rate.period] += 1
-    used, ends_at, refused = {}, {}, defaultdict[str, int](int)
-    answers = []
-    # With one limit, a count is too high only while that limit refuses everyone anyway.
-    interlocked = any(len(limits) > 1 for limits in calls)
+            requested[limit.window, limit.rate.period] += 1
+    used: dict[str, int] = {}
+    ends_at: dict[str, float] = {}
+    refused: defaultdict[str, int] = defaultdict(int)
+    allowances = []
+    # A count is too high until it is given back. With one limit for each call no transaction has to hide
+    # that, because it happens only while that limit refuses every call anyway.
+    needs_transaction = any(len(limits) > 1 for limits in calls)
     with database.writing():
-        if interlocked:
+        if needs_transaction:
             database.execute("BEGIN IMMEDIATE" if IS_SQLITE else "BEGIN")
         now = time.time()
-        for (window, period), count in sorted(wanted.items()):  # One order everywhere, so no deadlock.
-            [(total, ends_at[window])] = database.execute(
-                _ADD, (window, count, now + PERIODS[period], now, now)
-            )
+        # Every process locks the rows in the same order, so that two cannot deadlock.
+        for (window, period), count in sorted(requested.items()):
+            [(total, window_end)] = database.execute(_ADD, (window, count, now + PERIODS[period], now, now))
             used[window] = total - count
+            ends_at[window] = window_end
         for limits in calls:
             admitted = all(used[limit.window] < limit.rate.calls for limit in limits)
+            call_allowances = []
             for limit in limits:
-                (used if admitted else refused)[limit.window] += 1
-            answers.append(
-                [
-                    Allowance(
-                        limit, max(0, limit.rate.calls - used[limit.window]), ends_at[limit.window], admitted
-                    )
-                    for limit in limits
-                ]
-            )
+                window = limit.window
+                if admitted:
+                    used[window] += 1
+                else:
+                    refused[window] += 1
+                remaining = max(0, limit.rate.calls - used[window])
+                call_allowances.append(Allowance(limit, remaining, ends_at[window], admitted))
+            allowances.append(call_allowances)
         for window, count in refused.items():
             database.execute(_GIVE_BACK, (count, window, ends_at[window]))
-        if interlocked:
+        if needs_transaction:
             database.execute("COMMIT")
-    return answers
+    return allowances
 
 
-# A power cut may lose the last few counts, which is not worth a wait for the disk on every call.
+# A power cut may lose the last few counts. Preventing that is not worth a wait for the disk on every call.
 database_counter = GroupCommit(_count_in_database, writes=True, durable=False)
