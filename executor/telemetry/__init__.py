@@ -1,1 +1,1 @@
-"""What a server tells its operators. Nothing here holds an argument or a result."""
+"""Logs, metrics and traces for operators. None of them holds a call's arguments or result."""

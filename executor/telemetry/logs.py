@@ -1,4 +1,7 @@
-"""One line of JSON for each call and each warning, on standard error. No call waits for it to be written."""
+"""Writes one line of JSON to standard error for each call and each warning.
+
+A server queues the lines and writes them on a background thread, so no call waits for the log.
+"""
 
 import contextlib
 import json
@@ -14,73 +17,76 @@ from typing import Any
 from executor.core.config import config
 
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
-_unwritten: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=20_000)  # The oldest give way.
-_writing = threading.Lock()
-_is_in_background = _logs_calls = False
+# Each item is a Unix time, a level, a message and further fields. When it is full, the oldest are dropped.
+_queue: deque[tuple[float, str, str, dict[str, Any]]] = deque(maxlen=20_000)
+_write_lock = threading.Lock()
+_has_writer_thread = False
+_logs_calls = False
 
 
-class _Handler(logging.Handler):
+class _JsonHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         fields: dict[str, Any] = {"logger": record.name}
         if record.exc_info:
             fields["traceback"] = logging.Formatter().formatException(record.exc_info)
         try:
-            _unwritten.append((record.created, record.levelname.lower(), record.getMessage(), fields))
+            _queue.append((record.created, record.levelname.lower(), record.getMessage(), fields))
         except Exception:
             self.handleError(record)
-        if not _is_in_background:
-            _write()
+        if not _has_writer_thread:
+            _write_queue()
 
 
 def use_json() -> None:
-    logging.getLogger().handlers = [_Handler()]
+    """Send all logging and all warnings to this module, in place of any other handler."""
+    logging.getLogger().handlers = [_JsonHandler()]
     logging.captureWarnings(True)
 
 
 def start() -> None:
-    """In a process that takes calls."""
-    global _is_in_background, _logs_calls
+    """Start the background writer. Call this once in each process that runs calls."""
+    global _has_writer_thread, _logs_calls
     use_json()
-    _is_in_background, _logs_calls = True, config.log_calls
+    _has_writer_thread = True
+    _logs_calls = config.log_calls
 
     def keep_writing() -> None:
         while True:
             time.sleep(0.1)
-            _write()
+            _write_queue()
 
     threading.Thread(target=keep_writing, name="log", daemon=True).start()
 
 
 def log_call(fields: dict[str, Any]) -> None:
     if _logs_calls:
-        _unwritten.append((time.time(), "info", "call", fields))
+        _queue.append((time.time(), "info", "call", fields))
 
 
 def flush() -> None:
-    """Gives up on a log that nobody reads."""
-    writer = threading.Thread(target=_write, daemon=True)
+    """Write what is queued, but wait at most two seconds, since a pipe that nobody reads blocks for ever."""
+    writer = threading.Thread(target=_write_queue, daemon=True)
     writer.start()
     writer.join(2)
 
 
-def _write() -> None:
-    with _writing:
-        piece = ""
-        for _ in range(len(_unwritten)):
-            moment, level, message, fields = _unwritten.popleft()
-            stamp = datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
-            line = _encode({"time": stamp, "level": level, "message": message, **fields}) + "\n"
-            if (
-                len(piece) + len(line) > select.PIPE_BUF
-            ):  # A pipe may mix longer writes with another process's.
-                _send(piece)
-                piece = ""
-            piece += line
-        _send(piece)
+def _write_queue() -> None:
+    with _write_lock:
+        pending = ""
+        for _ in range(len(_queue)):
+            unix_time, level, message, fields = _queue.popleft()
+            timestamp = datetime.fromtimestamp(unix_time, UTC).isoformat(timespec="milliseconds")
+            line = _encode({"time": timestamp, "level": level, "message": message, **fields}) + "\n"
+            # A write to a pipe that is longer than PIPE_BUF may be interleaved with another process's.
+            if len(pending) + len(line) > select.PIPE_BUF:
+                _write_to_stderr(pending)
+                pending = ""
+            pending += line
+        _write_to_stderr(pending)
 
 
-def _send(text: str) -> None:
+def _write_to_stderr(text: str) -> None:
     unsent = text.encode()
-    with contextlib.suppress(OSError):  # Such as a full disk, which must not fail a call.
+    with contextlib.suppress(OSError):  # An error such as a full disk must not fail a call.
         while unsent:
             unsent = unsent[os.write(2, unsent) :]

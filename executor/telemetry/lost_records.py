@@ -11,5 +11,5 @@ def note_lost_record() -> None:
 
 
 def seconds_since_lost_record() -> float:
-    """Infinity if no record was ever lost."""
+    """Return infinity if no record was ever lost."""
     return time.monotonic() - _lost_at

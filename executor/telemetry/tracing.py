@@ -21,6 +21,7 @@ _tracer: Any = None
 
 
 def start() -> None:
+    """Set up the export of spans, if an OTLP endpoint is configured."""
     global _provider, _tracer
     if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT")):
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -40,31 +41,36 @@ def flush() -> None:
 
 
 def incoming(traceparent: str | None, tracestate: str | None) -> Trace | None:
-    """A malformed header is ignored, as the standard asks."""
+    """Return the trace that a request's headers name. A malformed header is ignored, as the standard asks."""
     if not (isinstance(traceparent, str) and _TRACEPARENT.fullmatch(traceparent)):
         return None
-    has_state = isinstance(tracestate, str) and _TRACESTATE.fullmatch(tracestate.strip())
-    return {"traceparent": traceparent} | ({"tracestate": str(tracestate).strip()} if has_state else {})
+    trace = {"traceparent": traceparent}
+    if isinstance(tracestate, str) and _TRACESTATE.fullmatch(tracestate.strip()):
+        trace["tracestate"] = tracestate.strip()
+    return trace
 
 
 def current() -> Trace | None:
-    """The innermost span that this thread has entered."""
+    """Return the headers that name the innermost span that this thread has entered."""
     return _current.get()
 
 
 class Span:
+    """A span, as a context manager. Without an exporter, `otel_span` is None and `trace` is the parent's."""
+
     __slots__ = ("otel_span", "token", "trace")
 
     def __init__(self, name: str, parent: Trace | None, kind: str = "INTERNAL") -> None:
-        self.trace, self.otel_span = parent, None
+        self.trace = parent
+        self.otel_span: Any = None
         if _tracer:
             from opentelemetry import trace
             from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-            headers = TraceContextTextMapPropagator()
-            self.otel_span = _tracer.start_span(name, headers.extract(parent or {}), trace.SpanKind[kind])
+            propagator = TraceContextTextMapPropagator()
+            self.otel_span = _tracer.start_span(name, propagator.extract(parent or {}), trace.SpanKind[kind])
             self.trace = {}
-            headers.inject(self.trace, trace.set_span_in_context(self.otel_span))
+            propagator.inject(self.trace, trace.set_span_in_context(self.otel_span))
 
     def set_attributes(self, attributes: dict[str, Any]) -> None:
         if self.otel_span:
@@ -73,7 +79,7 @@ class Span:
             )
 
     def fail(self, code: str) -> None:
-        """With no message, since that may quote arguments."""
+        """Mark the span as failed. It gets only the error's code, because the message may quote arguments."""
         if self.otel_span:
             from opentelemetry.trace import StatusCode
 
