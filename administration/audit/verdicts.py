@@ -1,4 +1,4 @@
-"""Keeps the outcome of the latest verification, for the browser to show."""
+"""Runs a verification of the audit log, and stores its verdict for the browser to show."""
 
 import dataclasses
 import threading
@@ -16,46 +16,47 @@ from registry import jsontext
 from registry.identity import Identity
 from registry.models import Verification
 
-_SILENCE = timedelta(seconds=60)
-
-
-def _require_rights(actor: Identity) -> None:
-    require(actor, "read_audit", None, "Verifying the log")
+# A running verification updates `alive_at` this often. One that stops doing so has lost its process.
+_HEARTBEAT_INTERVAL = timedelta(seconds=6)
+_PRESUMED_DEAD_AFTER = timedelta(seconds=60)
 
 
 def verify_and_keep(
     checkpoint: str | None = None, progress: Callable[[int], None] = lambda count: None
 ) -> Verdict:
-    began = alive_at = timezone.now()
+    """Verify both logs, and store the verdict, signed, in place of the one before."""
+    started_at = alive_at = timezone.now()
 
-    def still_going(count: int) -> None:
+    def report_progress(count: int) -> None:
         nonlocal alive_at
         progress(count)
-        if timezone.now() - alive_at > _SILENCE / 10:
-            Verification.objects.update(alive_at=(alive_at := timezone.now()))
+        if timezone.now() - alive_at > _HEARTBEAT_INTERVAL:
+            alive_at = timezone.now()
+            Verification.objects.update(alive_at=alive_at)
             release_connection()
 
-    verdict = verify(checkpoint, still_going)
-    kept = dataclasses.asdict(verdict) | {"with_checkpoint": checkpoint is not None}
+    verdict = verify(checkpoint, report_progress)
+    stored_verdict = dataclasses.asdict(verdict) | {"with_checkpoint": checkpoint is not None}
     fields = {
-        "started_at": began,
+        "started_at": started_at,
         "alive_at": alive_at,
-        "verdict": kept,
-        "signature": _signature(began, kept),
+        "verdict": stored_verdict,
+        "signature": _signature(started_at, stored_verdict),
     }
     Verification.objects.update_or_create(pk=1, defaults=fields)
     release_connection()
     return verdict
 
 
-def _signature(began: object, verdict: Any) -> str:
-    return vault.sign("verdict", began, jsontext.dumps(verdict))
+def _signature(started_at: object, verdict: Any) -> str:
+    return vault.sign("verdict", started_at, jsontext.dumps(verdict))
 
 
 def latest(reader: Identity) -> dict[str, Any] | None:
-    _require_rights(reader)
+    """Return the running verification or the latest verdict. A verdict with a wrong signature counts as none."""
+    require(reader, "read_audit", None, "Verifying the log")
     row = Verification.objects.first()
-    if row and row.verdict is None and row.alive_at > timezone.now() - _SILENCE:
+    if row and row.verdict is None and row.alive_at > timezone.now() - _PRESUMED_DEAD_AFTER:
         return {"running": True, "started_at": row.started_at}
     if row and row.signature == _signature(row.started_at, row.verdict):
         return {"started_at": row.started_at, **row.verdict}
@@ -63,8 +64,10 @@ def latest(reader: Identity) -> dict[str, Any] | None:
 
 
 def start(actor: Identity, checkpoint: str | None) -> None:
-    """In the background, since a million records take most of a minute."""
-    parse_checkpoint(checkpoint)
+    """Start a verification unless one is running. It runs on a thread, as a million records take most of a
+    minute.
+    """
+    parse_checkpoint(checkpoint)  # A malformed one is refused here, where the user can be told.
     if not (latest(actor) or {}).get("running"):
         now = timezone.now()
         Verification.objects.update_or_create(

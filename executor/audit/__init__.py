@@ -1,1 +1,1 @@
-"""The evidence: a signed record of each call and change, and the chain that seals them."""
+"""The audit log: a signed record of each call and change, and the hash chain that seals the records."""

@@ -1,4 +1,4 @@
-"""A log as JSON Lines or CSV, oldest first, in constant memory."""
+"""Exports an audit log as JSON Lines or CSV, oldest record first, in constant memory."""
 
 import csv
 import io
@@ -13,54 +13,62 @@ from registry import jsontext
 from registry.models import CallRecord
 
 FORMATS = {"jsonl": "application/jsonl", "csv": "text/csv; charset=utf-8"}
-_AT_A_TIME = 500
-# A spreadsheet would take these for a formula, or round them.
+_BATCH_SIZE = 500
+_KEYS_PER_QUERY = 100_000
+# A spreadsheet would run text that matches this as a formula, or round it as a number.
 _NOT_PLAIN_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[0-9]{16,}$")
 _JSON_FIELDS = ("arguments", "result", "before", "after")
+# A reader may see these fields of some calls and not of others, so the first record may lack them.
+_OPTIONAL_CALL_FIELDS = ("exchanges", "output", "traceback")
 
 
-def _cell(name: str, value: Any) -> str:
+def _csv_cell(name: str, value: Any) -> str:
     if value is None:
         return ""
     text = value if isinstance(value, str) and name not in _JSON_FIELDS else jsontext.dumps(value)
     return "'" + text if _NOT_PLAIN_TEXT.match(text) else text
 
 
-def _in_pieces(rows: QuerySet[Any]) -> Iterator[list[Any]]:
-    """The filter runs only once for many pieces, because the database may sort all that it matches."""
-    whole, position = rows.model.objects.order_by("pk"), -1
-    whole = whole.prefetch_related("subject__owner") if rows.model is CallRecord else whole
-    while keys := list(
-        rows.filter(pk__gt=position).order_by("pk").values_list("pk", flat=True)[: 200 * _AT_A_TIME]
-    ):
-        position = keys[-1]
-        for start in range(0, len(keys), _AT_A_TIME):
-            if some := list(whole.filter(pk__in=keys[start : start + _AT_A_TIME])):
-                yield some
+def _in_batches(rows: QuerySet[Any]) -> Iterator[list[Any]]:
+    """Yield the rows in order. The filter runs once for many batches, because each run may sort all its matches."""
+    unfiltered = rows.model.objects.order_by("pk")
+    if rows.model is CallRecord:
+        unfiltered = unfiltered.prefetch_related("subject__owner")
+    matching_keys = rows.order_by("pk").values_list("pk", flat=True)
+    last_key = -1
+    while keys := list(matching_keys.filter(pk__gt=last_key)[:_KEYS_PER_QUERY]):
+        last_key = keys[-1]
+        for start in range(0, len(keys), _BATCH_SIZE):
+            if batch := list(unfiltered.filter(pk__in=keys[start : start + _BATCH_SIZE])):
+                yield batch
     release_connection()
 
 
 def export(
     rows: QuerySet[Any],
-    present: Callable[[Any], dict[str, Any]],
-    form: str,
+    to_document: Callable[[Any], dict[str, Any]],
+    file_format: str,
     progress: Callable[[int], None] = lambda count: None,
 ) -> Iterator[str]:
-    """In pieces of whole lines. No connection is held between them."""
-    count, columns = 0, list[str]()
-    for some in _in_pieces(rows):
-        documents = [present(row) for row in some]
+    """Yield the file in chunks of whole lines. No database connection is held between chunks."""
+    count = 0
+    columns: list[str] = []
+    for batch in _in_batches(rows):
+        documents = [to_document(row) for row in batch]
         release_connection()
-        if form == "jsonl":
+        if file_format == "jsonl":
             yield "".join(jsontext.dumps(document) + "\n" for document in documents)
         else:
-            piece = io.StringIO()
-            writer = csv.writer(piece, quoting=csv.QUOTE_ALL)
+            chunk = io.StringIO()
+            writer = csv.writer(chunk, quoting=csv.QUOTE_ALL)
             if not columns:
-                internals = ("exchanges", "output", "traceback") if "door" in documents[0] else ()
-                columns = list(dict.fromkeys([*documents[0], *internals]))
-                piece.write("\ufeff")  # Without it Excel does not read UTF-8.
+                optional = _OPTIONAL_CALL_FIELDS if rows.model is CallRecord else ()
+                columns = list(dict.fromkeys([*documents[0], *optional]))
+                chunk.write("\ufeff")  # Without a byte order mark, Excel does not read the file as UTF-8.
                 writer.writerow(columns)
-            writer.writerows([_cell(name, document.get(name)) for name in columns] for document in documents)
-            yield piece.getvalue()
-        progress(count := count + len(some))
+            writer.writerows(
+                [_csv_cell(name, document.get(name)) for name in columns] for document in documents
+            )
+            yield chunk.getvalue()
+        count += len(batch)
+        progress(count)
