@@ -8,20 +8,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from administration.import_export import yamltext
-from executor.kinds.step_graph import read_steps
+from executor.kinds.step_graph import Step
 from registry.models import CallRecord
 
 _WIDTH, _HEIGHT, _ACROSS, _DOWN = 168, 46, 216, 62
 _CONTEXT_LINES, _MOST_DIFF_ROWS = 3, 1500
 
 
-def workflow_graph(spec: dict[str, Any]) -> dict[str, Any]:
+def step_graph(steps: list[Step]) -> dict[str, Any] | None:
     """Each step stands in the column after the last one that it waits for."""
-    sequential = spec.get("sequential", False)
-    steps, _ = read_steps(spec["steps"], "", sequential=sequential, has_input=True)
-    needs = {step.id: step.needs for step in steps}
-    if sequential:
-        needs |= {later.id: {earlier.id} for earlier, later in itertools.pairwise(steps)}
+    if not steps:
+        return None
+    needs = {step.id: step.waits_for for step in steps}
     columns: dict[str, int] = {}
     for name in graphlib.TopologicalSorter(needs).static_order():
         columns[name] = max((columns[other] + 1 for other in needs[name]), default=0)

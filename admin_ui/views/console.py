@@ -17,9 +17,8 @@ from executor.call.state import Call, CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
-from executor.connections import sql
-from executor.core.errors import Detail, Failure, invalid_definition, mistake
-from executor.storage.group_commit import release_connection
+from executor.core.errors import Failure, invalid_definition
+from executor.kinds import KINDS
 from gateway.http import read_circumstances
 from gateway.mcp import protocol, tools
 from gateway.providers.exchange import export_tools, export_warnings
@@ -43,21 +42,22 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
     editing = Editing(request, name)
     context: dict[str, Any] = {"tool": editing.tool, "outdated": editing.tool.pk and editing.is_outdated}
     try:
-        definition = _compiled(request.actor, editing).definition
+        version = _compiled(request.actor, editing)
     except Failure as failure:
         return render(
             request, "tools/check.html", context | {"failure": failure, "mistakes": failure.details}
         )
+    definition, kind = version.definition, KINDS[editing.kind]
     offer, (provider, _, strict) = (
         ToolDeclaration(editing.name or _UNTITLED, definition),
         request.POST.get("provider", "").partition(" "),
     )
     context |= {
-        "mistakes": _query_mistakes(definition.spec) if editing.kind == "sql" else [],
-        "graph": editing.kind == "workflow" and drawings.workflow_graph(definition.spec),
+        "mistakes": kind.ask_upstream(definition.spec, current_catalog()),
+        "graph": drawings.step_graph(kind.steps(definition.spec)),
         "schema": jsontext.dumps(definition.parameters),
         "public_schema": jsontext.dumps(definition.public_parameters),
-        "advice": advise(request.actor, offer.name, definition),
+        "advice": advise(request.actor, offer.name, definition, version.plan),
     }
     if provider in ("", "mcp"):
         context |= {
@@ -68,14 +68,6 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
         exported = export_tools(provider, [offer], strict=bool(strict))
         context |= {"declared": exported["tools"][0], "warnings": exported["warnings"]}
     return render(request, "tools/check.html", context)
-
-
-def _query_mistakes(spec: dict[str, Any]) -> list[Detail]:
-    release_connection()
-    found = "query" in spec and sql.first_mistake(
-        current_catalog().link(spec["connection"], "sql"), spec["query"]
-    )
-    return [mistake("spec.query", *found)] if found else []
 
 
 @page("POST")

@@ -10,6 +10,7 @@ from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_list import tools_shown_to
 from administration import listing
 from administration.monitoring import traffic
+from executor.kinds import KINDS
 from registry.identity import Identity
 from registry.models import CallRecord, Tool
 
@@ -40,6 +41,5 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
     }
     if any(actor.may(permission, tool.owner_name) for permission in traffic.PERMISSIONS):
         context |= traffic.over_time(context["period"], Tool.objects.filter(pk=tool.pk))
-        if definition.kind == "workflow":
-            context["graph"] = drawings.workflow_graph(definition.spec)
+        context["graph"] = drawings.step_graph(KINDS[definition.kind].steps(definition.spec))
     return render(request, "tools/tool.html", context)

@@ -5,6 +5,7 @@ import logging
 from administration.actions.tools import publish, save_tool, set_policy
 from administration.changes import changing, log_change
 from executor.core.errors import Failure
+from executor.kinds import is_from_deployment
 from executor.kinds.functions import discovery
 from registry.identity import SYNC
 from registry.models import Tool
@@ -20,13 +21,14 @@ def sync_functions() -> dict[str, list[str]]:
     with changing():
         for name, function in functions.items():
             tool = Tool.objects.with_details().named(name).first()
-            if tool and tool.archived_at and tool.shown.kind == "function":
+            if tool and tool.archived_at and is_from_deployment(tool.shown.kind):
                 continue
-            is_function = tool is not None and tool.shown.kind == "function"
+            is_function = tool is not None and is_from_deployment(tool.shown.kind)
             if tool and not is_function and not tool.archived_at:
                 kind = tool.shown.kind
                 raise Failure(
-                    "conflict", f"Two tools are named {name}: {function.place} and a stored {kind} tool."
+                    "conflict",
+                    f"Two tools are named {name}: {function.qualified_name} and a stored {kind} tool.",
                 )
             written = tool.shown.written if tool and is_function else {"kind": "function"}
             revived = {"enabled": True} if tool and tool.function_missing else {}
@@ -38,7 +40,7 @@ def sync_functions() -> dict[str, list[str]]:
                 saved.tool = set_policy(SYNC, name, revived) if revived else saved.tool
                 drafts += [(name, saved.version.number)] * tested
             except Failure as failure:
-                raise Failure(failure.code, f"{function.place}: {failure.message}") from None
+                raise Failure(failure.code, f"{function.qualified_name}: {failure.message}") from None
             Tool.objects.named(name).update(function_missing=False)
             if tool is None or saved.tool.revision != tool.revision:
                 report["updated" if tool else "added"].append(name)
@@ -60,5 +62,5 @@ def sync_functions() -> dict[str, list[str]]:
 
 def _derives_alike(tool: Tool | None, function: discovery.Function) -> bool:
     """A model that the function takes may live in another module, and have changed there."""
-    parameters = function.described["parameters"]
+    parameters = function.signature.parameters
     return tool is not None and tool.shown.derived.get("parameters", parameters) == parameters

@@ -18,6 +18,7 @@ from administration.publishing.compatibility import breaking_changes
 from administration.publishing.definitions import Checked, check_definition
 from administration.publishing.gate import behind_gate
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from executor.schemas.masking import Scrubber, has_secrets, mask
 from executor.schemas.outline import Outline
@@ -59,11 +60,12 @@ def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
 
 def check_tool(actor: Identity, name: str, document: Any) -> Checked:
     tool = editable_tool(actor, name, document)
+    # An exported file leaves out the spec of a tool whose code ships with the deployment.
     if (
-        isinstance(document, dict)
-        and document.get("kind") == "function"
+        tool.pk
+        and isinstance(document, dict)
         and not document.get("spec")
-        and tool.pk
+        and is_from_deployment(document.get("kind"))
     ):
         document = document | {"spec": tool.shown.written["spec"]}
     earlier = [] if actor is SYNC else [version for version in (tool.published, tool.latest) if version]
@@ -130,8 +132,8 @@ def store_tool(
 
 
 def kind_mistakes(actor: Identity, tool: Tool, checked: Checked) -> list[Detail]:
-    was_function = tool.pk is not None and tool.shown.kind == "function"
-    is_function = checked.written.get("kind") == "function"
+    was_function = tool.pk is not None and is_from_deployment(tool.shown.kind)
+    is_function = is_from_deployment(checked.written.get("kind"))
     if actor is SYNC or "kind" not in checked.written or is_function == was_function:
         return []
     if is_function:

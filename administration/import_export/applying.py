@@ -16,6 +16,7 @@ from administration.publishing.definitions import Checked
 from administration.publishing.gate import behind_gate
 from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from registry.identity import Identity
 from registry.models import Change, Connection, Tool
@@ -121,7 +122,10 @@ def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
 def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None:
     """Only the sections that the bundle has, so that a file of tools never deletes a role."""
     existing: dict[str, tuple[Any, Any]] = {
-        "tools": ([tool for tool in managed_tools(actor) if tool.shown.kind != "function"], tools.archive),
+        "tools": (
+            [tool for tool in managed_tools(actor) if not is_from_deployment(tool.shown.kind)],
+            tools.archive,
+        ),
         "connections": (Connection.objects.managed_by(actor), connections.delete_connection),
         "roles": (managed_roles(actor), access.delete_role),
     }

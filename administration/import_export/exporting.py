@@ -7,6 +7,7 @@ from typing import Any
 from administration.publishing import documents
 from executor.connections.credentials import replace_secrets
 from executor.core.errors import Failure
+from executor.kinds import is_from_deployment
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Connection, Role, Tool
 
@@ -49,7 +50,7 @@ def _tool(tool: Tool) -> dict[str, Any]:
         for name, value in tool.shown.written.items()
         if name not in defaults or value != defaults[name]
     }
-    if written["kind"] == "function":
+    if is_from_deployment(written["kind"]):
         written["spec"] = {}  # Its hash would go stale with every deployment.
     return {"name": tool.name, **written, **tool.policy()}
 

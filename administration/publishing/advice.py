@@ -6,7 +6,8 @@ from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.catalog.search_terms import LOOSE, terms
-from registry.definitions import Definition
+from executor.kinds import KINDS
+from registry.definitions import Definition, Plan
 from registry.identity import Identity
 
 _TELLS_RESULT = re.compile(r"\b(return|result|give|yield|list|answer|output|respon)", re.IGNORECASE)
@@ -19,8 +20,8 @@ def _words(text: str) -> set[str]:
     return {term for term in terms(text) if term[0] != LOOSE}
 
 
-def advise(author: Identity, name: str, definition: Definition) -> list[str]:
-    offer, spec = ToolDeclaration(name, definition), definition.spec
+def advise(author: Identity, name: str, definition: Definition, plan: Plan) -> list[str]:
+    offer = ToolDeclaration(name, definition)
     text, words, advice = offer.description, _words(offer.description), []
     if len(words - _words(name)) < 2:
         advice.append(
@@ -40,15 +41,12 @@ def advise(author: Identity, name: str, definition: Definition) -> list[str]:
             advice.append(
                 "Nothing describes the result. Say what the tool returns, or give a returns schema."
             )
-        can_fail = (
-            definition.kind in ("http", "workflow")
-            or spec.get("rows") == "one"
-            or "raise " in spec.get("code", "")
-        )
+        can_fail = KINDS[definition.kind].is_expected_to_fail(definition.spec)
         if can_fail and not _TELLS_FAILURE.search(text):
             advice.append("Nothing says when it fails. Say so, and what the model should do then.")
-    reached = [step["tool"] for step in spec.get("steps", ())] + spec.get("tools", [])
-    writers = [tool for tool in reached if (entry := current_catalog().hidden(tool)) and entry.version.writes]
+    writers = [
+        tool for tool in plan.tools if (entry := current_catalog().hidden(tool)) and entry.version.writes
+    ]
     if writers and definition.effect == "read":
         advice.append(
             f"Its effect is read, but it can call {writers[0]}, which writes. Clients will think it harmless."

@@ -4,17 +4,17 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from administration.publishing import documents
 from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, mistake, printable
 from executor.kinds import KINDS
-from executor.kinds.base import Findings
+from executor.kinds.base import Derived, Findings, Submission
 from executor.schemas.check import schema_mistakes
 from executor.storage.group_commit import release_connection
 from registry import jsontext
-from registry.definitions import Definition, Plan
+from registry.definitions import Caching, Definition, Plan
 from registry.models import ToolVersion
 from registry.names import RULES, TOOL_NAME
 
@@ -66,7 +66,7 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
     if (
         "kind" in given and "spec" in given
     ):  # The order of these keys means nothing, and must make no version.
-        order = KINDS[given["kind"]].SPEC["properties"]
+        order = KINDS[given["kind"]].spec_schema["properties"]
         given["spec"] = {key: given["spec"][key] for key in order if key in given["spec"]} | given["spec"]
     written = {field: given[field] for field in documents.DEFINITION_FIELDS if field in given}
 
@@ -79,10 +79,12 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
     known = next(
         (version for version in earlier if jsontext.dumps(version.written) == jsontext.dumps(written)), None
     )
-    findings = Findings([], known.derived, known.plan) if known else _ask_kind(name, written)
+    findings = (
+        Findings([], cast(Derived, known.derived), known.parsed_plan) if known else _ask_kind(name, written)
+    )
     derived = {field: value for field, value in findings.derived.items() if field not in written}
     mistakes += findings.mistakes + _contradictions(written | derived, faulty)
-    return Checked(written, derived, Plan(**findings.plan), mistakes, sound)
+    return Checked(written, derived, findings.plan, mistakes, sound)
 
 
 def _schema_mistakes(schema: Any, field: str) -> list[Detail]:
@@ -96,16 +98,25 @@ def _ask_kind(name: str, written: dict[str, Any]) -> Findings:
     if "kind" not in written or "spec" not in written:
         return Findings()
     kind = KINDS[written["kind"]]
-    if mistakes := documents.mistakes_in(written["spec"], kind.SPEC, "spec"):
+    if mistakes := documents.mistakes_in(written["spec"], kind.spec_schema, "spec"):
         return Findings(mistakes)
     release_connection()
-    return kind.check(name, written)
+    submission = Submission(
+        name=name,
+        spec=written["spec"],
+        parameters=written.get("parameters"),
+        effect=written.get("effect"),
+        cache=Caching(**written["cache"]) if written["cache"] else None,
+    )
+    return kind.check(submission)
 
 
 def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail]:
     mistakes = []
+    kind = KINDS.get(definition.get("kind", ""))
     if (
-        definition.get("kind") in ("sql", "http", "workflow")
+        kind
+        and kind.requires_description
         and not definition.get("description")
         and "description" not in faulty
     ):
@@ -114,9 +125,12 @@ def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail
         mistakes.append(
             mistake("cache", "A tool that writes cannot be cached: a repeated call would do nothing.")
         )
-    if definition["tests"] and (definition.get("kind"), definition.get("effect")) == ("function", "write"):
+    if definition["tests"] and kind and not kind.confined and definition.get("effect") == "write":
         mistakes.append(
-            mistake("tests", "A function that writes cannot be kept from acting, so it cannot have tests.")
+            mistake(
+                "tests",
+                f"A {definition['kind']} that writes cannot be kept from acting, so it cannot have tests.",
+            )
         )
     if "parameters" in definition and "parameters" not in faulty:
         mistakes += [

@@ -9,6 +9,7 @@ from executor.call.state import Call, CallState
 from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.guards import quotas
+from executor.kinds import KINDS
 from executor.limits import concurrency
 from executor.pipeline import stages
 from executor.pipeline.finalize import conclude, stop_the_clock
@@ -46,7 +47,7 @@ def _enqueue(catalog: Catalog, reply: CallState) -> bool:
             reply.quota = left
             raise quotas.refusal(left, call.tool)
     # A function may call any tool, and those that a tool names may be edited into writes before it runs.
-    may_act = version.writes or version.definition.kind == "function" or bool(version.plan.tools)
+    may_act = version.writes or not KINDS[version.definition.kind].confined or bool(version.plan.tools)
     scope, most = call.identity.scope, config.max_queued_calls
     share = max(1, most * 3 // 4)  # One caller leaves room for the others.
     records.record_running(reply)

@@ -12,7 +12,15 @@ from executor.call.state import Call, CallState
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, invalid_input
 from executor.guards import idempotency
-from executor.kinds.step_graph import MOST_AT_ONCE, Step, read_steps, run_steps
+from executor.kinds.step_graph import (
+    MAX_PARALLEL_STEPS,
+    Step,
+    StepOutcome,
+    parse_steps,
+    refuse_too_many,
+    run_steps,
+    step_mistakes,
+)
 from executor.pipeline.stages import invoke
 from executor.schemas.repair import parse_arguments
 from executor.telemetry.tracing import Span
@@ -26,22 +34,23 @@ def run_batch(
         if isinstance(entry.get("arguments"), str) and "{{" in entry["arguments"]:
             with contextlib.suppress(Failure):
                 entry["arguments"] = parse_arguments(entry["arguments"], False, [])
-    steps, mistakes = read_steps(listed, "calls", sequential=sequential, has_input=False)
-    if mistakes:
+    refuse_too_many(listed)
+    steps = parse_steps(listed)
+    if mistakes := step_mistakes(steps, "calls", sequential=sequential, has_input=False):
         raise invalid_input(mistakes)
     replies: dict[str, CallState] = {}
     positions, secrets = {step.id: index for index, step in enumerate(steps)}, set[str]()
 
-    def perform(step: Step, arguments: Any, refusal: Failure | None) -> tuple[bool, Any]:
+    def perform(step: Step, arguments: Any, refusal: Failure | None) -> StepOutcome:
         call = dataclasses.replace(template, tool=step.tool, arguments=arguments, refusal=refusal)
-        call.secrets = secrets if step.needs else None
+        call.secrets = secrets if step.waits_for else None
         reply = replies[step.id] = _make(call, positions[step.id], replies.values() if sequential else ())
         secrets.update(records.secrets_in(reply))
-        return reply.failure is None, reply.result
+        return StepOutcome(reply.failure is None, reply.result)
 
     with Span("batch", template.trace, "SERVER") as span:
         template.trace = span.trace
-        run_steps(steps, perform, {}, sequential=sequential, stop=stop)
+        run_steps(steps, perform, {}, sequential=sequential, stop_on_failure=stop)
     return [{"id": step.id} | replies[step.id].document() for step in steps]
 
 
@@ -74,7 +83,7 @@ def run_turn(calls: list[Call]) -> list[CallState]:
             )
         return _make(calls[position], position, replies.copy())
 
-    with ThreadPoolExecutor(MOST_AT_ONCE, "turn") as threads:
+    with ThreadPoolExecutor(MAX_PARALLEL_STEPS, "turn") as threads:
         for writing, group in itertools.groupby(range(len(calls)), writes.__getitem__):
             for reply in (map if writing or len(calls) == 1 else threads.map)(make, group):
                 replies.append(reply)  # One by one, so that the next write sees it.

@@ -122,7 +122,7 @@ class Catalog:
         current = entry.version.number
         raise Failure("not_found", f"Version {number} cannot be called. Leave version out to use {current}.")
 
-    def link(self, name: str, kind: str) -> OpenConnection:
+    def connection(self, name: str, kind: str) -> OpenConnection:
         link = (
             self.remember(("link", name), lambda: self.load_link(name)) if ROLE_NAME.fullmatch(name) else None
         )

@@ -14,6 +14,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.core.config import config
 from executor.core.errors import Failure
+from executor.kinds import KINDS
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
 from registry import jsontext
@@ -53,8 +54,9 @@ def _refuse_repeats(version: CompiledVersion, reachable: dict[str, CatalogEntry]
     """A workflow's calls are known, so one that would stop halfway does not start."""
     calls, waiting = Counter[str](), [version]
     while waiting and calls.total() <= config.max_nested_calls:
-        for step in waiting.pop().definition.spec.get("steps", ()):
-            name = step["tool"]
+        definition = waiting.pop().definition
+        for step in KINDS[definition.kind].steps(definition.spec):
+            name = step.tool
             if entry := reachable.get(name):
                 calls[name] += 1
                 waiting.append(entry.version)
@@ -66,7 +68,7 @@ def _refuse_repeats(version: CompiledVersion, reachable: dict[str, CatalogEntry]
 def _holder(reply: CallState) -> CallState:
     """The call whose approval covers this one. A function may call anything, so each of its calls asks for itself."""
     parent = reply.call.parent
-    is_function = parent and parent.version and parent.version.definition.kind == "function"
+    is_function = parent and parent.version and not KINDS[parent.version.definition.kind].confined
     return reply if parent is None or is_function else _holder(parent)
 
 

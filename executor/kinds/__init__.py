@@ -1,12 +1,21 @@
-"""Each kind of tool is one module with `SPEC`, `check` and `run`. None authorizes, caches or audits."""
+"""The kinds of tool. Each is one module with a subclass of `base.Kind`. None authorizes, caches or audits."""
 
-from executor.kinds import function, http, python, sql, workflow
 from executor.kinds.base import Kind
+from executor.kinds.function import FunctionKind
+from executor.kinds.http import HttpKind
+from executor.kinds.python import PythonKind
+from executor.kinds.sql import SqlKind
+from executor.kinds.workflow import WorkflowKind
 
 KINDS: dict[str, Kind] = {
-    "python": python,
-    "sql": sql,
-    "http": http,
-    "function": function,
-    "workflow": workflow,
+    "python": PythonKind(),
+    "sql": SqlKind(),
+    "http": HttpKind(),
+    "function": FunctionKind(),
+    "workflow": WorkflowKind(),
 }
+
+
+def is_from_deployment(kind_name: object) -> bool:
+    """False for anything that is not the name of a kind, since documents are asked before they are checked."""
+    return isinstance(kind_name, str) and kind_name in KINDS and KINDS[kind_name].from_deployment

@@ -1,60 +1,79 @@
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+"""What a kind of tool must provide, and the traits by which the rest of Toolcrib treats it."""
 
-from executor.catalog.compiled import CompiledVersion
-from executor.connections.open_connection import OpenConnection
-from executor.core.deadline import Deadline
-from executor.core.errors import Detail, Failure
-from executor.sdk.authoring import Context
+import abc
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from executor.catalog.lookup import Catalog
+from executor.core.errors import Detail
+from executor.kinds.job import Job
+from executor.kinds.step_graph import Step
+from registry.definitions import Caching, Effect, Plan, Schema
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What an author wrote, for a kind to check. A field that was left out or is malformed is None."""
+
+    name: str
+    spec: dict[str, Any]  # This fits the kind's `spec_schema`.
+    parameters: Schema | None
+    effect: Effect | None
+    cache: Caching | None
+
+
+class Derived(TypedDict, total=False):
+    """Values for the fields that an author may leave out. Their order is part of a version's digest."""
+
+    description: str
+    parameters: Schema
+    effect: Effect
 
 
 @dataclass
 class Findings:
-    """What a kind learned from a definition."""
+    """What a kind learned from a submission."""
 
     mistakes: list[Detail] = field(default_factory=list)
-    derived: dict[str, Any] = field(
-        default_factory=dict
-    )  # Values for the fields that the author may leave out.
-    # Stored with the version. Besides the kind's own notes, the pipeline reads: `connections` (name to allowed
-    # kinds), `tools`, `accepts` (the only argument names), `context_parameters`, `streams` and `admin_only`.
-    plan: dict[str, Any] = field(default_factory=dict)
+    derived: Derived = field(default_factory=Derived)
+    plan: Plan = field(default_factory=Plan)
 
 
-@dataclass(slots=True)
-class Job:
-    name: str
-    version: CompiledVersion
-    arguments: dict[str, Any]
-    context: Context
-    caller_scope: str
-    nested: bool
-    waits_for_worker: bool
-    deadline: Deadline
-    printed: Callable[[str], None]
-    emit: Callable[[Any], None]  # Takes one chunk of a streaming tool.
-    acted: Callable[[], None]  # Says that another system has accepted a change.
-    link: Callable[[str, str], OpenConnection]  # By name and kind.
-    call: Callable[
-        [str, Any, Failure | None], Any
-    ]  # Another tool's result; or records a refusal, and raises it.
-    # Every request to a connection passes through here: its name, a description of the request, and the way to make it.
-    outside: Callable[[str, Callable[[], dict[str, Any]], Callable[[], Any]], Any]
-    take_session: Callable[[], dict[str, Any]]
-    put_session: Callable[[dict[str, Any]], None]
+class Kind(abc.ABC):
+    """Each trait defaults to its safe value, so a new kind declares only what it can promise."""
 
+    spec_schema: Schema
 
-class Kind(Protocol):
-    SPEC: dict[str, Any]  # The JSON Schema of `spec`.
+    # A confined tool reaches other systems and tools only through its Job, and only those in its plan. Toolcrib
+    # then knows all that it did, can stop it at the deadline, and can run its saved tests without side effects.
+    confined = False
+    # The spec is set by `toolcrib sync` from the deployment's code, and not through the API, the editor or a file.
+    from_deployment = False
+    # A kind that derives a description, as from a docstring, need not demand one.
+    requires_description = True
 
-    def check(self, name: str, definition: dict[str, Any]) -> Findings:
-        """`definition` has a `spec` that fits SPEC, and only those other fields that are well formed."""
+    @abc.abstractmethod
+    def check(self, submission: Submission) -> Findings:
+        """Finds the submission's mistakes. If there are none, it must derive `parameters` and `effect`."""
 
+    @abc.abstractmethod
     def run(self, job: Job) -> Any:
         """Returns a JSON value. Raises Failure, or TimeoutError at the deadline."""
 
+    def steps(self, spec: dict[str, Any]) -> list[Step]:
+        """The calls to other tools that every run makes, if they are known beforehand."""
+        return []
 
-def closed_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    def is_expected_to_fail(self, spec: dict[str, Any]) -> bool:
+        """Whether the tool can fail in normal use, so that its description should tell a model when."""
+        return True
+
+    def ask_upstream(self, spec: dict[str, Any], catalog: Catalog) -> list[Detail]:
+        """Mistakes that only the system behind the tool can find. The editor shows them, but they block nothing."""
+        return []
+
+
+def closed_schema(properties: Schema) -> Schema:
+    """The schema of an object that has all of these properties and no others."""
     required = {"required": list(properties)} if properties else {}
     return {"type": "object", "properties": properties, **required, "additionalProperties": False}

@@ -6,38 +6,41 @@ from typing import Any
 from executor.core.errors import printable
 
 
-class Missing(LookupError):
-    pass
+class MissingPath(LookupError):
+    """Its text is the path as far as the missing key, followed by the keys that are there."""
 
 
-def _steps(path: str) -> list[str]:
+def _keys(path: str) -> list[str]:
     return re.findall(r"[^.\[\]]+", path)
 
 
 def pick(value: Any, path: str) -> Any:
-    steps = _steps(path)
-    for depth, step in enumerate(steps, 1):
-        if isinstance(value, dict) and step in value:
-            value = value[step]
-        elif isinstance(value, list) and re.fullmatch("[0-9]{1,9}", step) and int(step) < len(value):
-            value = value[int(step)]
+    keys = _keys(path)
+    for depth, key in enumerate(keys, 1):
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and re.fullmatch("[0-9]{1,9}", key) and int(key) < len(value):
+            value = value[int(key)]
         else:
-            there = (
-                f" There: {printable(', '.join(value), 300)}." if isinstance(value, dict) and value else ""
-            )
-            raise Missing(f"{printable('.'.join(steps[:depth]), 200)}.{there}")
+            message = f"{printable('.'.join(keys[:depth]), 200)}."
+            if isinstance(value, dict) and value:
+                message += f" There: {printable(', '.join(value), 300)}."
+            raise MissingPath(message)
     return value
 
 
 def keep_fields(value: Any, paths: list[str]) -> Any:
-    """The same shape with only these fields. A path passes through each item of an array."""
-    return _kept(value, [_steps(path) for path in paths])
+    """A copy of the value with only these fields. A path applies to each item of an array that it meets."""
+    return _filtered(value, [_keys(path) for path in paths])
 
 
-def _kept(value: Any, paths: list[list[str]]) -> Any:
+def _filtered(value: Any, paths: list[list[str]]) -> Any:
     if isinstance(value, list):
-        return [_kept(item, paths) for item in value]
-    if not isinstance(value, dict) or [] in paths:
+        return [_filtered(item, paths) for item in value]
+    if not isinstance(value, dict) or [] in paths:  # A path that ends here keeps everything below.
         return value
-    rests = {key: [path[1:] for path in paths if path[0] == key] for key in value}
-    return {key: _kept(item, rests[key]) for key, item in value.items() if rests[key]}
+    kept = {}
+    for key, item in value.items():
+        if paths_below := [path[1:] for path in paths if path[0] == key]:
+            kept[key] = _filtered(item, paths_below)
+    return kept

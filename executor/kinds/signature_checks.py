@@ -1,66 +1,81 @@
-"""What stored code and shipped functions share: a definition checked against a function's signature."""
+"""Checks a definition against the signature of its function, for both stored code and function tools."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from executor.core.errors import Detail, mistake, printable
-from executor.kinds.base import Findings
+from executor.kinds.base import Derived, Findings, Submission
 from executor.schemas.check import schema_mistakes
 from executor.schemas.outline import Outline
+from registry.definitions import Effect, Plan, Schema
 
 
-def findings_for(described: dict[str, Any], definition: dict[str, Any], field: str, effect: str) -> Findings:
-    """Mistakes in the function are reported under `field`. `effect` applies unless the code names one."""
-    signature, options, line = described["parameters"], described["options"], described.get("line")
-    mistakes = [
-        mistake(
-            field, f"The annotations give a schema that cannot be used. {m['path']}: {m['message']}", line
-        )
-        for m in schema_mistakes(signature, "parameters")
-    ]
-    if options.get("effect") not in (None, "read", "write"):
-        mistakes.append(mistake(field, 'The effect in @tool must be "read" or "write".', line))
-    if "parameters" in definition and not mistakes:
-        mistakes += _disagreements(definition["parameters"], signature)
-    if described["context_parameters"] and (definition.get("cache") or {}).get("scope") == "shared":
-        mistakes.append(
-            mistake("cache.scope", "Code that takes a Context can tell callers apart. Use caller.")
-        )
-    derived = {
-        "description": str(options.get("description") or described["description"]),
-        "parameters": signature,
-        "effect": options.get("effect") or effect,
-    }
-    plan = {"context_parameters": described["context_parameters"], "streams": described["streams"]}
-    if "parameters" in definition and signature["additionalProperties"] is False:
-        plan["accepts"] = list(signature["properties"])
+@dataclass(frozen=True)
+class Signature:
+    """What inspecting a tool's function revealed."""
+
+    description: str
+    parameters: Schema
+    context_parameters: list[str]
+    options: dict[str, Any]  # These are the arguments of its @tool decorator.
+    streams: bool
+    line: int | None = None  # Stored code has the function on this line.
+    unsupported: dict[str, str] = field(default_factory=dict)  # Says why a parameter can have no schema.
+
+
+def check_signature(
+    signature: Signature, submission: Submission, path: str, *, default_effect: Effect
+) -> Findings:
+    """Mistakes in the function itself are reported under `path`."""
+    mistakes = []
+    for flaw in schema_mistakes(signature.parameters, "parameters"):
+        message = f"The annotations give a schema that cannot be used. {flaw['path']}: {flaw['message']}"
+        mistakes.append(mistake(path, message, signature.line))
+    if signature.options.get("effect") not in (None, "read", "write"):
+        mistakes.append(mistake(path, 'The effect in @tool must be "read" or "write".', signature.line))
+    if submission.parameters is not None and not mistakes:
+        mistakes += _disagreements(submission.parameters, signature.parameters)
+    if signature.context_parameters and submission.cache and submission.cache.scope == "shared":
+        message = "Code that takes a Context can tell callers apart. Use caller."
+        mistakes.append(mistake("cache.scope", message))
+
+    derived = Derived(
+        description=str(signature.options.get("description") or signature.description),
+        parameters=signature.parameters,
+        effect=signature.options.get("effect") or default_effect,
+    )
+    # A schema written by hand may allow names that the function does not take.
+    accepts = None
+    if submission.parameters is not None and signature.parameters["additionalProperties"] is False:
+        accepts = list(signature.parameters["properties"])
+    plan = Plan(accepts=accepts, context_parameters=signature.context_parameters, streams=signature.streams)
     return Findings(mistakes, derived, plan)
 
 
-def _disagreements(schema: dict[str, Any], signature: dict[str, Any]) -> list[Detail]:
-    """Where a schema given by hand would let through a call that the function cannot take."""
-    given, taken = Outline.of(schema), Outline.of(signature)
+def _disagreements(written: Schema, annotated: Schema) -> list[Detail]:
+    """Where a schema written by hand would let through a call that the function cannot take."""
+    written_outline, annotated_outline = Outline.of(written), Outline.of(annotated)
     mistakes = []
-    for name in dict.fromkeys(given.all("properties")):
+    for name in dict.fromkeys(written_outline.all("properties")):
         path = f"parameters.properties.{printable(name, 100)}"
-        offered, wanted = (set(side.child(name).all("type")) for side in (given, taken))
-        if name not in signature["properties"] and signature["additionalProperties"] is False:
-            mistakes.append(
-                mistake(path, "The function has no such parameter. Add it there, or remove it here.")
+        written_types = set(written_outline.child(name).all("type"))
+        annotated_types = set(annotated_outline.child(name).all("type"))
+        if name not in annotated["properties"] and annotated["additionalProperties"] is False:
+            message = "The function has no such parameter. Add it there, or remove it here."
+            mistakes.append(mistake(path, message))
+        elif annotated_types and not written_types <= _with_subtypes(annotated_types):
+            message = (
+                f"This says {' or '.join(sorted(written_types))}, "
+                f"but the function's annotation says {' or '.join(sorted(annotated_types))}."
             )
-        elif wanted and not offered <= _widened(wanted):
-            types = [" or ".join(sorted(side)) for side in (offered, wanted)]
-            mistakes.append(
-                mistake(path, f"This says {types[0]}, but the function's annotation says {types[1]}.")
-            )
-    mistakes += [
-        mistake(
-            "parameters.required", f"The function needs {name}. List it here, or give it a default there."
-        )
-        for name in signature.get("required", ())
-        if name not in given.all("required")
-    ]
+            mistakes.append(mistake(path, message))
+    for name in annotated.get("required", ()):
+        if name not in written_outline.all("required"):
+            message = f"The function needs {name}. List it here, or give it a default there."
+            mistakes.append(mistake("parameters.required", message))
     return mistakes
 
 
-def _widened(types: set[str]) -> set[str]:
+def _with_subtypes(types: set[str]) -> set[str]:
+    """Every integer is also a number."""
     return types | {"integer"} if "number" in types else types

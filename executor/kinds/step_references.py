@@ -1,4 +1,4 @@
-"""{{steps.ID.result.PATH}} and {{input.PATH}} inside a step's arguments."""
+"""Finds and expands {{steps.ID.result.PATH}} and {{input.PATH}} inside a step's arguments."""
 
 import re
 from collections.abc import Iterator
@@ -6,16 +6,17 @@ from typing import Any
 
 from executor.core.config import config
 from executor.core.errors import Failure, printable
-from executor.kinds.json_paths import Missing, pick
+from executor.kinds.json_paths import MissingPath, pick
 from registry import jsontext
 
 # Other text in double braces, such as a template for an e-mail, is left alone.
 _REFERENCE = re.compile(r"\{\{\s*+((?:steps|input)(?:[.\[](?:\s*+[^{}\s])*+)?)\s*+\}\}")
 STEP_PATH = re.compile(r"steps\.([\w-]+)\.result(?:[.\[].*)?")
-_ABSENT: Any = object()
+_ABSENT: Any = object()  # Stands for an optional input that was left out.
 
 
 def references_in(value: Any) -> Iterator[str]:
+    """The path of each reference, at any depth."""
     if isinstance(value, str):
         yield from _REFERENCE.findall(value)
     elif isinstance(value, dict | list):
@@ -24,10 +25,11 @@ def references_in(value: Any) -> Iterator[str]:
 
 
 class Expander:
-    """One pass over the template, so that text inside a result is never expanded."""
+    """Replaces references by their values. It makes one pass, so text inside a result is never expanded."""
 
     def __init__(self, scope: dict[str, Any]) -> None:
-        self.scope, self.size = scope, 0
+        self.scope = scope
+        self.expanded_size = 0
 
     def expand(self, template: Any) -> Any:
         value = self._expand(template)
@@ -43,28 +45,27 @@ class Expander:
         if not isinstance(template, str):
             return template
         if whole := _REFERENCE.fullmatch(template):
-            text = self._json(whole[1])
-            return (
-                _ABSENT if text is None else jsontext.loads(text)
-            )  # A copy: repair changes arguments in place.
+            # Going through JSON text makes a copy, which is needed because repair changes arguments in place.
+            text = self._json_at(whole[1])
+            return _ABSENT if text is None else jsontext.loads(text)
         return _REFERENCE.sub(self._as_text, template)
 
-    def _as_text(self, found: re.Match[str]) -> str:
-        text = self._json(found[1]) or ""
-        return str(jsontext.loads(text)) if text[:1] == '"' else text
+    def _as_text(self, reference: re.Match[str]) -> str:
+        """Inside other text, a string stands without its quotes, and any other value as JSON."""
+        text = self._json_at(reference[1]) or ""
+        return str(jsontext.loads(text)) if text.startswith('"') else text
 
-    def _json(self, path: str) -> str | None:
-        """None for an optional input that was left out."""
+    def _json_at(self, path: str) -> str | None:
+        """The value at this path as JSON text, or None for an optional input that was left out."""
         try:
             text = jsontext.dumps(pick(self.scope, path))
-        except Missing as missing:
+        except MissingPath as missing:
             if path.startswith("input"):
                 return None
-            raise Failure(
-                "invalid_input", f"{{{{{printable(path, 200)}}}}} leads nowhere: there is no {missing}"
-            ) from None
-        self.size += len(text)
-        if self.size > config.max_result_bytes:
+            shown = "{{" + printable(path, 200) + "}}"
+            raise Failure("invalid_input", f"{shown} leads nowhere: there is no {missing}") from None
+        self.expanded_size += len(text)
+        if self.expanded_size > config.max_result_bytes:
             raise Failure(
                 "too_large", f"The references expand to more than {config.max_result_bytes:,} bytes."
             )

@@ -1,82 +1,114 @@
 """A stored graph of calls to other tools."""
 
+import itertools
 import re
 from typing import Any
 
 from executor.core.errors import Failure, mistake, printable, raised_by_tool
-from executor.kinds.base import Findings, Job, closed_schema
-from executor.kinds.step_graph import STEPS, Step, read_steps, reference_mistakes, run_steps
+from executor.kinds.base import Derived, Findings, Kind, Submission, closed_schema
+from executor.kinds.job import Job
+from executor.kinds.step_graph import (
+    STEPS_SCHEMA,
+    Step,
+    StepOutcome,
+    parse_steps,
+    reference_mistakes,
+    refuse_too_many,
+    run_steps,
+    step_mistakes,
+)
 from executor.kinds.step_references import Expander, references_in
+from registry.definitions import Plan
 
-SPEC = {
-    "type": "object",
-    "properties": {
-        "steps": STEPS | {"minItems": 1},
-        "sequential": {"type": "boolean", "default": False},
-        "output": {"description": "The result, built from references. By default, the last step's."},
-    },
-    "required": ["steps"],
-    "additionalProperties": False,
-}
+_WHOLE_REFERENCE = re.compile(r"\{\{[^{}]+\}\}")
+_INPUT_NAME = re.compile(r"input\.([^.\[]+)")
 
 
-def check(name: str, definition: dict[str, Any]) -> Findings:
-    spec = definition["spec"]
-    steps, mistakes = read_steps(
-        spec["steps"], "spec.steps", sequential=spec.get("sequential", False), has_input=True
-    )
-    mistakes += reference_mistakes(
-        spec.get("output"), [step.id for step in steps], "spec.output", has_input=True
-    )
-    mistakes += [
-        mistake(f"spec.steps[{index}].arguments", "Must be an object, or one whole reference.")
-        for index, step in enumerate(steps)
-        if isinstance(step.arguments, str) and not re.fullmatch(r"\{\{[^{}]+\}\}", step.arguments)
-    ]
-    inputs = [found[1] for path in references_in(spec) if (found := re.match(r"input\.([^.\[]+)", path))]
-    parameters = closed_schema({name: {} for name in inputs})
-    declared = definition.get("parameters", parameters).get("properties", {})
-    mistakes += [
-        mistake("parameters.properties", f"The steps need {printable(name, 80)}. Declare it here.")
-        for name in dict.fromkeys(inputs)
-        if name not in declared
-    ]
-    tools = list(dict.fromkeys(step.tool for step in steps))
-    return Findings(mistakes, {"parameters": parameters, "effect": "write"}, {"tools": tools})
-
-
-def run(job: Job) -> Any:
-    definition = job.version.definition
-    spec, properties = definition.spec, definition.parameters.get("properties", {})
-    sequential = spec.get("sequential", False)
-    steps, _ = read_steps(spec["steps"], "spec.steps", sequential=sequential, has_input=True)
-    defaults = {
-        name: item["default"]
-        for name, item in properties.items()
-        if isinstance(item, dict) and "default" in item
+class WorkflowKind(Kind):
+    confined = True
+    spec_schema = {
+        "type": "object",
+        "properties": {
+            "steps": STEPS_SCHEMA | {"minItems": 1},
+            "sequential": {"type": "boolean", "default": False},
+            "output": {"description": "The result, built from references. By default, the last step's."},
+        },
+        "required": ["steps"],
+        "additionalProperties": False,
     }
-    scope: dict[str, Any] = {"input": defaults | job.arguments}
-    failures: list[tuple[Step, Failure]] = []
 
-    def perform(step: Step, arguments: Any, refusal: Failure | None) -> tuple[bool, Any]:
-        try:
-            return True, job.call(step.tool, arguments, refusal)
-        except Failure as failure:
-            failures.append((step, failure))
-            return False, None
-
-    run_steps(steps, perform, scope, sequential=sequential, stop=True)
-    if failures:
-        job.deadline.remaining()
-        step, cause = failures[0]
-        failure = raised_by_tool(
-            cause.code, f"The step {step.id} ({step.tool}) failed: {cause.message}", cause.retry, None
+    def check(self, submission: Submission) -> Findings:
+        spec = submission.spec
+        refuse_too_many(spec["steps"])
+        steps = parse_steps(spec["steps"])
+        step_ids = [step.id for step in steps]
+        mistakes = step_mistakes(
+            steps, "spec.steps", sequential=spec.get("sequential", False), has_input=True
         )
-        failure.retry_after, failure.fault = cause.retry_after, cause.fault
-        raise failure
-    try:
-        return Expander(scope).expand(spec.get("output", f"{{{{steps.{steps[-1].id}.result}}}}"))
-    except Failure as failure:
-        raise Failure(
-            "invalid_output", f"In the workflow's output: {failure.message}", started=True
-        ) from None
+        mistakes += reference_mistakes(spec.get("output"), step_ids, "spec.output", has_input=True)
+        mistakes += [
+            mistake(f"spec.steps[{index}].arguments", "Must be an object, or one whole reference.")
+            for index, step in enumerate(steps)
+            if isinstance(step.arguments, str) and not _WHOLE_REFERENCE.fullmatch(step.arguments)
+        ]
+
+        inputs = dict.fromkeys(match[1] for path in references_in(spec) if (match := _INPUT_NAME.match(path)))
+        parameters = closed_schema({name: {} for name in inputs})
+        declared = (submission.parameters or parameters).get("properties", {})
+        mistakes += [
+            mistake("parameters.properties", f"The steps need {printable(name, 80)}. Declare it here.")
+            for name in inputs
+            if name not in declared
+        ]
+        tools = list(dict.fromkeys(step.tool for step in steps))
+        return Findings(mistakes, Derived(parameters=parameters, effect="write"), Plan(tools=tools))
+
+    def run(self, job: Job) -> Any:
+        spec = job.version.definition.spec
+        refuse_too_many(spec["steps"])
+        steps = parse_steps(spec["steps"])
+        scope: dict[str, Any] = {"input": _defaults(job) | job.arguments}
+        failures: list[Failure] = []
+
+        def call_step(step: Step, arguments: Any, refusal: Failure | None) -> StepOutcome:
+            try:
+                return StepOutcome(succeeded=True, result=job.call_tool(step.tool, arguments, refusal))
+            except Failure as failure:
+                failures.append(_workflow_failure(step, failure))
+                return StepOutcome(succeeded=False)
+
+        run_steps(steps, call_step, scope, sequential=spec.get("sequential", False), stop_on_failure=True)
+        if failures:
+            job.deadline.remaining()  # If the time ran out, that is the failure to report.
+            raise failures[0]
+        last_result = "{{steps." + steps[-1].id + ".result}}"
+        try:
+            return Expander(scope).expand(spec.get("output", last_result))
+        except Failure as failure:
+            message = f"In the workflow's output: {failure.message}"
+            raise Failure("invalid_output", message, started=True) from None
+
+    def steps(self, spec: dict[str, Any]) -> list[Step]:
+        steps = parse_steps(spec["steps"])
+        if spec.get("sequential"):
+            for earlier, later in itertools.pairwise(steps):
+                later.waits_for = {earlier.id}
+        return steps
+
+
+def _defaults(job: Job) -> dict[str, Any]:
+    properties = job.version.definition.parameters.get("properties", {})
+    return {
+        name: schema["default"]
+        for name, schema in properties.items()
+        if isinstance(schema, dict) and "default" in schema
+    }
+
+
+def _workflow_failure(step: Step, cause: Failure) -> Failure:
+    """The workflow fails as its step did, with a message that names the step."""
+    message = f"The step {step.id} ({step.tool}) failed: {cause.message}"
+    failure = raised_by_tool(cause.code, message, cause.retry, None)
+    failure.retry_after = cause.retry_after
+    failure.fault = cause.fault
+    return failure

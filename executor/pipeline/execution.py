@@ -16,7 +16,7 @@ from executor.core.config import config
 from executor.core.deadline import SHUTDOWN
 from executor.core.errors import Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
-from executor.kinds.base import Job
+from executor.kinds.job import Job
 from executor.pipeline.sessions import Session
 from executor.schemas.messages import explain
 from executor.schemas.values import check_json_value
@@ -94,15 +94,15 @@ def run(
             identity.name, tuple(sorted(identity.roles)), call.user_id, call.session_id, reply.request_id
         ),
         caller_scope=identity.scope,
-        nested=call.parent is not None,
+        is_nested=call.parent is not None,
         waits_for_worker=call.waits_for_worker,
         deadline=reply.deadline,
-        printed=reply.output.append,
+        add_output=reply.output.append,
         emit=chunks.add,
-        acted=reply.note_action,
-        link=catalog.link,
-        call=call_other,
-        outside=ask_connection,
+        note_change_accepted=reply.note_action,
+        connection=catalog.connection,
+        call_tool=call_other,
+        send=ask_connection,
         take_session=take_session,
         put_session=put_session,
     )
@@ -131,7 +131,7 @@ def run(
 def _did_nothing(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
     if failure.never_left or failure.status in (422, 503):
         return not reply.has_acted
-    is_confined = version.definition.kind != "function"  # So all that it did is known.
+    is_confined = KINDS[version.definition.kind].confined
     return (
         is_confined
         and failure.retry
@@ -176,7 +176,7 @@ def _attempt(job: Job, reply: CallState) -> Any:
 def out_of_time(reply: CallState, version: CompiledVersion) -> Failure:
     writes = reply.ran and (version.writes or reply.has_acted)
     if reason := reply.deadline.cancelled:
-        may_go_on = reply.ran and version.definition.kind == "function"
+        may_go_on = reply.ran and not KINDS[version.definition.kind].confined
         fate = "given up, though its function may still be running" if may_go_on else "stopped"
         message = f"{reason}, so the tool was {fate}."
         if reason == SHUTDOWN:

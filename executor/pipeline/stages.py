@@ -16,6 +16,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards import approvals, idempotency, quotas
 from executor.guards.authentication import turn_away_keyless
+from executor.kinds import KINDS
 from executor.limits import rate_limits
 from executor.limits.concurrency import limit_tool_concurrency, single_flight
 from executor.pipeline.arguments import prepare_arguments
@@ -90,9 +91,9 @@ def admit(catalog: Catalog, reply: CallState) -> bool:
     if call.test_run and reply.entry and (version.writes or reply.entry.requires_approval):
         if call.parent:
             raise call.test_run.complain(f"A test cannot call {call.tool} for real. Give the test `replies`.")
-        if version.definition.kind == "function":
+        if not KINDS[version.definition.kind].confined:
             raise call.test_run.complain(
-                "A function that needs approval cannot be tested: it would run for real."
+                f"A {version.definition.kind} that needs approval cannot be tested: it would run for real."
             )
     prepare_arguments(reply, version)
     if call.dry_run or (call.idempotency_key and _replay(reply, call.idempotency_key)):
@@ -103,9 +104,8 @@ def admit(catalog: Catalog, reply: CallState) -> bool:
 
 def note_what_it_reaches(catalog: Catalog, reply: CallState, version: CompiledVersion) -> None:
     """What the tools below keep out of their records stays out of this one."""
-    if version.definition.kind == "workflow":
-        reply.secret_inputs = {*reply.secret_inputs, *secret_inputs(catalog, version)}
     if version.plan.tools:
+        reply.secret_inputs = {*reply.secret_inputs, *secret_inputs(catalog, version)}
         below = catalog.reachable(reply.call.identity, version).values()
         reply.met_unstored |= not all(each.store_values for each in below)
 
@@ -176,7 +176,7 @@ def _cache_key(catalog: Catalog, reply: CallState, version: CompiledVersion) -> 
     if plan.context_parameters:  # The code can see these, so its result may depend on them.
         audience += [sorted(call.identity.roles), call.session_id]
     revisions = catalog.connection_revisions()
-    if version.definition.kind != "function":  # Which may use any.
+    if KINDS[version.definition.kind].confined:
         revisions = {name: revisions[name] for name in plan.connections if name in revisions}
     epoch = reply.entry and reply.entry.cache_epoch
     return result_cache.result_key(

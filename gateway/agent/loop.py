@@ -52,7 +52,7 @@ def model_link(identity: Identity, name: str) -> OpenConnection:
             )
     finally:
         release_connection()
-    return current_catalog().link(name, "llm")
+    return current_catalog().connection(name, "llm")
 
 
 def tools_for(identity: Identity, prompt: str, found: list[str]) -> list[ToolDeclaration]:

@@ -105,7 +105,7 @@ COMPONENTS: dict[str, Any] = {
     "ToolDefinition": documents.TOOL
     | {
         "properties": documents.TOOL["properties"]
-        | {"spec": {"anyOf": [kind.SPEC for kind in KINDS.values()]}}
+        | {"spec": {"anyOf": [kind.spec_schema for kind in KINDS.values()]}}
     },
     "Policy": record(documents.POLICY_FIELDS),
     "Tool": _reply(

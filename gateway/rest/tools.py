@@ -142,7 +142,7 @@ class OneTool(Route):
         definition = saved.version.definition
         notes = {
             "warnings": saved.warnings + export_warnings(name, definition),
-            "advice": advise(self.actor, name, definition),
+            "advice": advise(self.actor, name, definition, saved.version.parsed_plan),
         }
         document = listing.full_document(saved.tool, saved.version) | notes
         return _tagged(document, 201 if saved.created else 200)
