@@ -10,6 +10,7 @@ from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 
 from executor.core.errors import printable
+from executor.kinds import KINDS
 from registry import jsontext
 
 register = template.Library()
@@ -91,7 +92,7 @@ def share(part: int, whole: int) -> str:
 
 @register.filter
 def kind_title(kind: str) -> str:
-    return kind.title() if len(kind) > 4 else kind.upper()
+    return KINDS[kind].title
 
 
 @register.filter

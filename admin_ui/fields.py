@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from admin_ui.tool_form import Input
 from executor.core.errors import Detail
+from executor.kinds.editor import FormField
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Connection, Role
 
 
-def _choices(actor: Identity, field: Input, text: Any, kind: str) -> Sequence[str]:
-    if field.path == "spec.connection":
-        usable = Connection.objects.usable_by(actor).filter(kind=kind).order_by("name")
+def _choices(actor: Identity, field: FormField, text: Any) -> Sequence[str]:
+    if field.connection_kind:
+        usable = Connection.objects.usable_by(actor).filter(kind=field.connection_kind).order_by("name")
         return list(dict.fromkeys(filter(None, [*usable.values_list("name", flat=True), text]))) or [""]
     if field.path not in ("roles", "owner"):
         return field.choices
@@ -28,18 +28,17 @@ def _choices(actor: Identity, field: Input, text: Any, kind: str) -> Sequence[st
 
 def shown_fields(
     actor: Identity,
-    inputs: list[Input],
+    inputs: list[FormField],
     texts: dict[str, Any],
     mistakes: list[Detail],
     *,
-    kind: str = "",
-    editable: list[Input] | None = None,
+    editable: list[FormField] | None = None,
 ) -> list[dict[str, Any]]:
     return [
         {
             "input": field,
             "text": texts[field.path],
-            "choices": _choices(actor, field, texts[field.path], kind),
+            "choices": _choices(actor, field, texts[field.path]),
             "mistakes": [
                 each for each in mistakes if re.match(rf"{re.escape(field.path)}($|[.\[])", each["path"])
             ],

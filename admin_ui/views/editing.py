@@ -4,33 +4,34 @@ import re
 from typing import Any
 
 from admin_ui import tool_form
-from admin_ui.starters import STARTERS
 from admin_ui.views.pages import PageRequest
 from administration import listing
 from administration.changes import require_somewhere
 from executor.core.errors import Detail, Failure
+from executor.kinds import starters
 from registry.models import Role, Tool
 
 
 class Editing:
     def __init__(self, request: PageRequest, name: str | None) -> None:
         actor, self.form = request.actor, request.POST
+        offered = starters()
         if name is None:
             require_somewhere(actor, "edit_tools", "Creating a tool")
             teams = set() if actor.may_everywhere("edit_tools") else actor.owners("edit_tools")
             self.tool = Tool(owner=Role.objects.filter(name__in=teams).order_by("name").first())
             self.kind = request.GET.get("kind", "python")
-            if self.kind not in STARTERS:
+            if self.kind not in offered:
                 raise Failure("not_found", "There is no such kind of tool.")
-            self.written = STARTERS[self.kind].definition
+            self.written = offered[self.kind].document
         else:
             self.tool = listing.managed_tool(actor, name)
             self.written = (self.tool.draft or self.tool.shown).written
             self.kind, wanted = self.written["kind"], request.GET.get("kind", "")
-            if self.kind in STARTERS and wanted in STARTERS and wanted != self.kind:
+            if self.kind in offered and wanted in offered and wanted != self.kind:
                 self.kind, self.written = (
                     wanted,
-                    self.written | {"kind": wanted, "spec": STARTERS[wanted].definition["spec"]},
+                    self.written | {"kind": wanted, "spec": offered[wanted].document["spec"]},
                 )
         self.name = name or self.form.get("name", "").strip()
         self.inputs = tool_form.definition_inputs(self.kind)

@@ -10,8 +10,7 @@ from django.shortcuts import redirect, render
 from admin_ui import drawings, snippets, tool_form
 from admin_ui.fields import shown_fields
 from admin_ui.staleness import mark_of
-from admin_ui.starters import STARTERS
-from admin_ui.tool_form import POLICY_INPUTS, Input
+from admin_ui.tool_form import POLICY_INPUTS
 from admin_ui.views.editing import Editing
 from admin_ui.views.pages import PageRequest, page, query_text
 from admin_ui.views.tool_page import tool_context
@@ -19,6 +18,8 @@ from administration.actions import tools as actions
 from administration.publishing.compatibility import breaking_changes
 from administration.publishing.saved_tests import masked_in, test_from
 from executor.core.errors import Failure, invalid_definition
+from executor.kinds import KINDS, starters
+from executor.kinds.editor import FormField
 from gateway.providers import PROVIDERS
 from gateway.rest.audit import readable_call
 from registry import jsontext
@@ -26,7 +27,7 @@ from registry.identity import Identity
 from registry.models import Tool
 
 
-def _policy_inputs(actor: Identity, tool: Tool) -> list[Input]:
+def _policy_inputs(actor: Identity, tool: Tool) -> list[FormField]:
     """A new tool's policy is set along with it. Anyone who creates one says which of their teams it is for."""
     if tool.pk:
         return []
@@ -79,7 +80,7 @@ def _first_run(request: PageRequest, editing: Editing) -> dict[str, Any]:
     """What the console starts with."""
     tool, call_id = editing.tool, query_text(request, "call")
     if not tool.pk:
-        return {"arguments": STARTERS[editing.kind].arguments}
+        return {"arguments": starters()[editing.kind].arguments}
     definition = (tool.draft or tool.shown).definition
     if call_id:
         sent = test_from(readable_call(request.actor, call_id), definition.bind)
@@ -101,7 +102,7 @@ def _editor(
     context, run = tool_context(actor, tool) | more, _first_run(request, editing)
     editable = _policy_inputs(actor, tool) + editing.inputs * context["may_edit"]
     groups = {
-        "main": tool_form.SPEC_INPUTS[editing.kind] + tool_form.MAIN_INPUTS,
+        "main": [*KINDS[editing.kind].form_fields, *tool_form.MAIN_INPUTS],
         "parameters": [tool_form.PARAMETERS_INPUT],
         "running": tool_form.RUNNING_INPUTS,
         "advanced": tool_form.ADVANCED_INPUTS,
@@ -109,13 +110,14 @@ def _editor(
     }
     for group, inputs in groups.items():
         mistakes = failure.details if failure else []
-        context[group] = shown_fields(actor, inputs, texts, mistakes, kind=editing.kind, editable=editable)
+        context[group] = shown_fields(actor, inputs, texts, mistakes, editable=editable)
     context |= {
         "editing": editing,
         # Once the other edit has been shown, saving again replaces it knowingly.
         "base": editing.base if "diff" in more else form.get("base", editing.base),
-        "starters": STARTERS,
-        "starter": STARTERS.get(editing.kind),
+        "starters": starters(),
+        "starter": KINDS[editing.kind].starter,
+        "kind_template": KINDS[editing.kind].editor_template,
         "providers": PROVIDERS,
         "secrets": run.get("secrets"),
         "failure": failure,

@@ -1,6 +1,7 @@
 """The kinds of tool. Each is one module with a subclass of `base.Kind`. None authorizes, caches or audits."""
 
 from executor.kinds.base import Kind
+from executor.kinds.editor import Starter
 from executor.kinds.function import FunctionKind
 from executor.kinds.http import HttpKind
 from executor.kinds.python import PythonKind
@@ -19,3 +20,8 @@ KINDS: dict[str, Kind] = {
 def is_from_deployment(kind_name: object) -> bool:
     """False for anything that is not the name of a kind, since documents are asked before they are checked."""
     return isinstance(kind_name, str) and kind_name in KINDS and KINDS[kind_name].from_deployment
+
+
+def starters() -> dict[str, Starter]:
+    """The kinds that the editor offers for a new tool."""
+    return {name: kind.starter for name, kind in KINDS.items() if kind.starter}

@@ -1,11 +1,13 @@
 """What a kind of tool must provide, and the traits by which the rest of Toolcrib treats it."""
 
 import abc
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from executor.catalog.lookup import Catalog
 from executor.core.errors import Detail
+from executor.kinds.editor import FormField, Starter
 from executor.kinds.job import Job
 from executor.kinds.step_graph import Step
 from registry.definitions import Caching, Effect, Plan, Schema
@@ -42,6 +44,7 @@ class Findings:
 class Kind(abc.ABC):
     """Each trait defaults to its safe value, so a new kind declares only what it can promise."""
 
+    title: str
     spec_schema: Schema
 
     # A confined tool reaches other systems and tools only through its Job, and only those in its plan. Toolcrib
@@ -51,6 +54,12 @@ class Kind(abc.ABC):
     from_deployment = False
     # A kind that derives a description, as from a docstring, need not demand one.
     requires_description = True
+
+    form_fields: Sequence[FormField] = ()
+    # Without a starter, the editor does not offer the kind for a new tool.
+    starter: Starter | None = None
+    # The editor shows this template above the form's fields.
+    editor_template = ""
 
     @abc.abstractmethod
     def check(self, submission: Submission) -> Findings:

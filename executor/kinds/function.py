@@ -11,6 +11,7 @@ from executor.kinds.signature_checks import check_signature
 
 
 class FunctionKind(Kind):
+    title = "Function"
     from_deployment = True
     requires_description = False
     spec_schema = {
@@ -19,6 +20,7 @@ class FunctionKind(Kind):
         "additionalProperties": False,
         "description": "Set by `toolcrib sync`.",
     }
+    editor_template = "tools/kinds/function.html"
 
     def check(self, submission: Submission) -> Findings:
         function = discovery.functions().get(submission.name)

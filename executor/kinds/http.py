@@ -7,6 +7,7 @@ from typing import Any
 from executor.connections import encoding, http
 from executor.core.errors import Detail, Failure, mistake, printable
 from executor.kinds.base import Derived, Findings, Kind, Submission
+from executor.kinds.editor import FormField, Starter, connection_field
 from executor.kinds.http_requests import PLACEHOLDER, HttpSpec, build_request
 from executor.kinds.job import Job
 from executor.kinds.json_paths import MissingPath, keep_fields, pick
@@ -27,6 +28,7 @@ _PLACEMENT = {
 
 
 class HttpKind(Kind):
+    title = "HTTP"
     confined = True
     spec_schema = {
         "type": "object",
@@ -54,6 +56,40 @@ class HttpKind(Kind):
         "required": ["connection", "path"],
         "additionalProperties": False,
     }
+    form_fields = (
+        connection_field("http"),
+        FormField("spec.method", "Method", "choice", choices=http.METHODS, implied="GET"),
+        FormField(
+            "spec.body", "Body", "choice", choices=("", "json", "form", "none"), blank_choice="automatic"
+        ),
+        FormField("spec.path", "Path", hint="Below the connection's address. Write {name} for an argument."),
+        FormField("spec.pick", "Pick from the reply", placeholder="data.items"),
+        FormField("spec.fields", "Keep only these fields", "words", placeholder="id, owner.name", implied=[]),
+        FormField(
+            "spec.arguments",
+            "Where arguments go",
+            "json",
+            hint="By default, to the query for GET and DELETE, else to the body.",
+            placeholder='{"size": {"in": "query", "name": "page[size]"}}',
+        ),
+        FormField("spec.query", "Fixed query", "json", placeholder='{"format": "json"}'),
+        FormField(
+            "spec.headers",
+            "Fixed headers",
+            "json",
+            hint="Secrets belong in the connection.",
+            placeholder='{"Accept-Language": "en"}',
+        ),
+        FormField("spec.imported", "", "hidden"),
+    )
+    starter = Starter(
+        "get_item",
+        {"id": 1},
+        {
+            "description": "Return one item. Fails with not_found if there is none.",
+            "spec": {"path": "/items/{id}"},
+        },
+    )
 
     def check(self, submission: Submission) -> Findings:
         spec = HttpSpec(**submission.spec)

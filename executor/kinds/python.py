@@ -9,6 +9,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure, invalid_input, mistake, printable, raised_by_tool
 from executor.kinds.base import Findings, Kind, Submission
 from executor.kinds.context_services import ContextServices
+from executor.kinds.editor import FormField, Starter
 from executor.kinds.job import Job
 from executor.kinds.signature_checks import Signature, check_signature
 from executor.sandbox import client
@@ -17,9 +18,19 @@ from executor.schemas.values import check_json_value
 
 _NAMES = {"type": "array", "items": {"type": "string"}, "maxItems": 100}
 _LOADING_SECONDS = 5
+_STARTER_CODE = '''def greet(name: str, excited: bool = False) -> str:
+    """Return a greeting for someone.
+
+    Args:
+        name: Who to greet.
+        excited: Whether to end with an exclamation mark.
+    """
+    return f"Hello, {name}" + ("!" if excited else ".")
+'''
 
 
 class PythonKind(Kind):
+    title = "Python"
     confined = True
     requires_description = False
     spec_schema = {
@@ -32,6 +43,18 @@ class PythonKind(Kind):
         "required": ["code"],
         "additionalProperties": False,
     }
+    form_fields = (
+        FormField("spec.code", "Code", "code", language="python"),
+        FormField(
+            "spec.connections",
+            "Connections that it may use",
+            "words",
+            hint="For context.http and context.sql.",
+            implied=[],
+        ),
+        FormField("spec.tools", "Tools that it may call", "words", hint="For context.call.", implied=[]),
+    )
+    starter = Starter("greet", {"name": "Ada"}, {"spec": {"code": _STARTER_CODE}})
 
     def check(self, submission: Submission) -> Findings:
         findings = _check_code(submission)
@@ -86,9 +109,9 @@ def _request_to_run(job: Job, services: ContextServices) -> client.WorkerRequest
             "context": vars(job.context) if plan.context_parameters else None,
         },
         deadline=job.deadline,
-        printed=job.add_output,
-        chunk=job.emit,
-        ask=services.answer,
+        on_print=job.add_output,
+        on_chunk=job.emit,
+        on_ask=services.answer,
         nested=job.is_nested,
         waits_for_worker=job.waits_for_worker,
     )
@@ -142,7 +165,7 @@ def _load_in_worker(source: client.Source) -> list[Any]:
             source=lambda: source,
             request={},
             deadline=Deadline(_LOADING_SECONDS),
-            printed=lambda text: None,
+            on_print=lambda text: None,
             reuse=False,
         )
     )

@@ -6,12 +6,14 @@ from executor.catalog.lookup import Catalog
 from executor.connections import placeholders, sql
 from executor.core.errors import Detail, mistake
 from executor.kinds.base import Derived, Findings, Kind, Submission, closed_schema
+from executor.kinds.editor import FormField, Starter, connection_field
 from executor.kinds.job import Job
 from executor.storage.group_commit import release_connection
 from registry.definitions import Plan, Schema
 
 
 class SqlKind(Kind):
+    title = "SQL"
     confined = True
     spec_schema = {
         "type": "object",
@@ -28,6 +30,27 @@ class SqlKind(Kind):
         "required": ["connection"],
         "additionalProperties": False,
     }
+    form_fields = (
+        connection_field("sql"),
+        FormField("spec.rows", "Rows", "choice", choices=("many", "one"), implied="many"),
+        FormField("spec.max_rows", "At most", "number", placeholder="1000"),
+        FormField(
+            "spec.query", "Query", "code", hint="One SELECT. Write :name for each argument.", language="sql"
+        ),
+        FormField(
+            "spec.query_from",
+            "Query argument",
+            hint="Admins only: leave the query empty, and name the argument that holds it.",
+        ),
+    )
+    starter = Starter(
+        "courses_by_level",
+        {"level": "beginner"},
+        {
+            "description": "List the courses of one level, with their length in weeks.",
+            "spec": {"query": "SELECT id, title, weeks\nFROM courses\nWHERE level = :level\n"},
+        },
+    )
 
     def check(self, submission: Submission) -> Findings:
         spec = submission.spec

@@ -6,6 +6,7 @@ from typing import Any
 
 from executor.core.errors import Failure, mistake, printable, raised_by_tool
 from executor.kinds.base import Derived, Findings, Kind, Submission, closed_schema
+from executor.kinds.editor import FormField, Starter
 from executor.kinds.job import Job
 from executor.kinds.step_graph import (
     STEPS_SCHEMA,
@@ -22,9 +23,14 @@ from registry.definitions import Plan
 
 _WHOLE_REFERENCE = re.compile(r"\{\{[^{}]+\}\}")
 _INPUT_NAME = re.compile(r"input\.([^.\[]+)")
+_STARTER_STEPS = [
+    {"id": "found", "tool": "search_courses", "arguments": {"query": "{{input.topic}}"}},
+    {"id": "first", "tool": "get_course", "arguments": {"id": "{{steps.found.result.rows.0.id}}"}},
+]
 
 
 class WorkflowKind(Kind):
+    title = "Workflow"
     confined = True
     spec_schema = {
         "type": "object",
@@ -36,6 +42,25 @@ class WorkflowKind(Kind):
         "required": ["steps"],
         "additionalProperties": False,
     }
+    form_fields = (
+        FormField(
+            "spec.steps",
+            "Steps",
+            "json",
+            hint="Arguments may use {{input.NAME}} and {{steps.ID.result.PATH}}.",
+        ),
+        FormField("spec.output", "Output", "json", hint="Left empty, it is the last step's result."),
+        FormField("spec.sequential", "One step at a time, in this order", "switch", implied=False),
+    )
+    starter = Starter(
+        "first_course",
+        {"topic": "SQL"},
+        {
+            "description": "Return the first course on a topic. Fails if there is none.",
+            "effect": "read",
+            "spec": {"steps": _STARTER_STEPS},
+        },
+    )
 
     def check(self, submission: Submission) -> Findings:
         spec = submission.spec
