@@ -92,7 +92,8 @@ def share(part: int, whole: int) -> str:
 
 @register.filter
 def kind_title(kind: str) -> str:
-    return KINDS[kind].title
+    """During an upgrade, a newer server may have stored a kind that this one does not know."""
+    return KINDS[kind].title if kind in KINDS else kind
 
 
 @register.filter

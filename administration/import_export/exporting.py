@@ -44,7 +44,7 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
 
 def _tool(tool: Tool) -> dict[str, Any]:
     """Policy is written in full, because leaving a field of it out would not restore its default."""
-    defaults = documents.defaults(documents.TOOL)
+    defaults = documents.defaults(documents.tool_schema())
     written = {
         name: value
         for name, value in tool.shown.written.items()

@@ -52,11 +52,13 @@ def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detai
 
 def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = ()) -> Checked:
     """`earlier` are the versions that the author may have read this document from."""
-    mistakes = name_mistakes(name, document, TOOL_NAME) + documents.mistakes_in(document, documents.TOOL)
+    mistakes = name_mistakes(name, document, TOOL_NAME) + documents.mistakes_in(
+        document, documents.tool_schema()
+    )
     faulty = {re.split(r"[.\[]", found["path"])[0] for found in mistakes}
     fields = document if isinstance(document, dict) else {}
     sound = {field: value for field, value in fields.items() if field not in faulty}
-    given = documents.defaults(documents.TOOL) | sound
+    given = documents.defaults(documents.tool_schema()) | sound
     for field in DERIVABLE:
         as_derived = any(version.derived.get(field) == given.get(field) for version in earlier)
         if given.get(field) is None or (as_derived and field in given.get("derived", ())):
@@ -68,7 +70,7 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
     ):  # The order of these keys means nothing, and must make no version.
         order = KINDS[given["kind"]].spec_schema["properties"]
         given["spec"] = {key: given["spec"][key] for key in order if key in given["spec"]} | given["spec"]
-    written = {field: given[field] for field in documents.DEFINITION_FIELDS if field in given}
+    written = {field: given[field] for field in documents.definition_fields() if field in given}
 
     for field in ("parameters", "returns"):
         if written.get(field) is not None and (found := _schema_mistakes(written[field], field)):

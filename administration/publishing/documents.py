@@ -38,20 +38,6 @@ _CACHE = record(
     "ttl_seconds",
 )
 
-DEFINITION_FIELDS: Schema = {
-    "description": {"type": ["string", "null"], "maxLength": 20_000},
-    "kind": {"enum": list(KINDS)},
-    "spec": {"type": "object"},
-    "parameters": {"type": ["object", "null"], "description": "The JSON Schema of the arguments."},
-    "returns": {"type": ["object", "boolean", "null"], "default": None},
-    "effect": {"enum": ["read", "write", None]},
-    "timeout_seconds": {"type": "number", "exclusiveMinimum": 0, "maximum": 3600, "default": 30},
-    "retries": {"type": "integer", "minimum": 0, "maximum": 10, "default": 0},
-    "cache": _CACHE | {"type": ["object", "null"], "default": None},
-    "strict_arguments": {"type": "boolean", "default": False},
-    "bind": {"type": "object", "additionalProperties": {"enum": list(BIND_SOURCES)}, "default": {}},
-    "tests": {"type": "array", "items": _TEST, "maxItems": 100, "default": []},
-}
 POLICY_FIELDS: Schema = {
     "enabled": {"type": "boolean"},
     "owner": {"type": ["string", "null"]},
@@ -65,21 +51,6 @@ POLICY_FIELDS: Schema = {
     "store_values": {"type": "boolean"},
     "tags": _names(50) | {"items": LABEL | {"maxLength": 64}},
 }
-TOOL = record(
-    {
-        "name": {"type": "string"},
-        **DEFINITION_FIELDS,
-        **POLICY_FIELDS,
-        "derived": _names()
-        | {"description": "Fields that follow the code while their values are unchanged."},
-        **_read_only(
-            "version", "state", "published_version", "draft_version", "archived", "warnings", "advice"
-        ),
-        **_read_only("revision", "updated_at"),
-    },
-    "kind",
-    "spec",
-)
 ROLE = record(
     {
         "name": {"type": "string"},
@@ -106,6 +77,42 @@ KEY = record(
     },
     "caller",
 )
+
+
+def definition_fields() -> Schema:
+    """The fields that make up a version of a tool, in the order in which they are stored."""
+    return {
+        "description": {"type": ["string", "null"], "maxLength": 20_000},
+        "kind": {"enum": list(KINDS)},
+        "spec": {"type": "object"},
+        "parameters": {"type": ["object", "null"], "description": "The JSON Schema of the arguments."},
+        "returns": {"type": ["object", "boolean", "null"], "default": None},
+        "effect": {"enum": ["read", "write", None]},
+        "timeout_seconds": {"type": "number", "exclusiveMinimum": 0, "maximum": 3600, "default": 30},
+        "retries": {"type": "integer", "minimum": 0, "maximum": 10, "default": 0},
+        "cache": _CACHE | {"type": ["object", "null"], "default": None},
+        "strict_arguments": {"type": "boolean", "default": False},
+        "bind": {"type": "object", "additionalProperties": {"enum": list(BIND_SOURCES)}, "default": {}},
+        "tests": {"type": "array", "items": _TEST, "maxItems": 100, "default": []},
+    }
+
+
+def tool_schema() -> Schema:
+    return record(
+        {
+            "name": {"type": "string"},
+            **definition_fields(),
+            **POLICY_FIELDS,
+            "derived": _names()
+            | {"description": "Fields that follow the code while their values are unchanged."},
+            **_read_only(
+                "version", "state", "published_version", "draft_version", "archived", "warnings", "advice"
+            ),
+            **_read_only("revision", "updated_at"),
+        },
+        "kind",
+        "spec",
+    )
 
 
 def defaults(schema: Schema) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def row_for(reply: CallState, outcome: str) -> SignedRow:
         door=call.door,
         tool=reply.tool,
         subject_id=(reply.entry and reply.entry.tool_id) or None,
-        version=reply.version and reply.version.number,
+        version=reply.version.number if reply.version else None,
         caller=call.identity.name,
         key_id=call.key_id,
         user_id=call.user_id or "",

@@ -27,7 +27,7 @@ def operation(
     query: Mapping[str, Schema] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Callable[[Handler], Handler]:
-    """Bodies and replies are named by their entry in `shapes.COMPONENTS`."""
+    """Bodies and replies are named by their entry in `shapes.components()`."""
     responses: dict[Any, Any] = {
         status: OpenApiResponse(shapes.reference(reply) if isinstance(reply, str) else reply, "Done.")
         for status, reply in replies.items()
@@ -60,5 +60,5 @@ class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call
 
 
 def add_components(result: dict[str, Any], **_: Any) -> dict[str, Any]:
-    result["components"]["schemas"] = shapes.COMPONENTS
+    result["components"]["schemas"] = shapes.components()
     return result

@@ -1,7 +1,5 @@
 """The bodies of requests and replies, for the OpenAPI document."""
 
-from typing import Any
-
 from administration.import_export.applying import BUNDLE
 from administration.publishing import documents
 from executor.connections.schemas import CONNECTIONS
@@ -91,105 +89,118 @@ _KEY = {
 _OUTPUT = dict.fromkeys(("output", "traceback"), nullable(TEXT))
 _REPAIRS = _list_of(_reply({"path": TEXT, "repair": TEXT}))
 
-COMPONENTS: dict[str, Any] = {
-    "Failure": _reply({"ok": {"const": False}, "error": _ERROR}, {"call_id": TEXT, "tool": TEXT}),
-    "Invocation": record({"arguments": _ARGUMENTS, **_WHO, "version": VERSION, "dry_run": nullable(FLAG)}),
-    "Success": _reply(
-        {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}
-        | {"cached": FLAG, "duration_ms": NUMBER},
-        {"dry_run": FLAG, "repairs": _REPAIRS},
-    ),
-    "Accepted": _reply(
-        {"ok": {"const": True}, "version": VERSION} | dict.fromkeys(("call_id", "tool", "state", "url"), TEXT)
-    ),
-    "ToolDefinition": documents.TOOL
-    | {
-        "properties": documents.TOOL["properties"]
-        | {"spec": {"anyOf": [kind.spec_schema for kind in KINDS.values()]}}
-    },
-    "Policy": record(documents.POLICY_FIELDS),
-    "Tool": _reply(
-        {"name": TEXT, "version": INTEGER, "description": TEXT, "parameters": {"type": "object"}},
-        {
-            name: shape
-            for name, shape in documents.DEFINITION_FIELDS.items()
-            if name not in ("description", "parameters")
-        }
-        | documents.POLICY_FIELDS
-        | {"state": {"enum": ["draft", "published", "superseded", "withdrawn"]}, "derived": _list_of(TEXT)}
-        | {"published_version": VERSION, "draft_version": VERSION, "archived": FLAG, "revision": INTEGER}
-        | {"updated_at": MOMENT, "warnings": _list_of(TEXT), "advice": _list_of(TEXT)},
-    ),
-    "VersionChoice": VERSION_CHOICE,
-    "Trial": TRIAL,
-    "TrialResult": _reply({"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT}),
-    "Role": documents.ROLE,
-    "Caller": documents.CALLER,
-    "Connection": {"anyOf": list(CONNECTIONS.values())},
-    "ConnectionTest": _reply({"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}),
-    "Definitions": BUNDLE,
-    "Applied": _reply(
-        {
-            "dry_run": FLAG,
-            "warnings": _list_of(TEXT),
-            "changes": _list_of(_reply(dict.fromkeys(("action", "type", "name", "diff"), TEXT))),
-        }
-    ),
-    "ProviderTools": _reply({"tools": _list_of({}), "warnings": _list_of(TEXT)}),
-    "ModelTurn": MODEL_TURN,
-    "Messages": _reply({"messages": _list_of({})}),
-    "Batch": BATCH,
-    "BatchResults": _reply({"results": _list_of({"anyOf": [reference("Success"), reference("Failure")]})}),
-    "AgentRun": AGENT_RUN,
-    "AgentReply": _reply(
-        dict.fromkeys(("answer", "stop_reason", "session_id"), TEXT)
+
+def components() -> dict[str, Schema]:
+    """The named schemas. They are built on demand, from the kinds of tool and connection that exist then."""
+    return {
+        "Failure": _reply({"ok": {"const": False}, "error": _ERROR}, {"call_id": TEXT, "tool": TEXT}),
+        "Invocation": record(
+            {"arguments": _ARGUMENTS, **_WHO, "version": VERSION, "dry_run": nullable(FLAG)}
+        ),
+        "Success": _reply(
+            {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}
+            | {"cached": FLAG, "duration_ms": NUMBER},
+            {"dry_run": FLAG, "repairs": _REPAIRS},
+        ),
+        "Accepted": _reply(
+            {"ok": {"const": True}, "version": VERSION}
+            | dict.fromkeys(("call_id", "tool", "state", "url"), TEXT)
+        ),
+        "ToolDefinition": documents.tool_schema()
         | {
-            "unsupported": FLAG,
-            "calls": _list_of({}),
-            "reused": _list_of(TEXT),
-            "approvals": _list_of(TEXT),
-            "turns": INTEGER,
-        }
-        | {"usage": _reply({"input_tokens": INTEGER, "output_tokens": INTEGER})}
-    ),
-    "Decision": DECISION,
-    "Approval": _reply(
-        dict.fromkeys(("id", "status", "tool", "caller"), TEXT)
-        | dict.fromkeys(("user_id", "session_id", "decided_by", "reason", "used_by"), nullable(TEXT))
-        | {"created_at": MOMENT, "expires_at": MOMENT, "decided_at": nullable(MOMENT), "version": VERSION}
-        | {
-            "arguments": {},
-            "covers": _list_of(_reply({"tool": TEXT, "version": INTEGER, "requires_approval": FLAG})),
-        }
-    ),
-    "Explanation": _reply(
-        {"tool": TEXT, "caller": TEXT, "allowed": FLAG}
-        | {
-            "checks": _list_of(
-                _reply(
-                    {"check": TEXT, "passes": FLAG, "message": TEXT},
-                    {"limit": INTEGER, "remaining": INTEGER, "resets_at": MOMENT, "required": FLAG},
+            "properties": documents.tool_schema()["properties"]
+            | {"spec": {"anyOf": [kind.spec_schema for kind in KINDS.values()]}}
+        },
+        "Policy": record(documents.POLICY_FIELDS),
+        "Tool": _reply(
+            {"name": TEXT, "version": INTEGER, "description": TEXT, "parameters": {"type": "object"}},
+            {
+                name: shape
+                for name, shape in documents.definition_fields().items()
+                if name not in ("description", "parameters")
+            }
+            | documents.POLICY_FIELDS
+            | {
+                "state": {"enum": ["draft", "published", "superseded", "withdrawn"]},
+                "derived": _list_of(TEXT),
+            }
+            | {"published_version": VERSION, "draft_version": VERSION, "archived": FLAG, "revision": INTEGER}
+            | {"updated_at": MOMENT, "warnings": _list_of(TEXT), "advice": _list_of(TEXT)},
+        ),
+        "VersionChoice": VERSION_CHOICE,
+        "Trial": TRIAL,
+        "TrialResult": _reply(
+            {"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT}
+        ),
+        "Role": documents.ROLE,
+        "Caller": documents.CALLER,
+        "Connection": {"anyOf": list(CONNECTIONS.values())},
+        "ConnectionTest": _reply({"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}),
+        "Definitions": BUNDLE,
+        "Applied": _reply(
+            {
+                "dry_run": FLAG,
+                "warnings": _list_of(TEXT),
+                "changes": _list_of(_reply(dict.fromkeys(("action", "type", "name", "diff"), TEXT))),
+            }
+        ),
+        "ProviderTools": _reply({"tools": _list_of({}), "warnings": _list_of(TEXT)}),
+        "ModelTurn": MODEL_TURN,
+        "Messages": _reply({"messages": _list_of({})}),
+        "Batch": BATCH,
+        "BatchResults": _reply(
+            {"results": _list_of({"anyOf": [reference("Success"), reference("Failure")]})}
+        ),
+        "AgentRun": AGENT_RUN,
+        "AgentReply": _reply(
+            dict.fromkeys(("answer", "stop_reason", "session_id"), TEXT)
+            | {
+                "unsupported": FLAG,
+                "calls": _list_of({}),
+                "reused": _list_of(TEXT),
+                "approvals": _list_of(TEXT),
+                "turns": INTEGER,
+            }
+            | {"usage": _reply({"input_tokens": INTEGER, "output_tokens": INTEGER})}
+        ),
+        "Decision": DECISION,
+        "Approval": _reply(
+            dict.fromkeys(("id", "status", "tool", "caller"), TEXT)
+            | dict.fromkeys(("user_id", "session_id", "decided_by", "reason", "used_by"), nullable(TEXT))
+            | {"created_at": MOMENT, "expires_at": MOMENT, "decided_at": nullable(MOMENT), "version": VERSION}
+            | {
+                "arguments": {},
+                "covers": _list_of(_reply({"tool": TEXT, "version": INTEGER, "requires_approval": FLAG})),
+            }
+        ),
+        "Explanation": _reply(
+            {"tool": TEXT, "caller": TEXT, "allowed": FLAG}
+            | {
+                "checks": _list_of(
+                    _reply(
+                        {"check": TEXT, "passes": FLAG, "message": TEXT},
+                        {"limit": INTEGER, "remaining": INTEGER, "resets_at": MOMENT, "required": FLAG},
+                    )
                 )
+            }
+        ),
+        "KeyRequest": documents.KEY,
+        "Key": _reply(_KEY),
+        "NewKey": _reply(_KEY | {"key": TEXT}),
+        "Call": _reply(
+            dict.fromkeys(("id", "door", "tool", "caller", "request_id", "outcome"), TEXT)
+            | dict.fromkeys(
+                ("key_id", "user_id", "session_id", "parent_id", "approval_id", "replay_of"), nullable(TEXT)
             )
-        }
-    ),
-    "KeyRequest": documents.KEY,
-    "Key": _reply(_KEY),
-    "NewKey": _reply(_KEY | {"key": TEXT}),
-    "Call": _reply(
-        dict.fromkeys(("id", "door", "tool", "caller", "request_id", "outcome"), TEXT)
-        | dict.fromkeys(
-            ("key_id", "user_id", "session_id", "parent_id", "approval_id", "replay_of"), nullable(TEXT)
-        )
-        | {"started_at": MOMENT, "version": VERSION, "arguments": {}, "repairs": _REPAIRS, "result": {}}
-        | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
-        | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
-        _OUTPUT
-        | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
-        | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},
-    ),
-    "Change": _reply(
-        dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)
-        | {"id": INTEGER, "at": MOMENT, "before": {}, "after": {}}
-    ),
-}
+            | {"started_at": MOMENT, "version": VERSION, "arguments": {}, "repairs": _REPAIRS, "result": {}}
+            | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
+            | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
+            _OUTPUT
+            | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
+            | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},
+        ),
+        "Change": _reply(
+            dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)
+            | {"id": INTEGER, "at": MOMENT, "before": {}, "after": {}}
+        ),
+    }

@@ -34,7 +34,7 @@ def examples(name, language):
         ("api", CODES),
         ("access", PERMISSIONS),
         ("python-tools", MODULES.keys() - {"__future__", "urllib"}),
-        ("tools", [*KINDS, *documents.POLICY_FIELDS, *documents.DEFINITION_FIELDS]),
+        ("tools", [*KINDS, *documents.POLICY_FIELDS, *documents.definition_fields()]),
     ],
 )
 def test_everything_is_listed(page, names):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from administration.publishing.documents import TOOL
+from administration.publishing.documents import tool_schema
 from tests.client import python_tool
 
 SCALARS = (
@@ -71,7 +71,7 @@ def test_any_body_gets_a_clear_answer_and_one_record(api, body):
     assert api.record(answer)["outcome"] == answer.error["code"]
 
 
-@given(fields=st.dictionaries(st.sampled_from(list(TOOL["properties"])), JSON, max_size=3))
+@given(fields=st.dictionaries(st.sampled_from(list(tool_schema()["properties"])), JSON, max_size=3))
 def test_any_definition_is_saved_and_callable_or_refused_by_field(api, fields):
     answer = api.put("tools/fuzzed", python_tool("def f(): return 1") | fields)
     if answer.status == 422:
