@@ -38,7 +38,7 @@ def load(target: Target, seconds: int, connections: int) -> Round:
     headers = {"Content-Type": "application/json"} | target.headers
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s"]
     command += [f"-H{name}: {value}" for name, value in headers.items()]
-    command += ["-s", str(Path(__file__).with_name("checked.lua")), target.url]
+    command += ["-s", str(Path(__file__).with_name("check_replies.lua")), target.url]
     command += ["--", json.dumps(target.body), target.expected, str(target.spread)]
     if not shutil.which("wrk"):
         raise SystemExit("The benchmarks need wrk. On Debian: apt-get install wrk")

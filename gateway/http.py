@@ -19,7 +19,7 @@ from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards.authentication import authenticate
 from executor.schemas.values import too_deep
 from executor.telemetry import tracing
-from gateway.incoming import BodyBrokeOff
+from gateway.request_body import BodyBrokeOff
 from registry import jsontext
 from registry.identity import Identity
 

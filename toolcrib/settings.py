@@ -69,7 +69,7 @@ TEMPLATES = [
         "DIRS": [BUNDLED_DIR / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["django.templatetags.static", "admin_ui.display"],
+            "builtins": ["django.templatetags.static", "admin_ui.template_tags"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",

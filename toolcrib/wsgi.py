@@ -15,8 +15,8 @@ _django = get_wsgi_application()
 
 from executor.limits import concurrency  # noqa: E402 (these need Django set up)
 from gateway import health, http, proxies  # noqa: E402
-from gateway.incoming import Incoming, StartResponse  # noqa: E402
-from gateway.shortcut import answer_call  # noqa: E402
+from gateway.fast_path import answer_call  # noqa: E402
+from gateway.request_body import Incoming, StartResponse  # noqa: E402
 
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 

@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from admin_ui.staleness import mark_of, refuse_if_changed
+from admin_ui.edit_conflicts import mark_of, refuse_if_changed
 from admin_ui.views.pages import PageRequest, one_page, page, query_text
 from administration.actions import access
 from executor.core.errors import Failure

@@ -4,7 +4,7 @@ from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
-from admin_ui.staleness import mark_of, refuse_if_changed
+from admin_ui.edit_conflicts import mark_of, refuse_if_changed
 from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, one_page, page
 from administration.actions import connections as actions

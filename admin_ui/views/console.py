@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from admin_ui import drawings
-from admin_ui.views.editing import Editing
+from admin_ui.views.editor_state import Editing
 from admin_ui.views.pages import PageRequest, page
 from administration import trials
 from administration.publishing.advice import advise

@@ -8,10 +8,10 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui import drawings, snippets, tool_form
-from admin_ui.fields import shown_fields
-from admin_ui.staleness import mark_of
+from admin_ui.bound_fields import shown_fields
+from admin_ui.edit_conflicts import mark_of
 from admin_ui.tool_form import POLICY_INPUTS
-from admin_ui.views.editing import Editing
+from admin_ui.views.editor_state import Editing
 from admin_ui.views.pages import PageRequest, page, query_text
 from admin_ui.views.tool_page import tool_context
 from administration.actions import tools as actions

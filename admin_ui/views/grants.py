@@ -54,7 +54,7 @@ def _grant(request: PageRequest) -> HttpResponse:
         others = set(listing.managed_tool(request.actor, name).policy()["roles"]) - {role}
         actions.set_policy(request.actor, name, {"roles": [*others, *[role] * granted]})
     done = f"{role} may {'now' if granted else 'no longer'} call {name}."
-    return render(request, "parts/done.html", {"done": done})
+    return render(request, "parts/success.html", {"done": done})
 
 
 @page()

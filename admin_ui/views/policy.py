@@ -5,8 +5,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui import tool_form
-from admin_ui.fields import shown_fields
-from admin_ui.staleness import mark_of, refuse_if_changed
+from admin_ui.bound_fields import shown_fields
+from admin_ui.edit_conflicts import mark_of, refuse_if_changed
 from admin_ui.tool_form import POLICY_INPUTS
 from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_page import tool_context

@@ -225,7 +225,7 @@ class Trial(Route):
 
 
 class Invoke(Route):
-    """`gateway.shortcut` normally answers this route before Django sees it."""
+    """`gateway.fast_path` normally answers this route before Django sees it."""
 
     def initial(self, request: Request, *arguments: Any, **keywords: Any) -> None:
         """The view reads the key itself."""

@@ -1,4 +1,4 @@
-import { reportTrouble } from "./trouble.js";
+import { reportTrouble } from "./error-toast.js";
 
 const form = document.getElementById("matrix");
 const done = document.getElementById("done");

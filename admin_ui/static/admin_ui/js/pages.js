@@ -1,6 +1,6 @@
 // What every page shares.
 import "../vendor/htmx.js";
-import { reportTrouble } from "./trouble.js";
+import { reportTrouble } from "./error-toast.js";
 
 const local = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString();
 const on = (type, selector, handle) =>
