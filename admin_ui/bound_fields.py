@@ -26,7 +26,7 @@ def _choices(actor: Identity, field: FormField, text: Any) -> Sequence[str]:
     ]
 
 
-def shown_fields(
+def bind_fields(
     actor: Identity,
     inputs: list[FormField],
     texts: dict[str, Any],

@@ -11,7 +11,7 @@ from executor.kinds import KINDS
 from executor.kinds.editor import FormField
 from registry import jsontext
 
-MAIN_INPUTS = [
+MAIN_FIELDS = [
     FormField(
         "description",
         "Description",
@@ -19,17 +19,17 @@ MAIN_INPUTS = [
         "What a model reads. For code, it may be left to the docstring.",
     ),
 ]
-RUNNING_INPUTS = [
+EXECUTION_FIELDS = [
     FormField("effect", "Effect", "choice", choices=("", "read", "write"), blank_choice="automatic"),
     FormField("timeout_seconds", "Timeout (seconds)", "number", placeholder="30"),
     FormField("retries", "Retries", "number", placeholder="0"),
     FormField("cache.ttl_seconds", "Cache for (seconds)", "number", placeholder="No caching"),
     FormField("cache.scope", "Cache scope", "choice", choices=("caller", "shared")),
 ]
-PARAMETERS_INPUT = FormField(
+PARAMETERS_FIELD = FormField(
     "parameters", "Parameters as JSON Schema", "json", "Left empty, it follows the code, query or path."
 )
-ADVANCED_INPUTS = [
+ADVANCED_FIELDS = [
     FormField("returns", "Returns", "json", "A JSON Schema that every result must fit."),
     FormField(
         "bind",
@@ -43,7 +43,7 @@ ADVANCED_INPUTS = [
         "strict_arguments", "Strict arguments", "switch", "Refuse arguments instead of repairing them."
     ),
 ]
-POLICY_INPUTS = [
+POLICY_FIELDS = [
     FormField("roles", "Roles that may call it", "roles", "With none, only admins may."),
     FormField("rate_limit", "Rate limit per caller", placeholder="60/minute"),
     FormField("total_rate_limit", "Limit over all callers", placeholder="1000/hour"),
@@ -65,8 +65,8 @@ _WHEN_EMPTY: dict[str, Any] = {
 }
 
 
-def definition_inputs(kind: str) -> list[FormField]:
-    return [*KINDS[kind].form_fields, *MAIN_INPUTS, PARAMETERS_INPUT, *RUNNING_INPUTS, *ADVANCED_INPUTS]
+def definition_fields(kind: str) -> list[FormField]:
+    return [*KINDS[kind].form_fields, *MAIN_FIELDS, PARAMETERS_FIELD, *EXECUTION_FIELDS, *ADVANCED_FIELDS]
 
 
 def texts_of(document: dict[str, Any], inputs: list[FormField]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def _is_our_host(host: str) -> bool:
     return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
 
 
-def answer_call(environ: dict[str, Any]) -> http.Response | None:
+def try_fast_path(environ: dict[str, Any]) -> http.Response | None:
     """None leaves the request to Django."""
     path = environ["PATH_INFO"]
     if probe := health.ROUTES.get(path):

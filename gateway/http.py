@@ -19,7 +19,7 @@ from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards.authentication import authenticate
 from executor.schemas.values import too_deep
 from executor.telemetry import tracing
-from gateway.request_body import BodyBrokeOff
+from gateway.request_body import IncompleteBody
 from registry import jsontext
 from registry.identity import Identity
 
@@ -55,7 +55,7 @@ def read_text(request: HttpRequest) -> str:
         ) from None
     except UnicodeDecodeError as error:
         raise Failure("bad_json", f"The body is not UTF-8: byte {error.start} is invalid.") from None
-    except BodyBrokeOff as error:
+    except IncompleteBody as error:
         raise Failure("bad_json", f"{error} Send it again, or {{}} if it is meant to be empty.") from None
 
 

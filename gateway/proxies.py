@@ -18,7 +18,7 @@ def _is_proxy(text: str) -> bool:
     return any(address in network for network in _PROXIES)
 
 
-def restore(environ: dict[str, Any]) -> None:
+def apply_forwarded_headers(environ: dict[str, Any]) -> None:
     # Each proxy adds its client on the right. What is left of a stranger may be that stranger's invention.
     hops = [hop.strip() for hop in environ.get("HTTP_X_FORWARDED_FOR", "").split(",")[-32:]]
     with contextlib.suppress(ValueError):

@@ -13,11 +13,11 @@ StartResponse = Callable[..., Any]
 _MOST_DRAINED_BYTES = 64 * 2**20
 
 
-class BodyBrokeOff(BadRequest):
+class IncompleteBody(BadRequest):
     """Not an OSError, after which Django would go on as if the form were empty."""
 
 
-class Incoming:
+class RequestBody:
     """granian tells nobody when a body breaks off, or when it drops a connection whose body went unread."""
 
     __slots__ = ("_connection", "_source", "_start_response", "_unread")
@@ -29,7 +29,7 @@ class Incoming:
         self._unread = 1 if "HTTP_TRANSFER_ENCODING" in environ else int(length)
         environ["wsgi.input"], environ["CONTENT_LENGTH"] = self, length
 
-    def gather_chunks(self) -> int:
+    def buffer_chunked_body(self) -> int:
         """Returns the length, which Django needs to know before it reads."""
         body = self._connection.read(config.max_request_bytes + 1)
         # No chunks at all looks the same as a client that died first, whose call must not run on defaults.
@@ -39,7 +39,7 @@ class Incoming:
     def read(self, size: int) -> bytes:
         piece: bytes = self._source.read(size)
         if len(piece) < size:
-            raise BodyBrokeOff("The body ended before it was complete.")
+            raise IncompleteBody("The body ended before it was complete.")
         self._unread -= size
         return piece
 

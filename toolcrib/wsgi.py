@@ -15,8 +15,8 @@ _django = get_wsgi_application()
 
 from executor.limits import concurrency  # noqa: E402 (these need Django set up)
 from gateway import health, http, proxies  # noqa: E402
-from gateway.fast_path import answer_call  # noqa: E402
-from gateway.request_body import Incoming, StartResponse  # noqa: E402
+from gateway.fast_path import try_fast_path  # noqa: E402
+from gateway.request_body import RequestBody, StartResponse  # noqa: E402
 
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
@@ -37,44 +37,46 @@ class _Stream:
 
 
 def application(environ: dict[str, Any], start_response: StartResponse) -> Iterable[bytes]:
-    incoming = Incoming(environ, start_response)
+    request_body = RequestBody(environ, start_response)
     if proxies.IN_USE:
-        proxies.restore(environ)
+        proxies.apply_forwarded_headers(environ)
     if environ["PATH_INFO"] in health.ROUTES:
-        return _answer(environ, incoming)
+        return _answer(environ, request_body)
     if len(concurrency.requests_in_progress) >= config.threads:
         refusal = http.failure_response(
             concurrency.overloaded("This server has too many requests in progress.")
         )
-        incoming.start_response("503 Service Unavailable", list(refusal.items()))
+        request_body.start_response("503 Service Unavailable", list(refusal.items()))
         return [refusal.content]
     concurrency.requests_in_progress.append(None)
     try:
-        return _answer(environ, incoming)
+        return _answer(environ, request_body)
     finally:
         concurrency.requests_in_progress.pop()
 
 
-def _answer(environ: dict[str, Any], incoming: Incoming) -> Iterable[bytes]:
+def _answer(environ: dict[str, Any], request_body: RequestBody) -> Iterable[bytes]:
     if "HTTP_TRANSFER_ENCODING" in environ:
-        environ["CONTENT_LENGTH"] = str(incoming.gather_chunks())
+        environ["CONTENT_LENGTH"] = str(request_body.buffer_chunked_body())
     if ";" in environ.get("CONTENT_TYPE", "") and not environ["CONTENT_TYPE"].startswith("multipart/"):
         # Everything is read as UTF-8, and Django would crash on some other charsets before any view ran.
         environ["CONTENT_TYPE"] = environ["CONTENT_TYPE"].partition(";")[0]
-    response: Any = answer_call(environ)
+    response: Any = try_fast_path(environ)
     if type(response) is http.Plain:
         if response.status == 413:
-            incoming.drain()
-        incoming.start_response(_STATUS_LINES[response.status], list(response.headers.items()))
+            request_body.drain()
+        request_body.start_response(_STATUS_LINES[response.status], list(response.headers.items()))
         return [response.content]
-    if shortcut := response is not None:
-        incoming.start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
+    if used_fast_path := response is not None:
+        request_body.start_response(
+            f"{response.status_code} {response.reason_phrase}", list(response.items())
+        )
     else:
-        response = _django(environ, incoming.start_response)
+        response = _django(environ, request_body.start_response)
     if response.status_code == 413:
-        incoming.drain()
+        request_body.drain()
     if response.streaming:
         return _Stream(response)
-    if not shortcut:
+    if not used_fast_path:
         response.close()
     return [response.content]  # granian sends a list in one step, with its length.

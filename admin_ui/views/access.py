@@ -6,8 +6,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from admin_ui.edit_conflicts import mark_of, refuse_if_changed
-from admin_ui.views.pages import PageRequest, one_page, page, query_text
+from admin_ui.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.views.pages import PageRequest, page, paginate, query_text
 from administration.actions import access
 from executor.core.errors import Failure
 from registry.identity import PERMISSIONS
@@ -35,7 +35,7 @@ def keys(request: PageRequest) -> HttpResponse:
             context["created"], context["key_text"] = access.create_key(request.actor, document)
         except Failure as failure:
             context["failure"] = failure
-    context |= one_page(request, access.visible_keys(request.actor).order_by("-created_at"))
+    context |= paginate(request, access.visible_keys(request.actor).order_by("-created_at"))
     return render(request, "access/keys.html", context, status=_status(context))
 
 
@@ -51,7 +51,7 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor, form = request.actor, request.POST
     stored = document = access.find_caller(actor, name).document() if name else {"enabled": True}
     listed = access.visible_callers(actor).filter(name__icontains=query_text(request, "q"))
-    context: dict[str, Any] = one_page(request, listed.order_by("name"))
+    context: dict[str, Any] = paginate(request, listed.order_by("name"))
     if request.method == "POST":
         target = name or form.get("name", "").strip()
         document = {
@@ -79,7 +79,7 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
     context |= {
         "editing": name,
         "document": document,
-        "seen": mark_of(stored),
+        "seen": fingerprint(stored),
         "roles": Role.objects.order_by("name"),
     }
     return render(request, "access/callers.html", context, status=_status(context))
@@ -90,7 +90,7 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor, form = request.actor, request.POST
     access.require_access_rights(actor)
     stored = document = access.find_role(actor, name).document() if name else {}
-    context: dict[str, Any] = one_page(request, Role.objects.order_by("name"))
+    context: dict[str, Any] = paginate(request, Role.objects.order_by("name"))
     if request.method == "POST":
         target = name or form.get("name", "").strip()
         document = stored | {
@@ -110,7 +110,12 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
             return redirect("roles")
         except Failure as failure:
             context["failure"] = failure
-    context |= {"editing": name, "document": document, "seen": mark_of(stored), "permissions": PERMISSIONS}
+    context |= {
+        "editing": name,
+        "document": document,
+        "seen": fingerprint(stored),
+        "permissions": PERMISSIONS,
+    }
     return render(request, "access/roles.html", context, status=_status(context))
 
 

@@ -2,7 +2,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from admin_ui.views.pages import PageRequest, one_page, page
+from admin_ui.views.pages import PageRequest, page, paginate
 from administration.actions import approvals as actions
 from executor.core.errors import Failure
 from registry.models import Approval
@@ -14,7 +14,7 @@ def inbox(request: PageRequest) -> HttpResponse:
     readable, past = Approval.objects.readable_by(request.actor), "past" in request.GET
     waiting = readable.in_state(PENDING)
     rows = readable.exclude(pk__in=waiting).order_by("-id") if past else waiting.order_by("id")
-    return render(request, "approvals/inbox.html", one_page(request, rows) | {"past": past})
+    return render(request, "approvals/inbox.html", paginate(request, rows) | {"past": past})
 
 
 @page("GET", "POST")

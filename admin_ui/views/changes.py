@@ -3,7 +3,7 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
 from admin_ui.views.calls import exported
-from admin_ui.views.pages import PageRequest, one_page, page
+from admin_ui.views.pages import PageRequest, page, paginate
 from administration.audit import verdicts
 from administration.changes import require_somewhere
 from administration.import_export.diffs import diff_of
@@ -22,7 +22,7 @@ def changes(request: PageRequest) -> HttpResponse:
     return render(
         request,
         "audit/changes.html",
-        one_page(request, _filtered(request).defer("before", "after").order_by("-id")),
+        paginate(request, _filtered(request).defer("before", "after").order_by("-id")),
     )
 
 

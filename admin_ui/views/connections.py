@@ -4,9 +4,9 @@ from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
-from admin_ui.edit_conflicts import mark_of, refuse_if_changed
+from admin_ui.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.views.access import refuse_if_taken
-from admin_ui.views.pages import PageRequest, one_page, page
+from admin_ui.views.pages import PageRequest, page, paginate
 from administration.actions import connections as actions
 from administration.changes import require_somewhere
 from executor.connections.credentials import HIDDEN, MAPS, hide_secrets
@@ -42,7 +42,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
     )
     if shown["kind"] not in CONNECTIONS:
         raise Failure("not_found", "There is no such kind of connection.")
-    context: dict[str, Any] = one_page(request, actions.visible_connections(actor).order_by("name"))
+    context: dict[str, Any] = paginate(request, actions.visible_connections(actor).order_by("name"))
     target, status = name or form.get("name", "").strip(), 200
     try:
         if "test" in form:
@@ -67,7 +67,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
     context |= {
         "editing": name,
         "document": shown,
-        "seen": mark_of(stored),
+        "seen": fingerprint(stored),
         "kinds": CONNECTIONS,
         "fields": CONNECTIONS[shown["kind"]]["properties"],
         "owners": [""] * actor.may_everywhere(actions.PERMISSION) + roles,

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from admin_ui import drawings
-from admin_ui.views.editor_state import Editing
+from admin_ui.views.editor_state import EditorState
 from admin_ui.views.pages import PageRequest, page
 from administration import trials
 from administration.publishing.advice import advise
@@ -29,7 +29,7 @@ from registry.models import CallRecord
 _UNTITLED = "untitled"
 
 
-def _compiled(actor: Identity, editing: Editing) -> CompiledVersion:
+def _compiled(actor: Identity, editing: EditorState) -> CompiledVersion:
     document, mistakes = editing.posted()
     if mistakes:
         raise invalid_definition(mistakes)
@@ -39,7 +39,7 @@ def _compiled(actor: Identity, editing: Editing) -> CompiledVersion:
 
 @page("POST")
 def check(request: PageRequest, name: str | None = None) -> HttpResponse:
-    editing = Editing(request, name)
+    editing = EditorState(request, name)
     context: dict[str, Any] = {"tool": editing.tool, "outdated": editing.tool.pk and editing.is_outdated}
     try:
         version = _compiled(request.actor, editing)
@@ -72,7 +72,7 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
 
 @page("POST")
 def run(request: PageRequest, name: str | None = None) -> HttpResponse:
-    editing, form = Editing(request, name), request.POST
+    editing, form = EditorState(request, name), request.POST
     context: dict[str, Any]
     try:
         call = Call(request.actor, editing.name or _UNTITLED, form.get("arguments", ""), trials.DOOR)

@@ -8,10 +8,10 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui import drawings, snippets, tool_form
-from admin_ui.bound_fields import shown_fields
-from admin_ui.edit_conflicts import mark_of
-from admin_ui.tool_form import POLICY_INPUTS
-from admin_ui.views.editor_state import Editing
+from admin_ui.bound_fields import bind_fields
+from admin_ui.edit_conflicts import fingerprint
+from admin_ui.tool_form import POLICY_FIELDS
+from admin_ui.views.editor_state import EditorState
 from admin_ui.views.pages import PageRequest, page, query_text
 from admin_ui.views.tool_page import tool_context
 from administration.actions import tools as actions
@@ -32,14 +32,14 @@ def _policy_inputs(actor: Identity, tool: Tool) -> list[FormField]:
     if tool.pk:
         return []
     return [
-        field for field in POLICY_INPUTS if field.path == "owner" or actor.may("set_policy", tool.owner_name)
+        field for field in POLICY_FIELDS if field.path == "owner" or actor.may("set_policy", tool.owner_name)
     ]
 
 
 @page("GET", "POST")
 def edit(request: PageRequest, name: str | None = None) -> HttpResponse:
-    editing = Editing(request, name)
-    texts = tool_form.texts_of(editing.written | editing.tool.policy(), editing.inputs + POLICY_INPUTS)
+    editing = EditorState(request, name)
+    texts = tool_form.texts_of(editing.written | editing.tool.policy(), editing.inputs + POLICY_FIELDS)
     if request.method == "GET":
         return _editor(request, editing, texts)
     texts |= tool_form.posted_texts(
@@ -51,7 +51,7 @@ def edit(request: PageRequest, name: str | None = None) -> HttpResponse:
         return _editor(request, editing, texts, failure)
 
 
-def _save(request: PageRequest, editing: Editing, texts: dict[str, Any]) -> HttpResponse:
+def _save(request: PageRequest, editing: EditorState, texts: dict[str, Any]) -> HttpResponse:
     actor, tool, name, confirmed = request.actor, editing.tool, editing.name, "confirmed" in request.POST
     definition, mistakes = editing.posted()
     policy, policy_mistakes = tool_form.document_of(texts, _policy_inputs(actor, tool))
@@ -67,7 +67,7 @@ def _save(request: PageRequest, editing: Editing, texts: dict[str, Any]) -> Http
         checked = actions.check_tool(actor, name, document)
         breaks = [] if checked.mistakes else breaking_changes(tool, checked.definition)
         # Without the counts, which follow the traffic. The form may have been edited since the warning.
-        mark = mark_of([re.sub(r"\d[\d,]* of .*", "", each) for each in breaks])
+        mark = fingerprint([re.sub(r"\d[\d,]* of .*", "", each) for each in breaks])
         if breaks and request.POST.get("confirmed") != mark:
             return _editor(request, editing, texts, breaks=breaks, breaks_mark=mark)
     saved = actions.save_tool(actor, name, document, draft=draft, revision=tool.revision)
@@ -76,7 +76,7 @@ def _save(request: PageRequest, editing: Editing, texts: dict[str, Any]) -> Http
     return redirect("edit", name)
 
 
-def _first_run(request: PageRequest, editing: Editing) -> dict[str, Any]:
+def _first_run(request: PageRequest, editing: EditorState) -> dict[str, Any]:
     """What the console starts with."""
     tool, call_id = editing.tool, query_text(request, "call")
     if not tool.pk:
@@ -96,21 +96,25 @@ def _first_run(request: PageRequest, editing: Editing) -> dict[str, Any]:
 
 
 def _editor(
-    request: PageRequest, editing: Editing, texts: dict[str, Any], failure: Failure | None = None, **more: Any
+    request: PageRequest,
+    editing: EditorState,
+    texts: dict[str, Any],
+    failure: Failure | None = None,
+    **more: Any,
 ) -> HttpResponse:
     actor, tool, form = request.actor, editing.tool, request.POST
     context, run = tool_context(actor, tool) | more, _first_run(request, editing)
     editable = _policy_inputs(actor, tool) + editing.inputs * context["may_edit"]
     groups = {
-        "main": [*KINDS[editing.kind].form_fields, *tool_form.MAIN_INPUTS],
-        "parameters": [tool_form.PARAMETERS_INPUT],
-        "running": tool_form.RUNNING_INPUTS,
-        "advanced": tool_form.ADVANCED_INPUTS,
-        "policy": [] if tool.pk else POLICY_INPUTS,
+        "main": [*KINDS[editing.kind].form_fields, *tool_form.MAIN_FIELDS],
+        "parameters": [tool_form.PARAMETERS_FIELD],
+        "running": tool_form.EXECUTION_FIELDS,
+        "advanced": tool_form.ADVANCED_FIELDS,
+        "policy": [] if tool.pk else POLICY_FIELDS,
     }
     for group, inputs in groups.items():
         mistakes = failure.details if failure else []
-        context[group] = shown_fields(actor, inputs, texts, mistakes, editable=editable)
+        context[group] = bind_fields(actor, inputs, texts, mistakes, editable=editable)
     context |= {
         "editing": editing,
         # Once the other edit has been shown, saving again replaces it knowingly.

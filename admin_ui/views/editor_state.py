@@ -12,7 +12,7 @@ from executor.kinds import starters
 from registry.models import Role, Tool
 
 
-class Editing:
+class EditorState:
     def __init__(self, request: PageRequest, name: str | None) -> None:
         actor, self.form = request.actor, request.POST
         offered = starters()
@@ -34,7 +34,7 @@ class Editing:
                     self.written | {"kind": wanted, "spec": offered[wanted].document["spec"]},
                 )
         self.name = name or self.form.get("name", "").strip()
-        self.inputs = tool_form.definition_inputs(self.kind)
+        self.inputs = tool_form.definition_fields(self.kind)
 
     @property
     def base(self) -> str:

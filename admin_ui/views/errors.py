@@ -5,7 +5,7 @@ from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 
-from admin_ui.views.pages import failure_page, is_from_script
+from admin_ui.views.pages import failure_page, is_htmx_request
 from executor.core.config import config
 from executor.core.errors import Failure, internal_failure
 from gateway.http import as_failure, failure_response
@@ -15,7 +15,7 @@ def _answer(request: HttpRequest, failure: Failure) -> HttpResponse:
     for_a_person = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
     return (
         failure_page(request, failure)
-        if for_a_person or is_from_script(request)
+        if for_a_person or is_htmx_request(request)
         else failure_response(failure)
     )
 

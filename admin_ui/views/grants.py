@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from admin_ui.views.pages import PageRequest, one_page, page, query_text, whole_number
+from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, query_text
 from admin_ui.views.tool_list import filtered_tools
 from administration import listing
 from administration.access_explanation import explain
@@ -26,11 +26,11 @@ def matrix(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         return _grant(request)
     tools = Tool.objects.all() if actor.may_everywhere("manage_access") else Tool.objects.managed_by(actor)
-    found = one_page(
+    found = paginate(
         request,
         filtered_tools(request, tools).select_related("owner").prefetch_related("roles").order_by("name"),
     )
-    first = whole_number(request.GET.get("roles_from"))
+    first = number_or_zero(request.GET.get("roles_from"))
     roles = list(
         Role.objects.order_by("name").values_list("name", flat=True)[first : first + _ROLES_ACROSS + 1]
     )

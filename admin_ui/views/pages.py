@@ -34,7 +34,7 @@ def page(*methods: str) -> Callable[[Page], Page]:
         @functools.wraps(view)
         def signed_in(request: Any, **arguments: Any) -> HttpResponseBase:
             if not isinstance(request.user, Caller):
-                if is_from_script(request):  # Reloading leads to the sign-in page, and then back.
+                if is_htmx_request(request):  # Reloading leads to the sign-in page, and then back.
                     return HttpResponse(headers={"HX-Refresh": "true"})
                 return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
             request.actor = request.user.identity()
@@ -51,12 +51,12 @@ def page(*methods: str) -> Callable[[Page], Page]:
     return decorate
 
 
-def is_from_script(request: HttpRequest) -> bool:
+def is_htmx_request(request: HttpRequest) -> bool:
     return "HX-Request-Type" in request.headers
 
 
 def failure_page(request: HttpRequest, failure: Failure) -> HttpResponse:
-    template = "parts/failure.html" if is_from_script(request) else "failure.html"
+    template = "parts/failure.html" if is_htmx_request(request) else "failure.html"
     response = render(request, template, {"failure": failure}, status=failure.status)
     response["Toolcrib-Error"] = failure.code  # By which a script tells this from a proxy's error page.
     if failure.retry_after is not None:
@@ -68,7 +68,7 @@ def query_text(request: HttpRequest, name: str) -> str:
     return request.GET.get(name, "").replace("\0", "").strip()[:200]
 
 
-def whole_number(text: str | None) -> int:
+def number_or_zero(text: str | None) -> int:
     """0 if it is none."""
     return int(text) if text and text.isdecimal() and len(text) < 10 else 0
 
@@ -79,9 +79,9 @@ def download(pieces: Iterable[str], name: str, content_type: str) -> StreamingHt
     return StreamingHttpResponse(encoded, content_type=content_type, headers=headers)
 
 
-def one_page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
+def paginate(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
     """A page of rows, without counting them all."""
-    number = whole_number(request.GET.get("page")) or 1
+    number = number_or_zero(request.GET.get("page")) or 1
     found = list(rows[(number - 1) * PAGE_SIZE : number * PAGE_SIZE + 1])
     return {
         "rows": found[:PAGE_SIZE],

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
-from admin_ui.views.pages import PageRequest, one_page, page, query_text
+from admin_ui.views.pages import PageRequest, page, paginate, query_text
 from administration.actions import tools as actions
 from administration.changes import changing, require_somewhere
 from administration.monitoring import traffic
@@ -41,7 +41,7 @@ def filtered_tools(request: PageRequest, tools: QuerySet[Tool]) -> QuerySet[Tool
 @page()
 def tool_list(request: PageRequest) -> HttpResponse:
     actor, shown = request.actor, tools_shown_to(request.actor)
-    found = one_page(request, filtered_tools(request, shown).order_by("name").values_list("pk", flat=True))
+    found = paginate(request, filtered_tools(request, shown).order_by("name").values_list("pk", flat=True))
     tools = Tool.objects.with_details().filter(pk__in=found["rows"]).order_by("name")
     last_day = traffic.last_day_of(found["rows"])
     rows = [

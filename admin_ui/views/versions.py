@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui import drawings
-from admin_ui.views.pages import PageRequest, one_page, page, whole_number
+from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.actions import tools as actions
@@ -26,11 +26,11 @@ def versions(request: PageRequest, name: str) -> HttpResponse:
 
 
 def _versions(request: PageRequest, tool: Tool, status: int = 200, **more: object) -> HttpResponse:
-    found = one_page(request, tool.versions.order_by("-number").defer("written", "derived", "plan"))
+    found = paginate(request, tool.versions.order_by("-number").defer("written", "derived", "plan"))
     new = listing.numbered_version(
-        tool, whole_number(request.GET.get("to")) or found["rows"][0].number if found["rows"] else 1
+        tool, number_or_zero(request.GET.get("to")) or found["rows"][0].number if found["rows"] else 1
     )
-    old = listing.numbered_version(tool, whole_number(request.GET.get("from")) or max(1, new.number - 1))
+    old = listing.numbered_version(tool, number_or_zero(request.GET.get("from")) or max(1, new.number - 1))
     context = tool_context(request.actor, tool) | found
     context |= {
         "rows": [(version, version.state_in(tool)) for version in found["rows"]],
@@ -44,7 +44,7 @@ def _versions(request: PageRequest, tool: Tool, status: int = 200, **more: objec
 @page("POST")
 def change_version(request: PageRequest, name: str) -> HttpResponse:
     tool, form = listing.managed_tool(request.actor, name), request.POST
-    number, chosen = whole_number(form.get("version")), form.get("action", "")
+    number, chosen = number_or_zero(form.get("version")), form.get("action", "")
     if chosen not in _ACTIONS or not number:
         raise Failure("bad_request", "Choose a version and an action.")
     action, done = _ACTIONS[chosen]
@@ -52,7 +52,7 @@ def change_version(request: PageRequest, name: str) -> HttpResponse:
     if chosen == "publish" and "confirmed" not in form and (breaks := breaking_changes(tool, definition)):
         return _versions(request, tool, breaks=breaks, number=number)
     try:
-        action(request.actor, name, number, revision=whole_number(form.get("revision")) or None)
+        action(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)
     except Failure as failure:
         return _versions(request, tool, failure.status, failure=failure)
     messages.success(request, f"{done} version {number}.")

@@ -24,7 +24,7 @@ from gateway import http
 from registry import jsontext
 from registry.identity import Identity
 
-MOST_PER_PAGE = 1000
+MAX_PAGE_SIZE = 1000
 
 
 class KeyAuthentication(BaseAuthentication):
@@ -124,7 +124,7 @@ class Route(APIView):
 
     def page(self, rows: QuerySet[Any], ordering: tuple[str, ...], present: Callable[[Any], Any]) -> Response:
         paginator = CursorPagination()
-        paginator.ordering, paginator.page_size = ordering, self.number("limit", MOST_PER_PAGE) or 100
+        paginator.ordering, paginator.page_size = ordering, self.number("limit", MAX_PAGE_SIZE) or 100
         try:
             found = paginator.paginate_queryset(rows, self.request) or []
         except (exceptions.NotFound, ValueError, OverflowError, ValidationError):

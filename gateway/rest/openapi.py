@@ -8,12 +8,12 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_sche
 
 from executor.schemas.builders import Schema
 from gateway.rest import shapes
-from gateway.rest.base import MOST_PER_PAGE, KeyAuthentication
+from gateway.rest.base import MAX_PAGE_SIZE, KeyAuthentication
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 PAGING: dict[str, Schema] = {
-    "limit": shapes.INTEGER | {"minimum": 1, "maximum": MOST_PER_PAGE, "default": 100},
+    "limit": shapes.INTEGER | {"minimum": 1, "maximum": MAX_PAGE_SIZE, "default": 100},
     "cursor": shapes.TEXT | {"description": "Taken from `next`."},
 }
 

@@ -20,7 +20,7 @@ from gateway import http
 from gateway.providers import PROVIDERS
 from gateway.providers.exchange import export_tools, export_warnings
 from gateway.rest import shapes
-from gateway.rest.base import MOST_PER_PAGE, Route
+from gateway.rest.base import MAX_PAGE_SIZE, Route
 from gateway.rest.invoke import invoke_tool
 from gateway.rest.openapi import PAGING, operation
 from registry.models import Tool
@@ -107,7 +107,7 @@ class Tools(Route):
     def offers(self, query: str, among: set[str] | None) -> list[ToolDeclaration]:
         catalog, limit = (
             current_catalog(),
-            self.number("limit", MOST_PER_PAGE) or (_MOST_FOUND if query else None),
+            self.number("limit", MAX_PAGE_SIZE) or (_MOST_FOUND if query else None),
         )
         everything = declarations_for(catalog, self.actor)
         depth = limit if limit and among is None else len(everything)
