@@ -16,7 +16,7 @@ from administration.listing import full_document, managed_tool, numbered_version
 from administration.publishing import documents
 from administration.publishing.compatibility import breaking_changes
 from administration.publishing.definitions import Checked, check_definition
-from administration.publishing.gate import behind_gate
+from administration.publishing.pre_publish_tests import behind_gate
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record

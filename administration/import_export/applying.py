@@ -13,7 +13,7 @@ from administration.import_export.exporting import managed_roles, managed_tools
 from administration.import_export.files import SECTIONS
 from administration.publishing import documents
 from administration.publishing.definitions import Checked
-from administration.publishing.gate import behind_gate
+from administration.publishing.pre_publish_tests import behind_gate
 from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
