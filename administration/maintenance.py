@@ -37,7 +37,7 @@ def apply_retention() -> None:
         pruning.prune(RETENTION, timezone.now() - timedelta(min(config.audit_retention_days, 100_000)))
 
 
-def take_readings() -> None:
+def update_gauges() -> None:
     client.update_worker_metrics()
     metrics.gauge("requests_in_progress", len(concurrency.requests_in_progress))
     metrics.gauge("long_calls_running", len(runner.in_progress))
@@ -49,7 +49,7 @@ def start() -> None:
     run_periodically(dispatching.end_overdue, 2)
     run_periodically(runner.notice_cancellations, 0.25)
     run_periodically(client.stop_unused_workers, 1)
-    run_periodically(take_readings, 1)
+    run_periodically(update_gauges, 1)
     run_periodically(abort_stalled_connections, 1)
     run_periodically(tidy, 30)
     run_periodically(sealing.seal_all, 1)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from administration.actions.dependencies import reach_mistakes, require_reach
-from administration.actions.tools import Saved, check_tool, editable_tool, kind_mistakes, save_tool
+from administration.actions.dependencies import dependency_mistakes, require_dependencies
+from administration.actions.tools import SavedVersion, check_tool, editable_tool, kind_mistakes, save_tool
 from administration.changes import require
 from administration.listing import managed_tool, numbered_version
-from administration.publishing.saved_tests import test_from
+from administration.publishing.saved_tests import test_from_record
 from executor.call.state import Call, CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import compiled_version, current_catalog
@@ -23,14 +23,14 @@ def saved_definition(actor: Identity, name: str, number: int | None) -> Compiled
     tool = managed_tool(actor, name)
     require(actor, "edit_tools", tool.owner_name, "Testing a tool")
     version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
-    require_reach(actor, name, version.parsed_plan)
+    require_dependencies(actor, name, version.parsed_plan)
     return compiled_version(version.pk)
 
 
 def unsaved_definition(actor: Identity, name: str, document: Any) -> CompiledVersion:
     checked = check_tool(actor, name, document)
     mistakes = checked.mistakes + kind_mistakes(actor, editable_tool(actor, name, document), checked)
-    if mistakes := mistakes + reach_mistakes(actor, name, checked.plan):
+    if mistakes := mistakes + dependency_mistakes(actor, name, checked.plan):
         raise invalid_definition(mistakes)
     return checked.compiled()
 
@@ -41,9 +41,9 @@ def try_call(call: Call) -> CallState:
     return invoke(current_catalog(), call)
 
 
-def add_test_from(actor: Identity, record: CallRecord) -> Saved:
+def add_test_from(actor: Identity, record: CallRecord) -> SavedVersion:
     """Saves a draft of the record's tool, with one more test."""
     tool = managed_tool(actor, record.tool)
     written = (tool.draft or tool.shown).written
-    tests = [*written["tests"], test_from(record, written["bind"])]
+    tests = [*written["tests"], test_from_record(record, written["bind"])]
     return save_tool(actor, tool.name, written | {"tests": tests}, draft=True, revision=tool.revision)

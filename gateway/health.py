@@ -18,8 +18,8 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 
 def readyz(request: HttpRequest) -> HttpResponse:
-    checks = readiness.checks()
-    failing = [name for name, passed in checks.items() if not (passed or name in readiness.optional)]
+    checks = readiness.run_checks()
+    failing = [name for name, passed in checks.items() if not (passed or name in readiness.optional_checks)]
     if not failing:
         return http.json_response(jsontext.dumps({"ok": True, "checks": checks}))
     failure = Failure("unavailable", f"Not ready. These checks fail: {', '.join(failing)}.", retry_after=1)
@@ -34,7 +34,7 @@ def scrape(request: HttpRequest) -> HttpResponse:
             raise turn_away_keyless(http.address_of(request))
         if not identity.may_everywhere("read_audit"):
             raise Failure("forbidden", "Reading the metrics needs a role with read_audit and the scope all.")
-        maintenance.take_readings()
+        maintenance.update_gauges()
         metrics.gauge("long_calls_queued", count_queued())
         return HttpResponse(metrics.exposition(), metrics.CONTENT_TYPE)
     except Exception as error:

@@ -27,5 +27,5 @@ def approval(request: PageRequest, approval_id: str) -> HttpResponse:
         messages.success(request, f"You {state} the call to {decided.tool}.")
         return redirect("approvals")
     found = actions.find_approval(request.actor, approval_id)
-    context = {"approval": found, "obstacle": actions.obstacle(request.actor, found)}
+    context = {"approval": found, "obstacle": actions.refusal_to_decide(request.actor, found)}
     return render(request, "approvals/approval.html", context)

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 
 from admin_ui import drawings
 from admin_ui.views.pages import PAGE_SIZE, PageRequest, download, page, query_text
-from administration.publishing.saved_tests import masked_in, test_from
+from administration.publishing.saved_tests import masked_arguments, test_from_record
 from administration.trials import add_test_from
 from executor.audit import exporting
 from executor.background import polling
@@ -89,7 +89,7 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
         context |= {"state": state, "cancellable": polling.may_cancel(actor, record)}
     if record.subject and actor.may("edit_tools", record.subject.owner_name):
         with contextlib.suppress(Failure):
-            context["repeatable"] = test_from(record, {})
+            context["repeatable"] = test_from_record(record, {})
     return render(request, "audit/call.html", context)
 
 
@@ -105,7 +105,7 @@ def cancel(request: PageRequest, call_id: str) -> HttpResponse:
 @page("POST")
 def save_as_test(request: PageRequest, call_id: str) -> HttpResponse:
     saved = add_test_from(request.actor, readable_call(request.actor, call_id))
-    secrets = ", ".join(masked_in(saved.version.definition.tests[-1]))
+    secrets = ", ".join(masked_arguments(saved.version.definition.tests[-1]))
     caution = f" It sends [masked] for {secrets}; put in a value that is fit for a test." if secrets else ""
     messages.success(request, f"Added the test to version {saved.version.number}, a draft.{caution}")
     return redirect("edit", saved.tool.name)

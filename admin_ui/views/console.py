@@ -12,7 +12,12 @@ from admin_ui.views.editor_state import EditorState
 from admin_ui.views.pages import PageRequest, page
 from administration import trials
 from administration.publishing.advice import advise
-from administration.publishing.saved_tests import masked_in, run_saved_tests, test_from, trial_document
+from administration.publishing.saved_tests import (
+    masked_arguments,
+    run_saved_tests,
+    test_from_record,
+    trial_document,
+)
 from executor.call.state import Call, CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.declarations import ToolDeclaration
@@ -102,6 +107,6 @@ def _outcome(reply: CallState, version: CompiledVersion) -> dict[str, Any]:
     with contextlib.suppress(Failure, CallRecord.DoesNotExist):
         record = CallRecord.objects.get(id=reply.call_id)
         if reply.ran or reply.status == 422:
-            test = test_from(record, version.definition.bind)
-            context |= {"test": jsontext.dumps(test), "secrets": masked_in(test)}
+            test = test_from_record(record, version.definition.bind)
+            context |= {"test": jsontext.dumps(test), "secrets": masked_arguments(test)}
     return context

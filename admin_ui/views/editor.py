@@ -16,7 +16,7 @@ from admin_ui.views.pages import PageRequest, page, query_text
 from admin_ui.views.tool_page import tool_context
 from administration.actions import tools as actions
 from administration.publishing.compatibility import breaking_changes
-from administration.publishing.saved_tests import masked_in, test_from
+from administration.publishing.saved_tests import masked_arguments, test_from_record
 from executor.core.errors import Failure, invalid_definition
 from executor.kinds import KINDS, starters
 from executor.kinds.editor import FormField
@@ -83,8 +83,8 @@ def _first_run(request: PageRequest, editing: EditorState) -> dict[str, Any]:
         return {"arguments": starters()[editing.kind].arguments}
     definition = (tool.draft or tool.shown).definition
     if call_id:
-        sent = test_from(readable_call(request.actor, call_id), definition.bind)
-        secrets = masked_in(sent)
+        sent = test_from_record(readable_call(request.actor, call_id), definition.bind)
+        secrets = masked_arguments(sent)
         return sent | {
             "arguments": {k: v for k, v in sent["arguments"].items() if k not in secrets},
             "secrets": secrets,

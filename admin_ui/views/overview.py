@@ -21,9 +21,9 @@ def overview(request: PageRequest) -> HttpResponse:
     actor, context = request.actor, chosen_period(request)
     context["waiting"] = request.awaiting.order_by("id")[:5]
     if actor.may_somewhere(*traffic.PERMISSIONS):
-        tools = traffic.watched_tools(actor)
+        tools = traffic.monitored_tools(actor)
         context |= traffic.over_time(context["period"], tools)
-        context |= traffic.troubled_tools(context["period"], tools)
+        context |= traffic.worst_tools(context["period"], tools)
     if (
         actor.admin
         and not CallRecord.objects.filter(outcome="ok").exclude(door__in=("console", "test")).exists()
@@ -36,5 +36,5 @@ def overview(request: PageRequest) -> HttpResponse:
 @page()
 def system_status(request: PageRequest) -> HttpResponse:
     """A part of the overview that loads by itself, since it starts a sandbox worker and may wait for Redis."""
-    parts = status.storage_parts() + status.sandbox_parts()
+    parts = status.storage_status() + status.sandbox_status()
     return render(request, "parts/status.html", {"parts": parts, "turned_away": turned_away_today()})

@@ -21,7 +21,7 @@ _STATES = {
 
 
 def tools_shown_to(reader: Identity) -> QuerySet[Tool]:
-    watched = traffic.watched_tools(reader)
+    watched = traffic.monitored_tools(reader)
     return Tool.objects.all() if watched is None else watched | Tool.objects.callable_by(reader)
 
 

@@ -19,7 +19,7 @@ def find_approval(reader: Identity, approval_id: str) -> Approval:
     return approval
 
 
-def obstacle(actor: Identity, approval: Approval) -> Failure | None:
+def refusal_to_decide(actor: Identity, approval: Approval) -> Failure | None:
     """Why this person cannot decide it."""
     if approval.scope == actor.scope:
         return Failure("forbidden", "You made this call, so someone else must decide it.")
@@ -33,7 +33,7 @@ def decide(actor: Identity, approval_id: str, state: str, reason: str) -> Approv
         approval = find_approval(
             actor, approval_id
         )  # If it is not the actor's own, they have authority over it.
-        if failure := obstacle(actor, approval):
+        if failure := refusal_to_decide(actor, approval):
             raise failure
         approval.state, approval.reason = state, printable(reason.strip(), 2000)
         approval.decided_by, approval.decided_at = actor.name, timezone.now()

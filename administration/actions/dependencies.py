@@ -9,7 +9,9 @@ from registry.models import Connection, Tool
 from registry.names import ROLE_NAME
 
 
-def reach_mistakes(actor: Identity, name: str, plan: Plan, pending: Collection[str] = ()) -> list[Detail]:
+def dependency_mistakes(
+    actor: Identity, name: str, plan: Plan, pending: Collection[str] = ()
+) -> list[Detail]:
     """Raises `forbidden` for what the actor may not use. `pending` are tools that are being saved with this one."""
     if plan.admin_only and not actor.admin:
         raise Failure("forbidden", "Only an admin may save or try a tool that runs any query it is sent.")
@@ -45,6 +47,6 @@ def reach_mistakes(actor: Identity, name: str, plan: Plan, pending: Collection[s
     return mistakes
 
 
-def require_reach(actor: Identity, name: str, plan: Plan) -> None:
-    if mistakes := reach_mistakes(actor, name, plan):
+def require_dependencies(actor: Identity, name: str, plan: Plan) -> None:
+    if mistakes := dependency_mistakes(actor, name, plan):
         raise invalid_definition(mistakes)

@@ -10,13 +10,13 @@ from django.db.models import Max
 from django.utils import timezone
 
 from administration.actions import policy
-from administration.actions.dependencies import reach_mistakes, require_reach
+from administration.actions.dependencies import dependency_mistakes, require_dependencies
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.listing import full_document, managed_tool, numbered_version
 from administration.publishing import documents
 from administration.publishing.compatibility import breaking_changes
-from administration.publishing.definitions import Checked, check_definition
-from administration.publishing.pre_publish_tests import behind_gate
+from administration.publishing.definitions import CheckedDefinition, check_definition
+from administration.publishing.pre_publish_tests import commit_if_tests_pass
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
@@ -28,7 +28,7 @@ from registry.names import ROLE_NAME
 
 
 @dataclass
-class Saved:
+class SavedVersion:
     tool: Tool
     version: ToolVersion
     created: bool
@@ -58,7 +58,7 @@ def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
     return tool
 
 
-def check_tool(actor: Identity, name: str, document: Any) -> Checked:
+def check_tool(actor: Identity, name: str, document: Any) -> CheckedDefinition:
     tool = editable_tool(actor, name, document)
     # An exported file leaves out the spec of a tool whose code ships with the deployment.
     if (
@@ -74,28 +74,28 @@ def check_tool(actor: Identity, name: str, document: Any) -> Checked:
 
 def save_tool(
     actor: Identity, name: str, document: Any, *, draft: bool = False, revision: int | None = None
-) -> Saved:
+) -> SavedVersion:
     """`revision` is the one that the author started from; 0 for a tool that must not exist yet."""
     # Checking runs the code, so it happens before the transaction; permissions are checked again inside.
     checked = check_tool(actor, name, document)
 
-    def change() -> tuple[Saved, list[Tool]]:
+    def change() -> tuple[SavedVersion, list[Tool]]:
         saved = store_tool(actor, name, document, checked, draft=draft, revision=revision)
         return saved, [saved.tool] * saved.went_live
 
-    return behind_gate(actor, change)
+    return commit_if_tests_pass(actor, change)
 
 
 def store_tool(
     actor: Identity,
     name: str,
     document: Any,
-    checked: Checked,
+    checked: CheckedDefinition,
     *,
     draft: bool = False,
     revision: int | None = None,
     pending: Collection[str] = (),
-) -> Saved:
+) -> SavedVersion:
     """Call it behind the gate."""
     with changing():
         tool = editable_tool(actor, name, document)
@@ -110,7 +110,7 @@ def store_tool(
         fields = document if isinstance(document, dict) else {}
         mistakes = checked.mistakes + kind_mistakes(actor, tool, checked)
         if not (tool.published and tool.published.digest == checked.digest and not tool.archived_at):
-            mistakes += reach_mistakes(actor, name, checked.plan, pending)
+            mistakes += dependency_mistakes(actor, name, checked.plan, pending)
         if mistakes := mistakes + policy.policy_mistakes(tool, changes, fields):
             raise invalid_definition(mistakes)
 
@@ -128,10 +128,10 @@ def store_tool(
         elif tool.archived_at:  # Back as a draft only: saving one must not make old code callable again.
             tool.archived_at = tool.published = None
         _finish(actor, "create" if created else "draft" if draft else "update", tool, before, version)
-    return Saved(tool, version, created, left_alone, went_live, breaks)
+    return SavedVersion(tool, version, created, left_alone, went_live, breaks)
 
 
-def kind_mistakes(actor: Identity, tool: Tool, checked: Checked) -> list[Detail]:
+def kind_mistakes(actor: Identity, tool: Tool, checked: CheckedDefinition) -> list[Detail]:
     was_function = tool.pk is not None and is_from_deployment(tool.shown.kind)
     is_function = is_from_deployment(checked.written.get("kind"))
     if actor is SYNC or "kind" not in checked.written or is_function == was_function:
@@ -157,24 +157,28 @@ def set_policy(actor: Identity, name: str, document: Any, *, revision: int | Non
     return tool
 
 
-def publish(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Saved:
-    def change() -> tuple[Saved, list[Tool]]:
+def publish(
+    actor: Identity, name: str, number: int | None = None, *, revision: int | None = None
+) -> SavedVersion:
+    def change() -> tuple[SavedVersion, list[Tool]]:
         with _changing_tool(actor, "publish", name, revision) as tool:
             version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
-            require_reach(actor, name, version.parsed_plan)
+            require_dependencies(actor, name, version.parsed_plan)
             went_live = version != tool.published or tool.archived_at is not None
-            saved = Saved(tool, version, False, [], went_live, breaking_changes(tool, version.definition))
+            saved = SavedVersion(
+                tool, version, False, [], went_live, breaking_changes(tool, version.definition)
+            )
             _make_live(tool, version)
         return saved, [tool] * went_live
 
-    return behind_gate(actor, change)
+    return commit_if_tests_pass(actor, change)
 
 
 def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
     with _changing_tool(actor, "rollback", name, revision) as tool:
         leaving, target = tool.published, _earlier_version(tool, number)
         # Something missing must not block a rollback, unless the version was withdrawn for that very reason.
-        if (mistakes := reach_mistakes(actor, name, target.parsed_plan)) and target.withdrawn_at:
+        if (mistakes := dependency_mistakes(actor, name, target.parsed_plan)) and target.withdrawn_at:
             raise invalid_definition(mistakes)
         _make_live(tool, target)
         if leaving:
@@ -226,7 +230,7 @@ def _require_revision(tool: Tool, revision: int | None) -> None:
         )
 
 
-def _store_version(actor: Identity, tool: Tool, checked: Checked) -> ToolVersion:
+def _store_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> ToolVersion:
     for version in (tool.published, tool.latest):
         if version and version.digest == checked.digest and not version.withdrawn_at:
             return version

@@ -12,8 +12,8 @@ from administration.import_export.diffs import diff_of
 from administration.import_export.exporting import managed_roles, managed_tools
 from administration.import_export.files import SECTIONS
 from administration.publishing import documents
-from administration.publishing.definitions import Checked
-from administration.publishing.pre_publish_tests import behind_gate
+from administration.publishing.definitions import CheckedDefinition
+from administration.publishing.pre_publish_tests import commit_if_tests_pass
 from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
@@ -50,12 +50,12 @@ def apply_bundle(
     if mistakes:
         raise invalid_definition(mistakes)
     # Checking runs code, so it happens before the transaction.
-    checked: dict[str, Checked] = {}
+    checked: dict[str, CheckedDefinition] = {}
     for tool in bundle.get("tools", ()):
         with mistakes.noting("tools", tool["name"]):
             checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool)
 
-    def change() -> tuple[tuple[list[Change], list[tools.Saved]], list[Tool]]:
+    def change() -> tuple[tuple[list[Change], list[tools.SavedVersion]], list[Tool]]:
         last_change = Change.objects.aggregate(last=Max("id"))["last"] or 0
         saved = _save_all(actor, bundle, checked, mistakes)
         if prune and not mistakes:
@@ -65,7 +65,7 @@ def apply_bundle(
         changes = list(Change.objects.filter(id__gt=last_change).order_by("id"))
         return (changes, saved), [each.tool for each in saved if each.went_live]
 
-    changes, saved = behind_gate(actor, change, dry_run=dry_run, field="tools.{name}.tests")
+    changes, saved = commit_if_tests_pass(actor, change, dry_run=dry_run, field="tools.{name}.tests")
     described = [
         {"action": c.action, "type": c.subject_type, "name": c.subject, "diff": diff_of(c)} for c in changes
     ]
@@ -83,8 +83,8 @@ def _repeats(bundle: dict[str, Any]) -> list[Detail]:
 
 
 def _save_all(
-    actor: Identity, bundle: dict[str, Any], checked: dict[str, Checked], mistakes: _Mistakes
-) -> list[tools.Saved]:
+    actor: Identity, bundle: dict[str, Any], checked: dict[str, CheckedDefinition], mistakes: _Mistakes
+) -> list[tools.SavedVersion]:
     saved = []
     for role in bundle.get("roles", ()):
         with mistakes.noting("roles", role["name"]):

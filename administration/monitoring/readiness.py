@@ -17,7 +17,7 @@ from executor.storage.group_commit import IS_SQLITE, read, write
 from executor.telemetry.lost_records import seconds_since_lost_record
 from registry.models import Installation, RateWindow
 
-optional = {"redis", "broker"}  # Calls go on without the one, and long calls wait for the other.
+optional_checks = {"redis", "broker"}  # Calls go on without the one, and long calls wait for the other.
 _FRESH_SECONDS, _PATIENCE_SECONDS, _DISTRUST_SECONDS = 0.5, 3, 3
 _LEAST_FREE_BYTES = 2**20
 _WRITE = f"""
@@ -70,7 +70,7 @@ _probes: dict[str, _Probe] = {}
 _lock = threading.Lock()
 
 
-def checks() -> dict[str, bool]:
+def run_checks() -> dict[str, bool]:
     """Anyone may ask, so each is tried at most twice a second."""
     with _lock:
         for name, check in _CHECKS.items():

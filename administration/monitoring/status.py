@@ -16,28 +16,32 @@ _LAYERS = {
 }
 
 
-class Part(NamedTuple):
+class ComponentStatus(NamedTuple):
     name: str
     healthy: bool
     note: str
 
 
-def sandbox_parts() -> list[Part]:
+def sandbox_status() -> list[ComponentStatus]:
     try:
         layers = client.probe_confinement()
     except OSError as error:
-        return [Part("Sandbox", False, f"Unavailable: {error}.")]
-    return [Part("RestrictedPython", True, "In force")] + [
-        Part(title, not layers[layer], f"Missing: {layers[layer]}." if layers[layer] else "In force")
+        return [ComponentStatus("Sandbox", False, f"Unavailable: {error}.")]
+    return [ComponentStatus("RestrictedPython", True, "In force")] + [
+        ComponentStatus(
+            title, not layers[layer], f"Missing: {layers[layer]}." if layers[layer] else "In force"
+        )
         for layer, title in _LAYERS.items()
     ]
 
 
-def storage_parts() -> list[Part]:
+def storage_status() -> list[ComponentStatus]:
     if not config.redis_url:
-        redis = Part("Redis", True, "Not configured, and not needed")
+        redis = ComponentStatus("Redis", True, "Not configured, and not needed")
     elif result_cache.is_reachable():
-        redis = Part("Redis", True, "Holds the cache and the rate limits")
+        redis = ComponentStatus("Redis", True, "Holds the cache and the rate limits")
     else:
-        redis = Part("Redis", False, "Not answering. The cache misses, and limits count in the database.")
-    return [Part("Database", True, connection.display_name), redis]
+        redis = ComponentStatus(
+            "Redis", False, "Not answering. The cache misses, and limits count in the database."
+        )
+    return [ComponentStatus("Database", True, connection.display_name), redis]

@@ -40,7 +40,7 @@ PERIODS = {
 }
 
 
-def watched_tools(reader: Identity) -> QuerySet[Tool] | None:
+def monitored_tools(reader: Identity) -> QuerySet[Tool] | None:
     """None stands for all of them."""
     return (
         None
@@ -83,7 +83,7 @@ def over_time(period: Period, tools: QuerySet[Tool] | None) -> dict[str, Any]:
     return {"total": total, "series": {"starts": list(points), "span": period.span, **series}}
 
 
-def troubled_tools(
+def worst_tools(
     period: Period, tools: QuerySet[Tool] | None, most: int = 6
 ) -> dict[str, list[dict[str, Any]]]:
     """Those with most errors, and those that are slowest on average."""

@@ -22,7 +22,7 @@ DERIVABLE = ("description", "parameters", "effect")
 
 
 @dataclass
-class Checked:
+class CheckedDefinition:
     written: dict[str, Any]
     derived: dict[str, Any]
     plan: Plan
@@ -50,7 +50,7 @@ def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detai
     return []
 
 
-def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = ()) -> Checked:
+def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = ()) -> CheckedDefinition:
     """`earlier` are the versions that the author may have read this document from."""
     mistakes = name_mistakes(name, document, TOOL_NAME) + documents.mistakes_in(
         document, documents.tool_schema()
@@ -86,7 +86,7 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
     )
     derived = {field: value for field, value in findings.derived.items() if field not in written}
     mistakes += findings.mistakes + _contradictions(written | derived, faulty)
-    return Checked(written, derived, findings.plan, mistakes, sound)
+    return CheckedDefinition(written, derived, findings.plan, mistakes, sound)
 
 
 def _schema_mistakes(schema: Any, field: str) -> list[Detail]:

@@ -52,7 +52,7 @@ class _Preview(Catalog):
         return link_for(name, *self.sealed[name]) if name in self.sealed else None
 
 
-def behind_gate(
+def commit_if_tests_pass(
     actor: Identity,
     change: Callable[[], tuple[Outcome, list[Tool]]],
     *,

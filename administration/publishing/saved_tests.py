@@ -83,7 +83,7 @@ def _without(passing: list[str], exchange: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def test_from(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
+def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
     if not (isinstance(record.arguments, dict) and is_whole(record.arguments)):
         raise Failure(
             "conflict", "This record does not hold its arguments as a whole object, so no test can repeat it."
@@ -106,6 +106,6 @@ def test_from(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
     return test
 
 
-def masked_in(test: dict[str, Any]) -> list[str]:
+def masked_arguments(test: dict[str, Any]) -> list[str]:
     """The arguments whose real value a record did not keep."""
     return [name for name, value in test["arguments"].items() if MASK in jsontext.dumps(value)]

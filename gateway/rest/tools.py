@@ -171,7 +171,7 @@ class Versions(Route):
         )
 
 
-def version_route(action: Callable[..., Tool | actions.Saved], summary: str) -> type[Route]:
+def version_route(action: Callable[..., Tool | actions.SavedVersion], summary: str) -> type[Route]:
     class VersionRoute(Route):
         @operation(f"{action.__name__}_tool", summary, {200: "Tool"}, body="VersionChoice", headers=_IF_MATCH)
         def post(self, request: Request, name: str) -> Response:

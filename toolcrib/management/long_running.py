@@ -29,9 +29,9 @@ class LongRunningCommand(ToolcribCommand):
             raise CommandError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
 
     def report_weak_parts(self) -> None:
-        missing = [f"{part.name}: {part.note}" for part in status.sandbox_parts() if not part.healthy]
+        missing = [f"{part.name}: {part.note}" for part in status.sandbox_status() if not part.healthy]
         if missing and config.require_confinement:
             raise CommandError(f"TOOLCRIB_REQUIRE_CONFINEMENT is set, but: {' '.join(missing)}")
         for weakness in missing:
             logger.warning("The sandbox is weaker than it should be. %s", weakness)
-        status.storage_parts()  # Logs a warning if Redis does not answer.
+        status.storage_status()  # Logs a warning if Redis does not answer.

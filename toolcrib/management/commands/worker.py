@@ -39,7 +39,7 @@ class Command(LongRunningCommand):
         self.report_weak_parts()
         discovery.functions()  # A module that cannot be imported stops the start.
         release_connection()
-        readiness.optional.remove("broker")
+        readiness.optional_checks.remove("broker")
         lifecycle.start()
         ready = "The worker is ready."
         if port is not None:
