@@ -3,7 +3,8 @@
 from typing import Any
 
 from administration.actions.dependencies import dependency_mistakes, require_dependencies
-from administration.actions.tools import SavedVersion, check_tool, editable_tool, kind_mistakes, save_tool
+from administration.actions.tools import check_tool, editable_tool, kind_mistakes, save_tool
+from administration.actions.versions import SavedVersion
 from administration.changes import require
 from administration.listing import managed_tool, numbered_version
 from administration.publishing.saved_tests import test_from_record

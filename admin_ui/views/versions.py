@@ -8,15 +8,15 @@ from admin_ui import drawings
 from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate
 from admin_ui.views.tool_page import tool_context
 from administration import listing
-from administration.actions import tools as actions
+from administration.actions import versions as version_actions
 from administration.publishing.compatibility import breaking_changes
 from executor.core.errors import Failure
 from registry.models import Tool
 
 _ACTIONS: dict[str, tuple[Callable[..., object], str]] = {
-    "publish": (actions.publish, "Published"),
-    "rollback": (actions.rollback, "Rolled back to"),
-    "withdraw": (actions.withdraw, "Withdrew"),
+    "publish": (version_actions.publish, "Published"),
+    "rollback": (version_actions.rollback, "Rolled back to"),
+    "withdraw": (version_actions.withdraw, "Withdrew"),
 }
 
 

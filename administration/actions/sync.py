@@ -2,7 +2,8 @@
 
 import logging
 
-from administration.actions.tools import publish, save_tool, set_policy
+from administration.actions.tools import save_tool, set_policy
+from administration.actions.versions import publish
 from administration.changes import changing, log_change
 from executor.core.errors import Failure
 from executor.kinds import is_from_deployment

@@ -1,18 +1,18 @@
-"""Saving, publishing, rolling back and archiving tools."""
+"""Saving a tool, setting its policy, archiving it and clearing its cache."""
 
-import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import Any
 
 from django.db.models import Max
 from django.utils import timezone
 
 from administration.actions import policy
-from administration.actions.dependencies import dependency_mistakes, require_dependencies
+from administration.actions.dependencies import dependency_mistakes
+from administration.actions.tool_changes import changing_tool, logged_document, require_revision, save_and_log
+from administration.actions.versions import SavedVersion, set_published
 from administration.changes import changing, log_change, require, require_somewhere
-from administration.listing import full_document, managed_tool, numbered_version
+from administration.listing import managed_tool
 from administration.publishing import documents
 from administration.publishing.compatibility import breaking_changes
 from administration.publishing.definitions import CheckedDefinition, check_definition
@@ -20,28 +20,9 @@ from administration.publishing.pre_publish_tests import commit_if_tests_pass
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
-from executor.schemas.masking import Scrubber, has_secrets, mask
-from executor.schemas.outline import Outline
 from registry.identity import SYNC, Identity
 from registry.models import Role, Tool, ToolVersion
 from registry.names import ROLE_NAME
-
-
-@dataclass
-class SavedVersion:
-    tool: Tool
-    version: ToolVersion
-    created: bool
-    policy_left_alone: list[str]
-    went_live: bool
-    breaks: list[str]  # What it would break, if it is a draft.
-
-    @property
-    def warnings(self) -> list[str]:
-        fields = ", ".join(self.policy_left_alone)
-        return self.breaks + (
-            [f"A draft leaves the policy alone, so {fields} did not change."] if fields else []
-        )
 
 
 def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
@@ -99,7 +80,7 @@ def store_tool(
     """Call it behind the gate."""
     with changing():
         tool = editable_tool(actor, name, document)
-        _require_revision(tool, revision)
+        require_revision(tool, revision)
         created = tool.pk is None
         changes, left_alone = policy.policy_changes(tool, checked.sound), []
         if created and tool.owner and changes.get("owner", "") is None:
@@ -114,7 +95,7 @@ def store_tool(
         if mistakes := mistakes + policy.policy_mistakes(tool, changes, fields):
             raise invalid_definition(mistakes)
 
-        before = None if created else _logged(tool, tool.newest if draft else None)
+        before = None if created else logged_document(tool, tool.newest if draft else None)
         breaks = breaking_changes(tool, checked.definition)
         if created:
             tool.save()
@@ -124,10 +105,10 @@ def store_tool(
         policy.apply_policy(tool, changes)
         went_live = not draft and (version != tool.published or tool.archived_at is not None)
         if not draft:
-            _make_live(tool, version)
+            set_published(tool, version)
         elif tool.archived_at:  # Back as a draft only: saving one must not make old code callable again.
             tool.archived_at = tool.published = None
-        _finish(actor, "create" if created else "draft" if draft else "update", tool, before, version)
+        save_and_log(actor, "create" if created else "draft" if draft else "update", tool, before, version)
     return SavedVersion(tool, version, created, left_alone, went_live, breaks)
 
 
@@ -146,7 +127,7 @@ def kind_mistakes(actor: Identity, tool: Tool, checked: CheckedDefinition) -> li
 
 
 def set_policy(actor: Identity, name: str, document: Any, *, revision: int | None = None) -> Tool:
-    with _changing_tool(actor, "policy", name, revision, "set_policy") as tool:
+    with changing_tool(actor, "policy", name, revision, "set_policy") as tool:
         if mistakes := documents.mistakes_in(document, record(documents.POLICY_FIELDS)):
             raise invalid_definition(mistakes)
         changes = policy.policy_changes(tool, document)
@@ -157,43 +138,8 @@ def set_policy(actor: Identity, name: str, document: Any, *, revision: int | Non
     return tool
 
 
-def publish(
-    actor: Identity, name: str, number: int | None = None, *, revision: int | None = None
-) -> SavedVersion:
-    def change() -> tuple[SavedVersion, list[Tool]]:
-        with _changing_tool(actor, "publish", name, revision) as tool:
-            version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
-            require_dependencies(actor, name, version.parsed_plan)
-            went_live = version != tool.published or tool.archived_at is not None
-            saved = SavedVersion(
-                tool, version, False, [], went_live, breaking_changes(tool, version.definition)
-            )
-            _make_live(tool, version)
-        return saved, [tool] * went_live
-
-    return commit_if_tests_pass(actor, change)
-
-
-def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
-    with _changing_tool(actor, "rollback", name, revision) as tool:
-        leaving, target = tool.published, _earlier_version(tool, number)
-        # Something missing must not block a rollback, unless the version was withdrawn for that very reason.
-        if (mistakes := dependency_mistakes(actor, name, target.parsed_plan)) and target.withdrawn_at:
-            raise invalid_definition(mistakes)
-        _make_live(tool, target)
-        if leaving:
-            _withdraw(leaving)
-    return tool
-
-
-def withdraw(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
-    with _changing_tool(actor, "withdraw", name, revision) as tool:
-        _withdraw(_earlier_version(tool, number))
-    return tool
-
-
 def archive(actor: Identity, name: str, *, revision: int | None = None) -> None:
-    with _changing_tool(actor, "archive", name, revision) as tool:
+    with changing_tool(actor, "archive", name, revision) as tool:
         tool.archived_at = tool.archived_at or timezone.now()
 
 
@@ -203,31 +149,6 @@ def clear_cache(actor: Identity, name: str) -> None:
         tool.cache_epoch += 1
         tool.save(update_fields=["cache_epoch"])
         log_change(actor, "clear_cache", "tool", name, None, {"cache_cleared": True})
-
-
-@contextlib.contextmanager
-def _changing_tool(
-    actor: Identity, action: str, name: str, revision: int | None, permission: str = "edit_tools"
-) -> Iterator[Tool]:
-    require_somewhere(actor, permission, "This")
-    with changing():
-        tool = managed_tool(actor, name)
-        require(actor, permission, tool.owner_name, "This")
-        _require_revision(tool, revision)
-        before = _logged(tool)
-        yield tool
-        _finish(actor, action, tool, before)
-
-
-def _require_revision(tool: Tool, revision: int | None) -> None:
-    if revision == 0 and tool.pk:
-        raise Failure(
-            "stale_edit", f"There is already a tool named {tool.name}. Edit it, or choose another name."
-        )
-    if revision is not None and revision != tool.revision:
-        raise Failure(
-            "stale_edit", f"{tool.name} has changed since you read it. Read it again, and redo your edit."
-        )
 
 
 def _store_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> ToolVersion:
@@ -244,61 +165,3 @@ def _store_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> T
         description=printable(checked.definition.description, 20_000),
         created_by=actor.name,
     )
-
-
-def _earlier_version(tool: Tool, number: int | None) -> ToolVersion:
-    if number is None:
-        earlier = tool.versions.filter(published_at__isnull=False, withdrawn_at=None).exclude(
-            pk=tool.published_id or 0
-        )
-        if version := earlier.order_by("-published_at", "-number").first():
-            return version
-        raise Failure("conflict", f"{tool.name} has no earlier published version.")
-    version = numbered_version(tool, number)
-    if version.published_at is None:
-        raise Failure("conflict", f"Version {number} is a draft: it was never published.")
-    if version == tool.published:
-        raise Failure("conflict", f"Version {number} is the published one. Name an earlier version.")
-    return version
-
-
-def _make_live(tool: Tool, version: ToolVersion) -> None:
-    if version != tool.published:
-        version.published_at, version.withdrawn_at = timezone.now(), None
-        version.save(update_fields=["published_at", "withdrawn_at"])
-    tool.published, tool.archived_at = version, None
-    if version == tool.latest:
-        tool.latest = version  # The same row, but this copy has the new dates.
-
-
-def _withdraw(version: ToolVersion) -> None:
-    version.withdrawn_at = version.withdrawn_at or timezone.now()
-    version.save(update_fields=["withdrawn_at"])
-
-
-def _logged(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:
-    document = full_document(tool, version)
-    del document["revision"], document["updated_at"]
-    if has_secrets(document["parameters"]):
-        document["tests"] = [
-            _masked_test(test, Outline.of(document["parameters"])) for test in document["tests"]
-        ]
-    withdrawn = tool.versions.filter(withdrawn_at__isnull=False).order_by("number")
-    return document | {"withdrawn_versions": list(withdrawn.values_list("number", flat=True))}
-
-
-def _masked_test(test: dict[str, Any], outline: Outline) -> dict[str, Any]:
-    secrets: set[str] = set()
-    masked = test | {"arguments": mask(test.get("arguments", {}), outline, secrets, checked=False)}
-    return dict(Scrubber(secrets).value(masked))
-
-
-def _finish(
-    actor: Identity, action: str, tool: Tool, before: Any, version: ToolVersion | None = None
-) -> None:
-    after = _logged(tool, version)
-    if after != before:
-        tool.revision += 1
-        tool.updated_at = timezone.now()
-        tool.save()
-        log_change(actor, action, "tool", tool.name, before, after)

@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import Max
 
 from administration.actions import access, connections, tools
+from administration.actions.versions import SavedVersion
 from administration.import_export.diffs import diff_of
 from administration.import_export.exporting import managed_roles, managed_tools
 from administration.import_export.files import SECTIONS
@@ -55,7 +56,7 @@ def apply_bundle(
         with mistakes.noting("tools", tool["name"]):
             checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool)
 
-    def change() -> tuple[tuple[list[Change], list[tools.SavedVersion]], list[Tool]]:
+    def change() -> tuple[tuple[list[Change], list[SavedVersion]], list[Tool]]:
         last_change = Change.objects.aggregate(last=Max("id"))["last"] or 0
         saved = _save_all(actor, bundle, checked, mistakes)
         if prune and not mistakes:
@@ -84,7 +85,7 @@ def _repeats(bundle: dict[str, Any]) -> list[Detail]:
 
 def _save_all(
     actor: Identity, bundle: dict[str, Any], checked: dict[str, CheckedDefinition], mistakes: _Mistakes
-) -> list[tools.SavedVersion]:
+) -> list[SavedVersion]:
     saved = []
     for role in bundle.get("roles", ()):
         with mistakes.noting("roles", role["name"]):

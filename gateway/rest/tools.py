@@ -9,6 +9,7 @@ from rest_framework.response import Response
 from administration import listing, trials
 from administration.access_explanation import explain
 from administration.actions import tools as actions
+from administration.actions import versions as version_actions
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
 from executor.call.state import Call
@@ -171,7 +172,7 @@ class Versions(Route):
         )
 
 
-def version_route(action: Callable[..., Tool | actions.SavedVersion], summary: str) -> type[Route]:
+def version_route(action: Callable[..., Tool | version_actions.SavedVersion], summary: str) -> type[Route]:
     class VersionRoute(Route):
         @operation(f"{action.__name__}_tool", summary, {200: "Tool"}, body="VersionChoice", headers=_IF_MATCH)
         def post(self, request: Request, name: str) -> Response:
@@ -183,9 +184,11 @@ def version_route(action: Callable[..., Tool | actions.SavedVersion], summary: s
     return VersionRoute
 
 
-Publish = version_route(actions.publish, "Publish a version: by default, the draft.")
-Rollback = version_route(actions.rollback, "Return to an earlier version, and withdraw the one that is left.")
-Withdraw = version_route(actions.withdraw, "Stop callers from pinning an earlier version.")
+Publish = version_route(version_actions.publish, "Publish a version: by default, the draft.")
+Rollback = version_route(
+    version_actions.rollback, "Return to an earlier version, and withdraw the one that is left."
+)
+Withdraw = version_route(version_actions.withdraw, "Stop callers from pinning an earlier version.")
 
 
 class ToolCache(Route):

@@ -1,0 +1,68 @@
+"""The steps that every change to a tool shares: checking its revision, saving it and logging the change."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from django.utils import timezone
+
+from administration.changes import changing, log_change, require, require_somewhere
+from administration.listing import full_document, managed_tool
+from executor.core.errors import Failure
+from executor.schemas.masking import Scrubber, has_secrets, mask
+from executor.schemas.outline import Outline
+from registry.identity import Identity
+from registry.models import Tool, ToolVersion
+
+
+@contextlib.contextmanager
+def changing_tool(
+    actor: Identity, action: str, name: str, revision: int | None, permission: str = "edit_tools"
+) -> Iterator[Tool]:
+    require_somewhere(actor, permission, "This")
+    with changing():
+        tool = managed_tool(actor, name)
+        require(actor, permission, tool.owner_name, "This")
+        require_revision(tool, revision)
+        before = logged_document(tool)
+        yield tool
+        save_and_log(actor, action, tool, before)
+
+
+def require_revision(tool: Tool, revision: int | None) -> None:
+    if revision == 0 and tool.pk:
+        raise Failure(
+            "stale_edit", f"There is already a tool named {tool.name}. Edit it, or choose another name."
+        )
+    if revision is not None and revision != tool.revision:
+        raise Failure(
+            "stale_edit", f"{tool.name} has changed since you read it. Read it again, and redo your edit."
+        )
+
+
+def save_and_log(
+    actor: Identity, action: str, tool: Tool, before: Any, version: ToolVersion | None = None
+) -> None:
+    after = logged_document(tool, version)
+    if after != before:
+        tool.revision += 1
+        tool.updated_at = timezone.now()
+        tool.save()
+        log_change(actor, action, "tool", tool.name, before, after)
+
+
+def logged_document(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:
+    document = full_document(tool, version)
+    del document["revision"], document["updated_at"]
+    if has_secrets(document["parameters"]):
+        document["tests"] = [
+            _masked_test(test, Outline.of(document["parameters"])) for test in document["tests"]
+        ]
+    withdrawn = tool.versions.filter(withdrawn_at__isnull=False).order_by("number")
+    return document | {"withdrawn_versions": list(withdrawn.values_list("number", flat=True))}
+
+
+def _masked_test(test: dict[str, Any], outline: Outline) -> dict[str, Any]:
+    secrets: set[str] = set()
+    masked = test | {"arguments": mask(test.get("arguments", {}), outline, secrets, checked=False)}
+    return dict(Scrubber(secrets).value(masked))
