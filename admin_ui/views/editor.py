@@ -1,6 +1,5 @@
 """Writing and saving a tool."""
 
-import re
 from typing import Any
 
 from django.contrib import messages
@@ -15,7 +14,7 @@ from admin_ui.views.editor_state import EditorState
 from admin_ui.views.pages import PageRequest, page, query_text
 from admin_ui.views.tool_page import tool_context
 from administration.actions import tools as actions
-from administration.publishing.compatibility import breaking_changes
+from administration.publishing.compatibility import Breakage, find_breakage
 from administration.publishing.saved_tests import masked_arguments, test_from_record
 from executor.core.errors import Failure, invalid_definition
 from executor.kinds import KINDS, starters
@@ -65,11 +64,12 @@ def _save(request: PageRequest, editing: EditorState, texts: dict[str, Any]) -> 
         )
     if tool.published and not draft:
         checked = actions.check_tool(actor, name, document)
-        breaks = [] if checked.mistakes else breaking_changes(tool, checked.definition)
-        # Without the counts, which follow the traffic. The form may have been edited since the warning.
-        mark = fingerprint([re.sub(r"\d[\d,]* of .*", "", each) for each in breaks])
-        if breaks and request.POST.get("confirmed") != mark:
-            return _editor(request, editing, texts, breaks=breaks, breaks_mark=mark)
+        breakage = Breakage() if checked.mistakes else find_breakage(tool, checked.definition)
+        # The form may have been edited since the warning, so a confirmation names what it confirms.
+        # The counts are left out, because they change with every call.
+        confirmation = fingerprint([breakage.schema_changes, breakage.refused_calls > 0])
+        if breakage.warnings and request.POST.get("confirmed") != confirmation:
+            return _editor(request, editing, texts, breaks=breakage.warnings, breaks_mark=confirmation)
     saved = actions.save_tool(actor, name, document, draft=draft, revision=tool.revision)
     as_draft = f"Saved version {saved.version.number} as a draft." if saved.tool.draft else "Saved."
     messages.success(request, as_draft if draft else f"Published version {saved.version.number}.", "saved")

@@ -1,5 +1,6 @@
 """What a new version would break for those who call the present one."""
 
+from dataclasses import dataclass, field
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,22 +20,38 @@ _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 
+@dataclass(frozen=True)
+class Breakage:
+    schema_changes: list[str] = field(default_factory=list)
+    recent_calls: int = 0
+    refused_calls: int = 0  # The new schema would refuse this many of the recent calls.
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.refused_calls:
+            return self.schema_changes
+        share = f"{self.refused_calls:,} of the last {self.recent_calls:,}"
+        return [*self.schema_changes, f"The new schema would refuse {share} successful calls."]
+
+
 def breaking_changes(tool: Tool, definition: Definition) -> list[str]:
-    """`tool` is as it was before the change."""
+    """Returns a warning for each way in which publishing the definition may break callers."""
+    return find_breakage(tool, definition).warnings
+
+
+def find_breakage(tool: Tool, definition: Definition) -> Breakage:
+    """Compares a definition with the published version. `tool` is as it was before the change."""
     if tool.published is None:
-        return []
+        return Breakage()
     present = tool.published.definition
     old, new = present.public_parameters, definition.public_parameters
     if old == new and present.strict_arguments >= definition.strict_arguments:
-        return []
+        return Breakage()
     found = _differences(Outline.of(old), Outline.of(new), "", 0)
     warnings = [printable(warning, 300) for warning, _ in zip(found, range(_MOST_WARNINGS), strict=False)]
     recent, validator = _recent_arguments(tool, present.bind), Validator(new)
-    if refused := sum(_is_refused(arguments, validator, definition.strict_arguments) for arguments in recent):
-        warnings.append(
-            f"The new schema would refuse {refused:,} of the last {len(recent):,} successful calls."
-        )
-    return warnings
+    refused = sum(_is_refused(arguments, validator, definition.strict_arguments) for arguments in recent)
+    return Breakage(warnings, recent_calls=len(recent), refused_calls=refused)
 
 
 def _differences(old: Outline, new: Outline, path: str, depth: int) -> Iterator[str]:
