@@ -19,7 +19,7 @@ from executor.connections.open_connection import OpenConnection
 from executor.connections.wire import Received, exchange
 from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure, printable
+from executor.core.errors import Delivery, Failure, printable
 from executor.sdk.results import NotJSON, to_json
 from registry import jsontext
 
@@ -101,7 +101,8 @@ def fetch(link: OpenConnection, request: Request, deadline: Deadline) -> Receive
             assembled = _assemble(link, method, path, query, request.headers, body)
             received = exchange(link, assembled, deadline, method == "GET" and request.resendable)
         except Failure as failure:
-            failure.never_left &= hop == 0
+            if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
+                failure.delivery = None  # The request that led to this redirect was sent.
             raise
         if request.on_accepted and received.status < 400 and received.status not in (307, 308):
             request.on_accepted()
@@ -251,5 +252,5 @@ def _failure(link: OpenConnection, received: Received, safe: bool) -> Failure:
         fault=fault,
         retry_after=_retry_after(received),
         started=True,
-        transient=status in (500, 502, 504),
+        delivery=Delivery.SERVER_ERROR if status in (500, 502, 504) else None,
     )

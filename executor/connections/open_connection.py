@@ -7,7 +7,7 @@ from typing import Any
 from executor.connections.credentials import secrets_of, telling_parts
 from executor.connections.idle import IdlePool
 from executor.core.config import config
-from executor.core.errors import Failure
+from executor.core.errors import Delivery, Failure
 from executor.schemas.masking import Scrubber
 
 
@@ -36,7 +36,12 @@ class OpenConnection:
         """Callers learn only that it is down; the cause may name hosts and users, and goes to the record."""
         message = f"The system behind this tool ({self.name}) cannot be reached. Try again shortly."
         return Failure(
-            "unavailable", message, fault="upstream", started=True, never_left=True, traceback=cause
+            "unavailable",
+            message,
+            fault="upstream",
+            started=True,
+            delivery=Delivery.NEVER_SENT,
+            traceback=cause,
         )
 
     def misconfigured(self, cause: str) -> Failure:

@@ -17,7 +17,7 @@ from executor.connections import addresses
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure
+from executor.core.errors import Delivery, Failure
 from executor.telemetry import tracing
 
 _CONNECT_SECONDS = 5
@@ -152,7 +152,12 @@ def _exchange(
                 continue
             message = f"The system behind this tool ({link.name}) broke off its reply."
             raise Failure(
-                "unavailable", message, fault="upstream", started=True, interrupted=True, traceback=str(error)
+                "unavailable",
+                message,
+                fault="upstream",
+                started=True,
+                delivery=Delivery.INTERRUPTED,
+                traceback=str(error),
             ) from None
         if connection.is_available():
             link.pool.keep(connection)

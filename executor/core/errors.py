@@ -1,58 +1,78 @@
 """The one family of errors. Each door translates a Failure once, for its own protocol."""
 
+import enum
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+# One entry of an error's `details`: a `path` and a `message`, and for a definition also `field` and `line`.
 Detail = dict[str, Any]
 
 
-class Meaning(NamedTuple):
-    status: int
-    fault: str
-    retry: bool = False
+class CodeDefaults(NamedTuple):
+    status: int  # This is the HTTP status.
+    fault: str  # This says who must act: the caller, the tool, its upstream or the system.
+    retry: bool = False  # This says whether the same call may succeed later.
 
 
 CODES = {
-    "bad_json": Meaning(400, "caller"),
-    "bad_request": Meaning(400, "caller"),
-    "unauthenticated": Meaning(401, "caller"),
-    "forbidden": Meaning(403, "caller"),
-    "approval_required": Meaning(403, "caller", retry=True),
-    "approval_denied": Meaning(403, "caller"),
-    "unknown_tool": Meaning(404, "caller"),
-    "not_found": Meaning(404, "caller"),
-    "method_not_allowed": Meaning(405, "caller"),
-    "conflict": Meaning(409, "caller"),
-    "in_progress": Meaning(409, "caller", retry=True),
-    "stale_edit": Meaning(412, "caller"),
-    "too_large": Meaning(413, "caller"),
-    "invalid_input": Meaning(422, "caller"),
-    "invalid_definition": Meaning(422, "caller"),
-    "rate_limited": Meaning(429, "caller", retry=True),
-    "quota_exceeded": Meaning(429, "caller", retry=True),
-    "tool_error": Meaning(424, "tool"),
-    "invalid_output": Meaning(424, "tool"),
-    "resource_limit": Meaning(424, "tool"),
-    "timeout": Meaning(424, "tool", retry=True),
-    "outcome_unknown": Meaning(424, "tool"),
-    "skipped": Meaning(424, "caller"),
-    "cancelled": Meaning(424, "caller"),
-    "upstream_error": Meaning(424, "upstream"),
-    "internal": Meaning(500, "system"),
-    "unavailable": Meaning(503, "system", retry=True),
+    "bad_json": CodeDefaults(400, "caller"),
+    "bad_request": CodeDefaults(400, "caller"),
+    "unauthenticated": CodeDefaults(401, "caller"),
+    "forbidden": CodeDefaults(403, "caller"),
+    "approval_required": CodeDefaults(403, "caller", retry=True),
+    "approval_denied": CodeDefaults(403, "caller"),
+    "unknown_tool": CodeDefaults(404, "caller"),
+    "not_found": CodeDefaults(404, "caller"),
+    "method_not_allowed": CodeDefaults(405, "caller"),
+    "conflict": CodeDefaults(409, "caller"),
+    "in_progress": CodeDefaults(409, "caller", retry=True),
+    "stale_edit": CodeDefaults(412, "caller"),
+    "too_large": CodeDefaults(413, "caller"),
+    "invalid_input": CodeDefaults(422, "caller"),
+    "invalid_definition": CodeDefaults(422, "caller"),
+    "rate_limited": CodeDefaults(429, "caller", retry=True),
+    "quota_exceeded": CodeDefaults(429, "caller", retry=True),
+    "tool_error": CodeDefaults(424, "tool"),
+    "invalid_output": CodeDefaults(424, "tool"),
+    "resource_limit": CodeDefaults(424, "tool"),
+    "timeout": CodeDefaults(424, "tool", retry=True),
+    "outcome_unknown": CodeDefaults(424, "tool"),
+    "skipped": CodeDefaults(424, "caller"),
+    "cancelled": CodeDefaults(424, "caller"),
+    "upstream_error": CodeDefaults(424, "upstream"),
+    "internal": CodeDefaults(500, "system"),
+    "unavailable": CodeDefaults(503, "system", retry=True),
 }
-# A client reacts to these by changing its key or waiting, and the last five have a meaning in the audit log.
-_NOT_FOR_TOOLS = {
-    *("unauthenticated", "forbidden", "approval_required", "approval_denied"),
-    *("rate_limited", "quota_exceeded"),
-    *("ok", "running", "dry_run", "replayed", "internal"),
+# A client reacts to these codes by changing its key or by waiting, so a tool's code may not raise them.
+_ACCESS_CODES = {
+    "unauthenticated",
+    "forbidden",
+    "approval_required",
+    "approval_denied",
+    "rate_limited",
+    "quota_exceeded",
 }
-_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
+# These have a meaning of their own in the audit log, so a tool's code may not raise them either.
+_AUDIT_OUTCOMES = {"ok", "running", "dry_run", "replayed", "internal"}
+_VALID_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 _MESSAGE_LIMIT = 4000
 
 
+class Delivery(enum.Enum):
+    """What became of a request that failed. It decides whether a write may be sent again."""
+
+    NEVER_SENT = enum.auto()  # Nothing left this machine.
+    INTERRUPTED = enum.auto()  # It was cut off midway, so it may or may not have been carried out.
+    SERVER_ERROR = enum.auto()  # The error is likely to pass, but the upstream may have acted before it.
+
+
 class Failure(Exception):
+    """An error with a stable code. `retry` and `fault` default to those of the code.
+
+    `started` says that the tool had begun to run, which makes the HTTP status 424 whatever the code.
+    """
+
     def __init__(
         self,
         code: str,
@@ -63,29 +83,26 @@ class Failure(Exception):
         fault: str | None = None,
         retry_after: int | None = None,
         started: bool = False,
-        interrupted: bool = False,
-        never_left: bool = False,
-        transient: bool = False,
+        delivery: Delivery | None = None,
         traceback: str | None = None,
         extra: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(message)
-        meaning = CODES.get(code, CODES["tool_error"])
+        defaults = CODES.get(code, CODES["tool_error"])
         self.code = code
         self.message = message
         self.details = list(details)
-        self.retry = meaning.retry if retry is None else retry
-        self.fault = fault or meaning.fault
-        # Proxies repeat a 5xx and eject the server, so nothing that befalls a started tool is one.
-        self.status = 424 if started else meaning.status
-        self.interrupted = interrupted  # Cut off midway, so a write may or may not have happened.
-        self.never_left = never_left  # Nothing was sent, so even a write may be repeated.
-        self.transient = transient  # Likely to pass, but the upstream may have acted before it failed.
+        self.retry = defaults.retry if retry is None else retry
+        self.fault = fault or defaults.fault
+        # Proxies answer a 5xx by repeating the request and ejecting the server, which a tool must not cause.
+        self.status = 424 if started else defaults.status
+        self.delivery = delivery
         self.retry_after = retry_after
         self.traceback = traceback
-        self.extra = extra or {}  # Further fields of the error object.
+        self.extra = extra or {}  # These are further fields of the error object.
 
     def document(self) -> dict[str, Any]:
+        """The error object of a reply."""
         return {
             "code": self.code,
             "message": self.message,
@@ -97,13 +114,15 @@ class Failure(Exception):
 
     @classmethod
     def restored(cls, document: dict[str, Any], status: int) -> "Failure":
+        """Rebuilds a failure from the error object of a stored reply."""
         failure = cls(**{name: document[name] for name in ("code", "message", "retry", "fault", "details")})
         failure.status = status
         return failure
 
 
 def raised_by_tool(code: str, message: str, retry: bool | None, traceback: str | None) -> Failure:
-    if code in _NOT_FOR_TOOLS or not _CODE.fullmatch(code):
+    """The failure for an error that a tool's own code raised. A reserved or malformed code becomes tool_error."""
+    if code in _ACCESS_CODES or code in _AUDIT_OUTCOMES or not _VALID_CODE.fullmatch(code):
         code = "tool_error"
     fault = "upstream" if code == "unavailable" else None
     message = printable(message, _MESSAGE_LIMIT)
@@ -120,6 +139,7 @@ def invalid_definition(mistakes: Sequence[Detail]) -> Failure:
 
 
 def summarize(details: Sequence[Detail]) -> str:
+    """All the details as one message, for readers who see nothing else."""
     return " ".join(_sentence(detail) for detail in details)
 
 
@@ -129,7 +149,7 @@ def _sentence(detail: Detail) -> str:
 
 
 def printable(text: str, limit: int) -> str:
-    """Text that any column, log or reply can hold: NUL and lone surrogates are shown as escapes."""
+    """Cuts text to `limit` characters, and escapes NUL and lone surrogates, so that any column or log can hold it."""
     text = text[: limit + 1].encode("utf-8", "backslashreplace").decode().replace("\0", "\\u0000")
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

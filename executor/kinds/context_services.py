@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from executor.connections import encoding, http, sql
-from executor.core.errors import Failure, printable, summarize
+from executor.core.errors import Delivery, Failure, printable, summarize
 from executor.kinds.job import Job
 from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
@@ -50,7 +50,8 @@ class ContextServices:
         # Only the code and the message cross the process boundary, and the tool may have changed the code.
         if original and original.message == failure.message:
             failure.retry_after = original.retry_after
-            failure.interrupted = original.interrupted
+            if original.delivery is Delivery.INTERRUPTED:
+                failure.delivery = original.delivery
             if original.code == failure.code:
                 failure.fault = original.fault
             failure.traceback = "\n".join(filter(None, [failure.traceback, original.traceback]))

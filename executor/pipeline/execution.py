@@ -14,7 +14,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.core.deadline import SHUTDOWN
-from executor.core.errors import Failure, summarize, too_big_a_result
+from executor.core.errors import Delivery, Failure, summarize, too_big_a_result
 from executor.kinds import KINDS
 from executor.kinds.job import Job
 from executor.pipeline.sessions import Session
@@ -75,7 +75,7 @@ def run(
         try:
             return outside(target, describe, perform)
         except Failure as failure:
-            reply.may_have_acted = earlier or not failure.never_left
+            reply.may_have_acted = earlier or failure.delivery is not Delivery.NEVER_SENT
             raise
 
     def call_other(tool: str, arguments: Any, refusal: Failure | None) -> Any:
@@ -129,7 +129,7 @@ def run(
 
 
 def _did_nothing(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
-    if failure.never_left or failure.status in (422, 503):
+    if failure.delivery is Delivery.NEVER_SENT or failure.status in (422, 503):
         return not reply.has_acted
     is_confined = KINDS[version.definition.kind].confined
     return (
@@ -162,13 +162,15 @@ def _attempt(job: Job, reply: CallState) -> Any:
         raise out_of_time(reply, job.version) from None
     except Failure as failure:
         if job.version.writes or reply.has_acted:
-            if failure.interrupted:
+            if failure.delivery is Delivery.INTERRUPTED:
                 raise _unknown(failure.message, failure.traceback) from None
             caused_upstream = failure.code in ("upstream_error", "not_found", "resource_limit")
-            doubtful = failure.transient or (reply.has_acted and (failure.retry or caused_upstream))
+            doubtful = failure.delivery is Delivery.SERVER_ERROR or (
+                reply.has_acted and (failure.retry or caused_upstream)
+            )
             if doubtful and _MAY_HAVE_HAPPENED not in failure.message:
                 failure.retry, failure.message = False, f"{failure.message} {_MAY_HAVE_HAPPENED}"
-        elif failure.transient:
+        elif failure.delivery is Delivery.SERVER_ERROR:
             failure.retry = True
         raise
 
@@ -197,7 +199,7 @@ def _unknown(message: str, traceback: str | None = None) -> Failure:
 def _may_repeat(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
     if not failure.retry or len(reply.attempts) > version.definition.retries or reply.has_acted:
         return False
-    return failure.never_left or not version.writes
+    return failure.delivery is Delivery.NEVER_SENT or not version.writes
 
 
 def _pause(reply: CallState, failure: Failure) -> bool:

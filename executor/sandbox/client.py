@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure, too_big_a_result
+from executor.core.errors import Delivery, Failure, too_big_a_result
 from executor.limits.concurrency import overloaded
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
@@ -185,5 +185,8 @@ def _died(exit_code: int | None) -> Failure:
         crash = "The tool crashed its process, probably by nesting too deeply or running out of memory."
         return Failure("resource_limit", crash, started=True)
     return Failure(
-        "unavailable", "The tool's process was killed before it answered.", started=True, interrupted=True
+        "unavailable",
+        "The tool's process was killed before it answered.",
+        started=True,
+        delivery=Delivery.INTERRUPTED,
     )
