@@ -1,0 +1,112 @@
+"""What a call has done, as far as Toolcrib can tell."""
+
+import threading
+
+from executor.core.errors import Delivery, Failure
+
+# The tool refused its arguments, or could not be started at all.
+_STATUSES_BEFORE_ANY_WORK = (422, 503)
+
+
+class Effects:
+    """Answers two questions: may the call be tried again, and has it used up its approval, quota and key?
+
+    In doubt, the answers are no and yes. The steps of a workflow report here from several threads, so every
+    change takes the lock.
+    """
+
+    __slots__ = (
+        "_attempts",
+        "_attempts_without_effect",
+        "_confined",
+        "_lock",
+        "_made_request",
+        "_requests_in_doubt",
+        "_writes",
+        "called_tools",
+        "change_accepted",
+        "used_session",
+    )
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._writes = False
+        self._confined = False
+        self._attempts = 0
+        self._attempts_without_effect = 0
+        self._made_request = False  # It asked something of a connection or of another tool.
+        self._requests_in_doubt = 0  # This many of those requests may have changed something.
+        self.change_accepted = False  # An upstream or a nested tool is known to have made a change.
+        self.called_tools = False
+        self.used_session = False
+
+    @property
+    def started(self) -> bool:
+        """Whether the tool began to run."""
+        return self._attempts > 0
+
+    @property
+    def took_effect(self) -> bool:
+        """Whether the call uses up its approval, quota and idempotency key."""
+        return self._attempts > self._attempts_without_effect
+
+    @property
+    def may_have_written(self) -> bool:
+        """Whether a caller must check the other system before repeating a call whose end is unknown."""
+        return self._writes or self.change_accepted
+
+    def may_retry(self, failure: Failure) -> bool:
+        """Whether another attempt could succeed, and could not repeat a change."""
+        if not failure.retry or self.change_accepted:
+            return False
+        return not self._writes or failure.delivery is Delivery.NEVER_SENT
+
+    def note_attempt_started(self, *, writes: bool, confined: bool) -> None:
+        with self._lock:
+            self._writes = writes
+            self._confined = confined
+            self._attempts += 1
+
+    def note_attempt_failed(self, failure: Failure) -> None:
+        with self._lock:
+            if self._had_no_effect(failure):
+                self._attempts_without_effect += 1
+
+    def _had_no_effect(self, failure: Failure) -> bool:
+        if failure.delivery is Delivery.NEVER_SENT or failure.status in _STATUSES_BEFORE_ANY_WORK:
+            return not self.change_accepted
+        # A confined tool can act only through its requests and its session, and all of those were seen.
+        was_harmless = self._made_request and not self._requests_in_doubt and not self.used_session
+        return self._confined and failure.retry and was_harmless
+
+    def note_request_started(self) -> None:
+        with self._lock:
+            self._made_request = True
+            self._requests_in_doubt += 1
+
+    def note_request_failed(self, failure: Failure) -> None:
+        if failure.delivery is Delivery.NEVER_SENT:
+            with self._lock:
+                self._requests_in_doubt -= 1
+
+    def note_change_accepted(self) -> None:
+        with self._lock:
+            self.change_accepted = True
+
+    def note_session_used(self) -> None:
+        with self._lock:
+            self.used_session = True
+
+    def note_tool_called(self) -> None:
+        with self._lock:
+            self.called_tools = True
+
+    def add_nested(self, nested: "Effects", failure: Failure | None, *, had_approval: bool) -> None:
+        """Takes over what a nested call did, once that has ended."""
+        write_may_have_landed = nested._writes and not (failure and failure.retry)
+        with self._lock:
+            self._made_request = True
+            if nested.took_effect and (had_approval or nested._writes or nested._requests_in_doubt):
+                self._requests_in_doubt += 1
+            self.change_accepted |= nested.change_accepted or write_may_have_landed
+            self.used_session |= nested.used_session
