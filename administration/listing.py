@@ -55,7 +55,7 @@ def visible_tool(reader: Identity, name: str, *, archived_too: bool = False) -> 
     managed = tools.managed_by(reader)
     tool = (managed if archived_too else managed.current()).first() or tools.callable_by(reader).first()
     if tool is None:
-        raise unknown_tool(name, current_catalog().nearest(reader, name))
+        raise unknown_tool(name, current_catalog().similar_names(reader, name))
     return tool
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
 
 PERMISSIONS = {
     "edit_tools": "Write, test, publish and archive tools",
@@ -18,6 +20,13 @@ TOOL_PERMISSIONS = ("edit_tools", "set_policy")
 class Grant:
     permission: str
     owner: str | None  # None covers everything, whoever owns it.
+
+
+class Visibility(NamedTuple):
+    """All that decides which tools a caller can see. Callers who are equal in it share lists and lookups."""
+
+    admin: bool
+    roles: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,10 @@ class Identity:
     def scope(self) -> str:
         """What limits, cached results and workers belong to. A new caller under an old name inherits none."""
         return self.name if self.caller_id is None else str(self.caller_id)
+
+    @cached_property
+    def visibility(self) -> Visibility:
+        return Visibility(self.admin, self.roles)
 
     def may_everywhere(self, permission: str) -> bool:
         return self.admin or Grant(permission, None) in self.grants

@@ -5,7 +5,7 @@ import re
 from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
-from executor.catalog.search_terms import LOOSE, terms
+from executor.catalog.search_terms import PARTIAL, terms
 from executor.kinds import KINDS
 from registry.definitions import Definition, Plan
 from registry.identity import Identity
@@ -17,7 +17,7 @@ _TELLS_FAILURE = re.compile(
 
 
 def _words(text: str) -> set[str]:
-    return {term for term in terms(text) if term[0] != LOOSE}
+    return {term for term in terms(text) if term[0] != PARTIAL}
 
 
 def advise(author: Identity, name: str, definition: Definition, plan: Plan) -> list[str]:
@@ -45,7 +45,9 @@ def advise(author: Identity, name: str, definition: Definition, plan: Plan) -> l
         if can_fail and not _TELLS_FAILURE.search(text):
             advice.append("Nothing says when it fails. Say so, and what the model should do then.")
     writers = [
-        tool for tool in plan.tools if (entry := current_catalog().hidden(tool)) and entry.version.writes
+        tool
+        for tool in plan.tools
+        if (entry := current_catalog().entry_ignoring_access(tool)) and entry.version.writes
     ]
     if writers and definition.effect == "read":
         advice.append(

@@ -1,7 +1,7 @@
 """What a new version would break for those who call the present one."""
 
-from dataclasses import dataclass, field
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from administration.publishing.saved_tests import is_whole

@@ -40,10 +40,10 @@ class _Preview(Catalog):
         }
 
     def entry(self, identity: Identity, name: str) -> CatalogEntry | None:
-        return self.hidden(name) if name in self.pending else super().entry(identity, name)
+        return self.entry_ignoring_access(name) if name in self.pending else super().entry(identity, name)
 
-    def hidden(self, name: str) -> CatalogEntry | None:
-        stored = super().hidden(name)
+    def entry_ignoring_access(self, name: str) -> CatalogEntry | None:
+        stored = super().entry_ignoring_access(name)
         if name not in self.pending:
             return stored
         return dataclasses.replace(self.pending[name], tool_id=stored.tool_id if stored else 0)

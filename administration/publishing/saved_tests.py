@@ -30,7 +30,7 @@ def trial_document(reply: CallState) -> dict[str, Any]:
 
 
 def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:
-    version, entry = template.trial, catalog.hidden(template.tool)
+    version, entry = template.trial, catalog.entry_ignoring_access(template.tool)
     assert version
     release_connection()
     results, kept_home = [], version.writes or (entry is not None and entry.requires_approval)

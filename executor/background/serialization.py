@@ -40,7 +40,7 @@ def take_out(catalog: Catalog, hidden: str) -> CallState:
     )
     reply.began -= max(0, time.time() - reply.started_at)
     reply.arguments_checked = reply.recorded_running = True
-    reply.entry = catalog.hidden(reply.call.tool)
+    reply.entry = catalog.entry_ignoring_access(reply.call.tool)
     reply.version = catalog.remember(
         ("accepted", tool_id, number),
         lambda: compiled_version(ToolVersion.objects.only("pk").get(tool_id=tool_id, number=number).pk),

@@ -25,11 +25,13 @@ from registry.names import ROLE_NAME, TOOL_NAME
 
 Loaded = TypeVar("Loaded")
 
-_MOST_REMEMBERED = 50_000
+_MAX_REMEMBERED = 50_000
 
 
 @dataclass(frozen=True)
 class Credential:
+    """An API key that is not revoked, and who it stands for."""
+
     key_id: str
     identity: Identity
     expires_at: datetime | None
@@ -41,7 +43,7 @@ class Credential:
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    """A tool as one set of roles finds it."""
+    """A tool's published version and its policy, with the rate limit that applies to one set of roles."""
 
     tool_id: int
     version: CompiledVersion
@@ -53,10 +55,16 @@ class CatalogEntry:
     cache_epoch: int = 0
 
     @classmethod
-    def of(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
-        total, quota = (Rate.parse(text) if text else None for text in (tool.total_rate_limit, tool.quota))
+    def from_tool(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
         return cls(
-            tool.pk, version, rate, total, quota, tool.requires_approval, tool.store_values, tool.cache_epoch
+            tool_id=tool.pk,
+            version=version,
+            rate=rate,
+            total_rate=Rate.parse(tool.total_rate_limit) if tool.total_rate_limit else None,
+            quota=Rate.parse(tool.quota) if tool.quota else None,
+            requires_approval=tool.requires_approval,
+            store_values=tool.store_values,
+            cache_epoch=tool.cache_epoch,
         )
 
     def limits(self, identity: Identity) -> list[Limit]:
@@ -68,51 +76,56 @@ class CatalogEntry:
 
 @functools.lru_cache(maxsize=2048)
 def compiled_version(version_id: int) -> CompiledVersion:
-    """Versions never change, so these outlast any generation."""
+    """Versions never change, so these are kept when the catalog is replaced."""
     version = ToolVersion.objects.get(pk=version_id)
     return CompiledVersion(version.definition, version.parsed_plan, version.digest, version.number)
 
 
 class Catalog:
+    """The registry as of one generation. Each tool, key and connection is loaded when it is first asked for."""
+
     def __init__(self, generation: int) -> None:
         self.generation = generation
         self.loaded: dict[Hashable, Any] = {}
 
     def remember(self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
+        """Calls `load` the first time that this catalog sees the key. The key's first item says what it is for."""
         try:
-            found: Loaded = self.loaded[key]
+            value: Loaded = self.loaded[key]
         except KeyError:
-            if len(self.loaded) >= _MOST_REMEMBERED:
+            if len(self.loaded) >= _MAX_REMEMBERED:
                 self.loaded.clear()
             try:
-                found = self.loaded[key] = load()
+                value = self.loaded[key] = load()
             finally:
                 release_connection()
-        return found
+        return value
 
     def credential(self, key: str) -> Credential | None:
         digest = ApiKey.digest_of(key)
         try:
-            return self.remember(digest, lambda: _load_credential(digest=digest))
-        except ApiKey.DoesNotExist:  # Not remembered, or wrong keys could push the right ones out.
+            return self.remember(("key digest", digest), lambda: _load_credential(digest=digest))
+        except ApiKey.DoesNotExist:  # A miss is not remembered, or wrong keys could push the right ones out.
             return None
 
     def credential_with_id(self, key_id: str) -> Credential | None:
         try:
-            return self.remember(("key", key_id), lambda: _load_credential(pk=key_id))
+            return self.remember(("key id", key_id), lambda: _load_credential(pk=key_id))
         except ApiKey.DoesNotExist:
             return None
 
     def caller(self, name: str) -> Identity | None:
         callers = Caller.objects.filter(name=printable(name, 200), is_active=True)
-        return self.remember(("caller", name), lambda: next((each.identity() for each in callers), None))
+        return self.remember(("caller", name), lambda: next((caller.identity() for caller in callers), None))
 
     def entry(self, identity: Identity, name: str) -> CatalogEntry | None:
+        """The tool of this name, if the identity may call it."""
         if not TOOL_NAME.fullmatch(name):
             return None
-        return self.remember((name, identity.admin, identity.roles), lambda: _load_entry(identity, name))
+        return self.remember(("entry", name, identity.visibility), lambda: _load_entry(identity, name))
 
     def pinned(self, entry: CatalogEntry, number: int) -> CompiledVersion:
+        """A version that was once published and has not been withdrawn. Raises `not_found` for any other."""
         pinnable = self.remember(("versions", entry.tool_id), lambda: _load_pinnable(entry.tool_id))
         if number in pinnable:
             version = self.remember(("version", pinnable[number]), lambda: compiled_version(pinnable[number]))
@@ -138,43 +151,43 @@ class Catalog:
 
     def reachable(self, identity: Identity, version: CompiledVersion) -> dict[str, CatalogEntry]:
         """Every tool that a call to this version could lead to, as things stand now."""
-        found: dict[str, CatalogEntry] = {}
-        waiting = list(version.plan.tools)
-        while waiting:
-            name = waiting.pop()
-            if name not in found and (entry := self.entry(identity, name)):
-                found[name] = entry
-                waiting += entry.version.plan.tools
-        return found
+        entries: dict[str, CatalogEntry] = {}
+        unvisited = list(version.plan.tools)
+        while unvisited:
+            name = unvisited.pop()
+            if name not in entries and (entry := self.entry(identity, name)):
+                entries[name] = entry
+                unvisited += entry.version.plan.tools
+        return entries
 
     def connection_revisions(self) -> dict[str, list[int]]:
+        """Each connection's id and revision, which together change whenever the connection does."""
         return self.remember(
-            "connection revisions",
-            lambda: {name: rest for name, *rest in Connection.objects.values_list("name", "pk", "revision")},
-        )
-
-    def hidden(self, name: str) -> CatalogEntry | None:
-        """A tool whoever may call it, so that a refused call is filed and masked as that tool's."""
-        return (
-            self.remember(("hidden", name), lambda: _load_hidden(name)) if TOOL_NAME.fullmatch(name) else None
-        )
-
-    def nearest(self, identity: Identity, name: str) -> list[str]:
-        names = self.remember(
-            ("names", identity.admin, identity.roles),
+            ("connection revisions",),
             lambda: {
-                n.casefold(): n for n in Tool.objects.callable_by(identity).values_list("name", flat=True)
+                name: [pk, revision]
+                for name, pk, revision in Connection.objects.values_list("name", "pk", "revision")
             },
         )
+
+    def entry_ignoring_access(self, name: str) -> CatalogEntry | None:
+        """Any stored tool, even a draft, so that a refused call is recorded and masked as that tool's."""
+        if not TOOL_NAME.fullmatch(name):
+            return None
+        return self.remember(("any entry", name), lambda: _load_entry_ignoring_access(name))
+
+    def similar_names(self, identity: Identity, name: str) -> list[str]:
+        """Up to three tools that the identity may call, and may have meant by this name."""
+        by_folded_name = self.remember(("names", identity.visibility), lambda: _load_names(identity))
         wanted = name[:80].casefold()
         # difflib is slow, so it sees only the names that share the most letter pairs.
         pairs = {wanted[index : index + 2] for index in range(0, len(wanted), 2)}
-        likely = sorted(names, key=lambda candidate: -sum(pair in candidate for pair in pairs))[:50]
-        return [names[match] for match in difflib.get_close_matches(wanted, likely, 3, 0.5)]
+        likely = sorted(by_folded_name, key=lambda known: -sum(pair in known for pair in pairs))[:50]
+        return [by_folded_name[match] for match in difflib.get_close_matches(wanted, likely, n=3, cutoff=0.5)]
 
 
-def unknown_tool(name: str, nearest: list[str]) -> Failure:
-    advice = f"Did you mean {' or '.join(nearest)}?" if nearest else "List the tools to see their names."
+def unknown_tool(name: str, similar: list[str]) -> Failure:
+    advice = f"Did you mean {' or '.join(similar)}?" if similar else "List the tools to see their names."
     return Failure("unknown_tool", f"No tool named '{printable(name, 80)}' is available to you. {advice}")
 
 
@@ -187,10 +200,11 @@ def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
     tool = Tool.objects.callable_by(identity).filter(name=name).first()
     if tool is None or tool.published_id is None:
         return None
+    # A limit for one of the caller's roles replaces the general one, and the most generous of them applies.
     by_role = [Rate.parse(rate) for role, rate in tool.role_rate_limits.items() if role in identity.roles]
     general = Rate.parse(tool.rate_limit) if tool.rate_limit else None
     rate = max(by_role, key=lambda rate: (rate.per_second, rate.calls), default=general)
-    return CatalogEntry.of(tool, compiled_version(tool.published_id), rate)
+    return CatalogEntry.from_tool(tool, compiled_version(tool.published_id), rate)
 
 
 @functools.lru_cache(maxsize=512)
@@ -199,12 +213,20 @@ def link_for(name: str, kind: str, sealed: str) -> OpenConnection:
     return OpenConnection(name, kind, vault.decrypt_connection(sealed))
 
 
-def _load_hidden(name: str) -> CatalogEntry | None:
+def _load_entry_ignoring_access(name: str) -> CatalogEntry | None:
     tool = Tool.objects.filter(name=name).first()
-    return CatalogEntry.of(tool, compiled_version(tool.published_id or tool.latest_id)) if tool else None
+    return (
+        CatalogEntry.from_tool(tool, compiled_version(tool.published_id or tool.latest_id)) if tool else None
+    )
+
+
+def _load_names(identity: Identity) -> dict[str, str]:
+    names = Tool.objects.callable_by(identity).values_list("name", flat=True)
+    return {name.casefold(): name for name in names}
 
 
 def _load_pinnable(tool_id: int) -> dict[int, int]:
+    """Maps each version's number to its id."""
     versions = ToolVersion.objects.filter(tool_id=tool_id, published_at__isnull=False, withdrawn_at=None)
     return dict(versions.values_list("number", "pk"))
 
@@ -214,6 +236,7 @@ _current = Catalog(-1)
 
 
 def _read_generation(database: Database, requests: list[None]) -> list[Catalog]:
+    """Reads the number once for all the requests that are waiting, and replaces the catalog if it has changed."""
     global _current
     [(number,)] = database.execute(_READ_GENERATION)
     if number != _current.generation:
@@ -221,10 +244,10 @@ def _read_generation(database: Database, requests: list[None]) -> list[Catalog]:
     return [_current] * len(requests)
 
 
-_lane = GroupCommit(_read_generation)
+_generation_reader = GroupCommit(_read_generation)
 
 
 def current_catalog() -> Catalog:
     """Reflects every change that was acknowledged before this call, by any process."""
     catalog = _current
-    return catalog if generation.is_current(catalog.generation) else _lane.submit(None)
+    return catalog if generation.is_current(catalog.generation) else _generation_reader.submit(None)

@@ -5,21 +5,31 @@ import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import Catalog
-from executor.catalog.search_terms import LOOSE, terms
+from executor.catalog.search_terms import PARTIAL, terms
 from registry.identity import Identity
 
-# For the name, description and parameters: its weight, and its usual number of terms. Fixed lengths let a
-# tool be indexed without touching the others.
-_FIELDS = ((3.0, 6), (1.5, 24), (1.0, 60))
-_SATURATION, _LENGTH_EFFECT, _LOOSE_WEIGHT = 1.2, 0.75, 0.5
-_MOST_QUERY_TERMS = 200
+
+class _Field(NamedTuple):
+    weight: float
+    # BM25 compares a field's length with the average. A fixed one lets a tool be indexed without the others.
+    usual_length: int
+
+
+_NAME = _Field(weight=3.0, usual_length=6)
+_DESCRIPTION = _Field(weight=1.5, usual_length=24)
+_PARAMETERS = _Field(weight=1.0, usual_length=60)
+_K1 = 1.2  # This is how soon more repeats of a term stop counting.
+_B = 0.75  # This is how much a long field dilutes its terms.
+_PARTIAL_TERM_WEIGHT = 0.5
+_MAX_QUERY_TERMS = 200
 
 
 def _schema_text(schema: Any) -> Iterator[str]:
+    """The property names, descriptions, titles and allowed strings in a schema."""
     if isinstance(schema, list):
         for item in schema:
             yield from _schema_text(item)
@@ -36,45 +46,48 @@ def _schema_text(schema: Any) -> Iterator[str]:
                 yield from _schema_text(value)
 
 
-def _weights(offer: ToolDeclaration) -> dict[str, float]:
-    texts = (offer.name, offer.description, " ".join(_schema_text(offer.parameters))[:20_000])
-    frequency: dict[str, float] = defaultdict(float)
-    for text, (weight, usual) in zip(texts, _FIELDS, strict=True):
-        found = terms(text)
-        share = weight / (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * len(found) / usual)
-        for term, count in Counter(found).items():
-            frequency[term] += share * count
-    return {term: amount / (amount + _SATURATION) for term, amount in frequency.items()}
+def _term_weights(tool: ToolDeclaration) -> dict[str, float]:
+    """How strongly the tool is about each of its terms, from 0 to 1."""
+    parameters = " ".join(_schema_text(tool.parameters))[:20_000]
+    frequencies: dict[str, float] = defaultdict(float)
+    for field, text in ((_NAME, tool.name), (_DESCRIPTION, tool.description), (_PARAMETERS, parameters)):
+        field_terms = terms(text)
+        weight = field.weight / (1 - _B + _B * len(field_terms) / field.usual_length)
+        for term, count in Counter(field_terms).items():
+            frequencies[term] += weight * count
+    return {term: frequency / (frequency + _K1) for term, frequency in frequencies.items()}
 
 
 class _Index:
-    """Of every version that anyone has searched. A search then keeps only its caller's."""
+    """An inverted index, shared by all callers, of every tool that one of them has searched among."""
 
     def __init__(self) -> None:
-        self.postings: dict[str, dict[str, float]] = defaultdict(dict)
-        self.by_name: dict[str, ToolDeclaration] = {}
+        self.weights_by_term: dict[str, dict[str, float]] = defaultdict(dict)
+        self.tools: dict[str, ToolDeclaration] = {}
         self.lock = threading.Lock()
 
-    def include(self, offers: dict[str, ToolDeclaration]) -> None:
+    def add(self, tools: dict[str, ToolDeclaration]) -> None:
+        """Indexes the tools that are new, and replaces those that have another version."""
         with self.lock:
-            for name, offer in offers.items():
-                if (former := self.by_name.get(name)) is not offer:
-                    for term in _weights(former) if former else ():
-                        del self.postings[term][name]
-                    for term, weight in _weights(offer).items():
-                        self.postings[term][name] = weight
-                    self.by_name[name] = offer
+            for name, tool in tools.items():
+                if (indexed := self.tools.get(name)) is not tool:
+                    for term in _term_weights(indexed) if indexed else ():
+                        del self.weights_by_term[term][name]
+                    for term, weight in _term_weights(tool).items():
+                        self.weights_by_term[term][name] = weight
+                    self.tools[name] = tool
 
     def scores(self, query: str) -> dict[str, float]:
+        """The score of each tool that has a term of the query, by name."""
         scores: dict[str, float] = defaultdict(float)
         with self.lock:
-            wanted = list(dict.fromkeys(terms(query[:4000])))[:_MOST_QUERY_TERMS]
-            for term in wanted:
-                holders = self.postings.get(term, {})
-                rarity = math.log(1 + (len(self.by_name) - len(holders) + 0.5) / (len(holders) + 0.5))
-                rarity *= _LOOSE_WEIGHT if term[0] == LOOSE else 1
-                for name, weight in holders.items():
-                    scores[name] += rarity * weight
+            for term in list(dict.fromkeys(terms(query[:4000])))[:_MAX_QUERY_TERMS]:
+                weights = self.weights_by_term.get(term, {})
+                idf = math.log(1 + (len(self.tools) - len(weights) + 0.5) / (len(weights) + 0.5))
+                if term.startswith(PARTIAL):
+                    idf *= _PARTIAL_TERM_WEIGHT
+                for name, weight in weights.items():
+                    scores[name] += idf * weight
         return scores
 
 
@@ -82,12 +95,11 @@ _index = _Index()
 
 
 def search(catalog: Catalog, identity: Identity, query: str, limit: int) -> list[ToolDeclaration]:
-    offers = declarations_for(catalog, identity)
-    catalog.remember(("indexed", identity.admin, identity.roles), lambda: _index.include(offers))
+    """The best matches among the tools that the identity may call. A tool's exact name comes first."""
+    visible = declarations_for(catalog, identity)
+    catalog.remember(("indexed", identity.visibility), lambda: _index.add(visible))
     scores = _index.scores(query)
-    if query.strip() in offers:
+    if query.strip() in visible:
         scores[query.strip()] = math.inf
-    return [
-        offers[name]
-        for name in heapq.nlargest(limit, filter(offers.__contains__, scores), key=scores.__getitem__)
-    ]
+    best = heapq.nlargest(limit, filter(visible.__contains__, scores), key=scores.__getitem__)
+    return [visible[name] for name in best]

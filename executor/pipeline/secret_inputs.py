@@ -24,7 +24,7 @@ def _find(catalog: Catalog, version: CompiledVersion, visited: dict[str, set[str
     names = visited[version.digest] = set()
     definition = version.definition
     for step in KINDS[definition.kind].steps(definition.spec):
-        entry = catalog.hidden(step.tool)
+        entry = catalog.entry_ignoring_access(step.tool)
         if entry is None:
             continue
         secret_parts = _secret_parts(

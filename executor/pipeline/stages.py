@@ -128,16 +128,16 @@ def perform(catalog: Catalog, reply: CallState) -> None:
 
 def _find(catalog: Catalog, call: Call, reply: CallState) -> CompiledVersion:
     if call.trial:
-        reply.entry, reply.version = catalog.hidden(call.tool), call.trial
+        reply.entry, reply.version = catalog.entry_ignoring_access(call.tool), call.trial
         return call.trial
     if entry := catalog.entry(call.identity, call.tool):
         reply.entry, reply.version = entry, entry.version
         return entry.version
     if call.identity.anonymous and call.parent is None:
         raise turn_away_keyless(call.identity.name)
-    nearest = catalog.nearest(call.identity, call.tool)
-    reply.entry = catalog.hidden(call.tool)
-    reply.lookalikes = [entry for name in nearest if (entry := catalog.hidden(name))]
+    nearest = catalog.similar_names(call.identity, call.tool)
+    reply.entry = catalog.entry_ignoring_access(call.tool)
+    reply.lookalikes = [entry for name in nearest if (entry := catalog.entry_ignoring_access(name))]
     raise unknown_tool(call.tool, nearest)
 
 

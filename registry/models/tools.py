@@ -24,9 +24,10 @@ class ToolQuerySet(models.QuerySet["Tool"]):
     def callable_by(self, identity: Identity) -> Self:
         """The one rule behind every listing and every call."""
         live = self.current().filter(enabled=True, published__isnull=False)
-        if identity.admin:
+        visibility = identity.visibility
+        if visibility.admin:
             return live
-        granted = Tool.roles.through.objects.filter(tool=OuterRef("pk"), role__name__in=identity.roles)
+        granted = Tool.roles.through.objects.filter(tool=OuterRef("pk"), role__name__in=visibility.roles)
         return live.filter(Q(requires_auth=False) | Exists(granted))
 
     def covered_by(self, identity: Identity, *permissions: str) -> Self:
