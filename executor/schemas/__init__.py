@@ -1,1 +1,1 @@
-"""JSON Schema: checking one when it is saved, and judging, explaining, repairing and masking values by it."""
+"""JSON Schema: checking a schema when it is saved, and using it to validate, repair and mask values."""

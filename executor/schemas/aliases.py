@@ -1,28 +1,31 @@
-"""Stand-in names for parameters that a model provider would refuse."""
+"""Aliases for parameters whose own names a model provider would refuse."""
 
 import re
-from typing import Any
+from collections.abc import Container
 
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+_MAX_STEM_LENGTH = 58  # This leaves room for a number within the 64 characters.
 
 
-def identifier_for(name: str, taken: Any) -> str:
-    stem = (
-        name
-        if IDENTIFIER.fullmatch(name)
-        else re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:58] or "value"
-    )
-    stem = f"_{stem}" if stem[0].isdigit() else stem
-    number, alias = 1, stem
+def identifier_for(name: str, taken: Container[str]) -> str:
+    """Return an identifier that resembles the name, numbered if need be so that it is not in `taken`."""
+    stem = name
+    if not IDENTIFIER.fullmatch(name):
+        stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:_MAX_STEM_LENGTH] or "value"
+    if stem[0].isdigit():
+        stem = f"_{stem}"
+    alias = stem
+    number = 1
     while alias in taken:
         number += 1
-        alias = f"{stem[:58]}_{number}"
+        alias = f"{stem[:_MAX_STEM_LENGTH]}_{number}"
     return alias
 
 
 def aliases_of(names: list[str]) -> dict[str, str]:
-    """From each name that is no identifier to its stand-in."""
-    taken, aliases = set(names), {}
+    """Map each name that is not an identifier to its alias."""
+    taken = set(names)
+    aliases = {}
     for name in dict.fromkeys(names):
         if not IDENTIFIER.fullmatch(name):
             aliases[name] = identifier_for(name, taken)

@@ -1,5 +1,6 @@
-"""Whether a schema that someone wrote can be used."""
+"""Checks that a schema which someone wrote is valid, and can be compiled without fetching anything."""
 
+import contextlib
 from typing import Any
 
 import jsonschema
@@ -15,15 +16,9 @@ _NO_FETCHING = "Toolcrib fetches no other documents."
 
 
 def schema_mistakes(schema: Any, field: str) -> list[Detail]:
-    named = schema.get("$schema") if isinstance(schema, dict) else None
-    standard = isinstance(named, str) and not _unknown_dialect({"$schema": named})
-    dialect = jsonschema.validators.validator_for(
-        {"$schema": named} if standard else {}, jsonschema.Draft202012Validator
-    )
-    errors = dialect(dialect.META_SCHEMA, registry=Registry()).iter_errors(schema)
-    found = dict.fromkeys(_located(error, field) for error in errors)
-    if found:
-        return [mistake(path, message) for path, message in list(found)[:50]]
+    """Return what is wrong with a schema. Each mistake's path begins with `field`."""
+    if mistakes := _meta_schema_mistakes(schema, field):
+        return mistakes
     if unknown := _unknown_dialect(schema):
         return [
             mistake(field, f"{_NO_FETCHING} Its $schema, {printable(unknown, 200)}, is not a standard one.")
@@ -32,21 +27,48 @@ def schema_mistakes(schema: Any, field: str) -> list[Detail]:
         Validator(schema)
     except jsonschema_rs.ValidationError as error:
         message = printable(error.message, 300)
-        if "Retrieval is disabled" in error.message:
+        if _needs_fetching(schema):
             message = f"{_NO_FETCHING} Put what is needed under $defs. ({message})"
         return [mistake(path_text((field, *error.instance_path)), f"{message}.")]
     return []
 
 
-def _located(error: jsonschema.ValidationError, field: str) -> tuple[str, str]:
+def _meta_schema_mistakes(schema: Any, field: str) -> list[Detail]:
+    declared = schema.get("$schema") if isinstance(schema, dict) else None
+    is_standard = isinstance(declared, str) and not _unknown_dialect({"$schema": declared})
+    dialect = jsonschema.validators.validator_for(
+        {"$schema": declared} if is_standard else {}, jsonschema.Draft202012Validator
+    )
+    errors = dialect(dialect.META_SCHEMA, registry=Registry()).iter_errors(schema)
+    distinct = dict.fromkeys(_path_and_message(error, field) for error in errors)
+    return [mistake(path, message) for path, message in list(distinct)[:50]]
+
+
+def _path_and_message(error: jsonschema.ValidationError, field: str) -> tuple[str, str]:
     cause = jsonschema.exceptions.best_match([error]) or error
-    return path_text(
-        (field, *cause.absolute_path)
-    ), f"Not valid JSON Schema: {printable(cause.message, 300)}."
+    path = path_text((field, *cause.absolute_path))
+    return path, f"Not valid JSON Schema: {printable(cause.message, 300)}."
+
+
+def _needs_fetching(schema: Any) -> bool:
+    """Return whether compiling the schema stops at a reference to a document with an absolute URI."""
+    requested: list[str] = []
+
+    def refuse(uri: str) -> Any:
+        requested.append(uri)
+        raise LookupError(uri)
+
+    with contextlib.suppress(jsonschema_rs.ValidationError):
+        jsonschema_rs.validator_for(schema, retriever=refuse)
+    # The library gives this scheme to a relative reference in a schema that has no base URI.
+    return any(not uri.startswith("json-schema:") for uri in requested)
 
 
 def _unknown_dialect(schema: Any) -> str | None:
-    """The validator would pass over one in a subschema, and judge by the wrong rules."""
+    """Return the first `$schema`, at any depth, that is not a standard one.
+
+    The validator would ignore one in a subschema, and validate by the wrong rules.
+    """
     if not isinstance(schema, dict):
         return None
     try:

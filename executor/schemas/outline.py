@@ -1,4 +1,4 @@
-"""Which parts of a schema speak about which part of a value."""
+"""Finds the subschemas that apply to each part of a value."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,27 +10,32 @@ from referencing.jsonschema import DRAFT202012
 
 from executor.schemas.values import Path
 
+# The limit keeps a pattern from taking exponential time.
 PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 
 
-class _Part(NamedTuple):
+class _Subschema(NamedTuple):
     schema: dict[str, Any]
-    resolver: Any
+    resolver: Any  # It resolves the references that this subschema holds.
 
 
 class Outline:
-    """Every subschema that might apply at one place, whichever branch of a combinator holds."""
+    """All the subschemas that may apply at one place in a value, with references and combinators flattened.
 
-    def __init__(self, parts: list[_Part]) -> None:
+    For example, `Outline.of(schema).child("card").secret` says whether any branch of the schema marks the
+    property `card` as `writeOnly`.
+    """
+
+    def __init__(self, parts: list[_Subschema]) -> None:
         self.parts = parts
         self._children: dict[str | int | None, Outline] = {}
-        self._names = {name for part in parts for name in part.schema.get("properties", ())}
-        self._positions = max((len(_positional(part.schema)) for part in parts), default=0)
+        self._property_names = {name for part in parts for name in part.schema.get("properties", ())}
+        self._positional_count = max((len(_positional_items(part.schema)) for part in parts), default=0)
 
     @classmethod
     def of(cls, schema: Any) -> "Outline":
         resolver = Registry().resolver_with_root(Resource.from_contents(schema, DRAFT202012))
-        return cls(list(_expand(schema, resolver, set(), entered=True)))
+        return cls(list(_expand(schema, resolver, set(), resolver_is_inside=True)))
 
     def at(self, path: Path) -> "Outline":
         outline = self
@@ -39,34 +44,40 @@ class Outline:
         return outline
 
     def child(self, step: str | int) -> "Outline":
+        """Return the outline of the property with this name, or of the item at this index."""
         # All unnamed properties share one outline, and so do all items past the positional ones.
-        slot = min(step, self._positions) if isinstance(step, int) else step if step in self._names else None
+        slot: str | int | None
+        if isinstance(step, int):
+            slot = min(step, self._positional_count)
+        else:
+            slot = step if step in self._property_names else None
         if slot not in self._children:
             seen: set[int] = set()
             self._children[slot] = Outline(
                 [
-                    found
+                    subschema
                     for part in self.parts
                     for schema in _child_schemas(part.schema, slot)
-                    for found in _expand(schema, part.resolver, seen)
+                    for subschema in _expand(schema, part.resolver, seen)
                 ]
             )
         return self._children[slot]
 
     def first(self, keyword: str) -> Any:
+        """Return the keyword's value in the first subschema that has it, or None."""
         return next((part.schema[keyword] for part in self.parts if keyword in part.schema), None)
 
     def all(self, keyword: str) -> list[Any]:
-        """The members of every `properties`, `required`, `enum` or `type` here, in order."""
-        found = [part.schema[keyword] for part in self.parts if keyword in part.schema]
-        return [item for value in found for item in ([value] if isinstance(value, str | bool) else value)]
+        """Return the members of `properties`, `required`, `enum` or `type` from all the subschemas, in order."""
+        values = [part.schema[keyword] for part in self.parts if keyword in part.schema]
+        return [item for value in values for item in ([value] if isinstance(value, str | bool) else value)]
 
     @property
     def secret(self) -> bool:
         return any(part.schema.get("writeOnly") is True for part in self.parts)
 
 
-def _positional(schema: dict[str, Any]) -> list[Any]:
+def _positional_items(schema: dict[str, Any]) -> list[Any]:
     items = schema.get("prefixItems", schema.get("items"))
     return items if isinstance(items, list) else []
 
@@ -76,11 +87,12 @@ def _matches(pattern: str, name: str | None) -> bool:
 
 
 def _child_schemas(schema: dict[str, Any], slot: str | int | None) -> list[Any]:
+    """Return the schemas of an item (by index), a named property, or any other property (for None)."""
     if isinstance(slot, int):
         rest = [
             schema.get(keyword) for keyword in ("items", "additionalItems", "unevaluatedItems", "contains")
         ]
-        return _positional(schema)[slot : slot + 1] or rest
+        return _positional_items(schema)[slot : slot + 1] or rest
     if slot in schema.get("properties", ()):
         patterns = schema.get("patternProperties", {})
         return [
@@ -88,25 +100,28 @@ def _child_schemas(schema: dict[str, Any], slot: str | int | None) -> list[Any]:
             *(item for pattern, item in patterns.items() if _matches(pattern, slot)),
         ]
     # All unnamed properties share this answer, so each pattern is taken to match.
-    patterned = schema.get("patternProperties", {}).values()
-    return [*patterned, schema.get("additionalProperties"), schema.get("unevaluatedProperties")]
+    pattern_schemas = schema.get("patternProperties", {}).values()
+    return [*pattern_schemas, schema.get("additionalProperties"), schema.get("unevaluatedProperties")]
 
 
-def _expand(schema: Any, resolver: Any, seen: set[int], entered: bool = False) -> Iterator[_Part]:
+def _expand(
+    schema: Any, resolver: Any, seen: set[int], resolver_is_inside: bool = False
+) -> Iterator[_Subschema]:
+    """Yield a schema, and every schema that it applies to the same value through references and combinators."""
     if not isinstance(schema, dict) or id(schema) in seen:
         return
     seen.add(id(schema))
-    if not entered:
+    if not resolver_is_inside:
         resolver = resolver.in_subresource(Resource.from_contents(schema, DRAFT202012))
-    yield _Part(schema, resolver)
+    yield _Subschema(schema, resolver)
     for keyword in ("$ref", "$dynamicRef"):
         if keyword in schema:
             try:
                 target = resolver.lookup(schema[keyword])
-            except Unresolvable:  # Such as a meta-schema. What it says is unknown, so assume the worst.
-                yield _Part({"writeOnly": True}, resolver)
+            except Unresolvable:  # The target, such as a meta-schema, is unknown, so treat it as secret.
+                yield _Subschema({"writeOnly": True}, resolver)
                 continue
-            yield from _expand(target.contents, target.resolver, seen, entered=True)
+            yield from _expand(target.contents, target.resolver, seen, resolver_is_inside=True)
     branches = [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in schema.get(keyword, ())]
     branches += [schema.get("then"), schema.get("else"), *schema.get("dependentSchemas", {}).values()]
     for branch in branches:

@@ -1,6 +1,6 @@
-"""Arguments as models really send them.
+"""Repairs the mistakes that models often make in arguments, such as sending a number as text.
 
-A value is changed only where the schema has rejected it, and only if one reading is possible.
+A value is changed only where the schema has rejected it, and only if it can be read in just one way.
 """
 
 import json
@@ -12,26 +12,32 @@ from executor.schemas.validator import Problem, Validator
 from executor.schemas.values import check_json_value, json_type, path_text, short_json, too_deep
 from registry import jsontext
 
-_UNWRAPPINGS = 3
-_ROUNDS = 8
+_MAX_NESTED_ENCODINGS = 3
+_MAX_ROUNDS = 8
 _OPENING_FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
 _LEAVE_OUT: Any = object()
 _NO_REPAIR: Any = object()
 
 
-def _unfenced(text: str) -> str:
+def _strip_code_fence(text: str) -> str:
     opening = _OPENING_FENCE.match(text)
-    return text[opening.end() : -3].strip() if opening and len(text) >= 6 and text.endswith("```") else text
+    if opening and text[opening.end() :].endswith("```"):
+        return text[opening.end() :].removesuffix("```").strip()
+    return text
 
 
 def parse_arguments(sent: Any, strict: bool, repairs: list[Detail]) -> dict[str, Any]:
-    """The object that was meant. JSON text is an ordinary way to send it; anything more is a repair."""
+    """Return the arguments as an object, whether they were sent as one or as JSON text.
+
+    Unless `strict`, text that is fenced, empty or encoded twice is accepted too, and noted in `repairs`.
+    """
     value = sent
-    for depth in range(1 if strict else _UNWRAPPINGS + 1):
+    for depth in range(1 if strict else _MAX_NESTED_ENCODINGS + 1):
         if not isinstance(value, str):
             break
         text = value.strip()
-        if not strict and text != (text := _unfenced(text)):
+        if not strict and (unfenced := _strip_code_fence(text)) != text:
+            text = unfenced
             repairs.append({"path": "", "repair": "Removed a Markdown code fence."})
         if not text and not strict:
             repairs.append({"path": "", "repair": "Read empty text as no arguments."})
@@ -64,15 +70,15 @@ def parse_arguments(sent: Any, strict: bool, repairs: list[Detail]) -> dict[str,
 def repair(
     arguments: dict[str, Any], problems: list[Problem], validator: Validator, repairs: list[Detail]
 ) -> list[Problem]:
-    """Mend `arguments` in place, note each repair, and return the problems that remain."""
-    for _ in range(_ROUNDS):  # Reading a list from text can reveal numbers as text inside it.
-        mended = False
+    """Repair `arguments` in place, note each change in `repairs`, and return the problems that remain."""
+    for _ in range(_MAX_ROUNDS):  # Reading a list from text can reveal numbers as text inside it.
+        repaired = False
         for problem in problems:
             replacement = _replacement(problem, validator)
             if replacement is not _NO_REPAIR and _replace(arguments, problem, replacement):
                 repairs.append({"path": path_text(problem.path), "repair": _describe(replacement)})
-                mended = True
-        if not mended:
+                repaired = True
+        if not repaired:
             break
         problems = validator.problems(arguments, check_json_value(arguments))
     return problems
@@ -85,32 +91,33 @@ def _describe(replacement: Any) -> str:
 
 
 def _replacement(problem: Problem, validator: Validator) -> Any:
+    """Return the value to use in place of the rejected one, or `_LEAVE_OUT`, or `_NO_REPAIR`."""
     if problem.keyword not in ("type", "enum") or not problem.path:
         return _NO_REPAIR
     if problem.value is None:
-        parent, name = validator.outline.at(problem.path[:-1]), problem.path[-1]
+        parent = validator.outline.at(problem.path[:-1])
+        name = problem.path[-1]
         optional = name in parent.all("properties") and name not in parent.all("required")
         return _LEAVE_OUT if optional else _NO_REPAIR
     if not isinstance(problem.value, str):
         return _NO_REPAIR
-    value = _read(problem.value)
+    value = _decode_text(problem.value)
     if value is _NO_REPAIR:
         return value
-    kind, types = json_type(value), problem.facts.get("types", ())
-    if kind in types or (kind == "integer" and "number" in types):
+    value_type = json_type(value)
+    allowed_types = problem.facts.get("types", ())
+    if value_type in allowed_types or (value_type == "integer" and "number" in allowed_types):
         return value
-    if (
-        kind != "array"
-        and kind != "object"
-        and short_json(value) in map(short_json, problem.facts.get("options", ()))
-    ):
+    is_scalar = value_type not in ("array", "object")
+    if is_scalar and short_json(value) in map(short_json, problem.facts.get("options", ())):
         return value
     return _NO_REPAIR
 
 
-def _read(text: str) -> Any:
-    for _ in range(_UNWRAPPINGS):
-        text = _unfenced(text.strip())
+def _decode_text(text: str) -> Any:
+    """Return the value other than a string that the text holds as JSON, or `_NO_REPAIR`."""
+    for _ in range(_MAX_NESTED_ENCODINGS):
+        text = _strip_code_fence(text.strip())
         try:
             value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
             check_json_value(value)
@@ -123,12 +130,13 @@ def _read(text: str) -> Any:
 
 
 def _replace(arguments: dict[str, Any], problem: Problem, replacement: Any) -> bool:
+    """Put the replacement at the problem's path, and return whether the rejected value was still there."""
     parent: Any = arguments
     *steps, last = problem.path
     try:
         for step in steps:
             parent = parent[step]
-        # Two rules may have rejected the same value, and the first has already mended it.
+        # Two rules may have rejected the same value, and the first has already repaired it.
         if type(parent[last]) is not type(problem.value) or parent[last] != problem.value:
             return False
     except (LookupError, TypeError):

@@ -1,7 +1,9 @@
+"""The keywords under which a schema holds other schemas, and a way to transform those."""
+
 from collections.abc import Callable
 from typing import Any
 
-_ONE = (
+_SINGLE_KEYWORDS = (
     "items",
     "additionalProperties",
     "not",
@@ -14,18 +16,20 @@ _ONE = (
     "unevaluatedProperties",
 )
 LIST_KEYWORDS = ("allOf", "anyOf", "oneOf", "prefixItems")
-_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-SUBSCHEMA_KEYWORDS = (*_ONE, *LIST_KEYWORDS, *_MAPS)
+_MAP_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+SUBSCHEMA_KEYWORDS = (*_SINGLE_KEYWORDS, *LIST_KEYWORDS, *_MAP_KEYWORDS)
 
 
-def map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
-    """A copy with each direct subschema changed. A property that is named like a keyword is not mistaken for one."""
+def map_subschemas(schema: dict[str, Any], transform: Callable[[Any], Any]) -> dict[str, Any]:
+    """Return a copy with each direct subschema transformed. A property named like a keyword is not taken for
+    one.
+    """
     mapped = dict(schema)
     for keyword, value in schema.items():
         if keyword in LIST_KEYWORDS or (keyword == "items" and isinstance(value, list)):
-            mapped[keyword] = [change(item) for item in value]
-        elif keyword in _ONE:
-            mapped[keyword] = change(value)
-        elif keyword in _MAPS:
-            mapped[keyword] = {name: change(item) for name, item in value.items()}
+            mapped[keyword] = [transform(item) for item in value]
+        elif keyword in _SINGLE_KEYWORDS:
+            mapped[keyword] = transform(value)
+        elif keyword in _MAP_KEYWORDS:
+            mapped[keyword] = {name: transform(item) for name, item in value.items()}
     return mapped

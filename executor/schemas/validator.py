@@ -1,4 +1,4 @@
-"""A compiled schema, and the problems that it finds in a value."""
+"""Validates a value against a compiled schema, and turns the library's errors into `Problem`s."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,15 +9,17 @@ import jsonschema_rs
 from executor.schemas.outline import PATTERNS, Outline
 from executor.schemas.values import Path
 
-# Finding every problem takes about ten microseconds for each, so a larger value is told only its first.
-_FULLY_EXPLAINED_VALUES = 20_000
-_MISMATCH = ("type", "enum", "const")
+# Finding every problem takes about ten microseconds for each, so for a larger value only the first is reported.
+_MAX_SIZE_FOR_ALL_PROBLEMS = 20_000
+_MISMATCH_KEYWORDS = ("type", "enum", "const")
 
 
 class Problem(NamedTuple):
+    """One way in which a value breaks its schema. `messages.explain` puts it into words."""
+
     path: Path
-    keyword: str
-    facts: dict[str, Any]
+    keyword: str  # The schema's keyword, or one of ours: "unknown", "ambiguous" or "alternatives".
+    facts: dict[str, Any]  # What the rule asks for, such as its "limit", "types" or "options".
     value: Any
 
 
@@ -34,10 +36,10 @@ class Validator:
         return Outline.of(self.schema)
 
     def problems(self, value: Any, size: int = 0) -> list[Problem]:
-        """`size` is what `screen` returned."""
+        """Return what is wrong with a value. `size` is the count that `check_json_value` returned for it."""
         if self.compiled.is_valid(value):
             return []
-        if size <= _FULLY_EXPLAINED_VALUES:
+        if size <= _MAX_SIZE_FOR_ALL_PROBLEMS:
             return list(_flatten(self.compiled.iter_errors(value), value))
         try:
             self.compiled.validate(value)
@@ -70,13 +72,16 @@ def _flatten(errors: Iterable[jsonschema_rs.ValidationError], root: Any) -> Iter
 
 
 def _from_branches(branches: list[list[Problem]], path: Path, value: Any) -> list[Problem]:
-    """Of several alternatives, the problems of the one that the sender plainly meant."""
-    if not all(branches):
+    """Explain a failed anyOf or oneOf by the problems of the branch that the sender meant, if that is clear."""
+    if not all(branches):  # A branch without problems means that a oneOf matched more than once.
         return [Problem(path, "ambiguous", {}, value)]
-    mismatches = [[p for p in branch if p.path == path and p.keyword in _MISMATCH] for branch in branches]
+    mismatches = [
+        [problem for problem in branch if problem.path == path and problem.keyword in _MISMATCH_KEYWORDS]
+        for branch in branches
+    ]
     candidates = [branch for branch, mismatch in zip(branches, mismatches, strict=True) if not mismatch]
     if not candidates:
-        # Where a branch has both a type and a list of values, the list says more.
+        # Where a branch fails on both, "enum" says more than "type", and it also sorts first.
         narrowest = [min(mismatch, key=lambda problem: problem.keyword) for mismatch in mismatches]
         facts = {
             name: [item for problem in narrowest for item in problem.facts.get(name, ())]
@@ -84,13 +89,17 @@ def _from_branches(branches: list[list[Problem]], path: Path, value: Any) -> lis
         }
         return [Problem(path, "enum" if facts["options"] else "type", facts, value)]
     # A property such as {"kind": {"const": "circle"}} tells objects apart.
-    chosen = [branch for branch in candidates if not any(_is_wrong_tag(problem, path) for problem in branch)]
-    if len(candidates) == 1 or len(chosen) == 1:
-        return (chosen or candidates)[0]
-    return [Problem(path, "alternatives", {"branches": chosen or candidates}, value)]
+    tag_matches = [
+        branch
+        for branch in candidates
+        if not any(_is_wrong_discriminator(problem, path) for problem in branch)
+    ]
+    if len(candidates) == 1 or len(tag_matches) == 1:
+        return (tag_matches or candidates)[0]
+    return [Problem(path, "alternatives", {"branches": tag_matches or candidates}, value)]
 
 
-def _is_wrong_tag(problem: Problem, path: Path) -> bool:
+def _is_wrong_discriminator(problem: Problem, path: Path) -> bool:
     return (
         problem.keyword == "enum"
         and len(problem.path) == len(path) + 1
@@ -99,19 +108,25 @@ def _is_wrong_tag(problem: Problem, path: Path) -> bool:
 
 
 def _exact_path(root: Any, reported: list[str | int], instance: Any) -> Path:
-    """The validator reports the key "007" as the number 7, and leaves an empty key out."""
+    """Correct the library's path, which gives the key "007" as the number 7 and leaves an empty key out."""
     path: Path = ()
-    here = root
+    node = root
     for step in reported:
-        if isinstance(here, dict) and str(step) not in here:
-            digits = [key for key in here if key.isascii() and key.isdigit() and key.lstrip("0") == str(step)]
-            if digits:
-                step = digits[0]
-            elif "" in here:
-                path, here = (*path, ""), here[""]
-        step = str(step) if isinstance(here, dict) else step
+        if isinstance(node, dict) and str(step) not in node:
+            numeric_keys = [
+                key for key in node if key.isascii() and key.isdigit() and key.lstrip("0") == str(step)
+            ]
+            if numeric_keys:
+                step = numeric_keys[0]
+            elif "" in node:
+                path += ("",)
+                node = node[""]
+        if isinstance(node, dict):
+            step = str(step)
+        path += (step,)
         try:
-            path, here = (*path, step), here[step]
+            node = node[step]
         except (LookupError, TypeError):
-            return (*path, step)
-    return (*path, "") if isinstance(here, dict) and "" in here and here != instance else path
+            return path
+    ends_at_empty_key = isinstance(node, dict) and "" in node and node != instance
+    return (*path, "") if ends_at_empty_key else path
