@@ -1,1 +1,1 @@
-"""What a tool's author writes against, and the conversion between Python values and JSON. It never imports Django."""
+"""The names that tool authors use, and the conversion between Python values and JSON. It never imports Django."""

@@ -71,25 +71,29 @@ class Context:
 
     def call(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
         """Another tool's result. It runs as the same caller, who must be allowed to call it."""
-        held = vars(self).get("_session")
-        save_session(self)  # That tool may want the session too.
+        session = vars(self).get("_session")
+        save_session(self)  # The other tool may use the session too, so it is saved now and reloaded after.
         try:
             return self._ask("call", tool=name, arguments=arguments)
         finally:
-            if held is not None:
+            if session is not None:
                 latest = self._ask("session", value=None)
-                held.clear()
-                held.update(latest)
+                session.clear()
+                session.update(latest)
 
     @property
     def session(self) -> dict[str, Any]:
         """Shared by calls with this session id. It is saved if the call succeeds; meanwhile other calls wait."""
         if "_session" not in vars(self):
             vars(self)["_session"] = self._ask("session", value=None)
-        held: dict[str, Any] = vars(self)["_session"]
-        return held
+        session: dict[str, Any] = vars(self)["_session"]
+        return session
 
     def _ask(self, service: str, **request: Any) -> Any:
+        """Have the server perform a request, and return its result.
+
+        `_server` and `_session` are kept in `vars(self)`, so that they are not fields of this frozen dataclass.
+        """
         if "_server" not in vars(self):
             raise ToolError("tool_error", "This Context does not belong to a running call.")
         outcome, *contents = vars(self)["_server"](service, to_json(request, 100))
@@ -99,12 +103,13 @@ class Context:
 
 
 def save_session(context: Context) -> None:
+    """Send the session to the server, if the tool has used it."""
     if "_session" in vars(context):
         context._ask("session", value=vars(context)["_session"])
 
 
 def connect(context: Context, server: Callable[[str, Any], list[Any]]) -> Context:
-    """A copy whose requests go to `server`."""
+    """Return a copy of the context that sends its requests to `server`."""
     connected = Context(
         context.caller, tuple(context.roles), context.user_id, context.session_id, context.request_id
     )
@@ -147,9 +152,9 @@ def tool(
 ) -> Any:
     """Mark a function as a tool. The function itself is unchanged."""
 
-    def mark(marked: Function) -> Function:
-        setattr(marked, OPTIONS_ATTRIBUTE, {"name": name, "description": description, "effect": effect})
-        return marked
+    def mark(target: Function) -> Function:
+        setattr(target, OPTIONS_ATTRIBUTE, {"name": name, "description": description, "effect": effect})
+        return target
 
     if function is None:
         return mark

@@ -1,4 +1,7 @@
-"""Pydantic's models and types, for a deployment's functions. Nothing here applies until their code imports it."""
+"""Support for Pydantic's models and types in a deployment's functions.
+
+This module never imports Pydantic. It does nothing until the deployment's own code has imported it.
+"""
 
 import functools
 import json
@@ -6,11 +9,20 @@ import sys
 from typing import Any
 
 
+class Invalid(ValueError):
+    """The first problem that Pydantic found in a value."""
+
+    def __init__(self, path: tuple[str | int, ...], message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
 def _pydantic() -> Any:
     return sys.modules.get("pydantic")
 
 
-def is_foreign(origin: Any) -> bool:
+def is_pydantic_type(origin: Any) -> bool:
+    """Return whether Pydantic knows how to describe and validate this type."""
     return _pydantic() is not None and hasattr(origin, "__get_pydantic_core_schema__")
 
 
@@ -24,6 +36,7 @@ def _adapter(origin: Any) -> Any:
 
 
 def schema_of(origin: Any, definitions: dict[str, Any]) -> dict[str, Any]:
+    """Return a type's schema, and move the schemas that it refers to into `definitions`."""
     schema: dict[str, Any] = _adapter(origin).json_schema()
     for name, definition in schema.pop("$defs", {}).items():
         if definitions.setdefault(name, definition) != definition:
@@ -32,16 +45,16 @@ def schema_of(origin: Any, definitions: dict[str, Any]) -> dict[str, Any]:
 
 
 def validate(origin: Any, value: Any) -> Any:
-    """Raises ValueError(steps, message) for the first problem. Pydantic's own text would quote the value."""
+    """Convert a JSON value to the type. Raises Invalid, because Pydantic's own error would quote the value."""
     try:
         return _adapter(origin).validate_json(json.dumps(value))
     except _pydantic().ValidationError as error:
         first = error.errors()[0]
-        raise ValueError(first["loc"], first["msg"]) from None
+        raise Invalid(first["loc"], first["msg"]) from None
 
 
-def plain(value: Any) -> Any:
-    """A model as a dict, or a Pydantic type as text; otherwise the value itself."""
+def to_plain_value(value: Any) -> Any:
+    """Return a model as a dict, any other Pydantic value as text, and everything else unchanged."""
     if _pydantic() is None or isinstance(value, type):
         return value
     if isinstance(value, _pydantic().BaseModel):

@@ -1,4 +1,4 @@
-"""The one way that a Python value becomes JSON. A sandbox worker imports this."""
+"""Converts what a tool returns to JSON values. A sandbox worker imports this, so it must not need Django."""
 
 import base64
 import dataclasses
@@ -21,9 +21,9 @@ class NotJSON(ValueError):
 
 
 def to_json(value: Any, depth: int) -> Any:
-    """`depth` is how many more levels of nesting are allowed."""
-    kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
+    """Convert a value to dicts, lists and scalars, or raise NotJSON. `depth` is the nesting still allowed."""
+    value_type = type(value)
+    if value_type is str or value_type is int or value_type is bool or value is None:
         return value
     if isinstance(value, enum.Enum):
         return to_json(value.value, depth)
@@ -44,20 +44,24 @@ def to_json(value: Any, depth: int) -> Any:
         return base64.b64encode(value).decode()
     if depth <= 0:
         raise NotJSON("it is nested too deeply, or contains itself")
-    if kind is not dict and kind is not list and (plain := pydantic_types.plain(value)) is not value:
+    if (
+        value_type is not dict
+        and value_type is not list
+        and (plain := pydantic_types.to_plain_value(value)) is not value
+    ):
         return to_json(plain, depth)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return _object(value, depth - 1)
+        return _mapping_to_json(value, depth - 1)
     if isinstance(value, Set):
         return _in_stable_order([to_json(item, depth - 1) for item in value])
     if isinstance(value, Iterable) and not isinstance(value, type):
         return [to_json(item, depth - 1) for item in value]
-    raise NotJSON(f"it holds a {kind.__name__}; return a dict, a list, a dataclass or a plain value")
+    raise NotJSON(f"it holds a {value_type.__name__}; return a dict, a list, a dataclass or a plain value")
 
 
-def _object(mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+def _mapping_to_json(mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
     converted = {}
     for key, item in mapping.items():
         name = to_json(key, depth)
@@ -77,14 +81,17 @@ def _in_stable_order(items: list[Any]) -> list[Any]:
 
 
 def iso_duration(duration: timedelta) -> str:
-    sign, duration = ("-", -duration) if duration < timedelta() else ("", duration)
+    """Write a duration in ISO 8601 form, such as P1DT2H30M."""
+    sign = "-" if duration < timedelta() else ""
+    duration = abs(duration)
     minutes, seconds = divmod(duration.seconds, 60)
     hours, minutes = divmod(minutes, 60)
     exact_seconds = f"{seconds}.{duration.microseconds:06}".rstrip("0").rstrip(".")
-    clock = f"{hours}H" if hours else ""
+    time_part = f"{hours}H" if hours else ""
     # RFC 3339 lets no unit be skipped between two others.
     if minutes or (hours and exact_seconds != "0"):
-        clock += f"{minutes}M"
+        time_part += f"{minutes}M"
     if exact_seconds != "0" or not duration:
-        clock += f"{exact_seconds}S"
-    return sign + "P" + (f"{duration.days}D" if duration.days else "") + (f"T{clock}" if clock else "")
+        time_part += f"{exact_seconds}S"
+    date_part = f"{duration.days}D" if duration.days else ""
+    return f"{sign}P{date_part}T{time_part}" if time_part else f"{sign}P{date_part}"

@@ -1,4 +1,4 @@
-"""From a function to a JSON Schema, and from JSON arguments to its annotated types.
+"""Derives a JSON Schema from a function's signature, and converts JSON arguments to the annotated types.
 
 This runs inside sandbox workers, so nothing here imports Django.
 """

@@ -1,4 +1,4 @@
-"""What the schema and the conversion both need to know about an annotation."""
+"""Takes type annotations apart, for both the schema and the conversion of arguments."""
 
 import dataclasses
 import inspect
@@ -16,6 +16,7 @@ from executor.sdk.authoring import Context
 Evaluate = Callable[[str], Any]
 
 MISSING: Any = Parameter.empty
+# These two map an annotation's origin to the type that is built for it.
 SEQUENCES = {list: list, abc.Sequence: list, abc.Iterable: list, abc.Collection: list, tuple: tuple}
 SETS = {set: set, frozenset: frozenset, abc.Set: frozenset}
 MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
@@ -40,19 +41,26 @@ class Field:
     ) -> None:
         if unknown := bounds.keys() - set(self.BOUNDS):
             raise TypeError(f"Field() does not take {', '.join(sorted(unknown))} here")
-        self.default = default_factory() if default_factory else MISSING if default is ... else default
-        self.description, self.title, self.examples, self.pattern = description, title, examples, pattern
+        if default_factory:
+            default = default_factory()
+        elif default is ...:  # This is how Pydantic says that there is no default.
+            default = MISSING
+        self.default = default
+        self.description = description
+        self.title = title
+        self.examples = examples
+        self.pattern = pattern
         self.json_schema_extra = json_schema_extra
         vars(self).update(bounds)
 
 
-class Shape(NamedTuple):
-    """An annotation without its quotes, aliases and wrappers."""
+class ResolvedType(NamedTuple):
+    """An annotation without its quotes, aliases and wrappers. `list[int]` has the origin `list`."""
 
     origin: Any
     arguments: tuple[Any, ...]
-    metadata: tuple[Any, ...]
-    required: bool | None
+    metadata: tuple[Any, ...]  # The extra arguments of every Annotated around it.
+    required: bool | None  # Set only by Required and NotRequired.
 
 
 class Member(NamedTuple):
@@ -64,7 +72,7 @@ class Member(NamedTuple):
     default: Any = MISSING
 
 
-def shape_of(annotation: Any, evaluate: Evaluate) -> Shape:
+def resolve_type(annotation: Any, evaluate: Evaluate) -> ResolvedType:
     metadata: tuple[Any, ...] = ()
     required = None
     for _ in range(32):
@@ -78,18 +86,18 @@ def shape_of(annotation: Any, evaluate: Evaluate) -> Shape:
         elif type(annotation).__name__ == "TypeAliasType":
             annotation = annotation.__value__
         elif origin is Annotated:
-            annotation, metadata = (
-                arguments[0],
-                (*(part for item in arguments[1:] for part in translated(item)), *metadata),
-            )
+            annotation = arguments[0]
+            extras = [part for item in arguments[1:] for part in _from_pydantic_field(item)]
+            metadata = (*extras, *metadata)
         elif origin in (Required, NotRequired):
-            annotation, required = arguments[0], origin is Required
+            annotation = arguments[0]
+            required = origin is Required
         else:
-            return Shape(_plain_origin(origin or annotation), arguments, metadata, required)
+            return ResolvedType(_normalize_origin(origin or annotation), arguments, metadata, required)
     raise TypeError("the annotation refers to itself")
 
 
-def _plain_origin(origin: Any) -> Any:
+def _normalize_origin(origin: Any) -> Any:
     if origin is MISSING or origin is object or isinstance(origin, typing.TypeVar):
         return Any
     if origin is UnionType:
@@ -98,14 +106,15 @@ def _plain_origin(origin: Any) -> Any:
 
 
 def is_context(annotation: Any, evaluate: Evaluate) -> bool:
-    shape = shape_of(annotation, evaluate)
-    if shape.origin is Union:
-        return any(is_context(option, evaluate) for option in shape.arguments)
-    return shape.origin is Context
+    """Return whether a parameter with this annotation receives the call's `Context`."""
+    resolved = resolve_type(annotation, evaluate)
+    if resolved.origin is Union:
+        return any(is_context(option, evaluate) for option in resolved.arguments)
+    return resolved.origin is Context
 
 
 def is_record(origin: Any) -> bool:
-    """A class whose named fields make a JSON object."""
+    """Return whether this is a dataclass, a TypedDict or a named tuple, whose fields make a JSON object."""
     if not isinstance(origin, type):
         return False
     named_tuple = issubclass(origin, tuple) and hasattr(origin, "_fields")
@@ -113,6 +122,7 @@ def is_record(origin: Any) -> bool:
 
 
 def members_of(record: Any, evaluate: Evaluate) -> list[Member]:
+    """Return the fields of a class for which `is_record` is true."""
     if isinstance(record, type) and dataclasses.is_dataclass(record):
         if set(inspect.signature(record).parameters) - {field.name for field in dataclasses.fields(record)}:
             raise TypeError(f"{record.__name__} takes an InitVar; make it a plain field")
@@ -120,14 +130,18 @@ def members_of(record: Any, evaluate: Evaluate) -> list[Member]:
     annotations = getattr(record, "__annotations__", {})
     if typing.is_typeddict(record):
         # __required_keys__ cannot see a NotRequired inside quotes.
-        marks = {name: shape_of(annotation, evaluate).required for name, annotation in annotations.items()}
+        explicitly_required = {
+            name: resolve_type(annotation, evaluate).required for name, annotation in annotations.items()
+        }
         return [
-            Member(name, annotations[name], name in record.__required_keys__ if mark is None else mark)
-            for name, mark in marks.items()
+            Member(
+                name, annotations[name], name in record.__required_keys__ if required is None else required
+            )
+            for name, required in explicitly_required.items()
         ]
     defaults = record._field_defaults
     return [
-        member(name, annotations.get(name, Any), defaults.get(name, MISSING), evaluate)
+        make_member(name, annotations.get(name, Any), defaults.get(name, MISSING), evaluate)
         for name in record._fields
     ]
 
@@ -135,13 +149,13 @@ def members_of(record: Any, evaluate: Evaluate) -> list[Member]:
 def _dataclass_member(field: "dataclasses.Field[Any]", evaluate: Evaluate) -> Member:
     if field.default_factory is not dataclasses.MISSING:
         return Member(field.name, field.type, required=False)
-    return member(
+    return make_member(
         field.name, field.type, MISSING if field.default is dataclasses.MISSING else field.default, evaluate
     )
 
 
-def translated(item: Any) -> list[Any]:
-    """A real pydantic Field as our stand-in, followed by its bounds."""
+def _from_pydantic_field(item: Any) -> list[Any]:
+    """Return Pydantic's `Field` as our own followed by its bounds, and any other item by itself."""
     if not pydantic_types.is_field(item):
         return [item]
     default = MISSING if item.is_required() else item.get_default(call_default_factory=True)
@@ -156,18 +170,20 @@ def translated(item: Any) -> list[Any]:
     return [field, *item.metadata]
 
 
-def member(name: str, annotation: Any, default: Any, evaluate: Evaluate) -> Member:
+def make_member(name: str, annotation: Any, default: Any, evaluate: Evaluate) -> Member:
+    """Build a member, so that `x: int = Field(3, ge=0)` and `x: Annotated[int, Field(3, ge=0)]` come out alike."""
     if pydantic_types.is_field(default):
-        default, *bounds = translated(default)
-        annotation = (
-            Annotated[(Any if annotation is MISSING else annotation, *bounds)] if bounds else annotation
-        )
+        default, *bounds = _from_pydantic_field(default)
+        if bounds:
+            annotation = _annotated(annotation, *bounds)
     if default is MISSING:
-        fields = [item for item in shape_of(annotation, evaluate).metadata if isinstance(item, Field)]
+        fields = [item for item in resolve_type(annotation, evaluate).metadata if isinstance(item, Field)]
         default = next((field.default for field in fields if field.default is not MISSING), MISSING)
     if isinstance(default, Field):
-        annotation, default = (
-            Annotated[Any if annotation is MISSING else annotation, default],
-            default.default,
-        )
-    return Member(name, annotation, default is MISSING, default)
+        annotation = _annotated(annotation, default)
+        default = default.default
+    return Member(name, annotation, required=default is MISSING, default=default)
+
+
+def _annotated(annotation: Any, *metadata: Any) -> Any:
+    return Annotated[(Any if annotation is MISSING else annotation, *metadata)]

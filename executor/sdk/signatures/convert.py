@@ -1,4 +1,4 @@
-"""Validated JSON arguments into the Python types that a function asks for."""
+"""Converts validated JSON arguments to the Python types that a function's annotations ask for."""
 
 import base64
 import enum
@@ -21,12 +21,12 @@ from executor.sdk.signatures.annotations import (
     SEQUENCES,
     SETS,
     Evaluate,
-    Shape,
+    ResolvedType,
     is_context,
     is_record,
-    member,
+    make_member,
     members_of,
-    shape_of,
+    resolve_type,
 )
 from executor.sdk.signatures.schema import DURATION, schema_of
 
@@ -40,13 +40,17 @@ _BOUNDS = {
 
 
 class BadArgument(ValueError):
+    """An argument passed the schema, but cannot be converted to its annotated type."""
+
     def __init__(self, path: str, message: str) -> None:
         super().__init__(message)
         self.path = path
 
 
-def _written_as(pattern: str, text: str) -> str:
-    """Python's parsers take more forms than the schema does, which matters when choosing from a union."""
+def _require_format(pattern: str, text: str) -> str:
+    """Return the text if it matches. Python's parsers take more forms than the schema, which matters in a
+    union.
+    """
     if not re.match(pattern, text):
         raise ValueError("it is not written in the expected form")
     return text
@@ -54,14 +58,18 @@ def _written_as(pattern: str, text: str) -> str:
 
 def _duration(text: str) -> timedelta:
     match = re.match(DURATION, text)
-    if not match or not any(match.groups()[1:]):
+    minus_sign, *amounts = match.groups() if match else ("",)
+    if not any(amounts):
         raise ValueError("give it in weeks, days, hours, minutes and seconds, such as P1DT12H")
-    units = zip(("weeks", "days", "hours", "minutes", "seconds"), match.groups()[1:], strict=True)
-    return timedelta(**{unit: float(amount) for unit, amount in units if amount}) * (-1 if match[1] else 1)
+    units = zip(("weeks", "days", "hours", "minutes", "seconds"), amounts, strict=True)
+    duration = timedelta(**{unit: float(amount) for unit, amount in units if amount})
+    return -duration if minus_sign else duration
 
 
 def _decimal(value: str | float) -> Decimal:
-    number = Decimal(_written_as(r"-?[0-9]+(\.[0-9]+)?\Z", value) if isinstance(value, str) else str(value))
+    number = Decimal(
+        _require_format(r"-?[0-9]+(\.[0-9]+)?\Z", value) if isinstance(value, str) else str(value)
+    )
     if isinstance(value, float) and len(number.normalize().as_tuple().digits) > sys.float_info.dig:
         raise ValueError("a JSON number may have lost digits at this length, so send it as text")
     return number
@@ -73,7 +81,7 @@ def _integer(number: float) -> int:
     return int(number)
 
 
-# For each type: the JSON values that it is made from, and how.
+# For each Python type: the types of JSON value that it can be made from, and the function that makes it.
 _SCALARS: dict[Any, tuple[tuple[type, ...], Callable[[Any], Any]]] = {
     NoneType: ((NoneType,), lambda value: value),
     bool: ((bool,), bool),
@@ -82,16 +90,21 @@ _SCALARS: dict[Any, tuple[tuple[type, ...], Callable[[Any], Any]]] = {
     str: ((str,), str),
     bytes: ((str,), lambda text: base64.b64decode(text, validate=True)),
     Decimal: ((str, int, float), _decimal),
-    UUID: ((str,), lambda text: UUID(_written_as(r"\w{8}-", text))),
-    date: ((str,), lambda text: date.fromisoformat(_written_as(r"\d{4}-\d\d-", text))),
-    datetime: ((str,), lambda text: datetime.fromisoformat(_written_as(r"\d{4}-\d\d-\d\dT", text.upper()))),
-    time: ((str,), lambda text: time.fromisoformat(_written_as(r"\d\d:", text))),
+    UUID: ((str,), lambda text: UUID(_require_format(r"\w{8}-", text))),
+    date: ((str,), lambda text: date.fromisoformat(_require_format(r"\d{4}-\d\d-", text))),
+    datetime: (
+        (str,),
+        lambda text: datetime.fromisoformat(_require_format(r"\d{4}-\d\d-\d\dT", text.upper())),
+    ),
+    time: ((str,), lambda text: time.fromisoformat(_require_format(r"\d\d:", text))),
     timedelta: ((str,), _duration),
 }
 
 
 def _need_no_conversion(function: Callable[..., Any], arguments: dict[str, Any]) -> bool:
-    """The common case, told without the cost of inspect.signature."""
+    """Return whether each argument has exactly its annotated type. That is common, and spares
+    inspect.signature.
+    """
     if type(function) is not FunctionType or vars(function):  # A decorator may have changed the signature.
         return False
     code, annotations = function.__code__, function.__annotations__
@@ -105,54 +118,62 @@ def _need_no_conversion(function: Callable[..., Any], arguments: dict[str, Any])
 def convert_arguments(
     function: Callable[..., Any], arguments: dict[str, Any], evaluate: Evaluate
 ) -> dict[str, Any]:
+    """Return the keyword arguments for the function, apart from its `Context`. Raises BadArgument."""
     if _need_no_conversion(function, arguments):
         return dict(arguments)
     converted = {}
-    others: Any = Any
+    kwargs_annotation: Any = Any
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            others = parameter.annotation
+            kwargs_annotation = parameter.annotation
         elif name in arguments:
             annotation = parameter.annotation
             if parameter.default is not MISSING:
-                annotation = member(name, annotation, parameter.default, evaluate).annotation
+                annotation = make_member(name, annotation, parameter.default, evaluate).annotation
             converted[name] = _convert(arguments[name], annotation, name, evaluate)
         elif not is_context(parameter.annotation, evaluate):
-            default = member(name, parameter.annotation, parameter.default, evaluate).default
-            converted |= {} if default is MISSING else {name: default}
+            default = make_member(name, parameter.annotation, parameter.default, evaluate).default
+            if default is not MISSING:
+                converted[name] = default
     for name, value in arguments.items():
         if name not in converted:
-            converted[name] = _convert(value, others, name, evaluate)
+            converted[name] = _convert(value, kwargs_annotation, name, evaluate)
     return converted
 
 
 def _convert(value: Any, annotation: Any, path: str, evaluate: Evaluate) -> Any:
     if value is None or type(value) is annotation:
         return value
-    shape = shape_of(annotation, evaluate)
+    resolved = resolve_type(annotation, evaluate)
     try:
-        converted = (_convert_union if shape.origin is Union else _convert_shape)(
-            value, shape, path, evaluate
-        )
-        if shape.metadata and isinstance(
-            converted, Decimal
-        ):  # A schema's bounds do not see a number sent as text.
-            for keyword, bound in schema_of(annotation, evaluate).items():
-                if keyword in _BOUNDS and not _BOUNDS[keyword][1](converted, Decimal(str(bound))):
-                    raise BadArgument(path, f"Must be {_BOUNDS[keyword][0]} {bound}.")
+        if resolved.origin is Union:
+            converted = _convert_union(value, resolved, path, evaluate)
+        else:
+            converted = _convert_to_type(value, resolved, path, evaluate)
+        if resolved.metadata and isinstance(converted, Decimal):
+            _check_bounds(converted, schema_of(annotation, evaluate), path)
         return converted
     except BadArgument:
         raise
     except (ValueError, TypeError, ArithmeticError, ToolError) as error:
-        name = getattr(shape.origin, "__name__", "value")
+        name = getattr(resolved.origin, "__name__", "value")
         raise BadArgument(path, f"Not a valid {name}: {error}.") from None
 
 
-def _convert_shape(value: Any, shape: Shape, path: str, evaluate: Evaluate) -> Any:
-    origin, arguments = shape.origin, shape.arguments
+def _check_bounds(number: Decimal, schema: dict[str, Any], path: str) -> None:
+    """The validator applies a schema's bounds only to JSON numbers, and a Decimal may have been sent as text."""
+    for keyword, bound in schema.items():
+        if keyword in _BOUNDS:
+            phrase, holds = _BOUNDS[keyword]
+            if not holds(number, Decimal(str(bound))):
+                raise BadArgument(path, f"Must be {phrase} {bound}.")
+
+
+def _convert_to_type(value: Any, resolved: ResolvedType, path: str, evaluate: Evaluate) -> Any:
+    origin, arguments = resolved.origin, resolved.arguments
     if origin in _SCALARS:
-        sources, make = _SCALARS[origin]
-        return make(_expect(value, *sources))
+        json_types, make = _SCALARS[origin]
+        return make(_require_type(value, *json_types))
     if isinstance(origin, enum.EnumType):
         return origin(value)
     if origin is Literal:
@@ -162,37 +183,48 @@ def _convert_shape(value: Any, shape: Shape, path: str, evaluate: Evaluate) -> A
                 return option
         raise ValueError("it is none of the allowed values")
     if origin in SEQUENCES or origin in SETS:
-        count = len(_expect(value, list))
-        fixed = origin is tuple and arguments and arguments[-1] is not ...
-        item_types = arguments if fixed else (arguments[:1] or (Any,)) * count
-        pairs = enumerate(zip(value, item_types, strict=True))
-        items = [_convert(item, kind, f"{path}[{index}]", evaluate) for index, (item, kind) in pairs]
-        return (SEQUENCES.get(origin) or SETS[origin])(items)
+        return _convert_collection(_require_type(value, list), resolved, path, evaluate)
     if origin in MAPPINGS:
-        key_type, item_type = arguments or (str, Any)
-        numbered = key_type is not str and schema_of(key_type, evaluate).get("type") == "integer"
-        return {
-            _convert(int(key) if numbered else key, key_type, path, evaluate): _convert(
-                item, item_type, f"{path}.{key}", evaluate
-            )
-            for key, item in _expect(value, dict).items()
-        }
-    if pydantic_types.is_foreign(origin):
+        return _convert_mapping(value, resolved, path, evaluate)
+    if pydantic_types.is_pydantic_type(origin):
         try:
             return pydantic_types.validate(origin, value)
-        except ValueError as error:
-            steps, message = error.args
-            inner = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-            raise BadArgument(path + inner, f"{message}.") from None
+        except pydantic_types.Invalid as error:
+            steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.path)
+            raise BadArgument(path + steps, f"{error}.") from None
     if is_record(origin):
-        return _convert_record(_expect(value, dict), origin, path, evaluate)
+        return _convert_record(_require_type(value, dict), origin, path, evaluate)
     return value
 
 
-def _expect(value: Any, *sources: type) -> Any:
-    if type(value) not in sources:
+def _require_type(value: Any, *json_types: type) -> Any:
+    if type(value) not in json_types:
         raise TypeError(f"it cannot be made from a {type(value).__name__}")
     return value
+
+
+def _convert_collection(items: list[Any], resolved: ResolvedType, path: str, evaluate: Evaluate) -> Any:
+    origin, arguments = resolved.origin, resolved.arguments
+    if origin is tuple and arguments and arguments[-1] is not ...:
+        item_types = list(arguments)
+    else:
+        item_types = [arguments[0] if arguments else Any] * len(items)
+    converted = [
+        _convert(item, item_type, f"{path}[{index}]", evaluate)
+        for index, (item, item_type) in enumerate(zip(items, item_types, strict=True))
+    ]
+    collection_type = SEQUENCES.get(origin) or SETS[origin]
+    return collection_type(converted)
+
+
+def _convert_mapping(value: Any, resolved: ResolvedType, path: str, evaluate: Evaluate) -> dict[Any, Any]:
+    key_type, item_type = resolved.arguments or (str, Any)
+    has_integer_keys = key_type is not str and schema_of(key_type, evaluate).get("type") == "integer"
+    converted = {}
+    for name, item in _require_type(value, dict).items():
+        key = _convert(int(name) if has_integer_keys else name, key_type, path, evaluate)
+        converted[key] = _convert(item, item_type, f"{path}.{name}", evaluate)
+    return converted
 
 
 def _convert_record(value: dict[str, Any], record: Any, path: str, evaluate: Evaluate) -> Any:
@@ -212,9 +244,10 @@ def _convert_record(value: dict[str, Any], record: Any, path: str, evaluate: Eva
     return record(**fields)
 
 
-def _convert_union(value: Any, shape: Shape, path: str, evaluate: Evaluate) -> Any:
-    options = [option for option in shape.arguments if option is not NoneType]
-    # 1.0 stays a float for `int | float`; but for `date | str` the richer type gets the first try.
+def _convert_union(value: Any, resolved: ResolvedType, path: str, evaluate: Evaluate) -> Any:
+    options = [option for option in resolved.arguments if option is not NoneType]
+    # A value that already has one of the types is kept, so 1.0 stays a float for `int | float`.
+    # Text is the exception: for `date | str`, the date is tried first. Then come str, and last bytes.
     if type(value) in options and not isinstance(value, str):
         return value
     failures = []

@@ -1,4 +1,4 @@
-"""The JSON Schema of a function's parameters."""
+"""Derives the JSON Schema of a function's parameters from its annotations and docstring."""
 
 import enum
 import inspect
@@ -18,12 +18,12 @@ from executor.sdk.signatures.annotations import (
     SETS,
     Evaluate,
     Member,
-    Shape,
+    ResolvedType,
     is_context,
     is_record,
-    member,
+    make_member,
     members_of,
-    shape_of,
+    resolve_type,
 )
 from executor.sdk.signatures.docstrings import read_docstring
 
@@ -50,7 +50,7 @@ _SCALARS: dict[Any, Schema] = {
     # The format "duration" would refuse fractions and signs, which results have.
     timedelta: {"type": "string", "pattern": DURATION, "examples": ["PT1H30M"]},
 }
-_KEYWORDS = {
+_KEYWORD_BY_ATTRIBUTE = {
     "gt": "exclusiveMinimum",
     "ge": "minimum",
     "lt": "exclusiveMaximum",
@@ -62,20 +62,24 @@ _KEYWORDS = {
     "title": "title",
     "examples": "examples",
 }
-_COUNTED = {"string": "Length", "array": "Items", "object": "Properties"}
-_DEPTH = 32
+_LENGTH_KEYWORD_SUFFIXES = {"string": "Length", "array": "Items", "object": "Properties"}
+_MAX_DEPTH = 32
 
 
 class Unsupported(TypeError):
-    pass
+    """An annotation asks for something that JSON Schema cannot express."""
 
 
 def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]:
-    """What a function's signature and docstring say about it, with every mistake in them."""
+    """Return a function's description, the schema of its parameters, and which of them take the `Context`.
+
+    "mistakes" maps each parameter that cannot be described to the reason, so that all are reported at once.
+    """
     docs = read_docstring(function.__doc__)
     writer = _SchemaWriter(evaluate)
     schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
-    context_parameters, mistakes = [], {}
+    context_parameters = []
+    mistakes = {}
     for parameter in inspect.signature(function).parameters.values():
         try:
             if is_context(parameter.annotation, evaluate):
@@ -85,9 +89,9 @@ def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]
             elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise Unsupported("arguments arrive by name; use a plain parameter, or a list for many")
             else:
-                writer.add(
+                writer.add_member(
                     schema,
-                    member(parameter.name, parameter.annotation, parameter.default, evaluate),
+                    make_member(parameter.name, parameter.annotation, parameter.default, evaluate),
                     docs.members,
                 )
         except (TypeError, NameError, SyntaxError, AttributeError, NotJSON) as error:
@@ -107,15 +111,15 @@ def schema_of(annotation: Any, evaluate: Evaluate) -> Schema:
 
 
 class _SchemaWriter:
-    """Writes classes in place, because models read that best. Only a recursive one goes to $defs."""
+    """Writes each class's schema inline, because models read that best. Only a recursive class goes in $defs."""
 
     def __init__(self, evaluate: Evaluate) -> None:
         self.evaluate = evaluate
         self.definitions: dict[str, Schema] = {}
-        self.open_records: list[type] = []
+        self.records_in_progress: list[type] = []
         self.recursive: set[type] = set()
 
-    def add(self, parent: Schema, field: Member, descriptions: dict[str, str]) -> None:
+    def add_member(self, parent: Schema, field: Member, descriptions: dict[str, str]) -> None:
         schema = self.schema(field.annotation)
         if field.default is None:
             schema = _nullable(schema)
@@ -123,30 +127,30 @@ class _SchemaWriter:
             schema.setdefault("description", descriptions[field.name])
         if field.default is not MISSING and not schema.get("writeOnly"):
             try:
-                schema["default"] = to_json(field.default, _DEPTH)
+                schema["default"] = to_json(field.default, _MAX_DEPTH)
             except NotJSON:
-                schema.pop("default", None)  # A sentinel object: optional, with nothing to show.
+                schema.pop("default", None)  # The default is a sentinel object, which cannot be shown.
         parent["properties"][field.name] = schema
         if field.required:
             parent["required"].append(field.name)
 
     def schema(self, annotation: Any) -> Schema:
-        shape = shape_of(annotation, self.evaluate)
-        schema = self.bare_schema(shape)
-        for item in shape.metadata:
-            _annotate(schema, item)
+        resolved = resolve_type(annotation, self.evaluate)
+        schema = self.schema_without_metadata(resolved)
+        for item in resolved.metadata:
+            _apply_metadata(schema, item)
         return schema
 
-    def bare_schema(self, shape: Shape) -> Schema:
-        origin, arguments = shape.origin, shape.arguments
+    def schema_without_metadata(self, resolved: ResolvedType) -> Schema:
+        origin, arguments = resolved.origin, resolved.arguments
         if origin in _SCALARS:
             return dict(_SCALARS[origin])
         if origin is Literal:
-            return _choices(arguments)
+            return _enum_schema(arguments)
         if isinstance(origin, enum.EnumType):
-            return _choices(tuple(origin))
+            return _enum_schema(tuple(origin))
         if origin is Union:
-            return _union([self.schema(option) for option in arguments])
+            return _union_schema([self.schema(option) for option in arguments])
         if origin is tuple and arguments and arguments[-1] is not ...:
             items = [self.schema(item) for item in arguments]
             same = all(item == items[0] for item in items)
@@ -157,7 +161,7 @@ class _SchemaWriter:
             return {"type": "array", "items": self.schema(arguments[0] if arguments else Any), **unique}
         if origin in MAPPINGS:
             return self.mapping(*arguments)
-        if pydantic_types.is_foreign(origin):
+        if pydantic_types.is_pydantic_type(origin):
             return pydantic_types.schema_of(origin, self.definitions)
         if is_record(origin):
             return self.record(origin)
@@ -182,19 +186,19 @@ class _SchemaWriter:
 
     def record(self, record: type) -> Schema:
         reference = {"$ref": f"#/$defs/{record.__name__}"}
-        if record in self.open_records or record.__name__ in self.definitions:
+        if record in self.records_in_progress or record.__name__ in self.definitions:
             self.recursive.add(record)
             return reference
         # Without a docstring, dataclasses and named tuples make one up from their signature.
-        made_up = (record.__doc__ or "").startswith(f"{record.__name__}(")
-        docs = read_docstring(None if made_up else record.__doc__)
+        is_generated = (record.__doc__ or "").startswith(f"{record.__name__}(")
+        docs = read_docstring(None if is_generated else record.__doc__)
         schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
-        self.open_records.append(record)
+        self.records_in_progress.append(record)
         try:
             for field in members_of(record, self.evaluate):
-                self.add(schema, field, docs.members)
+                self.add_member(schema, field, docs.members)
         finally:
-            self.open_records.pop()
+            self.records_in_progress.pop()
         if record not in self.recursive:
             return _without_empty_required(schema)
         self.definitions[record.__name__] = _without_empty_required(schema)
@@ -210,20 +214,20 @@ def _types(schema: Schema) -> list[str]:
     return [declared] if isinstance(declared, str) else list(declared)
 
 
-def _choices(options: tuple[Any, ...]) -> Schema:
-    values = [to_json(option, _DEPTH) for option in options]
+def _enum_schema(options: tuple[Any, ...]) -> Schema:
+    values = [to_json(option, _MAX_DEPTH) for option in options]
     types = list(dict.fromkeys(_SCALARS.get(type(value), {}).get("type") for value in values))
     if not types or None in types:
         return {"enum": values}
     return {"type": types[0] if len(types) == 1 else types, "enum": values}
 
 
-def _union(options: list[Schema]) -> Schema:
-    others = [option for option in options if option != _SCALARS[NoneType]]
-    if not all(options):
+def _union_schema(options: list[Schema]) -> Schema:
+    not_null = [option for option in options if option != _SCALARS[NoneType]]
+    if not all(options):  # An empty schema allows anything, and then so does the union.
         return {}
-    if len(others) == 1:
-        return _nullable(others[0]) if len(options) > 1 else others[0]
+    if len(not_null) == 1:
+        return _nullable(not_null[0]) if len(options) > 1 else not_null[0]
     if all(option.keys() == {"type"} for option in options):
         return {"type": list(dict.fromkeys(name for option in options for name in _types(option)))}
     return {"anyOf": options}
@@ -244,25 +248,25 @@ def _nullable(schema: Schema) -> Schema:
     return widened
 
 
-def _annotate(schema: Schema, item: Any) -> None:
+def _apply_metadata(schema: Schema, item: Any) -> None:
     """Apply one extra argument of Annotated: text, schema keywords, an annotated_types bound or a Field."""
     if isinstance(item, str):
         schema["description"] = item
         return
     if isinstance(item, dict):
-        schema.update(to_json(item, _DEPTH))
+        schema.update(to_json(item, _MAX_DEPTH))
         return
     if type(item).__name__ in ("Predicate", "Timezone", "Not") or type(item).__name__.endswith("Validator"):
         raise Unsupported(f"a schema cannot express {type(item).__name__}; check this in the function")
-    for attribute, keyword in _KEYWORDS.items():
+    for attribute, keyword in _KEYWORD_BY_ATTRIBUTE.items():
         if (value := getattr(item, attribute, None)) is not None:
-            schema[keyword] = float(value) if isinstance(value, Decimal) else to_json(value, _DEPTH)
+            schema[keyword] = float(value) if isinstance(value, Decimal) else to_json(value, _MAX_DEPTH)
             if attribute in ("gt", "ge", "lt", "le") and not isinstance(value, int | float | Decimal):
                 raise Unsupported("a schema can bound only numbers; check this one in the function")
     for prefix in ("min", "max"):
         if (length := getattr(item, f"{prefix}_length", None)) is not None:
-            for name in _types(schema) or _COUNTED:
-                if name in _COUNTED:
-                    schema[prefix + _COUNTED[name]] = length
+            for name in _types(schema) or _LENGTH_KEYWORD_SUFFIXES:
+                if name in _LENGTH_KEYWORD_SUFFIXES:
+                    schema[prefix + _LENGTH_KEYWORD_SUFFIXES[name]] = length
     if extra := getattr(item, "json_schema_extra", None):
-        _annotate(schema, extra)
+        _apply_metadata(schema, extra)
