@@ -16,9 +16,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from executor.sandbox import names
-from executor.sandbox.guards import BUILTINS, MODULE_NAME
 from executor.sandbox.modules import MODULES, missing_member
-from executor.sandbox.policy import DATACLASS_MARKERS, Policy
+from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
+from executor.sandbox.transformer import DATACLASS_MARKERS, Policy
 
 FILENAME = "<tool>"
 _DECIMAL_DEFAULTS, _CSV_FIELD_LIMIT = decimal.Context(), csv.field_size_limit()
