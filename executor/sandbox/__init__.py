@@ -1,5 +1,8 @@
-"""Where stored code runs.
+"""Runs stored Python code in confined worker processes.
 
-In the server: `pool` lends out workers, `launcher` starts and stops them, `session` talks to one.
-In the template process and its workers, which never import Django: everything else.
+In the server, `client` sends a request to a worker, `pool` lends out workers, and `launcher` starts and stops
+them. The other modules run in the template process and the workers forked from it, and never import Django.
+
+Two layers hold the code in. The language is restricted by `transformer` at compile time, and by
+`runtime_guards` and `modules` at run time. The process is restricted by `confine` and `seccomp`.
 """

@@ -1,4 +1,4 @@
-"""One request to a worker, from the server's side. Nothing that a worker sends is trusted."""
+"""Sends one request to a sandbox worker, and handles its messages. Nothing that a worker sends is trusted."""
 
 import logging
 import signal
@@ -19,8 +19,10 @@ from registry import jsontext
 
 logger = logging.getLogger(__name__)
 
-_ENVELOPE_BYTES = 65536
-_QUICK_SECONDS, _SLOW_SECONDS = 0.001, 0.02
+_ENVELOPE_BYTES = 65536  # How much larger than the largest result a frame may be.
+# After a quick call a worker is pinned to the server's cores, and after a slow one it is released.
+_QUICK_SECONDS = 0.001
+_SLOW_SECONDS = 0.02
 
 _pool = Pool(Launcher(config.worker_memory_mb * 2**20), config.sandbox_workers)
 
@@ -30,9 +32,11 @@ class Source(NamedTuple):
     code: str
 
 
-# Compiling is half the cost of a new worker. The server only passes this text on, and never loads it.
-_packed: dict[Source, str] = {}
-_MOST_PACKED, _LARGEST_PACKED = 1000, 60_000
+# Compiled code, as a worker packed it, for later workers of the same tool. Compiling is half the cost of a
+# new worker. The server only passes this text on, and never loads it.
+_packed_code: dict[Source, str] = {}
+_MAX_PACKED_ENTRIES = 1000
+_MAX_PACKED_LENGTH = 60_000
 
 
 def shut_down() -> None:
@@ -40,17 +44,17 @@ def shut_down() -> None:
 
 
 def stop_unused_workers() -> None:
-    _pool.stop_the_unused()
+    _pool.stop_idle_workers()
 
 
 def update_worker_metrics() -> None:
-    metrics.gauge("sandbox_workers", _pool.busy_total, "busy")
-    metrics.gauge("sandbox_workers", len(_pool.by_age), "idle")
+    metrics.gauge("sandbox_workers", _pool.busy_count, "busy")
+    metrics.gauge("sandbox_workers", len(_pool.idle_by_age), "idle")
     metrics.gauge("sandbox_waiting", _pool.waiting)
 
 
 def probe_confinement() -> dict[str, str | None]:
-    """Each layer of the process wall, and why it is missing; None where it holds."""
+    """Start a worker, and map each layer of its confinement to why it is missing, or to None if it is in force."""
     worker = _pool.launcher.start(cpu_seconds=1)
     _pool.launcher.stop(worker)
     return worker.layers
@@ -58,48 +62,52 @@ def probe_confinement() -> dict[str, str | None]:
 
 @dataclass(slots=True)
 class WorkerRequest:
+    """A request for a worker, and the callbacks for what the worker sends before its last message."""
+
     worker_key: WorkerKey
     source: Callable[[], Source]  # The code, for a worker that does not have it yet.
     request: dict[str, Any]
     deadline: Deadline
     on_print: Callable[[str], None]
     on_chunk: Callable[[Any], None] | None = None
-    on_ask: Callable[[str, Any], list[Any]] | None = None
-    nested: bool = False
-    waits_for_worker: bool = False
-    reuse: bool = True
+    on_ask: Callable[[str, Any], list[Any]] | None = None  # Answers a request of the tool's Context.
+    nested: bool = False  # Another tool is making this call.
+    waits_for_worker: bool = False  # If the pool is full, wait until the deadline and not just briefly.
+    reuse: bool = True  # Keep the worker for later calls.
 
 
-def exchange(errand: WorkerRequest) -> list[Any]:
+def exchange(work: WorkerRequest) -> list[Any]:
     """Send a request and return the worker's last message. Raises TimeoutError at the deadline."""
-    worker_key, (worker, source) = errand.worker_key, _deliver(errand)
+    worker_key = work.worker_key
+    worker, source = _send(work)
     try:
-        message = _listen(worker, errand, source)
+        message = _receive_outcome(worker, work, source)
     except (EOFError, ConnectionError):
-        raise _died(_pool.discard(worker_key, worker)) from None
+        raise _worker_died(_pool.discard(worker_key, worker)) from None
     except BaseException:
         _pool.discard(worker_key, worker)
         raise
     seconds = time.monotonic() - worker.used_at
     worker.busy_seconds += seconds
     if not _QUICK_SECONDS < seconds < _SLOW_SECONDS:
-        _pool.launcher.place(worker, near=seconds < _SLOW_SECONDS)
-    if errand.reuse and message[0] not in ("exhausted", "refused"):
+        _pool.launcher.pin(worker, to_server_cores=seconds < _SLOW_SECONDS)
+    if work.reuse and message[0] not in ("exhausted", "refused"):
         _pool.give_back(worker_key, worker)
     else:
         _pool.discard(worker_key, worker)
     if message[0] == "exhausted":
-        raise _exhausted(message[1:] == ["recursion"])
+        raise _out_of_resources(recursion=message[1:] == ["recursion"])
     return message
 
 
-def _deliver(errand: WorkerRequest) -> tuple[Worker, Source | None]:
-    """The worker, and the source if it was given that to compile."""
-    worker_key, request, deadline = errand.worker_key, errand.request, errand.deadline
+def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
+    """Take a worker and send it the request. Return the worker, and the source if the worker has to compile it."""
+    worker_key = work.worker_key
+    deadline = work.deadline
     while True:
         try:
             worker = _pool.take(
-                worker_key, deadline, nested=errand.nested, waits_for_worker=errand.waits_for_worker
+                worker_key, deadline, nested=work.nested, waits_for_worker=work.waits_for_worker
             )
         except PoolBusy:
             raise overloaded("Every sandbox worker is busy.") from None
@@ -110,31 +118,39 @@ def _deliver(errand: WorkerRequest) -> tuple[Worker, Source | None]:
         try:
             if not was_warm and config.require_confinement and any(worker.layers.values()):
                 raise Failure("unavailable", "The sandbox could not be confined, so nothing was run.")
-            source, code = None, {}
+            source_to_compile = None
+            request = work.request
             if not was_warm:
-                source = errand.source()
-                code = {"name": source.name, "code": source.code, "packed_limit": _LARGEST_PACKED}
-                if errand.reuse and (packed := _packed.get(source)):
-                    source, code = None, {"packed": packed}
+                source = work.source()
+                if work.reuse and (packed := _packed_code.get(source)):
+                    request = request | {"packed": packed}
+                else:
+                    source_to_compile = source
+                    request = request | {
+                        "name": source.name,
+                        "code": source.code,
+                        "packed_limit": _MAX_PACKED_LENGTH,
+                    }
             worker.used_at = time.monotonic()
-            worker.channel.send(jsontext.dumps(request | code).encode(), deadline)
+            worker.channel.send(jsontext.dumps(request).encode(), deadline)
             worker.has_code = True
-            return worker, source
+            return worker, source_to_compile
         except ConnectionError:
             # A worker that died while idle never saw the request, so another may take it.
             exit_code = _pool.discard(worker_key, worker)
             if not was_warm:
-                raise _died(exit_code) from None
+                raise _worker_died(exit_code) from None
         except BaseException:
             _pool.discard(worker_key, worker)
             raise
 
 
-def _listen(worker: Worker, errand: WorkerRequest, compiling: Source | None) -> list[Any]:
+def _receive_outcome(worker: Worker, work: WorkerRequest, compiling: Source | None) -> list[Any]:
+    """Handle the worker's prints, chunks and requests, and return the first message that is none of these."""
     output_bytes = 0
     while True:
         try:
-            frame = worker.channel.receive(config.max_result_bytes + _ENVELOPE_BYTES, errand.deadline)
+            frame = worker.channel.receive(config.max_result_bytes + _ENVELOPE_BYTES, work.deadline)
             message = jsontext.loads(frame.decode())
         except FrameTooLarge:
             raise too_big_a_result(config.max_result_bytes) from None
@@ -144,17 +160,17 @@ def _listen(worker: Worker, errand: WorkerRequest, compiling: Source | None) -> 
             case ["print", str(text)]:
                 output_bytes += len(frame)
                 if output_bytes > config.max_output_bytes:
-                    flood = f"The tool printed more than {config.max_output_bytes:,} bytes and was stopped."
-                    raise Failure("resource_limit", flood, started=True)
-                errand.on_print(text)
-            case ["chunk", chunk] if errand.on_chunk:
-                errand.on_chunk(chunk)
-            case ["ask", str(service), request] if errand.on_ask:
-                answer = jsontext.dumps(errand.on_ask(service, request))
-                worker.channel.send(answer.encode("utf-8", "backslashreplace"), errand.deadline)
+                    reason = f"The tool printed more than {config.max_output_bytes:,} bytes and was stopped."
+                    raise Failure("resource_limit", reason, started=True)
+                work.on_print(text)
+            case ["chunk", chunk] if work.on_chunk:
+                work.on_chunk(chunk)
+            case ["ask", str(service), request] if work.on_ask:
+                answer = jsontext.dumps(work.on_ask(service, request))
+                worker.channel.send(answer.encode("utf-8", "backslashreplace"), work.deadline)
             case ["compiled", str() | None as packed] if compiling:
-                # Believed once, because the worker sends it before any stored code has run.
-                _keep_packed(compiling, packed)
+                # Only the first such message is trusted, because it is sent before any stored code has run.
+                _remember_packed_code(compiling, packed)
                 compiling = None
             case ["chunk" | "ask" | "compiled", *_]:
                 raise malformed_message()
@@ -164,26 +180,28 @@ def _listen(worker: Worker, errand: WorkerRequest, compiling: Source | None) -> 
                 raise malformed_message()
 
 
-def _keep_packed(source: Source, packed: str | None) -> None:
-    if len(_packed) >= _MOST_PACKED:
-        _packed.clear()
+def _remember_packed_code(source: Source, packed: str | None) -> None:
+    if len(_packed_code) >= _MAX_PACKED_ENTRIES:
+        _packed_code.clear()
     if packed:
-        _packed[source] = packed
+        _packed_code[source] = packed
 
 
 def malformed_message() -> Failure:
     return Failure("tool_error", "The tool's process sent a message that makes no sense.", started=True)
 
 
-def _exhausted(recursion: bool) -> Failure:
-    memory = f"The tool needed more than its {config.worker_memory_mb} MiB of memory."
-    return Failure("resource_limit", "The tool recursed too deeply." if recursion else memory, started=True)
+def _out_of_resources(recursion: bool) -> Failure:
+    if recursion:
+        return Failure("resource_limit", "The tool recursed too deeply.", started=True)
+    reason = f"The tool needed more than its {config.worker_memory_mb} MiB of memory."
+    return Failure("resource_limit", reason, started=True)
 
 
-def _died(exit_code: int | None) -> Failure:
+def _worker_died(exit_code: int | None) -> Failure:
     if exit_code in (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT):
-        crash = "The tool crashed its process, probably by nesting too deeply or running out of memory."
-        return Failure("resource_limit", crash, started=True)
+        reason = "The tool crashed its process, probably by nesting too deeply or running out of memory."
+        return Failure("resource_limit", reason, started=True)
     return Failure(
         "unavailable",
         "The tool's process was killed before it answered.",

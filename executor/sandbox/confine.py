@@ -1,4 +1,4 @@
-"""The second wall: what the operating system refuses a worker, whatever code it runs."""
+"""Confines a worker's process with Landlock, seccomp and resource limits, whatever code it runs."""
 
 import contextlib
 import ctypes
@@ -16,32 +16,52 @@ from executor.sandbox import seccomp
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
+# From linux/prctl.h and linux/seccomp.h.
+_PR_SET_PDEATHSIG = 1
+_PR_SET_DUMPABLE = 4
+_PR_SET_SECCOMP = 22
+_PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
-_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
-_READ_FILE, _READ_DIR = 1 << 2, 1 << 3
-_FILE_RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # How many there are; 16 from version 5.
+
+# Landlock's system calls, and constants from linux/landlock.h.
+_LANDLOCK_CREATE_RULESET = 444
+_LANDLOCK_ADD_RULE = 445
+_LANDLOCK_RESTRICT_SELF = 446
+_CREATE_RULESET_VERSION = 1
+_RULE_PATH_BENEATH = 1
+_READ_FILE = 1 << 2
+_READ_DIR = 1 << 3
+_BIND_AND_CONNECT_TCP = 0b11  # From ABI version 4.
+_ABSTRACT_SOCKETS_AND_SIGNALS = 0b11  # From ABI version 6.
+_FILE_RIGHT_COUNT_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # From version 5 there are 16.
 
 
-def _checked(function: str, *arguments: int | bytes | None) -> int:
+def _call_libc(function: str, *arguments: int | bytes | None) -> int:
     if sys.platform != "linux":
         raise OSError("it needs Linux")
-    result = getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    converted = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
+    result = getattr(_libc, function)(*converted)
     if result < 0:
         raise OSError(f"the kernel answered: {os.strerror(ctypes.get_errno())}")
     return int(result)
 
 
 def _landlock_ruleset(time_zones: Path) -> int:
-    abi = _checked("syscall", _LANDLOCK_CREATE_RULESET, None, 0, 1)
-    files = (1 << _FILE_RIGHTS_BY_ABI.get(abi, 16)) - 1
-    tcp, signals_and_sockets = (3 if abi >= 4 else 0), (3 if abi >= 6 else 0)
-    handled = struct.pack("QQQ", files, tcp, signals_and_sockets)
-    ruleset = _checked("syscall", _LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
+    """Return a ruleset's descriptor. It allows reading the standard library and the time zones, and nothing
+    else.
+    """
+    abi = _call_libc("syscall", _LANDLOCK_CREATE_RULESET, None, 0, _CREATE_RULESET_VERSION)
+    # Landlock denies each right that a ruleset handles, except where a rule allows it.
+    all_file_rights = (1 << _FILE_RIGHT_COUNT_BY_ABI.get(abi, 16)) - 1
+    network_rights = _BIND_AND_CONNECT_TCP if abi >= 4 else 0
+    scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= 6 else 0
+    handled = struct.pack("QQQ", all_file_rights, network_rights, scopes)
+    ruleset = _call_libc("syscall", _LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
 
     def allow(path: Path, rights: int) -> None:
         descriptor = os.open(path, os.O_PATH)
-        _checked("syscall", _LANDLOCK_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
+        rule = struct.pack("=Qi", rights, descriptor)
+        _call_libc("syscall", _LANDLOCK_ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
         os.close(descriptor)
 
     library = Path(sysconfig.get_path("stdlib"))
@@ -54,7 +74,7 @@ def _landlock_ruleset(time_zones: Path) -> int:
 
 
 class Confinement:
-    """Prepared once in the template, so that each worker needs only a few system calls."""
+    """The rules for a worker. They are built once in the template, so a worker needs only a few system calls."""
 
     def __init__(self, time_zones: Path) -> None:
         self.ruleset: int | OSError
@@ -64,15 +84,19 @@ class Confinement:
             self.ruleset = error
         self.filter = seccomp.build_filter(platform.machine())
 
-    def enter(self, memory_bytes: int, cpu_seconds: int, keep: int) -> dict[str, str | None]:
-        """Confine this process for good, closing all files but `keep`. Says why each missing layer is."""
+    def enter(self, memory_bytes: int, cpu_seconds: int, keep_descriptor: int) -> dict[str, str | None]:
+        """Confine this process for good, and close all its files but the standard streams and
+        `keep_descriptor`.
+
+        Return a map from each layer to why it is missing, or to None if it is in force.
+        """
         with contextlib.suppress(OSError):
-            _checked("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-            _checked("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+            _call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+            _call_libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
         layers = {
-            "no_new_privs": lambda: _checked("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+            "no_new_privs": lambda: _call_libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
             "landlock": self._restrict_files,
-            "resource_limits": lambda: _limit_resources(memory_bytes, cpu_seconds, keep),
+            "resource_limits": lambda: _limit_resources(memory_bytes, cpu_seconds, keep_descriptor),
             "seccomp": self._restrict_system_calls,
         }
         missing: dict[str, str | None] = dict.fromkeys(layers)
@@ -86,25 +110,27 @@ class Confinement:
     def _restrict_files(self) -> None:
         if isinstance(self.ruleset, OSError):
             raise self.ruleset
-        _checked("syscall", _LANDLOCK_RESTRICT_SELF, self.ruleset, 0)
+        _call_libc("syscall", _LANDLOCK_RESTRICT_SELF, self.ruleset, 0)
 
     def _restrict_system_calls(self) -> None:
         if self.filter is None:
             raise OSError("it needs Linux on x86-64 or ARM64")
         instructions = ctypes.create_string_buffer(self.filter)
-        program = struct.pack("HP", len(self.filter) // 8, ctypes.addressof(instructions))
-        _checked("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
+        program = struct.pack(
+            "HP", len(self.filter) // seccomp.INSTRUCTION.size, ctypes.addressof(instructions)
+        )
+        _call_libc("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
 
 
-def _limit_resources(memory_bytes: int, cpu_seconds: int, keep: int) -> None:
-    os.closerange(3, keep)
-    os.closerange(keep + 1, 256)
+def _limit_resources(memory_bytes: int, cpu_seconds: int, keep_descriptor: int) -> None:
+    os.closerange(3, keep_descriptor)
+    os.closerange(keep_descriptor + 1, 256)
     for limit, amount in (
         (resource.RLIMIT_CORE, 0),
         (resource.RLIMIT_FSIZE, 0),
         (resource.RLIMIT_NPROC, 0),
         (resource.RLIMIT_NOFILE, 32),
         (resource.RLIMIT_CPU, cpu_seconds),
-        (resource.RLIMIT_AS, memory_bytes),  # Last, because macOS may refuse it.
+        (resource.RLIMIT_AS, memory_bytes),  # This comes last, because macOS may refuse it.
     ):
         resource.setrlimit(limit, (amount, amount))

@@ -1,4 +1,4 @@
-"""Messages between the server and a worker: a length, then that many bytes of JSON."""
+"""The frames that the server and a worker exchange: a length, and then that many bytes of JSON."""
 
 import select
 import socket
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from executor.core.deadline import Deadline
 
 _LENGTH = struct.Struct("!I")
-_SLICE_MICROSECONDS = 200_000
+_SOCKET_TIMEOUT_MICROSECONDS = 200_000
 
 
 class FrameTooLarge(ValueError):
@@ -16,30 +16,36 @@ class FrameTooLarge(ValueError):
 
 
 class Channel:
-    """Python's socket timeouts cost three system calls an operation, and each hands over the interpreter.
+    """Sends and receives frames on a socket.
 
-    So the socket blocks, and the kernel wakes it now and then to look at the deadline.
+    Python's own socket timeouts cost three system calls for each operation, and each of them releases the GIL.
+    So the socket blocks, and a timeout in the kernel wakes it now and then to check the deadline.
     """
 
     def __init__(self, connection: socket.socket, *, with_deadlines: bool = False) -> None:
         self.connection = connection
         self.unread = bytearray()
-        self.on_silence: Callable[[], None] | None = None
+        self.on_slow_read: Callable[[], None] | None = None  # Called at each of the kernel's timeouts.
         if with_deadlines:
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-                connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", 0, _SLICE_MICROSECONDS))
+                connection.setsockopt(
+                    socket.SOL_SOCKET, option, struct.pack("ll", 0, _SOCKET_TIMEOUT_MICROSECONDS)
+                )
 
     def send(self, body: bytes, deadline: Deadline | None = None) -> None:
         unsent = memoryview(_LENGTH.pack(len(body)) + body)
         while unsent:
             if deadline:
-                self._mind(deadline, select.POLLOUT)
+                self._check_deadline(deadline, select.POLLOUT)
             try:
                 unsent = unsent[self.connection.send(unsent) :]
             except BlockingIOError:
                 continue
 
     def receive(self, limit: int, deadline: Deadline | None = None) -> bytearray:
+        """Return the next frame's body. Raises FrameTooLarge, TimeoutError, or EOFError if the other end
+        closed.
+        """
         unread = self.unread
         while len(unread) < _LENGTH.size:
             self._read(deadline)
@@ -55,24 +61,27 @@ class Channel:
 
     def close(self) -> None:
         self.connection.close()
-        self.on_silence = None  # Which may refer back to this.
+        self.on_slow_read = None  # The callback may refer to this channel, which would be a reference cycle.
 
     def _read(self, deadline: Deadline | None) -> None:
         if deadline:
-            self._mind(deadline, select.POLLIN)
+            self._check_deadline(deadline, select.POLLIN)
         try:
-            received = self.connection.recv(65536 if self.unread else 1024)  # Most are short, and this waits.
+            # The buffer is allocated for as long as this blocks, and most frames are short.
+            received = self.connection.recv(65536 if self.unread else 1024)
         except BlockingIOError:
-            if self.on_silence:
-                self.on_silence()
+            if self.on_slow_read:
+                self.on_slow_read()
             return
         if not received:
             raise EOFError
         self.unread += received
 
-    def _mind(self, deadline: Deadline, event: int) -> None:
-        """In the last slice before the deadline, wait exactly."""
-        if (remaining := deadline.remaining()) < _SLICE_MICROSECONDS / 1e6:
+    def _check_deadline(self, deadline: Deadline, event: int) -> None:
+        """Raise TimeoutError at the deadline. If it is nearer than the kernel's timeout, poll until exactly
+        then.
+        """
+        if (remaining := deadline.remaining()) < _SOCKET_TIMEOUT_MICROSECONDS / 1e6:
             poller = select.poll()
             poller.register(self.connection, event)
             if not poller.poll(remaining * 1000):

@@ -1,4 +1,4 @@
-"""Starts and stops workers, by way of the template process."""
+"""Starts and stops sandbox workers, by sending commands to the template process that they are forked from."""
 
 import contextlib
 import json
@@ -8,117 +8,135 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from executor.core.deadline import Deadline
 from executor.sandbox.frames import Channel
-from executor.sandbox.template import ANSWER, ORDER, START, STOP
+from executor.sandbox.template import ANSWER, COMMAND, START, STOP
 
-_BOOT = """
+_TEMPLATE_SCRIPT = """
 import json, sys
 sys.path[:] = json.loads(sys.argv[1])
 from executor.sandbox.template import main
 main(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
 """
-_PATIENCE_SECONDS = 30
+_TEMPLATE_TIMEOUT_SECONDS = 30
+
+
+class _Template(NamedTuple):
+    process: subprocess.Popen[bytes]
+    control: socket.socket
 
 
 @dataclass(eq=False)
 class Worker:
     process_id: int
     channel: Channel
-    layers: dict[str, str | None]  # For each layer of confinement, why it is missing; None if it holds.
-    template: object
+    layers: dict[str, str | None]  # For each layer of confinement: why it is missing, or None.
+    template: _Template | None  # The process that it was forked from, which alone can stop it.
     has_code: bool = False
     busy_seconds: float = 0.0
-    used_at: float = 0.0  # When its call began; while idle, when its last one ended.
-    is_near: bool = False
+    used_at: float = 0.0  # When its call began or, if it is idle, when its last call ended.
+    is_pinned: bool = False
 
 
 class Launcher:
     def __init__(self, memory_bytes: int, work_module: str = "executor.sandbox.worker") -> None:
         self.arguments = (str(memory_bytes), work_module)
-        self.cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        self.all_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         self.lock = threading.Lock()
-        self.running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self.template: _Template | None = None
 
     def start(self, cpu_seconds: int) -> Worker:
-        """Raises OSError if the machine cannot start one."""
-        ours, theirs = socket.socketpair()
+        """Start a confined worker. Raises OSError if the machine cannot."""
+        server_end, child_end = socket.socketpair()
         try:
-            with theirs, self.lock:
+            with child_end, self.lock:
                 try:
-                    process_id = self._order(START, cpu_seconds, theirs.fileno())
-                except OSError:  # The template had died; this starts another.
-                    process_id = self._order(START, cpu_seconds, theirs.fileno())
-                template = self.running
-            channel = Channel(ours, with_deadlines=True)
-            layers = json.loads(channel.receive(4096, Deadline(_PATIENCE_SECONDS)))
+                    process_id = self._send_command(START, cpu_seconds, child_end.fileno())
+                except OSError:  # The template has died, and a second try starts a new one.
+                    process_id = self._send_command(START, cpu_seconds, child_end.fileno())
+                template = self.template
+            channel = Channel(server_end, with_deadlines=True)
+            layers = json.loads(channel.receive(4096, Deadline(_TEMPLATE_TIMEOUT_SECONDS)))
         except (OSError, EOFError) as error:
-            ours.close()
+            server_end.close()
             raise OSError(f"a sandbox worker could not be started ({error!r})") from error
         worker = Worker(process_id, channel, layers, template)
-        channel.on_silence = lambda: self.place(worker, near=False)
+        channel.on_slow_read = lambda: self.pin(worker, to_server_cores=False)
         return worker
 
     def stop(self, worker: Worker) -> int | None:
-        """Returns once the process is gone, with its exit code if that is known."""
+        """Kill a worker and wait until it is gone. Return its exit code if that is known."""
         try:
             with self.lock, contextlib.suppress(OSError):
-                if worker.template is self.running:
-                    return self._order(STOP, worker.process_id)
+                if worker.template is self.template:
+                    return self._send_command(STOP, worker.process_id)
             return None
         finally:
             worker.channel.close()
 
-    def place(self, worker: Worker, near: bool) -> None:
-        """On the cores of this process, or on any. Waking another core takes longer than a quick call does."""
-        if self.cores and worker.is_near != near:
-            worker.is_near = near
+    def pin(self, worker: Worker, to_server_cores: bool) -> None:
+        """Keep a worker on this process's cores, or let it use any.
+
+        Waking another core takes longer than a quick call does, but a slow call should not hold up the server.
+        """
+        if self.all_cores and worker.is_pinned != to_server_cores:
+            worker.is_pinned = to_server_cores
             with contextlib.suppress(OSError):
-                os.sched_setaffinity(worker.process_id, os.sched_getaffinity(0) if near else self.cores)
+                os.sched_setaffinity(
+                    worker.process_id, os.sched_getaffinity(0) if to_server_cores else self.all_cores
+                )
 
     def close(self) -> None:
         with self.lock:
-            self._drop_template()
+            self._stop_template()
 
-    def _order(self, letter: bytes, number: int, *descriptors: int) -> int:
-        self.running = self.running or self._start_template()
-        control = self.running[1]
+    def _send_command(self, command: bytes, argument: int, *descriptors: int) -> int:
+        self.template = self.template or self._start_template()
+        control = self.template.control
         try:
             if descriptors:
-                socket.send_fds(control, [ORDER.pack(letter, number)], descriptors)
+                socket.send_fds(control, [COMMAND.pack(command, argument)], descriptors)
             else:
-                control.sendall(ORDER.pack(letter, number))
+                control.sendall(COMMAND.pack(command, argument))
             answer = control.recv(ANSWER.size)
             if not answer:
                 raise ConnectionError("the template process has ended")
         except OSError:
-            self._drop_template()
+            self._stop_template()
             raise
         return int(ANSWER.unpack(answer)[0])
 
-    def _start_template(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
-        ours, theirs = socket.socketpair()
-        ours.settimeout(_PATIENCE_SECONDS)
+    def _start_template(self) -> _Template:
+        server_end, child_end = socket.socketpair()
+        server_end.settimeout(_TEMPLATE_TIMEOUT_SECONDS)
         python = (sys.executable, "-I", "-S", "-B", "-X", "utf8")
-        with theirs:
+        with child_end:
             process = subprocess.Popen(
-                [*python, "-c", _BOOT, json.dumps(sys.path), str(theirs.fileno()), *self.arguments],
+                [
+                    *python,
+                    "-c",
+                    _TEMPLATE_SCRIPT,
+                    json.dumps(sys.path),
+                    str(child_end.fileno()),
+                    *self.arguments,
+                ],
                 env={},
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 start_new_session=True,  # Ctrl+C is for the server, which then closes the socket.
             )
-        if self.cores:  # A server process may since have been kept to one; its tools are not.
-            os.sched_setaffinity(process.pid, self.cores)
-        return process, ours
+        if self.all_cores:  # This process may be pinned to one core, and its workers must not inherit that.
+            os.sched_setaffinity(process.pid, self.all_cores)
+        return _Template(process, server_end)
 
-    def _drop_template(self) -> None:
-        if self.running:
-            process, control = self.running
-            self.running = None
+    def _stop_template(self) -> None:
+        if self.template:
+            process, control = self.template
+            self.template = None
             control.close()
             try:
                 process.wait(5)

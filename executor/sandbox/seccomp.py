@@ -3,8 +3,9 @@
 import errno
 import os
 import struct
+from typing import NamedTuple
 
-# Numbers on x86-64, then on ARM64.
+# Each call's number on x86-64 and on ARM64, or None where the architecture lacks it.
 _ALLOWED = {
     "read": (0, 63),
     "write": (1, 64),
@@ -43,35 +44,80 @@ _ALLOWED = {
     "getrandom": (318, 278),
     "statx": (332, 291),
 }
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-# Allowed only while one argument has none of some bits: numbers, the argument's position, the bits.
+
+
+class _ConditionalCall(NamedTuple):
+    """A system call that is allowed only if one of its arguments has none of the forbidden bits."""
+
+    numbers: tuple[int, int | None]
+    argument_index: int
+    forbidden_bits: int
+
+
+class _Machine(NamedTuple):
+    number_index: int  # Which of a call's two numbers applies.
+    audit_arch: int  # The kernel's AUDIT_ARCH_ constant.
+
+
+class _Instruction(NamedTuple):
+    operation: int
+    operand: int
+    skip_if_true: int = 0
+    skip_if_false: int = 0
+
+
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _CONDITIONAL = {
-    "open": ((2, None), 1, _WRITING),
-    "openat": ((257, 56), 2, _WRITING),
-    "fcntl": ((72, 25), 1, 0xFFFFFFFC),  # Commands 0 to 3. F_SETOWN could signal another process.
+    "open": _ConditionalCall((2, None), argument_index=1, forbidden_bits=_WRITE_FLAGS),
+    "openat": _ConditionalCall((257, 56), argument_index=2, forbidden_bits=_WRITE_FLAGS),
+    # Only commands 0 to 3 are allowed, because F_SETOWN could signal another process.
+    "fcntl": _ConditionalCall((72, 25), argument_index=1, forbidden_bits=0xFFFFFFFC),
 }
-_MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+_MACHINES = {"x86_64": _Machine(0, 0xC000003E), "aarch64": _Machine(1, 0xC00000B7)}
 
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # Offsets in struct seccomp_data.
-_ALLOW, _DENY, _KILL = (
-    (_RETURN, 0, 0, 0x7FFF0000),
-    (_RETURN, 0, 0, 0x50000 | errno.EPERM),
-    (_RETURN, 0, 0, 1 << 31),
-)
+INSTRUCTION = struct.Struct("HBBI")  # struct sock_filter.
+
+# BPF operations.
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+
+# Offsets in struct seccomp_data.
+_NUMBER_OFFSET = 0
+_ARCHITECTURE_OFFSET = 4
+_ARGUMENTS_OFFSET = 16
+
+_ALLOW = _Instruction(_RETURN, 0x7FFF0000)
+_DENY = _Instruction(_RETURN, 0x00050000 | errno.EPERM)
+_KILL = _Instruction(_RETURN, 0x80000000)
 
 
-def build_filter(machine: str) -> bytes | None:
-    if machine not in _MACHINES:
+def build_filter(machine_name: str) -> bytes | None:
+    """Return the program for a machine as `platform.machine` names it, or None if it is not supported."""
+    machine = _MACHINES.get(machine_name)
+    if machine is None:
         return None
-    column, architecture = _MACHINES[machine]
-    # Each instruction is: operation, how many to skip if true, how many if false, operand.
-    program = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, architecture), _KILL, (_LOAD, 0, 0, _NUMBER)]
+    program = [
+        _Instruction(_LOAD, _ARCHITECTURE_OFFSET),
+        _Instruction(_IF_EQUAL, machine.audit_arch, skip_if_true=1),
+        _KILL,
+        _Instruction(_LOAD, _NUMBER_OFFSET),
+    ]
     for numbers in _ALLOWED.values():
-        if (number := numbers[column]) is not None:
-            program += [(_IF_EQUAL, 0, 1, number), _ALLOW]
-    for numbers, position, bits in _CONDITIONAL.values():
-        if (number := numbers[column]) is not None:
-            argument = (_LOAD, 0, 0, _ARGUMENTS + 8 * position)
-            program += [(_IF_EQUAL, 0, 4, number), argument, (_IF_ANY_BIT, 0, 1, bits), _DENY, _ALLOW]
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, _DENY])
+        if (number := numbers[machine.number_index]) is not None:
+            program += [_Instruction(_IF_EQUAL, number, skip_if_false=1), _ALLOW]
+    for call in _CONDITIONAL.values():
+        if (number := call.numbers[machine.number_index]) is not None:
+            check = [
+                _Instruction(_LOAD, _ARGUMENTS_OFFSET + 8 * call.argument_index),
+                _Instruction(_IF_ANY_BIT, call.forbidden_bits, skip_if_false=1),
+                _DENY,
+                _ALLOW,
+            ]
+            program += [_Instruction(_IF_EQUAL, number, skip_if_false=len(check)), *check]
+    program.append(_DENY)
+    return b"".join(
+        INSTRUCTION.pack(step.operation, step.skip_if_true, step.skip_if_false, step.operand)
+        for step in program
+    )
