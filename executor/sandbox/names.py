@@ -1,4 +1,4 @@
-"""Which names stored code may use. The compiler and the run-time guards share these rules."""
+"""Which names stored code may use. The transformer and the run-time guards share these rules."""
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
@@ -10,12 +10,12 @@ _PROTOCOLS = """
 """
 SPECIAL_METHODS = frozenset(
     [f"__{name}__" for name in _PROTOCOLS.split()]
-    + [f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")]
+    + [f"__{prefix}{name}__" for name in _OPERATORS.split() for prefix in ("", "r", "i")]
 )
 READABLE = SPECIAL_METHODS | {"__name__", "__qualname__", "__doc__", "__members__", "__cause__"}
 ASSIGNABLE = SPECIAL_METHODS | {"__slots__", "__all__", "__version__", "__author__", "_missing_"}
 
-_INSTEAD = {
+_ADVICE_BY_NAME = {
     "__class__": "Write type(x).",
     "__dict__": "Write dataclasses.asdict(x), or keep the values in a dict.",
     "__new__": "Do the work in __init__ or in a classmethod.",
@@ -38,17 +38,20 @@ MISSING_BUILTINS = {
 
 
 def is_reserved(name: str) -> bool:
-    """Python's __special__ names and RestrictedPython's _guard_ names. A plain _helper is neither."""
+    """Return whether it looks like Python's `__special__` or RestrictedPython's `_guard_`, and not like
+    `_helper`.
+    """
     return name[:1] == "_" and (name[:2] == "__" or name[-1] == "_") and name not in ("_", "__")
 
 
 def is_hidden_attribute(name: str) -> bool:
+    """Return whether stored code may not read this attribute on any object."""
     return name in INSPECT_ATTRIBUTES or (is_reserved(name) and name not in READABLE)
 
 
-def refusal(name: str) -> str:
-    if name in _INSTEAD:
-        advice = _INSTEAD[name]
+def refusal_message(name: str) -> str:
+    if name in _ADVICE_BY_NAME:
+        advice = _ADVICE_BY_NAME[name]
     elif name in INSPECT_ATTRIBUTES:
         advice = "It exposes the interpreter; pass the values that you need as arguments."
     elif name.startswith("__") and name.endswith("__"):

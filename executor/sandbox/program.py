@@ -1,4 +1,4 @@
-"""Stored code, checked and compiled, inside a worker."""
+"""Checks, compiles and loads stored code, inside a worker."""
 
 import ast
 import calendar
@@ -13,52 +13,65 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.sandbox import names
-from executor.sandbox.modules import MODULES, missing_member
+from executor.sandbox.modules import MODULES, missing_member_message
 from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
-from executor.sandbox.transformer import DATACLASS_MARKERS, Policy
+from executor.sandbox.transformer import DATACLASS_MARKERS, CodeMistake, GuardingTransformer
 
 FILENAME = "<tool>"
-_DECIMAL_DEFAULTS, _CSV_FIELD_LIMIT = decimal.Context(), csv.field_size_limit()
-Mistakes = list[tuple[int, str]]
-Entry = ast.FunctionDef | ast.AsyncFunctionDef
+_DECIMAL_DEFAULTS = decimal.Context()
+_CSV_FIELD_LIMIT = csv.field_size_limit()
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Refused(Exception):
-    def __init__(self, mistakes: Mistakes) -> None:
+    """The code cannot be used as a tool."""
+
+    def __init__(self, mistakes: list[CodeMistake]) -> None:
         self.mistakes = sorted(set(mistakes))
+
+
+class TracebackFrame(NamedTuple):
+    line: int
+    function: str
 
 
 @dataclass
 class Program:
+    """Compiled stored code. Its entry is the function that a call runs."""
+
     source: str
     code: CodeType
     entry_name: str
     imported: set[str]
 
     @classmethod
-    def compile(cls, source: str, tool_name: str) -> tuple["Program", Entry]:
+    def compile(cls, source: str, tool_name: str) -> tuple["Program", FunctionNode]:
+        """Return the program and the syntax of its entry, or raise Refused with every mistake in the code."""
         try:
             tree = ast.parse(source, FILENAME)
             mistakes = _undefined_names(tree, source) + _missing_module_members(tree)
             entries = _entry_candidates(tree, tool_name)
-            policy = Policy()
-            tree = policy.visit(tree)
-            if mistakes := mistakes + policy.mistakes + _entry_mistakes(entries, tool_name):
+            transformer = GuardingTransformer()
+            tree = transformer.visit(tree)
+            if mistakes := mistakes + transformer.mistakes + _entry_mistakes(entries, tool_name):
                 raise Refused(mistakes)
             code = compile(tree, FILENAME, "exec", dont_inherit=True)
         except SyntaxError as error:
-            raise Refused([(error.lineno or 1, f"{error.msg[0].upper()}{error.msg[1:]}.")]) from None
+            raise Refused(
+                [CodeMistake(error.lineno or 1, f"{error.msg[0].upper()}{error.msg[1:]}.")]
+            ) from None
         except RecursionError:
             raise Refused(
-                [(1, "An expression is nested too deeply. Split it into several statements.")]
+                [CodeMistake(1, "An expression is nested too deeply. Split it into several statements.")]
             ) from None
-        return cls(source, code, entries[0].name, policy.imported), entries[0]
+        return cls(source, code, entries[0].name, transformer.imported), entries[0]
 
-    def packed(self) -> str:
-        """For other workers of this tool, which then need not compile it."""
+    def pack(self) -> str:
+        """Return the program as text, so that other workers of this tool need not compile it."""
         return marshal.dumps((self.source, self.code, self.entry_name, self.imported)).hex()
 
     @classmethod
@@ -66,7 +79,10 @@ class Program:
         return cls(*marshal.loads(bytes.fromhex(packed)))
 
     def load(self) -> dict[str, Any]:
-        """Run the top level in new globals, so that no call sees what another left behind."""
+        """Run the top level in new globals, and return them.
+
+        It also resets the state of the modules that the code imports, so no call sees what another left behind.
+        """
         if "random" in self.imported:
             random.seed()
         if "decimal" in self.imported:
@@ -86,21 +102,24 @@ class Program:
         exec(self.code, namespace)
         return namespace
 
-    def frames_of(self, error: BaseException) -> list[tuple[int, str]]:
-        """The line and function of each step of a traceback that lies in this code."""
-        steps = traceback.walk_tb(error.__traceback__)
-        return [(line, frame.f_code.co_name) for frame, line in steps if frame.f_code.co_filename == FILENAME]
-
-    def traceback_of(self, error: BaseException) -> str:
-        lines = self.source.split("\n")
-        steps = [
-            f"line {line}, in {function}\n    {lines[line - 1].strip()[:200]}\n"
-            for line, function in self.frames_of(error)[-20:]
+    def tool_frames(self, error: BaseException) -> list[TracebackFrame]:
+        """Return the frames of the error's traceback that lie in the stored code."""
+        return [
+            TracebackFrame(line, frame.f_code.co_name)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_filename == FILENAME
         ]
-        return "".join(steps) + summary_of(error)
+
+    def format_traceback(self, error: BaseException) -> str:
+        lines = self.source.split("\n")
+        frames = [
+            f"line {line}, in {function}\n    {lines[line - 1].strip()[:200]}\n"
+            for line, function in self.tool_frames(error)[-20:]
+        ]
+        return "".join(frames) + summarize_error(error)
 
 
-def summary_of(error: BaseException) -> str:
+def summarize_error(error: BaseException) -> str:
     try:
         text = str(error)[:4000]
     except Exception:  # The tool's own __str__ failed.
@@ -109,24 +128,25 @@ def summary_of(error: BaseException) -> str:
 
 
 def evaluate(annotation: str, namespace: dict[str, Any]) -> Any:
-    """A quoted annotation is stored code too, and passes the same policy."""
-    policy = Policy()
-    tree = policy.visit(ast.parse(annotation.strip(), FILENAME, "eval"))
-    if policy.mistakes:
-        raise TypeError(policy.mistakes[0][1])
+    """Evaluate a quoted annotation. It is stored code too, so it passes through the same transformer."""
+    transformer = GuardingTransformer()
+    tree = transformer.visit(ast.parse(annotation.strip(), FILENAME, "eval"))
+    if transformer.mistakes:
+        raise TypeError(transformer.mistakes[0].message)
     return eval(compile(tree, "<annotation>", "eval", dont_inherit=True), namespace)
 
 
-def _is_marked(function: Entry) -> bool:
+def _has_tool_decorator(function: FunctionNode) -> bool:
     decorators = (item.func if isinstance(item, ast.Call) else item for item in function.decorator_list)
     return any(ast.unparse(decorator) in ("tool", "toolcrib.tool") for decorator in decorators)
 
 
-def _entry_candidates(tree: ast.Module, tool_name: str) -> list[Entry]:
-    by_name = {node.name: node for node in tree.body if isinstance(node, Entry)}
+def _entry_candidates(tree: ast.Module, tool_name: str) -> list[FunctionNode]:
+    """Return the functions that could be the tool, by the first of these rules that finds any."""
+    by_name = {node.name: node for node in tree.body if isinstance(node, FunctionNode)}
     functions = list(by_name.values())
     return (
-        [function for function in functions if _is_marked(function)]
+        [function for function in functions if _has_tool_decorator(function)]
         or [function for function in functions if function.name == tool_name.replace("-", "_")]
         or [function for function in functions if function.name == "run"]
         or [function for function in functions if function.name[0] != "_"]
@@ -134,15 +154,17 @@ def _entry_candidates(tree: ast.Module, tool_name: str) -> list[Entry]:
     )
 
 
-def _entry_mistakes(entries: list[Entry], tool_name: str) -> Mistakes:
+def _entry_mistakes(entries: list[FunctionNode], tool_name: str) -> list[CodeMistake]:
     name = tool_name.replace("-", "_")
     if not entries:
-        return [(1, f"The code defines no function. Write def {name}(...): at the top level.")]
+        return [CodeMistake(1, f"The code defines no function. Write def {name}(...): at the top level.")]
     if len(entries) == 1:
         return []
     listed = ", ".join(entry.name for entry in entries)
     return [
-        (entries[0].lineno, f"Which of {listed} is the tool? Mark one alone with @tool, or name it {name}.")
+        CodeMistake(
+            entries[0].lineno, f"Which of {listed} is the tool? Mark one alone with @tool, or name it {name}."
+        )
     ]
 
 
@@ -152,9 +174,10 @@ def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
         yield from _scopes(child)
 
 
-def _undefined_names(tree: ast.Module, source: str) -> Mistakes:
+def _undefined_names(tree: ast.Module, source: str) -> list[CodeMistake]:
     top = symtable.symtable(source, FILENAME, "exec")
-    defined, used = set(BUILTINS), set()
+    defined = set(BUILTINS)
+    used = set()
     for scope in _scopes(top):
         for symbol in scope.get_symbols():
             if scope is top or symbol.is_global():
@@ -163,53 +186,39 @@ def _undefined_names(tree: ast.Module, source: str) -> Mistakes:
                 else:
                     used.add(symbol.get_name())
     if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree)):
-        return []  # The star is refused, and would explain every other name.
+        return []  # `import *` is refused anyway, and it could be the source of any of these names.
     missing = {name for name in used - defined if not names.is_reserved(name)}
     lines: dict[str, int] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id in missing:
             lines[node.id] = min(node.lineno, lines.get(node.id, node.lineno))
-    return [(line, _undefined(name, defined)) for name, line in list(lines.items())[:100]]
+    return [
+        CodeMistake(line, _undefined_name_message(name, defined)) for name, line in list(lines.items())[:100]
+    ]
 
 
-def _undefined(name: str, defined: set[str]) -> str:
+def _undefined_name_message(name: str, defined: set[str]) -> str:
     if name in names.MISSING_BUILTINS:
         return f"{name} is not available in stored code. {names.MISSING_BUILTINS[name]}"
-    homes = [module for module, facade in MODULES.items() if name in vars(facade)]
+    modules_with_name = [module for module, facade in MODULES.items() if name in vars(facade)]
     close = difflib.get_close_matches(name, defined, 1, 0.75)
     if name in MODULES:
         advice = f"Write import {name}."
     elif close:
         advice = f"Did you mean {close[0]}?"
+    elif modules_with_name:
+        advice = f"Write from {modules_with_name[0]} import {name}."
     else:
-        advice = (
-            f"Write from {homes[0]} import {name}." if homes else "Assign it first, or make it a parameter."
-        )
+        advice = "Assign it first, or make it a parameter."
     return f"{name} is not defined. {advice}"
 
 
-def _missing_module_members(tree: ast.Module) -> Mistakes:
-    """Finds `operator.attrgetter` and the like now, rather than on the first call that reaches it."""
+def _missing_module_members(tree: ast.Module) -> list[CodeMistake]:
+    """Find uses of `operator.attrgetter` and the like, which would otherwise fail only when a call reaches them."""
     nodes = list(ast.walk(tree))
-    modules = {
-        alias.asname or alias.name.partition(".")[0]: alias.name
-        if alias.asname
-        else alias.name.partition(".")[0]
-        for node in nodes
-        if isinstance(node, ast.Import)
-        for alias in node.names
-        if alias.name in MODULES
-    }
-    for node in nodes:
-        if isinstance(node, ast.arg):
-            modules.pop(node.arg, None)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            modules.pop(node.id, None)
-        elif isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                modules.pop(alias.asname or alias.name, None)
+    modules = _modules_by_variable(nodes)
     return [
-        (node.lineno, missing_member(module, node.attr))
+        CodeMistake(node.lineno, missing_member_message(module, node.attr))
         for node in nodes
         if isinstance(node, ast.Attribute)
         and isinstance(node.value, ast.Name)
@@ -217,3 +226,22 @@ def _missing_module_members(tree: ast.Module) -> Mistakes:
         and not names.is_reserved(node.attr)
         and (node.attr[0] == "_" or node.attr not in vars(MODULES[module]))
     ]
+
+
+def _modules_by_variable(nodes: list[ast.AST]) -> dict[str, str]:
+    """Map each variable that an import binds to its module, unless the code also binds it to something else."""
+    modules = {}
+    rebound: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                if alias.name in MODULES:
+                    package = alias.name.partition(".")[0]  # `import a.b` binds only `a`.
+                    modules[alias.asname or package] = alias.name if alias.asname else package
+        elif isinstance(node, ast.ImportFrom):
+            rebound.update(alias.asname or alias.name for alias in node.names)
+        elif isinstance(node, ast.arg):
+            rebound.add(node.arg)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            rebound.add(node.id)
+    return {variable: module for variable, module in modules.items() if variable not in rebound}

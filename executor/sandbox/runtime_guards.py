@@ -1,4 +1,4 @@
-"""The run-time half of the first wall: the builtins that stored code sees."""
+"""The builtins that stored code sees, and the run-time checks on every attribute that it reads or writes."""
 
 import builtins
 import dataclasses
@@ -24,12 +24,12 @@ from executor.sandbox.modules import MODULES, Facade, import_module
 MODULE_NAME = "stored_tool"
 
 _NAMED_TUPLE_API = ("_asdict", "_replace", "_fields", "_make", "_field_defaults")
-_INTERNALS = (ModuleType, FrameType, CodeType, TracebackType)
+_INTERPRETER_TYPES = (ModuleType, FrameType, CodeType, TracebackType)
 _ABSENT: Any = object()
 
 
-def _is_own(subject: Any) -> bool:
-    """Whether the tool's code defined this class or function, or the class of this object."""
+def _is_defined_by_tool(subject: Any) -> bool:
+    """Return whether the tool's code defined this class or function, or the class of this object."""
     if type(subject) is super:
         subject = subject.__self_class__  # type: ignore[attr-defined]
     owner = subject if issubclass(type(subject), type | FunctionType) else type(subject)
@@ -38,17 +38,18 @@ def _is_own(subject: Any) -> bool:
 
 def _check_readable(subject: Any, name: str) -> None:
     if names.is_hidden_attribute(name):
-        raise AttributeError(names.refusal(name))
+        raise AttributeError(names.refusal_message(name))
     if (
         name[:1] == "_"
         and name not in names.READABLE
         and name not in _NAMED_TUPLE_API
-        and not _is_own(subject)
+        and not _is_defined_by_tool(subject)
     ):
         raise AttributeError(f"{name} is private to {type(subject).__name__}. Use its public attributes.")
 
 
 def read_attribute(subject: Any, name: str) -> Any:
+    """The guard that the transformer puts in place of every `subject.name` that stored code reads."""
     if type(name) is not str:
         # A subclass of str could show the guard one name and getattr another.
         raise TypeError(f"An attribute's name must be a str, not {type(name).__name__}.")
@@ -57,16 +58,19 @@ def read_attribute(subject: Any, name: str) -> Any:
             return _set_own_attribute
         _check_readable(subject, name)
     value = getattr(subject, name)
-    kind = type(value)
-    # Judged by the value, because a subclass or a wrapper can offer str.format under any name.
-    if kind is BuiltinMethodType or kind is MethodDescriptorType:
+    value_type = type(value)
+    # This looks at the value and not the name, because a subclass can offer str.format under any name.
+    if value_type is BuiltinMethodType or value_type is MethodDescriptorType:
         return _checked_format(value) if value.__name__ in ("format", "format_map") else value
-    if kind in _INTERNALS or (name == "obj" and isinstance(subject, AttributeError)):
+    if value_type in _INTERPRETER_TYPES or (name == "obj" and isinstance(subject, AttributeError)):
         raise AttributeError(f"{name} is not available in stored code.")
     return value
 
 
 def _checked_format(method: Any) -> Any:
+    """Wrap str.format or str.format_map, whose templates could otherwise read any attribute, as in
+    "{0.__class__}".
+    """
     bound_to = getattr(method, "__self__", None)
 
     def checked(*arguments: Any, **keywords: Any) -> Any:
@@ -89,15 +93,16 @@ def _check_template(template: str) -> None:
 
 def _check_writable(subject: Any, name: str) -> None:
     if names.is_reserved(name):
-        raise AttributeError(names.refusal(name))
-    if _is_own(subject):
+        raise AttributeError(names.refusal_message(name))
+    if _is_defined_by_tool(subject):
         return
+    is_shared_between_calls = issubclass(type(subject), type | FunctionType | Facade)
     # dataclasses and typing build source code from what their objects hold.
-    shared = issubclass(type(subject), type | FunctionType | Facade)
-    if shared or name[:1] == "_" or type(subject).__module__ in ("dataclasses", "typing"):
+    if is_shared_between_calls or name[:1] == "_" or type(subject).__module__ in ("dataclasses", "typing"):
         raise AttributeError(f"Stored code cannot change {name} on {subject!r}. Use a variable of your own.")
 
 
+# In the functions below, `str.__str__` turns a subclass of str into a plain str, which cannot lie to a guard.
 def _getattr(subject: Any, name: str, default: Any = _ABSENT, /) -> Any:
     try:
         return read_attribute(subject, str.__str__(name))
@@ -124,7 +129,7 @@ def _delattr(subject: Any, name: str, /) -> None:
     delattr(subject, name)
 
 
-class _Target:
+class _WriteGuard:
     """Stands for `x` in `x.a = 1`, `x.a += 1` and `del x.a`."""
 
     __slots__ = ("subject",)
@@ -161,7 +166,7 @@ class _TypeStandIn(type):
 
 
 def _set_own_attribute(subject: Any, name: str, value: Any, /) -> None:
-    """object.__setattr__, which is how a frozen dataclass sets its fields."""
+    """A checked `object.__setattr__`, which is how a frozen dataclass sets its fields."""
     name = str.__str__(name)
     _check_writable(subject, name)
     object.__setattr__(subject, name, value)
@@ -173,24 +178,26 @@ def _build_class(body: Any, name: str, *bases: Any, **keywords: Any) -> Any:
     return builtins.__build_class__(body, name, *bases, **keywords)
 
 
-_PLAIN = """
+_UNCHANGED_BUILTINS = """
     Ellipsis NotImplemented abs all any ascii bin bool bytearray bytes callable chr classmethod complex dict
     divmod enumerate filter float format frozenset hash hex id int isinstance
     issubclass iter len list map max memoryview
     min next object oct ord pow property range repr reversed round set slice sorted staticmethod str sum super
     tuple zip
 """
-_TYPING = "Annotated Any Dict List Literal NamedTuple NotRequired Optional Set Tuple TypedDict Union"
+_PREIMPORTED_TYPING_NAMES = (
+    "Annotated Any Dict List Literal NamedTuple NotRequired Optional Set Tuple TypedDict Union"
+)
 
 BUILTINS: dict[str, Any] = {
-    **{name: getattr(builtins, name) for name in _PLAIN.split()},
+    **{name: getattr(builtins, name) for name in _UNCHANGED_BUILTINS.split()},
     **{
         name: value
         for name, value in vars(builtins).items()
         if isinstance(value, type) and issubclass(value, BaseException) and name[0] != "_"
     },
-    # Models and people leave these imports out so often that they come ready.
-    **{name: getattr(typing, name) for name in _TYPING.split()},
+    # Models and people forget these imports so often that the names work without them.
+    **{name: getattr(typing, name) for name in _PREIMPORTED_TYPING_NAMES.split()},
     **{name: getattr(MODULES["toolcrib"], name) for name in ("Context", "ToolError", "tool")},
     "dataclass": dataclasses.dataclass,
     "print": print,
@@ -202,5 +209,5 @@ BUILTINS: dict[str, Any] = {
     "__build_class__": _build_class,
     "__import__": import_module,
     "_getattr_": read_attribute,
-    "_write_": _Target,
+    "_write_": _WriteGuard,
 }

@@ -1,19 +1,19 @@
-"""The compile-time half of the first wall: RestrictedPython, opened up to ordinary Python.
+"""Checks and rewrites stored code at compile time. It extends RestrictedPython to accept ordinary Python.
 
-Only attributes lead out of a value and into the interpreter, so only they are guarded. Items, iteration,
-unpacking and calls run as written. Syntax that neither this class nor its parent lists is refused.
+Only attributes lead from a value into the interpreter, so only they are guarded. Items, iteration, unpacking
+and calls run as written. Syntax that neither this transformer nor its parent lists is refused.
 """
 
 import ast
 import copy
 import dataclasses
 import typing
-from typing import Any
+from typing import Any, NamedTuple
 
 from RestrictedPython.transformer import RestrictingNodeTransformer, copy_locations
 
 from executor.sandbox import names
-from executor.sandbox.modules import MODULES, missing_member, missing_module
+from executor.sandbox.modules import MODULES, missing_member_message, missing_module_message
 
 _NO_ASYNC = "Stored code cannot be async. Write a plain def, and leave out await."
 _NO_TYPE_PARAMETERS = "Type parameters are not available in stored code. Use typing.TypeVar."
@@ -32,48 +32,62 @@ DATACLASS_MARKERS = {
 }
 
 
-class _BareMarkers(ast.NodeTransformer):
-    """dataclasses knows `typing.ClassVar` only on the real module, but a bare `ClassVar` by its value."""
+class CodeMistake(NamedTuple):
+    line: int
+    message: str
+
+
+class _UnqualifyMarkers(ast.NodeTransformer):
+    """Rewrites `typing.ClassVar` and the like as a bare `ClassVar`.
+
+    In an annotation that is text, dataclasses recognises the first form only on the real `typing` module.
+    """
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        return (
-            ast.copy_location(ast.Name(node.attr, ast.Load()), node)
-            if node.attr in DATACLASS_MARKERS
-            else node
-        )
+        if node.attr in DATACLASS_MARKERS:
+            return ast.copy_location(ast.Name(node.attr, ast.Load()), node)
+        return node
 
 
-class Policy(RestrictingNodeTransformer):
+class GuardingTransformer(RestrictingNodeTransformer):
+    """Routes each use of an attribute through a guard, and collects what is not allowed in `mistakes`."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.mistakes: list[tuple[int, str]] = []
+        self.mistakes: list[CodeMistake] = []
         self.imported: set[str] = set()
         self.postpones_annotations = False
 
     def error(self, node: ast.AST, info: str) -> None:
-        self.mistakes.append((getattr(node, "lineno", 1), info))
+        self.mistakes.append(CodeMistake(getattr(node, "lineno", 1), info))
 
     def not_allowed(self, node: ast.AST) -> None:
-        kind = type(node).__name__
-        self.error(node, _REFUSED_SYNTAX.get(kind, f"{kind} syntax is not available in stored code."))
+        node_type = type(node).__name__
+        self.error(
+            node, _REFUSED_SYNTAX.get(node_type, f"{node_type} syntax is not available in stored code.")
+        )
 
     def check_name(self, node: Any, name: str | None, allow_magic_methods: bool = False) -> None:
         if name and names.is_reserved(name) and name not in names.ASSIGNABLE:
-            self.error(node, names.refusal(name))
+            self.error(node, names.refusal_message(name))
 
-    def as_written(self, node: Any) -> Any:
+    def visit_unguarded(self, node: Any) -> Any:
         return self.node_contents_visit(node)
 
-    guard_iter = visit_Subscript = visit_Call = visit_With = visit_Module = as_written
-    visit_Assign = visit_AugAssign = visit_Nonlocal = as_written
-    visit_Match = visit_match_case = visit_MatchSingleton = visit_MatchSequence = visit_MatchOr = as_written
+    guard_iter = visit_Subscript = visit_Call = visit_With = visit_Module = visit_unguarded
+    visit_Assign = visit_AugAssign = visit_Nonlocal = visit_unguarded
+    visit_Match = visit_match_case = visit_MatchSingleton = visit_MatchSequence = visit_MatchOr = (
+        visit_unguarded
+    )
 
     def keep_postponed_annotation(self, node: ast.AnnAssign | ast.arg) -> ast.AST:
-        """It is never run, only turned into text; and dataclasses looks for ClassVar in that text."""
+        """Check a postponed annotation, but leave it unguarded. It only becomes text, in which dataclasses
+        looks for ClassVar.
+        """
         original = copy.deepcopy(node.annotation)
         self.node_contents_visit(node)
         if self.postpones_annotations and original:
-            node.annotation = _BareMarkers().visit(original)
+            node.annotation = _UnqualifyMarkers().visit(original)
         return node
 
     visit_AnnAssign = visit_arg = keep_postponed_annotation
@@ -86,9 +100,9 @@ class Policy(RestrictingNodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         reading = isinstance(node.ctx, ast.Load)
         if reading and node.attr == "__setattr__" and ast.unparse(node.value) == "object":
-            pass  # The guard hands out a checked one.
+            pass  # The run-time guard returns a checked version of it.
         elif names.is_hidden_attribute(node.attr) or (not reading and names.is_reserved(node.attr)):
-            self.error(node, names.refusal(node.attr))
+            self.error(node, names.refusal_message(node.attr))
         self.node_contents_visit(node)
         if reading:
             guarded = ast.Call(ast.Name("_getattr_", ast.Load()), [node.value, ast.Constant(node.attr)], [])
@@ -126,14 +140,14 @@ class Policy(RestrictingNodeTransformer):
                 if alias.name == "*":
                     self.error(node, f"Name what you import: from {module} import a, b.")
                 elif alias.name[0] == "_" or alias.name not in vars(MODULES[module]):
-                    self.error(alias, missing_member(module, alias.name))
+                    self.error(alias, missing_member_message(module, alias.name))
                 self.check_name(node, alias.asname)
         return self.check_not_lazy(node)
 
     def check_module(self, node: ast.AST, module: str) -> bool:
         self.imported.add(module)
         if module not in MODULES:
-            self.error(node, missing_module(module))
+            self.error(node, missing_module_message(module))
         return module in MODULES
 
     def check_not_lazy(self, node: ast.AST) -> ast.AST:
@@ -142,7 +156,7 @@ class Policy(RestrictingNodeTransformer):
         return node
 
     def check_pattern_attribute(self, node: ast.AST, name: str) -> None:
-        """A pattern cannot hold a call to the guard, so it may read only what needs none."""
+        """A `case` pattern cannot hold a call to the guard, so it may read only attributes that need no guard."""
         if name[0] == "_" or names.is_hidden_attribute(name) or name in ("format", "format_map", "obj"):
             self.error(node, f"A pattern cannot read {name}. Test it in a guard: case x if x.{name} == ...")
 

@@ -1,4 +1,9 @@
-"""What a confined worker does: describe or call one piece of stored code, as often as it is asked."""
+"""The main loop of a confined worker, which describes or calls one piece of stored code as often as it is
+asked.
+
+Each message to the server is a JSON list whose first item says what it is. "print", "chunk", "ask" and
+"compiled" may come while a request is in progress. Any other message ends the request.
+"""
 
 import ast
 import contextlib
@@ -11,7 +16,8 @@ import warnings
 from typing import Any
 
 from executor.sandbox.frames import Channel
-from executor.sandbox.program import Entry, Program, Refused, evaluate, summary_of
+from executor.sandbox.program import FunctionNode, Program, Refused, evaluate, summarize_error
+from executor.sandbox.transformer import CodeMistake
 from executor.sdk.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect, save_session
 from executor.sdk.results import NotJSON, to_json
 from executor.sdk.signatures.convert import BadArgument, convert_arguments
@@ -20,9 +26,9 @@ from executor.sdk.signatures.schema import describe
 Message = list[Any]
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_parse = json.JSONDecoder().raw_decode
+_decode = json.JSONDecoder().raw_decode
 _REQUEST_LIMIT = 2**31
-_PRINT_PIECE = 16384
+_PRINT_CHUNK_LENGTH = 16384
 
 
 def _frame(message: Message) -> bytes:
@@ -39,51 +45,51 @@ class _Printer(io.TextIOBase):
 
     def write(self, text: str) -> int:
         self.pending += text
-        if "\n" in text or len(self.pending) > _PRINT_PIECE:
+        if "\n" in text or len(self.pending) > _PRINT_CHUNK_LENGTH:
             self.flush()
         return len(text)
 
     def flush(self) -> None:
-        text, self.pending = self.pending, ""
-        for start in range(0, len(text), _PRINT_PIECE):
-            self.channel.send(_frame(["print", text[start : start + _PRINT_PIECE]]))
+        text = self.pending
+        self.pending = ""
+        for start in range(0, len(text), _PRINT_CHUNK_LENGTH):
+            self.channel.send(_frame(["print", text[start : start + _PRINT_CHUNK_LENGTH]]))
 
 
 def serve(channel: Channel) -> None:
-    sys.set_int_max_str_digits(0)  # The deadline bounds the cost here.
+    sys.set_int_max_str_digits(0)  # Converting a huge integer is slow, but here the deadline bounds that.
     warnings.simplefilter("ignore")
     sys.stdout = printer = _Printer(channel)
     program = None
     while True:
-        request = _parse(channel.receive(_REQUEST_LIMIT).decode())[0]
+        request, _ = _decode(channel.receive(_REQUEST_LIMIT).decode())
         try:
             if "packed" in request:
                 program = Program.unpack(request["packed"])
             elif "code" in request:
                 program, entry = Program.compile(request["code"], request["name"])
-                packed = program.packed()
+                packed = program.pack()
                 channel.send(_frame(["compiled", packed if len(packed) < request["packed_limit"] else None]))
             assert program
-            reply = (
-                _call(program, request, channel)
-                if "arguments" in request
-                else _frame(_describe(program, entry))
-            )
+            is_call = "arguments" in request
+            reply = _call(program, request, channel) if is_call else _frame(_describe(program, entry))
         except Refused as refused:
             reply = _frame(["refused", refused.mistakes[:100]])
         except MemoryError:
-            reply = b'["exhausted","memory"]'
+            reply = b'["exhausted","memory"]'  # There may be no memory left to encode it.
         if printer.pending:
             printer.flush()
         channel.send(reply)
 
 
 def _ask(channel: Channel, service: str, request: Any) -> Message:
+    """Send one of the Context's requests to the server, and wait for the answer."""
     channel.send(_frame(["ask", service, request]))
     return list(json.loads(channel.receive(_REQUEST_LIMIT)))
 
 
 def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
+    """Run the tool, and return the frame that tells the server how it ended."""
     try:
         namespace = program.load()
         function = namespace[program.entry_name]
@@ -94,9 +100,9 @@ def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
         except BadArgument as error:
             return _frame(["bad_argument", error.path, str(error)])
         context = None
-        if takers := request["context_parameters"]:
+        if context_parameters := request["context_parameters"]:
             context = connect(Context(**request["context"]), functools.partial(_ask, channel))
-            arguments |= dict.fromkeys(takers, context)
+            arguments |= dict.fromkeys(context_parameters, context)
         result = function(**arguments)
         if request["streams"]:
             for chunk in result:
@@ -115,13 +121,16 @@ def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:
     except ToolError as error:
         with contextlib.suppress(AttributeError):  # A subclass may never have called ToolError.__init__.
             retry = None if error.retry is None else bool(error.retry)
-            return _frame(["raised", str(error.code), str(error.message), retry, program.traceback_of(error)])
-        return _frame(["crashed", summary_of(error), program.traceback_of(error)])
+            return _frame(
+                ["raised", str(error.code), str(error.message), retry, program.format_traceback(error)]
+            )
+        return _frame(["crashed", summarize_error(error), program.format_traceback(error)])
     except BaseException as error:
-        return _frame(["crashed", summary_of(error), program.traceback_of(error)])
+        return _frame(["crashed", summarize_error(error), program.format_traceback(error)])
 
 
-def _describe(program: Program, entry: Entry) -> Message:
+def _describe(program: Program, entry: FunctionNode) -> Message:
+    """Load the code, and return the message that describes its entry. Raises Refused."""
     try:
         namespace = program.load()
         function = namespace[entry.name]
@@ -130,18 +139,22 @@ def _describe(program: Program, entry: Entry) -> Message:
     except MemoryError:
         raise
     except BaseException as error:
-        line = [(entry.lineno, ""), *program.frames_of(error)][-1][0]
-        advice = (
-            ". Put `| None` inside: Annotated[str | None, {...}]."
-            if "unhashable type: 'dict'" in summary_of(error)
-            else ""
-        )
-        raise Refused([(line, f"Loading the code raised {summary_of(error)}{advice}")]) from None
+        frames = program.tool_frames(error)
+        line = frames[-1].line if frames else entry.lineno
+        summary = summarize_error(error)
+        message = f"Loading the code raised {summary}"
+        # Python raises a plain TypeError for `Annotated[str, {...}] | None`, so only its text identifies it.
+        if "unhashable type: 'dict'" in summary:
+            message += ". Put `| None` inside: Annotated[str | None, {...}]."
+        raise Refused([CodeMistake(line, message)]) from None
     lines = {node.arg: node.lineno for node in ast.walk(entry.args) if isinstance(node, ast.arg)}
     mistakes = described.pop("mistakes")
     if mistakes:
         raise Refused(
-            [(lines.get(name, entry.lineno), f"Parameter {name}: {why}.") for name, why in mistakes.items()]
+            [
+                CodeMistake(lines.get(name, entry.lineno), f"Parameter {name}: {reason}.")
+                for name, reason in mistakes.items()
+            ]
         )
     streams = inspect.isgeneratorfunction(inspect.unwrap(function))
     return ["described", {**described, "options": options, "line": entry.lineno, "streams": streams}]
