@@ -1,1 +1,1 @@
-"""What is stored: models, querysets and migrations. Nothing here runs a tool."""
+"""The stored data: models, querysets and migrations. Nothing here runs a tool."""

@@ -1,3 +1,5 @@
+"""Custom model fields."""
+
 from typing import Any
 
 from django.db import models
@@ -18,4 +20,5 @@ class JSONTextField(models.Field):
         return jsontext.dumps(value)
 
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
+        """Store None as the JSON text "null", and pass an SQL expression on unchanged."""
         return value if hasattr(value, "as_sql") else self.get_prep_value(value)

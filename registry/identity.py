@@ -18,6 +18,8 @@ TOOL_PERMISSIONS = ("edit_tools", "set_policy")
 
 @dataclass(frozen=True)
 class Grant:
+    """A permission over the things that one role owns."""
+
     permission: str
     owner: str | None  # None covers everything, whoever owns it.
 
@@ -31,24 +33,30 @@ class Visibility(NamedTuple):
 
 @dataclass(frozen=True)
 class Identity:
+    """A caller, with all that its roles allow, as it was at one moment."""
+
     name: str
     caller_id: int | None = None
     admin: bool = False
     roles: frozenset[str] = frozenset()
     grants: frozenset[Grant] = frozenset()
-    connections: frozenset[str] = frozenset()
+    connections: frozenset[str] = frozenset()  # Those that it may build tools on.
     created_at: datetime | None = None
-    fixed_user_id: str | None = None
+    fixed_user_id: str | None = None  # Set if its API key may act for only this user.
     anonymous: bool = False
 
     @classmethod
     def at_address(cls, address: str) -> "Identity":
+        """Return the identity of someone who has no key, and is known only by a network address."""
         # No caller's name holds a colon, so this is never mistaken for one.
         return cls(name=f"anonymous:{address}", anonymous=True)
 
     @property
     def scope(self) -> str:
-        """What limits, cached results and workers belong to. A new caller under an old name inherits none."""
+        """The key under which this caller's limits, cached results and workers are kept.
+
+        It is the caller's id where there is one, so a new caller that takes an old name inherits none of them.
+        """
         return self.name if self.caller_id is None else str(self.caller_id)
 
     @cached_property
@@ -56,20 +64,23 @@ class Identity:
         return Visibility(self.admin, self.roles)
 
     def may_everywhere(self, permission: str) -> bool:
+        """Return whether the permission covers everything, whoever owns it."""
         return self.admin or Grant(permission, None) in self.grants
 
     def may_somewhere(self, *permissions: str) -> bool:
+        """Return whether any of the permissions covers anything at all."""
         return self.admin or any(grant.permission in permissions for grant in self.grants)
 
     def may(self, permission: str, owner: str | None) -> bool:
+        """Return whether the permission covers a thing that this role owns. None stands for no owner."""
         return self.may_everywhere(permission) or Grant(permission, owner) in self.grants
 
     def owners(self, *permissions: str) -> set[str]:
-        """The roles whose property one of these permissions covers."""
+        """Return the roles whose tools and connections one of these permissions covers."""
         return {grant.owner for grant in self.grants if grant.owner and grant.permission in permissions}
 
 
-# Whoever can run a command on the server can also write to its database.
+# Toolcrib's own actors. They are admins, since whoever can run a command can also write to the database.
 COMMAND_LINE = Identity(name="system:command-line", admin=True)
 SYNC = Identity(name="system:sync", admin=True)
 RETENTION = Identity(name="system:retention", admin=True)

@@ -1,3 +1,5 @@
+"""Django's models, in one module for each subject."""
+
 from registry.models.access import ApiKey, Caller, Role
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification

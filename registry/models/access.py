@@ -1,3 +1,5 @@
+"""Roles, callers and their API keys."""
+
 import hashlib
 from typing import Any
 
@@ -10,10 +12,12 @@ from registry.identity import Grant, Identity
 
 
 class Role(models.Model):
+    """A group of callers. It can own tools and connections, be allowed to call tools, and carry permissions."""
+
     name = models.CharField(max_length=64, unique=True)
     permissions = JSONTextField(default=list)
-    scope = models.CharField(max_length=8, default="own")
-    connections = JSONTextField(default=list)
+    scope = models.CharField(max_length=8, default="own")  # Its permissions cover what it owns, or "all".
+    connections = JSONTextField(default=list)  # The names of those that its members may build tools on.
 
     def __str__(self) -> str:
         return self.name
@@ -68,10 +72,12 @@ class Caller(AbstractBaseUser):
 
 
 class ApiKey(models.Model):
+    """A caller's key. Only its hash is stored."""
+
     id = models.CharField(max_length=16, primary_key=True)
     caller = models.ForeignKey(Caller, models.CASCADE, related_name="keys")
     digest = models.CharField(max_length=64, unique=True)
-    user_id = models.CharField(max_length=256, blank=True)
+    user_id = models.CharField(max_length=256, blank=True)  # If set, the key acts for only this user.
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
@@ -90,10 +96,10 @@ class ApiKey(models.Model):
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
     def document(self) -> dict[str, Any]:
-        moments = ("created_at", "expires_at", "revoked_at", "last_used_at")
+        time_fields = ("created_at", "expires_at", "revoked_at", "last_used_at")
         return {
             "id": self.id,
             "caller": self.caller.name,
             "user_id": self.user_id or None,
-            **{name: getattr(self, name) and getattr(self, name).isoformat() for name in moments},
+            **{name: getattr(self, name) and getattr(self, name).isoformat() for name in time_fields},
         }

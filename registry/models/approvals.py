@@ -1,3 +1,5 @@
+"""Requests for a person to approve a call before it runs."""
+
 from typing import Any, Self
 
 from django.db import models
@@ -8,18 +10,27 @@ from registry.fields import JSONTextField
 from registry.identity import Identity
 from registry.models.tools import Tool
 
-STATES = PENDING, APPROVED, DENIED, USED, EXPIRED = "pending", "approved", "denied", "used", "expired"
+PENDING = "pending"
+APPROVED = "approved"
+DENIED = "denied"
+USED = "used"
+EXPIRED = "expired"  # This one is never stored. It follows from `expires_at`.
+STATES = (PENDING, APPROVED, DENIED, USED, EXPIRED)
 
 
 class ApprovalQuerySet(models.QuerySet["Approval"]):
     def in_state(self, state: str) -> Self:
         if state == EXPIRED:
             return self.filter(state__in=(PENDING, APPROVED), expires_at__lte=timezone.now())
-        live = Q(expires_at__gt=timezone.now()) if state in (PENDING, APPROVED) else Q()
-        return self.filter(live, state=state)
+        unexpired = Q(expires_at__gt=timezone.now()) if state in (PENDING, APPROVED) else Q()
+        return self.filter(unexpired, state=state)
 
     def within_authority_of(self, identity: Identity) -> Self:
-        """Every guarded tool counts, or a team could wrap another's tool and approve the call itself."""
+        """Return the requests that this identity may approve or deny.
+
+        It needs the permission for every tool in `guarded`. Otherwise a team could wrap another team's tool in
+        one of its own, and approve the call itself.
+        """
         if identity.may_everywhere("approve"):
             return self.all()
         if not identity.may_somewhere("approve"):
@@ -35,27 +46,30 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
 
 class Approval(models.Model):
     id = models.CharField(max_length=36, primary_key=True)
-    fingerprint = models.CharField(max_length=64, db_index=True)  # Of all that it is bound to.
-    # The fingerprint again, for as long as the same call must not make another request.
+    # A hash of all that the approval is valid for: the caller, the user, the versions and the arguments.
+    fingerprint = models.CharField(max_length=64, db_index=True)
+    # A copy of the fingerprint until the request is used or expires. Being unique, it prevents duplicates.
     standing = models.CharField(max_length=64, unique=True, null=True)  # noqa: DJ001
     state = models.CharField(max_length=8, default=PENDING)
-    scope = models.CharField(max_length=128)
+    scope = models.CharField(max_length=128)  # The caller's `Identity.scope`.
     caller = models.CharField(max_length=128)
     user_id = models.CharField(max_length=256, blank=True)
     session_id = models.CharField(max_length=256, blank=True)
     tool = models.CharField(max_length=64)
     version = models.PositiveIntegerField(null=True)
     arguments = JSONTextField()
-    forgetful = models.BooleanField(default=False)  # The arguments go once nobody need see them.
+    forgetful = models.BooleanField(
+        default=False
+    )  # If set, the arguments are erased when the request closes.
     covers = JSONTextField()  # The other tools that the call can reach.
-    guarded = models.ManyToManyField(Tool, related_name="+")
+    guarded = models.ManyToManyField(Tool, related_name="+")  # The tools in the call that require approval.
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()
     decided_at = models.DateTimeField(null=True)
     decided_by = models.CharField(max_length=128, blank=True)
     reason = models.TextField(blank=True)
-    used_by = models.CharField(max_length=36, blank=True)
-    announce_at = models.DateTimeField(null=True)
+    used_by = models.CharField(max_length=36, blank=True)  # The id of the call that used it.
+    announce_at = models.DateTimeField(null=True)  # When to post it to the webhook next.
 
     objects = ApprovalQuerySet.as_manager()
 
@@ -67,17 +81,17 @@ class Approval(models.Model):
 
     @property
     def status(self) -> str:
-        return (
-            EXPIRED if self.state in (PENDING, APPROVED) and self.expires_at <= timezone.now() else self.state
-        )
+        """The stored state, or `EXPIRED` if the time to decide or use it has passed."""
+        has_expired = self.state in (PENDING, APPROVED) and self.expires_at <= timezone.now()
+        return EXPIRED if has_expired else self.state
 
     def document(self) -> dict[str, Any]:
         optional = ("user_id", "session_id", "decided_by", "reason", "used_by")
-        moments = ("created_at", "expires_at", "decided_at")
+        time_fields = ("created_at", "expires_at", "decided_at")
         return {
             "id": self.id,
             "status": self.status,
             **{name: getattr(self, name) for name in ("tool", "version", "caller", "arguments", "covers")},
             **{name: getattr(self, name) or None for name in optional},
-            **{name: getattr(self, name) and getattr(self, name).isoformat() for name in moments},
+            **{name: getattr(self, name) and getattr(self, name).isoformat() for name in time_fields},
         }

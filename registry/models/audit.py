@@ -1,3 +1,5 @@
+"""The audit log: records of calls and of changes, the seals that chain them, and the latest verification."""
+
 from typing import Any, Self
 
 from django.db import models
@@ -27,13 +29,13 @@ class CallQuerySet(models.QuerySet["CallRecord"]):
 
 
 class CallRecord(models.Model):
-    """One call, whatever became of it. Names are copied, so a record outlives what it mentions."""
+    """One call, whatever its outcome. Names are copied into it, so it outlives the things that it mentions."""
 
     sequence = models.BigAutoField(primary_key=True)
     id = models.CharField(max_length=36, unique=True)
     started_at = models.DateTimeField()
-    door = models.CharField(max_length=16)
-    tool = models.CharField(max_length=256)  # As the caller spelt it.
+    door = models.CharField(max_length=16)  # How the call arrived, such as over REST or MCP.
+    tool = models.CharField(max_length=256)  # The name that was asked for, even if no tool has it.
     subject = models.ForeignKey(
         Tool, models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+"
     )
@@ -57,7 +59,7 @@ class CallRecord(models.Model):
     traceback = JSONTextField()
     cached = models.BooleanField()
     duration_ms = models.FloatField(null=True)
-    abandoned_after = models.FloatField(null=True)  # Unix time. Put off again and again while the call runs.
+    abandoned_after = models.FloatField(null=True)  # When a running call's lease ends, in Unix time.
     signature = models.CharField(max_length=32)
 
     objects = CallQuerySet.as_manager()
@@ -85,13 +87,15 @@ class CallRecord(models.Model):
         return self.subject.owner_name if self.subject else None
 
     def shows_internals_to(self, identity: Identity) -> bool:
-        """Prints and tracebacks reveal a tool's code, so having made the call is not enough."""
+        """Return whether a reader may see the prints, traceback and exchanges.
+
+        They reveal a tool's code, so having made the call is not enough.
+        """
         is_own_run = self.door in ("console", "test") and self.caller == identity.name
         return is_own_run or identity.may("read_audit", self.owner_name)
 
     def document(self, reader: Identity) -> dict[str, Any]:
-        internals = self.shows_internals_to(reader)
-        return {
+        document = {
             "id": self.id,
             "started_at": self.started_at.isoformat(),
             "door": self.door,
@@ -113,12 +117,10 @@ class CallRecord(models.Model):
             "attempts": self.attempts,
             "cached": self.cached,
             "duration_ms": self.duration_ms,
-            **(
-                {name: getattr(self, name) for name in ("exchanges", "output", "traceback")}
-                if internals
-                else {}
-            ),
         }
+        if self.shows_internals_to(reader):
+            document |= {"exchanges": self.exchanges, "output": self.output, "traceback": self.traceback}
+        return document
 
 
 class ChangeQuerySet(models.QuerySet["Change"]):
@@ -134,6 +136,8 @@ class ChangeQuerySet(models.QuerySet["Change"]):
 
 
 class Change(models.Model):
+    """One change to the registry: who made it, and the subject's document before and after."""
+
     at = models.DateTimeField(default=timezone.now)
     actor = models.CharField(max_length=128)
     action = models.CharField(max_length=32)
@@ -165,16 +169,16 @@ class Change(models.Model):
 
 
 class Seal(models.Model):
-    """One link of a log's hash chain. It lists the records that were finished since the link before."""
+    """One step of a log's hash chain. It lists the records that have finished since the seal before it."""
 
     log = models.CharField(max_length=8)
     number = models.BigIntegerField()
-    previous = models.CharField(max_length=32)
-    entries = models.BinaryField()
-    newest = models.FloatField()  # When the latest of them began, in Unix time.
-    through = models.BigIntegerField()  # The records up to this one have been seen,
-    waiting = models.TextField()  # but these were not finished.
-    floor = models.BigIntegerField()  # The links up to this one have been pruned.
+    previous = models.CharField(max_length=32)  # The signature of the seal before it.
+    entries = models.BinaryField()  # A packed `SealEntry` for each record.
+    newest = models.FloatField()  # When the latest of those records began, in Unix time.
+    through = models.BigIntegerField()  # The highest position of a record that the chain has passed.
+    waiting = models.TextField()  # The positions up to `through` that are still to be sealed, as JSON.
+    floor = models.BigIntegerField()  # The seals up to this number have been pruned.
     signature = models.CharField(max_length=32)
 
     class Meta:
@@ -188,8 +192,8 @@ class Verification(models.Model):
     """The single row that holds the latest run of `audit verify`."""
 
     started_at = models.DateTimeField()
-    alive_at = models.DateTimeField()
-    verdict = JSONTextField(default=None)
+    alive_at = models.DateTimeField()  # A heartbeat, which is updated while it runs.
+    verdict = JSONTextField(default=None)  # None until it ends.
     signature = models.CharField(max_length=32, blank=True)
 
     def __str__(self) -> str:

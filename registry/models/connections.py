@@ -1,3 +1,5 @@
+"""Connections to the other systems that tools use."""
+
 from typing import Any, Self
 
 from django.db import models
@@ -15,7 +17,7 @@ class ConnectionQuerySet(models.QuerySet["Connection"]):
         return self.filter(owner__name__in=identity.owners("manage_connections"))
 
     def usable_by(self, identity: Identity) -> Self:
-        """Those that the identity may build tools on. Calling a tool needs no such right."""
+        """Return the connections that this identity may build tools on. Calling a tool needs no such right."""
         if identity.may_everywhere("manage_connections"):
             return self.all()
         return self.filter(
@@ -30,7 +32,7 @@ class Connection(models.Model):
     kind = models.CharField(max_length=8)
     owner = models.ForeignKey(Role, models.PROTECT, null=True, related_name="owned_connections")
     shown = JSONTextField()  # Its fields, with every secret replaced by a placeholder.
-    sealed = models.TextField()  # The same fields in full, encrypted.
+    sealed = models.TextField()  # The same fields with their secrets, encrypted. Unrelated to `Seal`.
     references = JSONTextField(default=dict)  # For export: the ${VARIABLE} that each secret was applied from.
     revision = models.PositiveIntegerField(default=0)
 

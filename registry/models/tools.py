@@ -1,3 +1,5 @@
+"""Tools and their versions."""
+
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,13 +18,15 @@ from registry.names import TOOL_NAME
 
 class ToolQuerySet(models.QuerySet["Tool"]):
     def current(self) -> Self:
+        """Return the tools that are not archived."""
         return self.filter(archived_at=None)
 
     def named(self, name: str) -> Self:
+        """Return the tool with this name. An invalid name, which may hold a NUL, never reaches the database."""
         return self.filter(name=name) if TOOL_NAME.fullmatch(name) else self.none()
 
     def callable_by(self, identity: Identity) -> Self:
-        """The one rule behind every listing and every call."""
+        """Return the tools that this identity may call. Every listing and every call uses this one rule."""
         live = self.current().filter(enabled=True, published__isnull=False)
         visibility = identity.visibility
         if visibility.admin:
@@ -31,6 +35,7 @@ class ToolQuerySet(models.QuerySet["Tool"]):
         return live.filter(Q(requires_auth=False) | Exists(granted))
 
     def covered_by(self, identity: Identity, *permissions: str) -> Self:
+        """Return the tools over which this identity has any of the permissions."""
         if any(identity.may_everywhere(permission) for permission in permissions):
             return self.all()
         return self.filter(owner__name__in=identity.owners(*permissions))
@@ -44,6 +49,7 @@ class ToolQuerySet(models.QuerySet["Tool"]):
         )
 
     def mentioning(self, words: str) -> Self:
+        """Return the tools whose name or description contains each of the first ten words."""
         tools = self
         for word in words.split()[:10]:
             tools = tools.filter(
@@ -95,11 +101,13 @@ class Tool(models.Model):
 
     @property
     def newest(self) -> "ToolVersion":
+        """The same as `latest`, with a type that excludes None."""
         assert self.latest, "a tool is stored together with its first version"
         return self.latest
 
     @property
     def shown(self) -> "ToolVersion":
+        """The version that pages and exports show: the published one, or else the newest."""
         return self.published or self.newest
 
     @property
@@ -127,14 +135,21 @@ class Tool(models.Model):
 
 class VersionQuerySet(models.QuerySet["ToolVersion"]):
     def using_connection(self, name: str) -> list["ToolVersion"]:
-        likely = self.alias(text=Cast("plan", models.TextField())).filter(text__contains=jsontext.dumps(name))
+        """Return the versions whose plan uses this connection. A search of the JSON text narrows them down
+        first.
+        """
+        candidates = self.alias(text=Cast("plan", models.TextField())).filter(
+            text__contains=jsontext.dumps(name)
+        )
         return [
-            version for version in likely.select_related("tool") if name in version.parsed_plan.connections
+            version
+            for version in candidates.select_related("tool")
+            if name in version.parsed_plan.connections
         ]
 
 
 class ToolVersion(models.Model):
-    """One definition. Only the two dates at the end ever change."""
+    """One definition of a tool. Only `published_at` and `withdrawn_at` ever change."""
 
     tool = models.ForeignKey(Tool, models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
@@ -167,6 +182,7 @@ class ToolVersion(models.Model):
 
     @property
     def is_in_use(self) -> bool:
+        """Whether this is the published version or the draft of a tool that is not archived."""
         is_draft = self.pk == self.tool.latest_id and self.published_at is None
         return self.tool.archived_at is None and (self.pk == self.tool.published_id or is_draft)
 
@@ -178,9 +194,11 @@ class ToolVersion(models.Model):
         return "superseded" if self.published_at else "draft"
 
     def history(self) -> dict[str, Any]:
-        moments = {
+        times = {
             "created_at": self.created_at,
             "published_at": self.published_at,
             "withdrawn_at": self.withdrawn_at,
         }
-        return {"created_by": self.created_by} | {name: at and at.isoformat() for name, at in moments.items()}
+        return {"created_by": self.created_by} | {
+            name: time and time.isoformat() for name, time in times.items()
+        }

@@ -1,6 +1,8 @@
+"""Counts of calls over time, for the traffic charts."""
+
 from django.db import models
 
-# The upper ends of the latency bands, in milliseconds. Part of the stored format.
+# The upper ends of the latency bands, in milliseconds. Each has a column in `Tally`.
 BANDS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000, 10_000, 30_000, 3_600_000)
 BAND_COLUMNS = tuple(f"within_{bound}" for bound in BANDS)
 ALL_TOOLS = 0
