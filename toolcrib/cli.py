@@ -1,4 +1,4 @@
-"""`toolcrib` and `manage.py`."""
+"""The entry point of the `toolcrib` command and of `manage.py`."""
 
 import os
 import signal
@@ -21,6 +21,15 @@ COMMANDS = {
 }
 
 
+def _exit_on_stop_signals() -> None:
+    """Handle signals until the command installs its own handlers. A container's first process would ignore them.
+
+    Starting up is safe to cut off anywhere, so this uses `os._exit`: running code could swallow a SystemExit.
+    """
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, lambda *_: os._exit(0))
+
+
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr] # An export is UTF-8 in any locale.
     arguments = sys.argv[1:]
@@ -30,15 +39,12 @@ def main() -> None:
     elif arguments == ["--version"]:
         print(version("toolcrib"))
     elif arguments[0] in ("apply", "export") and any(word.startswith("--url") for word in arguments):
-        from toolcrib import remote  # Without Django, which would make a data folder here.
+        from toolcrib import remote  # It avoids Django, whose settings would create a local data folder.
 
         remote.main(arguments[0], arguments[1:])
     else:
         if arguments[0] in ("serve", "worker"):
-            # Until they take these over. A container's first process would otherwise ignore SIGTERM.
-            # A start is safe to cut off anywhere, while SystemExit could be swallowed by the code it lands in.
-            for stop in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(stop, lambda *_: os._exit(0))
+            _exit_on_stop_signals()
         from django.core.management import execute_from_command_line
 
         os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"

@@ -14,12 +14,13 @@ SECRET_FILE = DATA_DIR / "secret-key"
 
 
 def private_file(path: Path) -> int:
+    """Open a file, creating it so that only its owner can read it, and return its descriptor."""
     return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
 
 
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
-    """Creates the folder if need be, and keeps other processes on this machine out meanwhile."""
+    """Create the folder if need be, and hold a lock that keeps this machine's other processes out."""
     if not DATA_DIR.exists():
         DATA_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
         (DATA_DIR / ".gitignore").write_text("*\n")
@@ -32,7 +33,9 @@ def locked() -> Iterator[None]:
 
 
 def write_secret_file(*keys: str) -> None:
-    """Call while `locked`. The first key is the one in use; a second is one being rotated out."""
+    """Replace the file atomically, inside `locked()`. The first key is in use, and a second is being rotated
+    out.
+    """
     pending = SECRET_FILE.with_suffix(".new")
     with open(private_file(pending), "w") as file:
         file.truncate()
@@ -47,7 +50,7 @@ def new_secret_key() -> str:
 
 
 def secret_keys() -> list[str]:
-    """The key in use, then any that stored secrets may still be encrypted with."""
+    """Return the key in use, followed by any that stored secrets may still be encrypted with."""
     former = [config.old_secret_key] if config.old_secret_key else []
     if config.secret_key:
         return [config.secret_key, *former]

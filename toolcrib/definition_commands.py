@@ -1,4 +1,6 @@
-"""The arguments and output of `apply` and `export`, whether local or remote. Needs no Django."""
+"""The arguments and output of `apply` and `export`, which their local and remote forms share. It needs no
+Django.
+"""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -26,8 +28,8 @@ def add_arguments(command: str, parser: ArgumentParser) -> None:
     parser.add_argument("--url", help="Work on this running server, with the key in TOOLCRIB_API_KEY.")
 
 
-def exported_text(bundle: Any, form: str) -> str:
-    return jsontext.pretty(bundle) if form == "json" else yamltext.dump(bundle).rstrip("\n")
+def exported_text(bundle: Any, file_format: str) -> str:
+    return jsontext.pretty(bundle) if file_format == "json" else yamltext.dump(bundle).rstrip("\n")
 
 
 def applied_text(applied: dict[str, Any]) -> str:
@@ -38,16 +40,25 @@ def applied_text(applied: dict[str, Any]) -> str:
             lines += [f"    {line}" for line in change["diff"].splitlines()]
     lines += [f"warning: {warning}" for warning in applied["warnings"]]
     count = len(applied["changes"])
-    total = f"{count} change{'s' * (count != 1)}" + (" would be made." if applied["dry_run"] else " made.")
-    return "\n".join([*lines, total if count else "No changes."])
+    noun = "change" if count == 1 else "changes"
+    if count == 0:
+        lines.append("No changes.")
+    elif applied["dry_run"]:
+        lines.append(f"{count} {noun} would be made.")
+    else:
+        lines.append(f"{count} {noun} made.")
+    return "\n".join(lines)
 
 
 def failure_text(failure: Failure) -> str:
     if failure.code != "invalid_definition" or not failure.details:
         return failure.message
-    places = [
+    locations = [
         detail["path"] + (f", line {detail['line']}" if "line" in detail else "")
         for detail in failure.details
     ]
-    lines = [f"  {place}: {detail['message']}" for place, detail in zip(places, failure.details, strict=True)]
+    lines = [
+        f"  {location}: {detail['message']}"
+        for location, detail in zip(locations, failure.details, strict=True)
+    ]
     return "\n".join(["Nothing was changed.", *lines])

@@ -1,4 +1,4 @@
-"""What a new installation gets: an admin, a key, and tools to try."""
+"""Gives a new installation an admin, an API key, and example tools."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from toolcrib.data_folder import DATA_DIR, private_file
 
 
 def set_up_once(with_examples: bool) -> str | None:
-    """On the first start, prints the admin's credentials and returns the key."""
+    """On the first start, create the admin, print its credentials and return its key. Later, return None."""
     with changing():
         if not Installation.objects.filter(first_served_at=None).update(first_served_at=timezone.now()):
             return None
@@ -27,15 +27,15 @@ def set_up_once(with_examples: bool) -> str | None:
         access.save_caller(
             SETUP, "admin", {"admin": True, "roles": admin.document()["roles"] if admin else []}
         )
-        generated = None
+        generated_password = None
         if not (admin and admin.has_usable_password()):
-            generated = None if config.admin_password else secrets.token_hex(10)
-            access.set_password(SETUP, "admin", generated or config.admin_password)
+            generated_password = None if config.admin_password else secrets.token_hex(10)
+            access.set_password(SETUP, "admin", generated_password or config.admin_password)
         _, key = access.create_key(SETUP, {"caller": "admin"})
         if with_examples:
             _add_examples()
-        # Before the commit: however this process ends, there is no admin whose credentials nobody saw.
-        print(_credentials(generated, key), flush=True)
+        # This comes before the commit, so that a crash cannot leave an admin whose credentials nobody saw.
+        print(_credentials(generated_password, key), flush=True)
     return key
 
 

@@ -1,4 +1,7 @@
-"""The pipeline for Python programs, without HTTP. It uses the same settings and database as the commands."""
+"""Lets a Python program call tools without HTTP. It uses the same settings and database as the commands.
+
+Imports are inside the functions, because `import toolcrib` must not load Django.
+"""
 
 import atexit
 import copy
@@ -13,7 +16,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _SETTINGS = "toolcrib.settings"
-_lock = threading.Lock()
+_set_up_lock = threading.Lock()
 
 
 @functools.cache
@@ -35,22 +38,22 @@ def _set_up() -> None:
         sync_functions()
 
 
-def _prepared(work: Callable[[], Result]) -> Result:
+def _run_with_django(work: Callable[[], Result]) -> Result:
+    """Set Django and the database up if that has not been done, and return the result of `work`."""
     import asyncio
 
-    def prepare_and_work() -> Result:
-        with _lock:
+    def set_up_and_work() -> Result:
+        with _set_up_lock:
             _set_up()
         return work()
 
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        return prepare_and_work()
-    with ThreadPoolExecutor(
-        1
-    ) as thread:  # Django refuses a thread that runs an event loop, as a notebook's does.
-        return thread.submit(prepare_and_work).result()
+        return set_up_and_work()
+    # Django refuses to use the database on a thread that runs an event loop, as a notebook's does.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(set_up_and_work).result()
 
 
 def _identity(catalog: Any, caller: str) -> Any:
@@ -85,10 +88,10 @@ def call(
         catalog = current_catalog()
         request = Call(_identity(catalog, caller), name, None, "python")
         try:
-            request.user_id, request.session_id = (
-                checked_label("user_id", user_id),
-                checked_label("session_id", session_id),
-            )
+            checked_user_id = checked_label("user_id", user_id)
+            checked_session_id = checked_label("session_id", session_id)
+            request.user_id = checked_user_id  # A refused call's record has neither id unless both are valid.
+            request.session_id = checked_session_id
             request.idempotency_key = checked_key(idempotency_key)
             request.arguments = to_json(arguments, config.max_nesting)
         except NotJSON as error:
@@ -97,7 +100,7 @@ def call(
             request.refusal = failure
         return invoke(catalog, request).document()
 
-    return _prepared(work)
+    return _run_with_django(work)
 
 
 def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]:
@@ -131,4 +134,4 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
         finally:
             release_connection()
 
-    return _prepared(work)
+    return _run_with_django(work)

@@ -19,19 +19,20 @@ from registry.identity import COMMAND_LINE
 from registry.models import Installation
 from toolcrib import data_folder, migrating
 
-_SETUP_LOCK = 0x746F6F6C63726962  # "toolcrib"
+_ADVISORY_LOCK_ID = 0x746F6F6C63726962  # The word "toolcrib" in ASCII.
 
 
 def prepare() -> None:
+    """Migrate the database, finish any rotation of the secret key, and check that the key is the right one."""
     try:
-        with _alone():
+        with _setup_lock():
             migrating.migrate()
             fingerprint = vault.fingerprint(settings.SECRET_KEY)
             Installation.objects.get_or_create(
                 pk=1, defaults={"secret_fingerprint": fingerprint, "lasting_key": vault.new_lasting_key()}
             )
-            for former in settings.FORMER_SECRET_KEYS:
-                rotate(former, settings.SECRET_KEY)
+            for former_key in settings.FORMER_SECRET_KEYS:
+                rotate(former_key, settings.SECRET_KEY)
             installation = Installation.objects.get()
     except (Error, OSError) as error:
         raise CommandError(f"The database cannot be used: {error}") from None
@@ -44,25 +45,25 @@ def prepare() -> None:
 
 
 def rotate(old_key: str, new_key: str) -> None:
-    if (
-        Installation.objects.filter(secret_fingerprint=vault.fingerprint(old_key)).exists()
-        and old_key != new_key
-    ):
+    """Switch the database to a new secret key, if it is using the old one."""
+    uses_old_key = Installation.objects.filter(secret_fingerprint=vault.fingerprint(old_key)).exists()
+    if uses_old_key and old_key != new_key:
         with changing():
             if old_key == settings.SECRET_KEY:
-                vault.lasting_key()  # This process cannot read it afterwards.
+                vault.lasting_key()  # This caches it, since this process's key cannot decrypt it afterwards.
             vault.reencrypt_all(old_key, new_key)
             log_change(COMMAND_LINE, "rotate", "installation", "secret key", None, {"rotated": True})
 
 
 def seal_what_is_left() -> None:
-    """If it cannot be done now, the next process does it."""
+    """Seal the last audit records before this process exits. If that fails, the next process does it."""
     with contextlib.suppress(Error, Failure):
         sealing.seal_all()
 
 
 @contextlib.contextmanager
-def _alone() -> Iterator[None]:
+def _setup_lock() -> Iterator[None]:
+    """Keep every other process from setting up the same database. For SQLite, also create the file."""
     if connection.vendor == "sqlite":
         with data_folder.locked():
             os.close(data_folder.private_file(Path(connection.settings_dict["NAME"])))
@@ -70,5 +71,5 @@ def _alone() -> Iterator[None]:
             yield
     else:
         with contextlib.closing(Database(durable=True)) as database:
-            database.execute("SELECT pg_advisory_lock(?)", [_SETUP_LOCK])
+            database.execute("SELECT pg_advisory_lock(?)", [_ADVISORY_LOCK_ID])
             yield

@@ -12,7 +12,7 @@ from executor.sandbox import client
 from executor.telemetry import logs, metrics, tracing
 from toolcrib.installation import seal_what_is_left
 
-_LAST_WORDS_SECONDS = 3
+_FINAL_FLUSH_SECONDS = 3
 
 
 def start() -> None:
@@ -23,7 +23,9 @@ def start() -> None:
 
 
 def begin_draining() -> None:
-    """Calls get a while to finish. Then they are stopped, which still leaves them an answer and a record."""
+    """Give running calls the drain time to finish, and then cancel them, which still gives each a reply and a
+    record.
+    """
     if not concurrency.draining.is_set():
         concurrency.draining.set()
         timer = threading.Timer(config.drain_seconds, Deadline.cancel_all)
@@ -32,15 +34,16 @@ def begin_draining() -> None:
 
 
 def finish() -> None:
+    """Wait for the running calls, stop the sandbox, and flush the audit log, the traces and the log."""
     begin_draining()
     while runner.in_progress or concurrency.requests_in_progress:
         time.sleep(0.02)
-    # On threads, since a database or a collector that hangs must not keep the process alive.
-    last = [threading.Thread(target=work, daemon=True) for work in (seal_what_is_left, tracing.flush)]
-    until = time.monotonic() + _LAST_WORDS_SECONDS
-    for thread in last:
+    # These run on threads, because a database or a collector that hangs must not keep the process alive.
+    flushes = [threading.Thread(target=work, daemon=True) for work in (seal_what_is_left, tracing.flush)]
+    until = time.monotonic() + _FINAL_FLUSH_SECONDS
+    for thread in flushes:
         thread.start()
     client.shut_down()
-    for thread in last:
+    for thread in flushes:
         thread.join(until - time.monotonic())
     logs.flush()

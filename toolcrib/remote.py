@@ -1,4 +1,4 @@
-"""`apply` and `export` against a running server."""
+"""Runs `apply` and `export` against a running server, over its REST API."""
 
 import json
 import os
@@ -25,11 +25,8 @@ def main(command: str, arguments: list[str]) -> None:
             print(definition_commands.exported_text(_request(options.url, "GET", "export"), options.format))
         else:
             route = f"apply?dry_run={options.dry_run:d}&prune={options.prune:d}"
-            print(
-                definition_commands.applied_text(
-                    _request(options.url, "POST", route, read_bundle(options.paths))
-                )
-            )
+            applied = _request(options.url, "POST", route, read_bundle(options.paths))
+            print(definition_commands.applied_text(applied))
     except Failure as failure:
         raise SystemExit(f"toolcrib: {definition_commands.failure_text(failure)}") from None
 

@@ -1,4 +1,4 @@
-"""Django's settings, all following from `executor.core.config`."""
+"""Django's settings, which are all derived from `executor.core.config`."""
 
 import warnings
 from importlib.metadata import version
@@ -18,21 +18,26 @@ BUNDLED_DIR = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACK
 
 DEBUG = False
 SECRET_KEY, *FORMER_SECRET_KEYS = secret_keys()
-_PUBLIC = urlsplit(config.public_url)
+_PUBLIC_URL = urlsplit(config.public_url)
 ALLOWED_HOSTS = [host.strip() for host in config.allowed_hosts.split(",")] + [
     "localhost",
     "127.0.0.1",
     "[::1]",
 ]
 if config.public_url:
-    _PUBLIC_HOST = (_PUBLIC.hostname or "").removesuffix(".")
+    _PUBLIC_HOST = (_PUBLIC_URL.hostname or "").removesuffix(".")
     ALLOWED_HOSTS.append(f"[{_PUBLIC_HOST}]" if ":" in _PUBLIC_HOST else _PUBLIC_HOST)
-    CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC.scheme}://{_PUBLIC.netloc.lower()}"]
-if _PUBLIC.scheme == "https":
-    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
-    SECURE_SSL_HOST = _PUBLIC.netloc
-    SECURE_REDIRECT_EXEMPT = ["^api/", "^mcp"]  # A program would lose its body, and has sent its key by then.
-    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS, SECURE_HSTS_PRELOAD = 365 * 86400, True, True
+    CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC_URL.scheme}://{_PUBLIC_URL.netloc.lower()}"]
+if _PUBLIC_URL.scheme == "https":
+    SESSION_COOKIE_SECURE = True
+    CSRF_COOKIE_SECURE = True
+    SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = _PUBLIC_URL.netloc
+    # A redirect would lose a program's request body, and would come too late to protect its key.
+    SECURE_REDIRECT_EXEMPT = ["^api/", "^mcp"]
+    SECURE_HSTS_SECONDS = 365 * 86400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    SECURE_HSTS_PRELOAD = True
 ROOT_URLCONF = "toolcrib.urls"
 APPEND_SLASH = False
 USE_I18N = False
@@ -82,7 +87,8 @@ WHITENOISE_USE_FINDERS = True  # Served from the packages, so there is nothing t
 
 AUTH_USER_MODEL = "registry.Caller"
 LOGIN_URL = "/sign-in"
-SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "toolcrib_session", "toolcrib_csrf"
+SESSION_COOKIE_NAME = "toolcrib_session"
+CSRF_COOKIE_NAME = "toolcrib_csrf"
 SESSION_COOKIE_AGE = 7 * 86400
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "admin_ui.views.errors.expired_form"
@@ -126,7 +132,8 @@ def _cache() -> dict[str, Any]:
         "SERIALIZER": "django_redis.serializers.json.JSONSerializer",
         "SOCKET_CONNECT_TIMEOUT": 1,
         "SOCKET_TIMEOUT": 1,
-        # One for every thread: a pool that ran dry would look like an outage, and split the counts.
+        # This is enough for every thread. An exhausted pool would look like an outage, and then rate
+        # limits would be counted partly in Redis and partly in the database.
         "CONNECTION_POOL_KWARGS": {"max_connections": config.threads * 16},
     }
     return {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": config.redis_url, "OPTIONS": options}

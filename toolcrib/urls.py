@@ -1,3 +1,5 @@
+"""The root of the routes: the API's, and then the browser's."""
+
 from django.urls import include, path
 
 urlpatterns = [path("", include("gateway.urls")), path("", include("admin_ui.urls"))]

@@ -1,4 +1,6 @@
-"""The application that each server process runs."""
+"""The WSGI application. It refuses requests in an overload, answers calls on the fast path, and passes the rest
+to Django.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -22,7 +24,7 @@ _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in H
 
 
 class _Stream:
-    """Counts as a request in progress until it is closed."""
+    """A streaming response, which counts as a request in progress until it is closed."""
 
     def __init__(self, response: StreamingHttpResponse) -> None:
         self.response = response
@@ -40,7 +42,7 @@ def application(environ: dict[str, Any], start_response: StartResponse) -> Itera
     request_body = RequestBody(environ, start_response)
     if proxies.IN_USE:
         proxies.apply_forwarded_headers(environ)
-    if environ["PATH_INFO"] in health.ROUTES:
+    if environ["PATH_INFO"] in health.ROUTES:  # These are answered even in an overload.
         return _answer(environ, request_body)
     if len(concurrency.requests_in_progress) >= config.threads:
         refusal = http.failure_response(

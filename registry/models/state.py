@@ -36,7 +36,7 @@ class SessionState(models.Model):
     key = models.CharField(max_length=64, primary_key=True)  # A hash of the caller, user and session id.
     value = JSONTextField()
     expires_at = models.FloatField(default=0, db_index=True)  # Unix time, as is leased_until.
-    lease = models.CharField(max_length=16, blank=True)  # It identifies the call that holds the session.
+    lease = models.CharField(max_length=16, blank=True)  # A random token of the call that holds the session.
     leased_until = models.FloatField(default=0)
 
     def __str__(self) -> str:

@@ -107,7 +107,7 @@ class Tool(models.Model):
 
     @property
     def shown(self) -> "ToolVersion":
-        """The version that pages and exports show: the published one, or else the newest."""
+        """The version that stands for the tool: the published one, or else the newest."""
         return self.published or self.newest
 
     @property

@@ -1,3 +1,5 @@
+"""The base class of all Toolcrib's commands."""
+
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
@@ -12,8 +14,13 @@ class ToolcribCommand(BaseCommand):
 
     requires_system_checks = []
     suppressed_base_arguments = {
-        *("--version", "--verbosity", "--settings", "--pythonpath"),
-        *("--traceback", "--no-color", "--force-color"),
+        "--version",
+        "--verbosity",
+        "--settings",
+        "--pythonpath",
+        "--traceback",
+        "--no-color",
+        "--force-color",
     }
 
     def execute(self, *arguments: Any, **options: Any) -> Any:

@@ -1,3 +1,5 @@
+"""The base class of the commands that run until they are stopped."""
+
 import logging
 from typing import Any
 
@@ -13,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class LongRunningCommand(ToolcribCommand):
-    """What `serve` and `worker` share."""
+    """Gives `serve` and `worker` JSON logs, metrics, and the checks that they make as they start."""
 
     def execute(self, *arguments: Any, **options: Any) -> Any:
         logs.use_json()
@@ -28,7 +30,8 @@ class LongRunningCommand(ToolcribCommand):
         except OSError as error:
             raise CommandError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
 
-    def report_weak_parts(self) -> None:
+    def check_sandbox_and_redis(self) -> None:
+        """Warn of each missing layer of the sandbox, or refuse to start if all of them are required."""
         missing = [f"{part.name}: {part.note}" for part in status.sandbox_status() if not part.healthy]
         if missing and config.require_confinement:
             raise CommandError(f"TOOLCRIB_REQUIRE_CONFINEMENT is set, but: {' '.join(missing)}")

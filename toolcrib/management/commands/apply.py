@@ -1,3 +1,5 @@
+"""`toolcrib apply`, on the local database. With --url, `toolcrib.remote` runs in its place."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any

@@ -1,3 +1,5 @@
+"""`toolcrib audit verify`, `export` and `prune`."""
+
 import functools
 import sys
 import time
@@ -41,17 +43,19 @@ class Command(ToolcribCommand):
         age.add_argument("--before", help="A date or a time, in UTC unless it says otherwise.")
 
     def handle(self, *, action: str, **options: Any) -> None:
-        self.shown_at = time.monotonic()
+        self.progress_shown_at = time.monotonic()
         getattr(self, action)(**options)
 
     def progress(self, count: int) -> None:
-        if time.monotonic() - self.shown_at >= 1:
-            self.shown_at = time.monotonic()
+        if time.monotonic() - self.progress_shown_at >= 1:
+            self.progress_shown_at = time.monotonic()
             print(f"{count:,} records so far", file=sys.stderr, end="\r" if sys.stderr.isatty() else "\n")
 
     def verify(self, checkpoint: str | None, **options: Any) -> None:
         if checkpoint and not checkpoint.strip().lower().startswith("calls:"):
-            checkpoint = "".join(read_file(Path(checkpoint)).decode("utf-8-sig", "replace").split()[-1:])
+            # The file may hold all that an earlier run printed, which ends with the checkpoint.
+            words = read_file(Path(checkpoint)).decode("utf-8-sig", "replace").split()
+            checkpoint = words[-1] if words else ""
         verdict = verdicts.verify_and_keep(checkpoint, self.progress)
         if verdict.findings:
             raise CommandError("The log has been tampered with.\n" + "\n".join(verdict.findings))
@@ -61,22 +65,23 @@ class Command(ToolcribCommand):
         self.stdout.write(f"Keep this checkpoint somewhere else: {verdict.checkpoint}")
 
     def export(self, changes: bool, **options: Any) -> None:
-        present: Callable[[Any], dict[str, Any]]
+        to_document: Callable[[Any], dict[str, Any]]
         if changes:
-            if misplaced := [name for name in ("tool", "caller", "outcome") if options[name]]:
-                raise CommandError(f"--{misplaced[0]} filters calls, not changes.")
-            rows, present = ChangeFilters(options, Change.objects.all()).rows(), Change.document
+            if call_filters := [name for name in ("tool", "caller", "outcome") if options[name]]:
+                raise CommandError(f"--{call_filters[0]} filters calls, not changes.")
+            rows = ChangeFilters(options, Change.objects.all()).rows()
+            to_document = Change.document
         else:
             rows = CallFilters(options, CallRecord.objects.all()).rows()
-            present = functools.partial(CallRecord.document, reader=COMMAND_LINE)
+            to_document = functools.partial(CallRecord.document, reader=COMMAND_LINE)
         self.count = 0
 
-        def note(count: int) -> None:
+        def count_exported(count: int) -> None:
             self.count = count
             self.progress(count)
 
-        for piece in exporting.export(rows, present, options["format"], note):
-            self.stdout.write(piece, ending="")
+        for chunk in exporting.export(rows, to_document, options["format"], count_exported):
+            self.stdout.write(chunk, ending="")
         print(f"Exported {self.count:,} records.", file=sys.stderr)
 
     def prune(self, days: float | None, before: str | None, force: bool, **options: Any) -> None:
@@ -85,13 +90,12 @@ class Command(ToolcribCommand):
             filters = CallFilters({"until": before})
             if not filters.is_valid():
                 raise CommandError(f"--before: {filters.errors['until'][0]}")
-            moment = filters.form.cleaned_data["until"]
+            cutoff = filters.form.cleaned_data["until"]
         elif days is not None and 0 <= days <= 100_000:
-            moment = timezone.now() - timedelta(days)
+            cutoff = timezone.now() - timedelta(days)
         else:
             raise CommandError(
                 "Say what to remove: --days from 0 to 100000, --before, or TOOLCRIB_AUDIT_RETENTION_DAYS."
             )
-        self.stdout.write(
-            f"Removed {pruning.prune(COMMAND_LINE, moment, self.progress, force=force):,} calls."
-        )
+        removed = pruning.prune(COMMAND_LINE, cutoff, self.progress, force=force)
+        self.stdout.write(f"Removed {removed:,} calls.")

@@ -1,3 +1,5 @@
+"""`toolcrib check_tools`."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -19,10 +21,8 @@ class Command(ToolcribCommand):
         parser.add_argument("names", nargs="*", metavar="TOOL")
 
     def handle(self, *, names: list[str], **options: Any) -> None:
-        tools, outcomes = (
-            [managed_tool(COMMAND_LINE, name) for name in names] or managed_tools(COMMAND_LINE),
-            [],
-        )
+        tools = [managed_tool(COMMAND_LINE, name) for name in names] or managed_tools(COMMAND_LINE)
+        outcomes = []  # For each test, its problem, or None if it passed.
         for tool in tools:
             if names or tool.shown.definition.tests:
                 call = Call(COMMAND_LINE, tool.name, None, "test", trial=compiled_version(tool.shown.pk))
@@ -31,8 +31,9 @@ class Command(ToolcribCommand):
                 ]
                 self.stdout.write(f"{tool.name}: {problems.count(None)} of {len(problems)} pass")
                 for index, problem in enumerate(problems):
-                    self.stdout.write(f"    tests[{index}]: {problem}\n" if problem else "", ending="")
+                    if problem:
+                        self.stdout.write(f"    tests[{index}]: {problem}\n")
                 outcomes += problems
-        if failed := sum(map(bool, outcomes)):
+        if failed := sum(1 for problem in outcomes if problem):
             raise CommandError(f"{failed} of {len(outcomes)} tests fail.")
         self.stdout.write(f"All {len(outcomes)} tests pass.")

@@ -1,6 +1,8 @@
+"""`toolcrib eval`."""
+
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.management import CommandError
 
@@ -18,6 +20,22 @@ from toolcrib.management.base import ToolcribCommand
 _OPTIONS = ("connection", "caller", "runs", "threshold")
 
 
+class _CaseResult(NamedTuple):
+    has_right_tool: bool
+    has_right_arguments: bool
+    choice: str
+
+
+def _read_suite(file: Path, options: dict[str, Any]) -> dict[str, Any]:
+    """Read a file that holds a suite or only its list of cases. The command's flags override the file."""
+    document = next(iter(load_all(read_file(file), str(file))), None)
+    suite = document if isinstance(document, dict) else {"cases": document}
+    suite |= {name: options[name] for name in _OPTIONS if options[name] is not None}
+    if mistakes := mistakes_in(suite, SUITE | {"required": ["connection", "cases"]}):
+        raise CommandError(f"{file}: {summarize(mistakes)}")
+    return suite
+
+
 class Command(ToolcribCommand):
     help = "Put prompts to a model, and report how often it chooses the expected tool. No tool is run."
 
@@ -31,29 +49,33 @@ class Command(ToolcribCommand):
         )
 
     def handle(self, *, file: Path, **options: Any) -> None:
-        written = next(iter(load_all(read_file(file), str(file))), None)
-        suite: dict[str, Any] = (written if isinstance(written, dict) else {"cases": written}) | {
-            n: options[n] for n in _OPTIONS if options[n] is not None
-        }
-        if mistakes := mistakes_in(suite, SUITE | {"required": ["connection", "cases"]}):
-            raise CommandError(f"{file}: {summarize(mistakes)}")
+        suite = _read_suite(file, options)
         catalog = current_catalog()
         identity = catalog.caller(suite["caller"]) if "caller" in suite else COMMAND_LINE
         if identity is None:
             raise CommandError(f"There is no enabled caller named {suite['caller']}.")
-        cases, runs, threshold = suite["cases"], int(suite.get("runs", 3)), suite.get("threshold", 0.8)
+        cases = suite["cases"]
+        runs = int(suite.get("runs", 3))
+        threshold = suite.get("threshold", 0.8)
         if unknown := {case["tool"] for case in cases} - {None, *declarations_for(catalog, identity)}:
             raise CommandError(f"{file} expects tools that cannot be offered: {', '.join(sorted(unknown))}.")
-        link, right_tools, right_calls = model_link(COMMAND_LINE, suite["connection"]), 0, 0
+        connection = model_link(COMMAND_LINE, suite["connection"])
+        right_tools = 0
+        right_calls = 0
         for number, case in enumerate(cases, 1):
-            tools, calls, chosen = zip(*(try_case(link, identity, case) for _ in range(runs)), strict=True)
-            right_tools, right_calls = right_tools + sum(tools), right_calls + sum(calls)
+            results = [_CaseResult(*try_case(connection, identity, case)) for _ in range(runs)]
+            tool_count = sum(result.has_right_tool for result in results)
+            call_count = sum(result.has_right_arguments for result in results)
+            right_tools += tool_count
+            right_calls += call_count
             prompt = printable(" ".join(case["prompt"].split()), 70)
             self.stdout.write(
-                f"[{number}/{len(cases)}] tool {sum(tools)}/{runs}, arguments {sum(calls)}/{runs}: {prompt}"
+                f"[{number}/{len(cases)}] tool {tool_count}/{runs}, arguments {call_count}/{runs}: {prompt}"
             )
-            for wrong in dict.fromkeys(text for text, right in zip(chosen, calls, strict=True) if not right):
-                self.stdout.write(f"    chose {printable(wrong, 200)}")
+            for choice in dict.fromkeys(
+                result.choice for result in results if not result.has_right_arguments
+            ):
+                self.stdout.write(f"    chose {printable(choice, 200)}")
             self.stdout.flush()
         total = len(cases) * runs
         self.stdout.write(

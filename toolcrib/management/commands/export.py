@@ -1,3 +1,5 @@
+"""`toolcrib export`, on the local database. With --url, `toolcrib.remote` runs in its place."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -11,7 +13,7 @@ class Command(ToolcribCommand):
     help = definition_commands.HELP["export"]
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.allow_abbrev = False
+        parser.allow_abbrev = False  # A shortened --url would go unnoticed, and export the local database.
         definition_commands.add_arguments("export", parser)
 
     def handle(self, **options: Any) -> None:

@@ -1,3 +1,5 @@
+"""`toolcrib import_openapi`."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any

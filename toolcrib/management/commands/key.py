@@ -1,3 +1,5 @@
+"""`toolcrib key create`."""
+
 from argparse import ArgumentParser
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`toolcrib password`."""
+
 import secrets
 from argparse import ArgumentParser
 from typing import Any

@@ -1,3 +1,5 @@
+"""`toolcrib rotate_secret`."""
+
 from typing import Any
 
 from django.conf import settings
@@ -17,14 +19,15 @@ class Command(ToolcribCommand):
                 "The key comes from the environment. Put the present one in TOOLCRIB_OLD_SECRET_KEY and the new "
                 "one in TOOLCRIB_SECRET_KEY, then run this again."
             )
-        if not config.secret_key:  # Otherwise preparing the database has already done it.
+        # With keys from the environment, `installation.prepare` has already done the rotation.
+        if not config.secret_key:
             with data_folder.locked():
-                old, new = settings.SECRET_KEY, data_folder.new_secret_key()
-                data_folder.write_secret_file(
-                    new, old
-                )  # After a crash here, the next command finishes the job.
-                installation.rotate(old, new)
-                data_folder.write_secret_file(new)
+                old_key = settings.SECRET_KEY
+                new_key = data_folder.new_secret_key()
+                # With both keys in the file, the next command finishes the rotation if this one crashes.
+                data_folder.write_secret_file(new_key, old_key)
+                installation.rotate(old_key, new_key)
+                data_folder.write_secret_file(new_key)
         self.stdout.write(
             "The secret key has been rotated. Restart every server; people will need to sign in again."
         )

@@ -1,3 +1,5 @@
+"""`toolcrib serve`."""
+
 import gc
 import importlib
 from argparse import ArgumentParser
@@ -37,10 +39,10 @@ class Command(LongRunningCommand):
         if workers < 1:
             raise CommandError("--workers must be at least 1.")
         host, port = self.claim_port(host, port)
-        self.report_weak_parts()
+        self.check_sandbox_and_redis()
         sync_functions()
-        importlib.import_module("toolcrib.wsgi")  # Once, and not again in each server process.
-        logs.use_json()  # That has set logging up anew.
+        importlib.import_module("toolcrib.wsgi")  # Loaded before the fork, so the server processes share it.
+        logs.use_json()  # That import made Django reset the logging.
         try:
             first_key = set_up_once(with_examples=not no_examples)
         except Error as error:
@@ -49,18 +51,18 @@ class Command(LongRunningCommand):
                 "If the next start prints a password and a key, use those and not any above."
             ) from None
         banner = _banner(server.address_of(host, port), first_key)
-        _close_everything()
+        _prepare_to_fork()
         server.serve(host, port, workers, lambda: print(banner, flush=True))
 
 
-def _close_everything() -> None:
+def _prepare_to_fork() -> None:
     """The server processes are forked from this one, and must share nothing that is open."""
     client.shut_down()
     close_connections()
     link_for.cache_clear()
     connection.close()
     django_adapter.close_pool()
-    gc.freeze()  # Or each one's collector would touch, and so copy, every shared page.
+    gc.freeze()  # Otherwise each one's garbage collector would touch, and so copy, every shared page.
 
 
 def _banner(address: str, first_key: str | None) -> str:

@@ -1,3 +1,5 @@
+"""`toolcrib sync`."""
+
 from typing import Any
 
 from administration.actions.sync import sync_functions

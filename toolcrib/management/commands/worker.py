@@ -1,3 +1,5 @@
+"""`toolcrib worker`."""
+
 import socket
 import threading
 from argparse import ArgumentParser
@@ -36,15 +38,16 @@ class Command(LongRunningCommand):
 
         from executor.background.broker import application
 
-        self.report_weak_parts()
+        self.check_sandbox_and_redis()
         discovery.functions()  # A module that cannot be imported stops the start.
         release_connection()
         readiness.optional_checks.remove("broker")
         lifecycle.start()
         ready = "The worker is ready."
         if port is not None:
-            ready = f"The worker is running at {_answer_probes(*self.claim_port(host, port))}"
-        signals.setup_logging.connect(lambda **_: None, weak=False)  # Or Celery sets logging up its own way.
+            ready = f"The worker is running at {_start_health_server(*self.claim_port(host, port))}"
+        # Celery leaves the logging alone if this signal has any receiver.
+        signals.setup_logging.connect(lambda **_: None, weak=False)
         signals.worker_ready.connect(lambda **_: print(ready, flush=True), weak=False)
         signals.worker_shutting_down.connect(lambda **_: lifecycle.begin_draining(), weak=False)
         worker = application.Worker(
@@ -63,15 +66,17 @@ class Command(LongRunningCommand):
             raise SystemExit(worker.exitcode)
 
 
-def _probes(environ: dict[str, Any], start_response: Any) -> list[bytes]:
+def _health_application(environ: dict[str, Any], start_response: Any) -> list[bytes]:
     view = health.ROUTES.get(environ["PATH_INFO"])
-    nothing = Failure("not_found", f"A worker answers only {', '.join(health.ROUTES)}.")
-    response = view(WSGIRequest(environ)) if view else http.failure_response(nothing)
+    not_found = Failure("not_found", f"A worker answers only {', '.join(health.ROUTES)}.")
+    response = view(WSGIRequest(environ)) if view else http.failure_response(not_found)
     start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
     return [response.content]
 
 
-def _answer_probes(host: str, port: int) -> str:
+def _start_health_server(host: str, port: int) -> str:
+    """Answer the health and metrics routes on a background thread, and return the server's URL."""
+
     class Listener(ThreadingMixIn, WSGIServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         daemon_threads = True
@@ -83,6 +88,6 @@ def _answer_probes(host: str, port: int) -> str:
             pass
 
     listener = Listener((host, port), Handler)
-    listener.set_app(_probes)
+    listener.set_app(_health_application)
     threading.Thread(target=listener.serve_forever, name="probes", daemon=True).start()
     return server.address_of(host, port)
