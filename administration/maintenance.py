@@ -8,7 +8,7 @@ from django.utils import timezone
 from administration.audit import pruning
 from executor.audit import leases, rollups, sealing
 from executor.background import dispatching, runner
-from executor.connections.idle import close_unused_connections
+from executor.connections.pool import close_unused_connections
 from executor.core.config import config
 from executor.guards import approvals, webhook
 from executor.limits import concurrency

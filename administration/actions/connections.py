@@ -12,7 +12,7 @@ from administration.actions.policy import first_owner, role_mistakes
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
-from executor.connections import addresses, http, postgres, sql, sqlite
+from executor.connections import addresses, http, sql
 from executor.connections.credentials import (
     HIDDEN,
     MAPS,
@@ -21,6 +21,7 @@ from executor.connections.credentials import (
     replace_secrets,
     secrets_of,
 )
+from executor.connections.engines import postgres, sqlite
 from executor.connections.open_connection import OpenConnection
 from executor.connections.probe import probe
 from executor.connections.schemas import CONNECTIONS

@@ -15,8 +15,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import httpcore2
 
+from executor.connections.http_transport import Received, exchange
 from executor.connections.open_connection import OpenConnection
-from executor.connections.wire import Received, exchange
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Delivery, Failure, printable

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from executor.connections.credentials import secrets_of, telling_parts
-from executor.connections.idle import IdlePool
+from executor.connections.pool import IdlePool
 from executor.core.config import config
 from executor.core.errors import Delivery, Failure
 from executor.schemas.masking import Scrubber

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from executor.connections import placeholders
+from executor.connections.engines.rows import query_failure
 from executor.connections.open_connection import OpenConnection
-from executor.connections.rows import query_failure
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.telemetry import tracing
@@ -35,7 +35,7 @@ def query(
         raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
     one, cap = options.get("rows") == "one", int(options.get("max_rows", DEFAULT_MAX_ROWS))
     engine_name = engine_of(link.fields["url"])
-    engine = importlib.import_module(f"executor.connections.{engine_name}")
+    engine = importlib.import_module(f"executor.connections.engines.{engine_name}")
     span = tracing.Span(f"query {link.name}", tracing.current(), "CLIENT")
     span.set_attributes({"db.system.name": "sqlite" if engine_name == "sqlite" else "postgresql"})
     with span, link.scrubbing_failures(), link.pool.turn(deadline):

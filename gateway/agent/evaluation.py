@@ -11,7 +11,7 @@ from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
 from gateway import discovery
-from gateway.agent import loop, models
+from gateway.agent import loop, model_client
 from gateway.providers.base import ModelCall
 from registry import jsontext
 from registry.identity import Identity
@@ -42,7 +42,7 @@ def try_case(link: OpenConnection, identity: Identity, case: dict[str, Any]) -> 
     offers = [
         offer for offer in loop.tools_for(identity, case["prompt"], []) if offer is not discovery.SEARCH
     ]
-    calls = models.ask(link, loop.SYSTEM, [{"user": case["prompt"]}], offers, "auto").calls
+    calls = model_client.ask(link, loop.SYSTEM, [{"user": case["prompt"]}], offers, "auto").calls
     chosen = ", ".join(f"{call.name}({call.arguments})" for call in calls) or "no tool"
     if case["tool"] is None or {call.name for call in calls} != {case["tool"]}:
         right = case["tool"] is None and not calls

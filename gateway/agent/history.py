@@ -10,7 +10,7 @@ from executor.pipeline.sessions import Session
 from executor.schemas.masking import Scrubber
 from executor.schemas.repair import parse_arguments
 from executor.storage import vault
-from gateway.agent.models import Entry
+from gateway.agent.model_client import Entry
 from registry import jsontext
 
 _OLD_RESULT_CHARACTERS = 300

@@ -22,7 +22,7 @@ from executor.pipeline.sessions import CONVERSATION, Session
 from executor.schemas.repair import parse_arguments
 from executor.storage.group_commit import release_connection
 from gateway import discovery
-from gateway.agent import history, models
+from gateway.agent import history, model_client
 from gateway.providers.base import Answer, ModelCall, answer_for, refusal_for
 from gateway.providers.exchange import make_calls, too_many_calls
 from registry import jsontext
@@ -95,7 +95,7 @@ class Run:
             raise invalid_input(
                 [{"path": "input", "message": "Required, because this session has no paused run."}]
             )
-        self.entries: list[models.Entry] = paused["entries"] if paused else []
+        self.entries: list[model_client.Entry] = paused["entries"] if paused else []
         self.entries += [{"user": prompt}] if prompt else []
         self.prompt = next(entry["user"] for entry in reversed(self.entries) if "user" in entry)
         if paused and (prompt or paused["connection"] != link.name):
@@ -195,20 +195,20 @@ class Run:
             return "repeated_calls"
         return "too_many_failures" if self.failed_turns >= _MOST_FAILED_TURNS + self.repeats else None
 
-    def ask(self, system: str, choice: str) -> models.Turn:
+    def ask(self, system: str, choice: str) -> model_client.Turn:
         within = self.template.within
         if within and within.cancelled:
             raise Failure("cancelled", f"{within.cancelled}, so the run was stopped.")
         offers = tools_for(self.template.identity, self.prompt, self.found)
         self.searching = discovery.SEARCH in offers
-        turn = models.ask(
+        turn = model_client.ask(
             self.link, system, history.within_budget(self.earlier + self.entries), offers, choice, within
         )
         self.usage["input_tokens"] += turn.input_tokens
         self.usage["output_tokens"] += turn.output_tokens
         return turn
 
-    def conclude(self, turn: models.Turn) -> str:
+    def conclude(self, turn: model_client.Turn) -> str:
         if turn.text:
             self.entries.append({"assistant": turn.text, "calls": []})
         return turn.text

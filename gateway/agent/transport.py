@@ -3,8 +3,8 @@
 import httpcore2
 import httpx2
 
+from executor.connections.http_transport import exchange
 from executor.connections.open_connection import OpenConnection
-from executor.connections.wire import exchange
 from executor.core.deadline import Deadline
 
 

@@ -19,9 +19,9 @@ from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
 from executor.connections import placeholders
+from executor.connections.engines.rows import collect, query_failure
+from executor.connections.engines.sqlite import OWN_DATABASE
 from executor.connections.open_connection import OpenConnection
-from executor.connections.rows import collect, query_failure
-from executor.connections.sqlite import OWN_DATABASE
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.storage.group_commit import release_connection

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from django.conf import settings
 
+from executor.connections.engines.rows import collect, query_failure
 from executor.connections.open_connection import OpenConnection
-from executor.connections.rows import collect, query_failure
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
