@@ -10,7 +10,7 @@ from admin_ui.views.pages import PageRequest, page
 from executor.call.state import Call, new_id
 from executor.core.errors import Failure, printable
 from executor.pipeline.sessions import delete_session
-from gateway.agent.loop import model_link
+from gateway.agent.loop import find_model_connection
 from gateway.agent.runs import run_agent
 from gateway.http import read_circumstances
 from registry.identity import Identity
@@ -49,6 +49,6 @@ def playground(request: PageRequest) -> HttpResponse:
         delete_session(actor, call.user_id, call.session_id or "")
         return redirect("playground")
     context: dict[str, Any] = {"text": text, "role": role}
-    link = model_link(actor, form.get("connection", ""))
+    link = find_model_connection(actor, form.get("connection", ""))
     context["run"] = run_agent(call, link, {"input": text})[0]
     return render(request, "playground/turn.html", context)

@@ -171,7 +171,7 @@ def _http_problem(url: str) -> str | None:
     if "@" in parts.netloc or "?" in url or "#" in url:
         return "Must hold no user, password or query. Put credentials in secret_headers or secret_query."
     try:
-        refusal = addresses.refusal(parts.hostname or "", allow_private=True)
+        refusal = addresses.reason_to_refuse(parts.hostname or "", allow_private=True)
     except ValueError:  # A name, which is checked each time it is resolved.
         return None
     return refusal and f"Cannot be used: {refusal}"

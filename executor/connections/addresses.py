@@ -16,7 +16,7 @@ def _unwrapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
     return address.ipv4_mapped or address.sixtofour or address
 
 
-def refusal(text: str, allow_private: bool) -> str | None:
+def reason_to_refuse(text: str, allow_private: bool) -> str | None:
     """Why this IP address may not be connected to, or None if it may."""
     address = _unwrapped(ipaddress.ip_address(text.partition("%")[0]))
     if address.is_link_local or address in _METADATA:

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import httpcore2
 
-from executor.connections.http_transport import Received, exchange
+from executor.connections.http_transport import Response, exchange
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -60,7 +60,7 @@ class Request:
         return described
 
 
-def climbs(path: str) -> bool:
+def has_dot_segment(path: str) -> bool:
     """Whether some server would read a step of this path as `.` or `..`, however often it decodes it."""
     for _ in range(4):
         path = unquote(path)
@@ -72,7 +72,7 @@ def path_problem(path: str) -> str | None:
         return "Must begin with one /. The host comes from the connection."
     if "?" in path or "#" in path:
         return "Must not hold ? or #. Give query parameters under query."
-    return "Must not hold . or .. as a step." if climbs(path) else None
+    return "Must not hold . or .. as a step." if has_dot_segment(path) else None
 
 
 def header_problem(name: str, value: str) -> str | None:
@@ -83,23 +83,23 @@ def header_problem(name: str, value: str) -> str | None:
     return None
 
 
-def send(link: OpenConnection, request: Request, deadline: Deadline) -> Any:
+def send(connection: OpenConnection, request: Request, deadline: Deadline) -> Any:
     """The decoded body of a successful reply."""
-    with link.scrubbing_failures():
-        received = fetch(link, request, deadline)
+    with connection.scrubbing_failures():
+        received = fetch(connection, request, deadline)
         if received.status >= 300:
-            raise _failure(link, received, request.method in SAFE_METHODS)
-        return link.scrubbed(_decoded(link, received))
+            raise _failure(connection, received, request.method in SAFE_METHODS)
+        return connection.scrubbed(_decoded(connection, received))
 
 
-def fetch(link: OpenConnection, request: Request, deadline: Deadline) -> Received:
-    base = urlsplit(link.fields["url"])
+def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> Response:
+    base = urlsplit(connection.fields["url"])
     method, body, query = request.method, request.body, request.query
     path = quote(base.path.rstrip("/") + request.path, _PATH_CHARACTERS)
     for hop in range(_MOST_REDIRECTS + 1):
         try:
-            assembled = _assemble(link, method, path, query, request.headers, body)
-            received = exchange(link, assembled, deadline, method == "GET" and request.resendable)
+            assembled = _assemble(connection, method, path, query, request.headers, body)
+            received = exchange(connection, assembled, deadline, method == "GET" and request.resendable)
         except Failure as failure:
             if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
                 failure.delivery = None  # The request that led to this redirect was sent.
@@ -138,7 +138,7 @@ def _origin(url: str) -> tuple[str, str, int]:
 
 
 def _assemble(
-    link: OpenConnection,
+    connection: OpenConnection,
     method: str,
     path: str,
     query: list[tuple[str, str]],
@@ -146,7 +146,7 @@ def _assemble(
     body: bytes | None,
 ) -> httpcore2.Request:
     """The connection's credentials go in last, so that no argument can replace them."""
-    url, secret_query = link.fields["url"], link.fields.get("secret_query", {})
+    url, secret_query = connection.fields["url"], connection.fields.get("secret_query", {})
     query = [
         pair
         for pair in query
@@ -156,7 +156,7 @@ def _assemble(
         {"Host": urlsplit(url).netloc, "Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"},
         {"User-Agent": "toolcrib"},
         headers,
-        link.fields.get("secret_headers", {}),
+        connection.fields.get("secret_headers", {}),
         {} if body is None and method in ("GET", "HEAD") else {"Content-Length": str(len(body or b""))},
     ]
     merged = {name.lower(): (name, value.strip()) for layer in layers for name, value in layer.items()}
@@ -166,7 +166,7 @@ def _assemble(
     return httpcore2.Request(method, address, headers=list(merged.values()), content=body)
 
 
-def _text(received: Received) -> str | None:
+def _text(received: Response) -> str | None:
     """None for binary data."""
     content_type, charset = received.headers.get("content-type", ""), None
     if "charset" in content_type.lower():
@@ -179,11 +179,11 @@ def _text(received: Received) -> str | None:
         return received.body.decode(errors="replace") if re.search("text/|json|xml", content_type) else None
 
 
-def _decoded(link: OpenConnection, received: Received) -> Any:
+def _decoded(connection: OpenConnection, received: Response) -> Any:
     text = _text(received)
     if text is None:
         body = received.body
-        for form in link.scrubber.forms:  # Once in base64, a secret would not be recognised.
+        for form in connection.scrubber.forms:  # Once in base64, a secret would not be recognised.
             body = body.replace(form.encode(), b"[masked]")
         return base64.b64encode(body).decode()
     if not text.strip():
@@ -206,10 +206,10 @@ def _decoded(link: OpenConnection, received: Received) -> Any:
     return text
 
 
-def _excerpt(link: OpenConnection, received: Received) -> str:
+def _excerpt(connection: OpenConnection, received: Response) -> str:
     """Scrubbed before it is cut, or half a secret could survive."""
     try:
-        body = link.scrubbed(_decoded(link, received))
+        body = connection.scrubbed(_decoded(connection, received))
     except Failure:
         return ""
     if body is None or _text(received) is None:
@@ -221,7 +221,7 @@ def _excerpt(link: OpenConnection, received: Received) -> str:
     return printable(" ".join(body[:20_000].split()), _EXCERPT)
 
 
-def _retry_after(received: Received) -> int | None:
+def _retry_after(received: Response) -> int | None:
     value = received.headers.get("retry-after", "").strip()
     try:
         seconds = int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
@@ -230,8 +230,8 @@ def _retry_after(received: Received) -> int | None:
     return min(max(0, math.ceil(seconds)), 86400)
 
 
-def _failure(link: OpenConnection, received: Received, safe: bool) -> Failure:
-    status, excerpt = received.status, _excerpt(link, received)
+def _failure(connection: OpenConnection, received: Response, safe: bool) -> Failure:
+    status, excerpt = received.status, _excerpt(connection, received)
     message = f"The upstream answered HTTP {status}" + (f": {excerpt}" if excerpt else ".")
     code, fault, retry = "upstream_error", "upstream", status in (408, 425, 429)
     if status in (404, 410):
@@ -239,7 +239,7 @@ def _failure(link: OpenConnection, received: Received, safe: bool) -> Failure:
     elif status == 503:
         code, retry = "unavailable", True
     elif status in (401, 403, 407):
-        message += f" The credentials of the connection {link.name} may be wrong or too weak."
+        message += f" The credentials of the connection {connection.name} may be wrong or too weak."
     elif 400 <= status < 500 and not retry:
         fault = "caller"
     elif status in (500, 502, 504):

@@ -24,7 +24,7 @@ _CONNECT_SECONDS = 5
 _resolver = ThreadPoolExecutor(32, "resolver")  # A name lookup has no timeout of its own.
 
 
-class Received(NamedTuple):
+class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
@@ -83,7 +83,9 @@ def _connect(link: OpenConnection, origin: httpcore2.Origin, deadline: Deadline)
     try:
         lookup = _resolver.submit(socket.getaddrinfo, host, origin.port, type=socket.SOCK_STREAM)
         found = [str(entry[4][0]) for entry in lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))]
-        refusals = {address: addresses.refusal(address, link.fields["allow_private"]) for address in found}
+        refusals = {
+            address: addresses.reason_to_refuse(address, link.fields["allow_private"]) for address in found
+        }
         allowed = [address for address, refusal in refusals.items() if refusal is None]
         if not allowed:
             raise link.misconfigured(str(refusals[found[0]]))
@@ -109,7 +111,7 @@ def _first_to_answer(allowed: list[str], port: int, deadline: Deadline) -> socke
 
 def exchange(
     link: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
-) -> Received:
+) -> Response:
     method, origin = request.method.decode(), request.url.origin
     with tracing.Span(method, tracing.current(), "CLIENT") as span:
         if span.trace:
@@ -130,7 +132,7 @@ def exchange(
 
 def _exchange(
     link: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
-) -> Received:
+) -> Response:
     resending = False
     while True:
         kept = None if resending else link.pool.take()
@@ -164,7 +166,7 @@ def _exchange(
         return received
 
 
-def _receive(response: httpcore2.Response) -> Received:
+def _receive(response: httpcore2.Response) -> Response:
     headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
     body = bytearray()
     with contextlib.closing(response):
@@ -179,7 +181,7 @@ def _receive(response: httpcore2.Response) -> Received:
                 "upstream_error", "The upstream's reply could not be decompressed.", started=True
             ) from None
         _check_size(body)
-    return Received(response.status, headers, bytes(body))
+    return Response(response.status, headers, bytes(body))
 
 
 def _check_size(body: bytes | bytearray) -> None:

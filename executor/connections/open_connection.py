@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from executor.connections.credentials import secrets_of, telling_parts
-from executor.connections.pool import IdlePool
+from executor.connections.pool import ConnectionPool
 from executor.core.config import config
 from executor.core.errors import Delivery, Failure
 from executor.schemas.masking import Scrubber
@@ -14,7 +14,7 @@ from executor.schemas.masking import Scrubber
 class OpenConnection:
     def __init__(self, name: str, kind: str, fields: dict[str, Any]) -> None:
         self.name, self.kind, self.fields = name, kind, fields
-        self.pool = IdlePool(config.sql_pool_size if kind == "sql" else config.threads)
+        self.pool = ConnectionPool(config.sql_pool_size if kind == "sql" else config.threads)
         parts = {part for secret in secrets_of(fields).values() for part in telling_parts(secret)}
         # Anything shorter is a version number or a flag, and would blot out ordinary data.
         self.scrubber = Scrubber(part for part in parts if len(part) >= 4)

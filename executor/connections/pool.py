@@ -13,7 +13,7 @@ _KEPT_SECONDS = 60
 _pools: "weakref.WeakSet[IdlePool]" = weakref.WeakSet()
 
 
-class IdlePool:
+class ConnectionPool:
     def __init__(self, most_at_once: int) -> None:
         self.turns = threading.Semaphore(most_at_once)
         self.lock = threading.Lock()

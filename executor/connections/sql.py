@@ -57,7 +57,7 @@ _MISPLACED = re.compile(
 )
 
 
-def first_mistake(link: OpenConnection, text: str) -> tuple[str, int] | None:
+def find_syntax_error(link: OpenConnection, text: str) -> tuple[str, int] | None:
     """The database's complaint about a query and its line, found without fetching a row."""
     wrapped = f"SELECT * FROM (\n{text.rstrip().rstrip(';')}\n) AS checked LIMIT 0"
     try:

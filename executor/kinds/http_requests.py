@@ -133,7 +133,7 @@ def _filled_path(template: str, arguments: dict[str, Any], problems: list[Detail
     for segment in template.split("/"):
         names = PLACEHOLDER.findall(segment)
         filled = PLACEHOLDER.sub(lambda match: quote(text_of(match[1]), safe=","), segment)
-        if names and (not all(map(text_of, names)) or http.climbs(filled)):
+        if names and (not all(map(text_of, names)) or http.has_dot_segment(filled)):
             message = "Goes into an address, so it cannot be empty, . or .., or hold them as a step."
             problems.append({"path": names[0], "message": message})
         segments.append(filled)

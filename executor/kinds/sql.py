@@ -94,7 +94,7 @@ class SqlKind(Kind):
         if "query" not in spec:
             return []
         release_connection()
-        complaint = sql.first_mistake(catalog.connection(spec["connection"], "sql"), spec["query"])
+        complaint = sql.find_syntax_error(catalog.connection(spec["connection"], "sql"), spec["query"])
         return [mistake("spec.query", *complaint)] if complaint else []
 
 

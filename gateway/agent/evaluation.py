@@ -37,12 +37,12 @@ SUITE = record(
 )
 
 
-def try_case(link: OpenConnection, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
+def try_case(connection: OpenConnection, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
     """Whether the tool was right, whether the arguments were too, and what was chosen."""
     offers = [
         offer for offer in loop.tools_for(identity, case["prompt"], []) if offer is not discovery.SEARCH
     ]
-    calls = model_client.ask(link, loop.SYSTEM, [{"user": case["prompt"]}], offers, "auto").calls
+    calls = model_client.ask(connection, loop.SYSTEM, [{"user": case["prompt"]}], offers, "auto").calls
     chosen = ", ".join(f"{call.name}({call.arguments})" for call in calls) or "no tool"
     if case["tool"] is None or {call.name for call in calls} != {case["tool"]}:
         right = case["tool"] is None and not calls

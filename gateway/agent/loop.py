@@ -42,7 +42,7 @@ _RESULT_CHARACTERS = 20_000
 _FRESH_SECONDS = 60
 
 
-def model_link(identity: Identity, name: str) -> OpenConnection:
+def find_model_connection(identity: Identity, name: str) -> OpenConnection:
     try:
         if not Connection.objects.usable_by(identity).filter(name=printable(name, 80), kind="llm").exists():
             if identity.may_everywhere("manage_connections"):
@@ -82,13 +82,13 @@ class Run:
     def __init__(
         self,
         template: Call,
-        link: OpenConnection,
+        connection: OpenConnection,
         prompt: str | None,
         report: Callable[[Any], None] | None = None,
     ) -> None:
         """Without a prompt, it continues the session's paused run."""
         assert template.session_id
-        self.template, self.link, self.report = template, link, report
+        self.template, self.connection, self.report = template, connection, report
         self.session = Session(template.identity, template.user_id, template.session_id, CONVERSATION)
         self.earlier, paused = history.open_conversation(self.session)
         if not (prompt or paused):
@@ -98,7 +98,7 @@ class Run:
         self.entries: list[model_client.Entry] = paused["entries"] if paused else []
         self.entries += [{"user": prompt}] if prompt else []
         self.prompt = next(entry["user"] for entry in reversed(self.entries) if "user" in entry)
-        if paused and (prompt or paused["connection"] != link.name):
+        if paused and (prompt or paused["connection"] != connection.name):
             self.entries = [history.storable(entry, set(), set()) for entry in self.entries]
         self.found = [
             answer["tool"] for entry in self.earlier + self.entries for answer in entry.get("answers", ())
@@ -146,7 +146,7 @@ class Run:
     def remember(self, is_paused: bool) -> None:
         paused: dict[str, Any] = {
             "entries": self.entries,
-            "connection": self.link.name,
+            "connection": self.connection.name,
             "secrets": list(self.secrets),
         }
         paused["outcomes"] = list(self.last_succeeded.items())
@@ -202,7 +202,12 @@ class Run:
         offers = tools_for(self.template.identity, self.prompt, self.found)
         self.searching = discovery.SEARCH in offers
         turn = model_client.ask(
-            self.link, system, history.within_budget(self.earlier + self.entries), offers, choice, within
+            self.connection,
+            system,
+            history.within_budget(self.earlier + self.entries),
+            offers,
+            choice,
+            within,
         )
         self.usage["input_tokens"] += turn.input_tokens
         self.usage["output_tokens"] += turn.output_tokens

@@ -38,7 +38,7 @@ class Turn:
 
 @dataclass
 class Question:
-    link: OpenConnection
+    connection: OpenConnection
     system: str
     messages: list[Any]
     tools: list[Any]
@@ -49,7 +49,7 @@ class Question:
 def _openai(question: Question) -> Any:
     import openai
 
-    fields, options = question.link.fields, dict(question.options)
+    fields, options = question.connection.fields, dict(question.options)
     if fields.get("api_version"):
         return openai.AzureOpenAI(
             azure_endpoint=options.pop("base_url"), api_version=fields["api_version"], **options
@@ -68,9 +68,9 @@ def _openai_tools(question: Question) -> dict[str, Any]:
 def _ask_chat(question: Question) -> Turn:
     messages = [{"role": "system", "content": question.system}, *question.messages]
     create = _openai(question).chat.completions.create
-    reply = create(model=question.link.fields["model"], messages=messages, **_openai_tools(question)).to_dict(
-        warnings=False
-    )
+    reply = create(
+        model=question.connection.fields["model"], messages=messages, **_openai_tools(question)
+    ).to_dict(warnings=False)
     message, usage = reply["choices"][0]["message"], reply.get("usage") or {}
     calls, text = (
         PROVIDERS["openai-chat"].calls_in(message),
@@ -88,7 +88,7 @@ def _ask_chat(question: Question) -> Turn:
 def _ask_responses(question: Question) -> Turn:
     stateless = {"store": False, "include": ["reasoning.encrypted_content"]}
     response = _openai(question).responses.create(
-        model=question.link.fields["model"],
+        model=question.connection.fields["model"],
         instructions=question.system,
         input=question.messages,
         **stateless,
@@ -119,7 +119,7 @@ def _ask_anthropic(question: Question) -> Turn:
     reply = (
         anthropic.Anthropic(**question.options)
         .messages.create(
-            model=question.link.fields["model"],
+            model=question.connection.fields["model"],
             max_tokens=_MOST_ANSWER_TOKENS,
             system=question.system,
             messages=question.messages,
@@ -185,7 +185,7 @@ def _messages(api: str, transcript: list[Entry]) -> list[Any]:
 
 
 def ask(
-    link: OpenConnection,
+    connection: OpenConnection,
     system: str,
     transcript: list[Entry],
     offers: list[ToolDeclaration],
@@ -194,19 +194,19 @@ def ask(
 ) -> Turn:
     from gateway.agent.transport import client_for
 
-    api = link.fields["provider"].replace("gemini", "openai-chat")  # Gemini serves that API too.
+    api = connection.fields["provider"].replace("gemini", "openai-chat")  # Gemini serves that API too.
     # A key is always given, or the SDK would send the server's own from its environment.
     options = {
-        "base_url": link.fields["url"],
-        "api_key": link.fields["api_key"] or "none",
+        "base_url": connection.fields["url"],
+        "api_key": connection.fields["api_key"] or "none",
         "timeout": _SECONDS_FOR_A_TURN,
     }
-    with client_for(link, Deadline(_SECONDS_FOR_A_TURN, within)) as client:
+    with client_for(connection, Deadline(_SECONDS_FOR_A_TURN, within)) as client:
         tools = export_tools(api, offers)["tools"]
         question = Question(
-            link, system, _messages(api, transcript), tools, choice, options | {"http_client": client}
+            connection, system, _messages(api, transcript), tools, choice, options | {"http_client": client}
         )
-        model, provider = link.fields["model"], link.fields["provider"].partition("-")[0]
+        model, provider = connection.fields["model"], connection.fields["provider"].partition("-")[0]
         with tracing.Span(f"chat {model}", tracing.current(), "CLIENT") as span:
             span.set_attributes(
                 {
@@ -218,14 +218,14 @@ def ask(
             try:
                 turn = _ADAPTERS[api][0](question)
             except Exception as error:  # The SDKs' own, or whatever a reply of the wrong shape sets off.
-                raise _provider_failure(link, error) from None
+                raise _provider_failure(connection, error) from None
             span.set_attributes(
                 {
                     "gen_ai.usage.input_tokens": turn.input_tokens,
                     "gen_ai.usage.output_tokens": turn.output_tokens,
                 }
             )
-    turn.text, turn.native = link.scrubber.text(_whole(str(turn.text))), _whole(turn.native)
+    turn.text, turn.native = connection.scrubber.text(_whole(str(turn.text))), _whole(turn.native)
     turn.calls = [call._replace(id=_whole(call.id), name=_whole(call.name)) for call in turn.calls]
     return turn
 
@@ -235,7 +235,7 @@ def _whole(value: Any) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
 
 
-def _provider_failure(link: OpenConnection, error: Exception) -> Failure:
+def _provider_failure(connection: OpenConnection, error: Exception) -> Failure:
     cause, status = error.__cause__ or error, getattr(error, "status_code", None)
     if status:
         problem, retry = (
@@ -247,6 +247,6 @@ def _provider_failure(link: OpenConnection, error: Exception) -> Failure:
     elif isinstance(cause, TimeoutError):
         problem, retry = f"did not answer within {_SECONDS_FOR_A_TURN} s.", True
     else:
-        problem, retry = f"sent a reply that is not in the form of {link.fields['provider']}.", False
-    message = printable(link.scrubber.text(f"The model's provider ({link.name}) {problem}"), 700)
+        problem, retry = f"sent a reply that is not in the form of {connection.fields['provider']}.", False
+    message = printable(connection.scrubber.text(f"The model's provider ({connection.name}) {problem}"), 700)
     return Failure("upstream_error", message, retry=retry, started=True)

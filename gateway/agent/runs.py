@@ -12,7 +12,10 @@ from gateway.agent.loop import Run
 
 
 def run_agent(
-    template: Call, link: OpenConnection, body: dict[str, Any], report: Callable[[Any], None] | None = None
+    template: Call,
+    connection: OpenConnection,
+    body: dict[str, Any],
+    report: Callable[[Any], None] | None = None,
 ) -> tuple[dict[str, Any], int, bool]:
     """The reply, its status, and whether it is a stored one."""
     run_id, key, template.idempotency_key = new_id(), template.idempotency_key, None
@@ -22,7 +25,7 @@ def run_agent(
     try:
         template.session_id = template.session_id or run_id
         try:
-            run = Run(template, link, body.get("input"), report)
+            run = Run(template, connection, body.get("input"), report)
         except Exception:
             idempotency.release(run_id)
             raise

@@ -9,8 +9,8 @@ from executor.core.deadline import Deadline
 
 
 class _Transport(httpx2.BaseTransport):
-    def __init__(self, link: OpenConnection, deadline: Deadline) -> None:
-        self.link, self.deadline = link, deadline
+    def __init__(self, connection: OpenConnection, deadline: Deadline) -> None:
+        self.connection, self.deadline = connection, deadline
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         url = request.url
@@ -19,7 +19,7 @@ class _Transport(httpx2.BaseTransport):
         outgoing = httpcore2.Request(
             request.method, address, headers=request.headers.raw, content=request.read()
         )
-        received = exchange(self.link, outgoing, self.deadline, resendable=False)
+        received = exchange(self.connection, outgoing, self.deadline, resendable=False)
         decoded = ("content-encoding", "content-length", "transfer-encoding")
         headers = {
             name: value.encode("latin-1") for name, value in received.headers.items() if name not in decoded
@@ -29,5 +29,5 @@ class _Transport(httpx2.BaseTransport):
         )
 
 
-def client_for(link: OpenConnection, deadline: Deadline) -> httpx2.Client:
-    return httpx2.Client(transport=_Transport(link, deadline), trust_env=False, follow_redirects=False)
+def client_for(connection: OpenConnection, deadline: Deadline) -> httpx2.Client:
+    return httpx2.Client(transport=_Transport(connection, deadline), trust_env=False, follow_redirects=False)

@@ -16,7 +16,7 @@ from executor.pipeline.streaming import QUIET, Stream
 from executor.schemas.builders import Schema
 from executor.storage.group_commit import release_connection
 from gateway import http
-from gateway.agent.loop import model_link
+from gateway.agent.loop import find_model_connection
 from gateway.agent.runs import run_agent
 from gateway.providers.exchange import answer_turn
 from gateway.rest import shapes
@@ -79,7 +79,7 @@ class AgentRuns(_CallingRoute):
     @operation("run_agent", "Let a model answer with your tools.", {200: "AgentReply"}, body="AgentRun")
     def post(self, request: Request) -> HttpResponseBase:
         body = self.body(shapes.AGENT_RUN)
-        template, link = self.template("agent", body), model_link(self.actor, body["connection"])
+        template, link = self.template("agent", body), find_model_connection(self.actor, body["connection"])
         if "text/event-stream" not in request.headers.get("Accept", ""):
             document, status, replayed = run_agent(template, link, body)
             return Response(document, status, headers={"Idempotent-Replayed": "true"} if replayed else None)

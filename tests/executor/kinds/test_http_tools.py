@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from executor.connections.addresses import refusal
+from executor.connections.addresses import reason_to_refuse
 from tests.servers import free_port
 from tests.upstream import Upstream, hang_up, reply, trickle
 from tests.waiting import wait_for
@@ -226,7 +226,10 @@ def test_loopback_needs_allow_private_whatever_it_is_called(api, upstream):
 
 def test_which_addresses_are_allowed():
     def verdicts(*addresses):
-        return {(refusal(address, False) is None, refusal(address, True) is None) for address in addresses}
+        return {
+            (reason_to_refuse(address, False) is None, reason_to_refuse(address, True) is None)
+            for address in addresses
+        }
 
     assert verdicts("93.184.216.34", "2606:4700::1111", "::ffff:8.8.8.8") == {(True, True)}
     assert verdicts(

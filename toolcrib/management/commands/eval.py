@@ -13,7 +13,7 @@ from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import printable, summarize
 from gateway.agent.evaluation import SUITE, try_case
-from gateway.agent.loop import model_link
+from gateway.agent.loop import find_model_connection
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 
@@ -59,7 +59,7 @@ class Command(ToolcribCommand):
         threshold = suite.get("threshold", 0.8)
         if unknown := {case["tool"] for case in cases} - {None, *declarations_for(catalog, identity)}:
             raise CommandError(f"{file} expects tools that cannot be offered: {', '.join(sorted(unknown))}.")
-        connection = model_link(COMMAND_LINE, suite["connection"])
+        connection = find_model_connection(COMMAND_LINE, suite["connection"])
         right_tools = 0
         right_calls = 0
         for number, case in enumerate(cases, 1):
