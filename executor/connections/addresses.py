@@ -5,11 +5,14 @@ from ipaddress import IPv4Address, IPv6Address
 
 # Cloud metadata services that lie outside the link-local ranges.
 _METADATA = {ipaddress.ip_address(text) for text in ("100.100.100.200", "fd00:ec2::254", "fd20:ce::254")}
+_NOT_IPV4 = (IPv6Address("::"), IPv6Address("::1"))  # These lie in ::/96, yet stand for no IPv4 address.
+# An address in these networks ends in an IPv4 address.
 _CARRIES_IPV4 = [ipaddress.ip_network(text) for text in ("64:ff9b::/96", "::/96")]
 
 
-def _unwrapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    if isinstance(address, IPv4Address) or int(address) <= 1:
+def _embedded_ipv4(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """Returns the IPv4 address that an IPv6 address stands for, or else the address itself."""
+    if isinstance(address, IPv4Address) or address in _NOT_IPV4:
         return address
     if any(address in network for network in _CARRIES_IPV4):
         return IPv4Address(address.packed[-4:])
@@ -17,8 +20,8 @@ def _unwrapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
 
 
 def reason_to_refuse(text: str, allow_private: bool) -> str | None:
-    """Why this IP address may not be connected to, or None if it may."""
-    address = _unwrapped(ipaddress.ip_address(text.partition("%")[0]))
+    """Returns why this IP address may not be connected to, or None if it may."""
+    address = _embedded_ipv4(ipaddress.ip_address(text.partition("%")[0]))
     if address.is_link_local or address in _METADATA:
         return "it leads to a link-local or cloud metadata address, which is never allowed."
     if address.is_multicast:

@@ -5,6 +5,7 @@ from typing import Any
 
 from registry import jsontext
 
+# OpenAPI's styles of parameter, each with the text that it puts between the items of a list.
 STYLES = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|", "deepObject": ",", "json": ""}
 
 
@@ -13,13 +14,14 @@ def as_text(value: Any) -> str:
 
 
 def joined(value: Any, separator: str = ",") -> str:
+    """Returns a list, or the keys and values of an object, as one text."""
     if isinstance(value, dict):
         value = [part for pair in value.items() for part in pair]
     return separator.join(map(as_text, value)) if isinstance(value, list) else as_text(value)
 
 
 def pairs(name: str, value: Any, style: str = "form", explode: bool = True) -> Iterator[tuple[str, str]]:
-    """One parameter, in OpenAPI's styles. Null is left out."""
+    """Yields the names and texts that one parameter becomes in an OpenAPI style. Null is left out."""
     if value is None:
         return
     if style == "json":
@@ -34,5 +36,5 @@ def pairs(name: str, value: Any, style: str = "form", explode: bool = True) -> I
 
 
 def all_pairs(values: dict[str, Any]) -> list[tuple[str, str]]:
-    """An object's keys stay under its name, where they cannot pass for other parameters."""
+    """Encodes every parameter. An object's keys stay under its name, so they cannot pass for other parameters."""
     return [pair for name, value in values.items() for pair in pairs(name, value, "deepObject")]

@@ -27,29 +27,29 @@ METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 HEADER_VALUE = r"^[\x20-\x7e]*$"
-# These decide where a request goes, or where it ends.
+# A tool may not set these, because they decide where a request goes or where it ends.
 RESERVED_HEADERS = frozenset(
     ("host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "expect")
 )
 
 _PATH_CHARACTERS = "/%:@!$&'()*+,;="
-_MOST_REDIRECTS = 5
-_EXCERPT = 500
+_MAX_REDIRECTS = 5
+_EXCERPT_CHARACTERS = 500
 
 
 @dataclass
 class Request:
     method: str
-    path: str  # Below the connection's address.
+    path: str  # This is appended to the connection's URL.
     query: list[tuple[str, str]] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
-    resendable: bool = True  # Whether a GET may be sent again if a kept connection breaks.
-    # For a request that changes something: called once the upstream has taken it.
+    resendable: bool = True  # Whether a GET may be sent again if a pooled socket breaks.
+    # A request that changes something calls this once the upstream has accepted it.
     on_accepted: Callable[[], None] | None = None
 
     def described(self) -> dict[str, Any]:
-        """As a saved test names it."""
+        """Returns the request in the form that a saved test matches against."""
         described: dict[str, Any] = {"method": self.method, "path": self.path}
         if self.query:
             described["query"] = urlencode(self.query)
@@ -68,6 +68,7 @@ def has_dot_segment(path: str) -> bool:
 
 
 def path_problem(path: str) -> str | None:
+    """Returns what is wrong with the path of a request, if anything."""
     if not path.startswith("/") or path.startswith("//"):
         return "Must begin with one /. The host comes from the connection."
     if "?" in path or "#" in path:
@@ -76,6 +77,7 @@ def path_problem(path: str) -> str | None:
 
 
 def header_problem(name: str, value: str) -> str | None:
+    """Returns what is wrong with a header, if anything."""
     if name.lower() in RESERVED_HEADERS or not re.fullmatch(HEADER_NAME, name):
         return f"A header cannot be named {printable(name, 60)}."
     if not re.fullmatch(HEADER_VALUE, value):
@@ -84,51 +86,52 @@ def header_problem(name: str, value: str) -> str | None:
 
 
 def send(connection: OpenConnection, request: Request, deadline: Deadline) -> Any:
-    """The decoded body of a successful reply."""
+    """Returns the decoded body of a successful reply, with secrets masked. Any other reply raises."""
     with connection.scrubbing_failures():
-        received = fetch(connection, request, deadline)
-        if received.status >= 300:
-            raise _failure(connection, received, request.method in SAFE_METHODS)
-        return connection.scrubbed(_decoded(connection, received))
+        response = fetch(connection, request, deadline)
+        if response.status >= 300:
+            raise _status_failure(connection, response, request.method in SAFE_METHODS)
+        return connection.scrubbed(_decode_body(connection, response))
 
 
 def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> Response:
+    """Returns the reply whatever its status. Follows redirects, but only within the connection's origin."""
     base = urlsplit(connection.fields["url"])
-    method, body, query = request.method, request.body, request.query
+    method = request.method
+    body = request.body
+    query = request.query
     path = quote(base.path.rstrip("/") + request.path, _PATH_CHARACTERS)
-    for hop in range(_MOST_REDIRECTS + 1):
+    for hop in range(_MAX_REDIRECTS + 1):
         try:
-            assembled = _assemble(connection, method, path, query, request.headers, body)
-            received = exchange(connection, assembled, deadline, method == "GET" and request.resendable)
+            outgoing = _build_request(connection, method, path, query, request.headers, body)
+            response = exchange(connection, outgoing, deadline, method == "GET" and request.resendable)
         except Failure as failure:
-            if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
-                failure.delivery = None  # The request that led to this redirect was sent.
+            if hop > 0:  # The upstream received the first request.
+                failure.delivery = False
             raise
-        if request.on_accepted and received.status < 400 and received.status not in (307, 308):
+        if request.on_accepted and response.status < 400 and response.status not in (307, 308):
             request.on_accepted()
-        if received.status not in (301, 302, 303, 307, 308) or "location" not in received.headers:
-            return received
+        if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
+            return response
         try:
-            target = urlsplit(urljoin(f"{base.scheme}://{base.netloc}{path}", received.headers["location"]))
-            at_home = _origin(target.geturl()) == _origin(base.geturl())
+            target = urlsplit(urljoin(f"{base.scheme}://{base.netloc}{path}", response.headers["location"]))
+            same_origin = _origin(target.geturl()) == _origin(base.geturl())
         except ValueError:
-            at_home = False
-        if not at_home:
-            message = f"The upstream answered {received.status}, pointing to another origin. That is never followed."
+            same_origin = False
+        if not same_origin:
+            message = f"The upstream answered {response.status}, pointing to another origin. That is never followed."
             raise Failure(
                 "upstream_error",
                 message,
                 started=True,
-                traceback=re.split("[?#]", received.headers["location"])[0],
+                traceback=re.split("[?#]", response.headers["location"])[0],
             )
-        path, query = (
-            quote(target.path or "/", _PATH_CHARACTERS),
-            parse_qsl(target.query, keep_blank_values=True),
-        )
-        if received.status == 303 or (received.status in (301, 302) and method == "POST"):
+        path = quote(target.path or "/", _PATH_CHARACTERS)
+        query = parse_qsl(target.query, keep_blank_values=True)
+        if response.status == 303 or (response.status in (301, 302) and method == "POST"):
             method, body = "GET", None
     raise Failure(
-        "upstream_error", f"The upstream redirected more than {_MOST_REDIRECTS} times.", started=True
+        "upstream_error", f"The upstream redirected more than {_MAX_REDIRECTS} times.", started=True
     )
 
 
@@ -137,7 +140,7 @@ def _origin(url: str) -> tuple[str, str, int]:
     return parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
 
-def _assemble(
+def _build_request(
     connection: OpenConnection,
     method: str,
     path: str,
@@ -166,35 +169,38 @@ def _assemble(
     return httpcore2.Request(method, address, headers=list(merged.values()), content=body)
 
 
-def _text(received: Response) -> str | None:
-    """None for binary data."""
-    content_type, charset = received.headers.get("content-type", ""), None
+def _body_text(response: Response) -> str | None:
+    """Returns the body as text, or None if it is binary."""
+    content_type = response.headers.get("content-type", "")
+    charset = None
     if "charset" in content_type.lower():
         header = Message()
         header["content-type"] = content_type
         charset = header.get_content_charset()
     try:
-        return received.body.decode(charset or "utf-8").removeprefix("\ufeff")
+        return response.body.decode(charset or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError):
-        return received.body.decode(errors="replace") if re.search("text/|json|xml", content_type) else None
+        return response.body.decode(errors="replace") if re.search("text/|json|xml", content_type) else None
 
 
-def _decoded(connection: OpenConnection, received: Response) -> Any:
-    text = _text(received)
+def _decode_body(connection: OpenConnection, response: Response) -> Any:
+    """Returns the body as JSON if it is that, as base64 if it is binary, and otherwise as text."""
+    text = _body_text(response)
     if text is None:
-        body = received.body
+        body = response.body
         for form in connection.scrubber.forms:  # Once in base64, a secret would not be recognised.
             body = body.replace(form.encode(), b"[masked]")
         return base64.b64encode(body).decode()
     if not text.strip():
         return None
     # Many services label their JSON as text; but the text `42` is not a number.
-    labelled, opens_like_json = "json" in received.headers.get("content-type", ""), text.lstrip()[0] in "{["
-    if labelled or opens_like_json:
+    labelled_json = "json" in response.headers.get("content-type", "")
+    opens_like_json = text.lstrip()[0] in "{["
+    if labelled_json or opens_like_json:
         try:
             return to_json(json.loads(text), config.max_nesting)
         except json.JSONDecodeError as error:
-            if labelled and opens_like_json and received.status < 300:
+            if labelled_json and opens_like_json and response.status < 300:
                 raise Failure(
                     "upstream_error",
                     f"The upstream's JSON is malformed or cut off: {error.msg}.",
@@ -206,23 +212,27 @@ def _decoded(connection: OpenConnection, received: Response) -> Any:
     return text
 
 
-def _excerpt(connection: OpenConnection, received: Response) -> str:
-    """Scrubbed before it is cut, or half a secret could survive."""
+def _body_excerpt(connection: OpenConnection, response: Response) -> str:
+    """Returns the start of the body for an error message.
+
+    Secrets are masked before it is cut, or half of one could survive.
+    """
     try:
-        body = connection.scrubbed(_decoded(connection, received))
+        body = connection.scrubbed(_decode_body(connection, response))
     except Failure:
         return ""
-    if body is None or _text(received) is None:
+    if body is None or _body_text(response) is None:
         return ""
     if not isinstance(body, str):
         body = json.dumps(body, ensure_ascii=False)
-    elif "html" in received.headers.get("content-type", ""):
+    elif "html" in response.headers.get("content-type", ""):
         body = re.sub(r"<[^<>]*>", " ", body[:20_000])
-    return printable(" ".join(body[:20_000].split()), _EXCERPT)
+    return printable(" ".join(body[:20_000].split()), _EXCERPT_CHARACTERS)
 
 
-def _retry_after(received: Response) -> int | None:
-    value = received.headers.get("retry-after", "").strip()
+def _retry_after(response: Response) -> int | None:
+    """Returns the Retry-After header in seconds, at most a day."""
+    value = response.headers.get("retry-after", "").strip()
     try:
         seconds = int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
     except (ValueError, OverflowError):
@@ -230,14 +240,20 @@ def _retry_after(received: Response) -> int | None:
     return min(max(0, math.ceil(seconds)), 86400)
 
 
-def _failure(connection: OpenConnection, received: Response, safe: bool) -> Failure:
-    status, excerpt = received.status, _excerpt(connection, received)
+def _status_failure(connection: OpenConnection, response: Response, safe: bool) -> Failure:
+    """Turns a reply that is no success into a failure. `safe` says that the method changes nothing."""
+    status = response.status
+    excerpt = _body_excerpt(connection, response)
     message = f"The upstream answered HTTP {status}" + (f": {excerpt}" if excerpt else ".")
-    code, fault, retry = "upstream_error", "upstream", status in (408, 425, 429)
+    code = "upstream_error"
+    fault = "upstream"
+    retry = status in (408, 425, 429)
     if status in (404, 410):
-        code, fault = "not_found", "caller"
+        code = "not_found"
+        fault = "caller"
     elif status == 503:
-        code, retry = "unavailable", True
+        code = "unavailable"
+        retry = True
     elif status in (401, 403, 407):
         message += f" The credentials of the connection {connection.name} may be wrong or too weak."
     elif 400 <= status < 500 and not retry:
@@ -250,7 +266,7 @@ def _failure(connection: OpenConnection, received: Response, safe: bool) -> Fail
         details=[{"path": "", "message": message, "status": status}],
         retry=retry,
         fault=fault,
-        retry_after=_retry_after(received),
+        retry_after=_retry_after(response),
         started=True,
         delivery=Delivery.SERVER_ERROR if status in (500, 502, 504) else None,
     )

@@ -25,13 +25,18 @@ _resolver = ThreadPoolExecutor(32, "resolver")  # A name lookup has no timeout o
 
 
 class Response(NamedTuple):
+    """A reply that has been read in full and decompressed. The names of its headers are in lower case."""
+
     status: int
     headers: dict[str, str]
     body: bytes
 
 
 class _Stream(httpcore2.NetworkStream):
-    """httpcore's own timeouts start again with every byte, so a trickle could hold a call for ever."""
+    """A socket whose reads and writes share one deadline.
+
+    httpcore's own timeouts start again with every byte, so a slow trickle could hold a call for ever.
+    """
 
     deadline: Deadline
 
@@ -42,7 +47,7 @@ class _Stream(httpcore2.NetworkStream):
         self.poller.register(connected, select.POLLIN)
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self.outgoing.append(buffer)  # Sent as one packet when the reply is first asked for.
+        self.outgoing.append(buffer)  # The first read sends all of it, as one packet.
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         if self.outgoing:
@@ -66,93 +71,105 @@ class _Stream(httpcore2.NetworkStream):
         return bool(self.poller.poll(0)) if info == "is_readable" else None
 
 
-class _Connection(httpcore2.HTTP11Connection):
+class _Client(httpcore2.HTTP11Connection):
     def __init__(self, origin: httpcore2.Origin, stream: _Stream) -> None:
         super().__init__(origin, stream, keepalive_expiry=30)
-        self.wire = stream
+        self.stream = stream
 
 
 @functools.cache
-def _tls() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _connect(link: OpenConnection, origin: httpcore2.Origin, deadline: Deadline) -> _Connection:
+def _connect(connection: OpenConnection, origin: httpcore2.Origin, deadline: Deadline) -> _Client:
     """Connects to the very address that it has checked, so a changed DNS answer gains nothing."""
     host = origin.host.decode()
     try:
         lookup = _resolver.submit(socket.getaddrinfo, host, origin.port, type=socket.SOCK_STREAM)
-        found = [str(entry[4][0]) for entry in lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))]
+        resolved = [
+            str(entry[4][0]) for entry in lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))
+        ]
         refusals = {
-            address: addresses.reason_to_refuse(address, link.fields["allow_private"]) for address in found
+            address: addresses.reason_to_refuse(address, connection.fields["allow_private"])
+            for address in resolved
         }
         allowed = [address for address, refusal in refusals.items() if refusal is None]
         if not allowed:
-            raise link.misconfigured(str(refusals[found[0]]))
-        connected = _first_to_answer(allowed, origin.port, deadline)
+            raise connection.misconfigured(str(refusals[resolved[0]]))
+        connected = _connect_to_first(allowed, origin.port, deadline)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if origin.scheme == b"https":
-            connected = _tls().wrap_socket(connected, server_hostname=host)
+            connected = _tls_context().wrap_socket(connected, server_hostname=host)
     except ssl.SSLCertVerificationError as error:
-        raise link.misconfigured(f"its TLS certificate is not trusted ({error.verify_message}).") from None
+        raise connection.misconfigured(
+            f"its TLS certificate is not trusted ({error.verify_message})."
+        ) from None
     except (OSError, UnicodeError) as error:
-        raise link.unreachable(f"Connecting to {host}:{origin.port}: {error or 'timed out'}") from None
-    return _Connection(origin, _Stream(connected))
+        raise connection.unreachable(f"Connecting to {host}:{origin.port}: {error or 'timed out'}") from None
+    return _Client(origin, _Stream(connected))
 
 
-def _first_to_answer(allowed: list[str], port: int, deadline: Deadline) -> socket.socket:
-    try:
-        return socket.create_connection((allowed[0], port), min(deadline.remaining(), _CONNECT_SECONDS))
-    except OSError:
-        if len(allowed) == 1:
-            raise
-    return _first_to_answer(allowed[1:], port, deadline)
+def _connect_to_first(ip_addresses: list[str], port: int, deadline: Deadline) -> socket.socket:
+    """Tries each address in order. Raises the last one's error if none accepts."""
+
+    def connect(ip_address: str) -> socket.socket:
+        return socket.create_connection((ip_address, port), min(deadline.remaining(), _CONNECT_SECONDS))
+
+    for ip_address in ip_addresses[:-1]:
+        with contextlib.suppress(OSError):
+            return connect(ip_address)
+    return connect(ip_addresses[-1])
 
 
 def exchange(
-    link: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
+    connection: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
 ) -> Response:
+    """Sends one request and returns its reply.
+
+    A `resendable` request is sent again if a pooled socket turns out to be broken.
+    """
     method, origin = request.method.decode(), request.url.origin
     with tracing.Span(method, tracing.current(), "CLIENT") as span:
         if span.trace:
-            passed_on = [(name.encode(), value.encode()) for name, value in span.trace.items()]
+            trace_headers = [(name.encode(), value.encode()) for name, value in span.trace.items()]
             others = [
                 pair for pair in request.headers if pair[0].lower() not in (b"traceparent", b"tracestate")
             ]
-            request.headers = others + passed_on
-        if span.otel_span:  # Without the path and the query, which hold arguments and secrets.
+            request.headers = others + trace_headers
+        if span.otel_span:  # The path and the query are left out, as they hold arguments and secrets.
             span.set_attributes({"server.address": origin.host.decode(), "server.port": origin.port})
-            span.set_attributes({"http.request.method": method, "toolcrib.connection": link.name})
-        received = _exchange(link, request, deadline, resendable)
-        span.set_attributes({"http.response.status_code": received.status})
-        if received.status >= 400:
-            span.fail(str(received.status))
-    return received
+            span.set_attributes({"http.request.method": method, "toolcrib.connection": connection.name})
+        reply = _send_on_pooled_client(connection, request, deadline, resendable)
+        span.set_attributes({"http.response.status_code": reply.status})
+        if reply.status >= 400:
+            span.fail(str(reply.status))
+    return reply
 
 
-def _exchange(
-    link: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
+def _send_on_pooled_client(
+    connection: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
 ) -> Response:
     resending = False
     while True:
-        kept = None if resending else link.pool.take()
-        if kept and kept.has_expired():
-            kept.close()
+        pooled = None if resending else connection.pool.take()
+        if pooled and pooled.has_expired():
+            pooled.close()
             continue
-        connection = kept or _connect(link, request.url.origin, deadline)
-        connection.wire.deadline = deadline
+        client = pooled or _connect(connection, request.url.origin, deadline)
+        client.stream.deadline = deadline
         try:
-            received = _receive(connection.handle_request(request))
+            reply = _read_response(client.handle_request(request))
         except httpcore2.ConnectionNotAvailable:  # It was closed while idle, and nothing has been sent.
             continue
         except TimeoutError:
             raise
         except (httpcore2.RemoteProtocolError, OSError) as error:
-            # The server may have closed a kept connection just as we used it.
-            if kept and resendable:
+            # The server may have closed an idle socket just as we used it.
+            if pooled and resendable:
                 resending = True
                 continue
-            message = f"The system behind this tool ({link.name}) broke off its reply."
+            message = f"The system behind this tool ({connection.name}) broke off its reply."
             raise Failure(
                 "unavailable",
                 message,
@@ -161,12 +178,12 @@ def _exchange(
                 delivery=Delivery.INTERRUPTED,
                 traceback=str(error),
             ) from None
-        if connection.is_available():
-            link.pool.keep(connection)
-        return received
+        if client.is_available():
+            connection.pool.put_back(client)
+        return reply
 
 
-def _receive(response: httpcore2.Response) -> Response:
+def _read_response(response: httpcore2.Response) -> Response:
     headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
     body = bytearray()
     with contextlib.closing(response):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+# Strings, quoted names, comments and casts are matched too, so that a colon inside one is skipped.
 _TOKEN = re.compile(
     r"""
       (?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'?            # A string with backslash escapes.
@@ -21,7 +22,7 @@ def names_in(query: str) -> list[str]:
 
 
 def rewrite(query: str, placeholder: Callable[[str, bool], str]) -> str:
-    """`placeholder` is told each name, and whether it is only being compared with NULL."""
+    """Replaces each parameter with `placeholder(name, is_only_compared_with_null)`."""
 
     def replace(token: re.Match[str]) -> str:
         return placeholder(token["name"], token["null_test"] is not None) if token["name"] else token[0]

@@ -1,53 +1,63 @@
-"""Open connections to one upstream, kept for the next call."""
+"""Keeps the sockets and database sessions of one connection open for the next call."""
 
 import contextlib
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.core.deadline import Deadline
 
-_KEPT_SECONDS = 60
-_pools: "weakref.WeakSet[IdlePool]" = weakref.WeakSet()
+_MAX_IDLE_SECONDS = 60
+_pools: "weakref.WeakSet[ConnectionPool]" = weakref.WeakSet()
+
+
+class _Idle(NamedTuple):
+    since: float
+    client: Any
 
 
 class ConnectionPool:
-    def __init__(self, most_at_once: int) -> None:
-        self.turns = threading.Semaphore(most_at_once)
-        self.lock = threading.Lock()
-        self.idle: list[tuple[float, Any]] = []
+    """Holds idle clients, oldest first. A client is anything with a `close` method."""
+
+    def __init__(self, size: int) -> None:
+        self._slots = threading.Semaphore(size)
+        self._lock = threading.Lock()
+        self._idle: list[_Idle] = []
         _pools.add(self)
-        weakref.finalize(self, _close_all, self.idle)
+        weakref.finalize(self, _close_all, self._idle)
 
     @contextlib.contextmanager
-    def turn(self, deadline: Deadline) -> Iterator[None]:
-        while not self.turns.acquire(timeout=deadline.next_wait()):
+    def slot(self, deadline: Deadline) -> Iterator[None]:
+        """Waits until fewer than `size` threads hold a slot, and holds one for the block."""
+        while not self._slots.acquire(timeout=deadline.next_wait()):
             pass
         try:
             yield
         finally:
-            self.turns.release()
+            self._slots.release()
 
     def take(self) -> Any:
-        with self.lock:
-            return self.idle.pop()[1] if self.idle else None
+        """Removes and returns the client that was used last, or None if none is idle."""
+        with self._lock:
+            return self._idle.pop().client if self._idle else None
 
-    def keep(self, connection: Any) -> None:
-        with self.lock:
-            self.idle.append((time.monotonic(), connection))
+    def put_back(self, client: Any) -> None:
+        with self._lock:
+            self._idle.append(_Idle(time.monotonic(), client))
 
     def close_unused(self) -> None:
-        with self.lock:
-            count = sum(since < time.monotonic() - _KEPT_SECONDS for since, _ in self.idle)
-            unused, self.idle[:count] = self.idle[:count], []
+        with self._lock:
+            cutoff = time.monotonic() - _MAX_IDLE_SECONDS
+            unused = [idle for idle in self._idle if idle.since < cutoff]
+            del self._idle[: len(unused)]  # In place, because the finalizer holds this list.
         _close_all(unused)
 
 
-def _close_all(idle: list[tuple[float, Any]]) -> None:
-    for _, connection in idle:
-        connection.close()
+def _close_all(idle_clients: list[_Idle]) -> None:
+    for idle in idle_clients:
+        idle.client.close()
 
 
 def close_unused_connections() -> None:

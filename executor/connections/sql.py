@@ -38,7 +38,7 @@ def query(
     engine = importlib.import_module(f"executor.connections.engines.{engine_name}")
     span = tracing.Span(f"query {link.name}", tracing.current(), "CLIENT")
     span.set_attributes({"db.system.name": "sqlite" if engine_name == "sqlite" else "postgresql"})
-    with span, link.scrubbing_failures(), link.pool.turn(deadline):
+    with span, link.scrubbing_failures(), link.pool.slot(deadline):
         rows = link.scrubbed(engine.fetch(link, text, values, 1 if one else cap + 1, deadline))
     deadline.remaining()  # One slow function inside SQLite cannot be interrupted.
     if not one:

@@ -184,7 +184,7 @@ def fetch(
         raise _failure(link, error) from None
     finally:
         if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-            link.pool.keep(connection)
+            link.pool.put_back(connection)
         else:
             connection.close()
 

@@ -108,7 +108,7 @@ def fetch(
                         [column[0] for column in cursor.description or ()], itertools.islice(cursor, most)
                     )
             finally:
-                link.pool.keep(connection)
+                link.pool.put_back(connection)
         except OverflowError:
             raise query_failure("an integer is too large for SQLite.", bad_value=True) from None
         except sqlite3.Error as error:
