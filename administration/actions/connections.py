@@ -4,7 +4,6 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
-import psycopg
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -12,7 +11,7 @@ from administration.actions.policy import first_owner, role_mistakes
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
-from executor.connections import addresses, http, sql
+from executor.connections import addresses, http
 from executor.connections.credentials import (
     HIDDEN,
     MAPS,
@@ -21,7 +20,7 @@ from executor.connections.credentials import (
     replace_secrets,
     secrets_of,
 )
-from executor.connections.engines import postgres, sqlite
+from executor.connections.engines import ENGINES, engine_for
 from executor.connections.open_connection import OpenConnection
 from executor.connections.probe import probe
 from executor.connections.schemas import CONNECTIONS
@@ -179,24 +178,10 @@ def _http_problem(url: str) -> str | None:
 
 def _sql_problem(name: str, fields: dict[str, Any]) -> str | None:
     url = fields["url"]
-    engine = None if "\0" in url else sql.engine_of(url)
+    engine = None if "\0" in url else engine_for(url)
     if engine is None or url.endswith(":memory:"):
-        return "Must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
-    if engine == "postgres":
-        authority, _, rest = url.partition("://")[2].partition("/")
-        host_part, _, early_query = authority.partition("?")
-        if host_part.count("@") > 1 or "@" in early_query + rest.partition("?")[0]:
-            return "It is unclear where the password ends. Percent-encode any @, / or ? in the user and password."
-        try:
-            own = (
-                postgres.may_be_own_database(url)
-                and sqlite.OWN_DATABASE in probe(OpenConnection(name, "sql", fields), 2)["message"]
-            )
-        except (psycopg.ProgrammingError, UnicodeError):  # Its message may quote the password.
-            return "Not a valid PostgreSQL URL. Check its options, and percent-encode special characters."
-    else:
-        own = sqlite.is_own_database(url)
-    return f"Cannot be used: {sqlite.OWN_DATABASE}" if own else None
+        return f"Must be {' or '.join(engine.url_example for engine in ENGINES.values())}."
+    return engine.driver.url_problem(OpenConnection(name, "sql", fields))
 
 
 def test_connection(actor: Identity, name: str) -> dict[str, Any]:

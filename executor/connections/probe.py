@@ -31,18 +31,8 @@ def probe(link: OpenConnection, seconds: float = _SECONDS) -> dict[str, Any]:
 
 
 def _try_sql(link: OpenConnection, deadline: Deadline) -> tuple[bool, str]:
-    if sql.engine_of(link.fields["url"]) == "sqlite":
-        tables = sql.query(
-            link,
-            "SELECT count(*) AS n FROM sqlite_master WHERE type = 'table'",
-            {},
-            {"rows": "one"},
-            deadline,
-        )
-        return True, f"Opened the file. Tables: {tables['n']}."
-    user = sql.query(link, "SELECT current_setting('is_superuser') AS super", {}, {"rows": "one"}, deadline)
-    warning = " Its user is a superuser, who can read the server's files; use one with fewer rights."
-    return True, "Connected." + (warning if user["super"] == "on" else "")
+    driver = sql.engine_of(link).driver
+    return True, driver.describe_probe(sql.query(link, driver.PROBE_QUERY, {}, {"rows": "one"}, deadline))
 
 
 def _try_http(link: OpenConnection, deadline: Deadline) -> tuple[bool, str]:

@@ -1,10 +1,11 @@
 """Queries on a SQL connection."""
 
-import importlib
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.connections import placeholders
+from executor.connections.engines import engine_for
+from executor.connections.engines.base import Engine
 from executor.connections.engines.rows import query_failure
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
@@ -18,31 +19,36 @@ ROW_OPTIONS = {
 }
 
 
-def engine_of(url: str) -> str | None:
-    """SQLAlchemy's form of URL; any +driver in it is ignored."""
-    if re.match(r"sqlite(\+\w+)?:///[^?]", url):
-        return "sqlite"
-    return "postgres" if re.match(r"postgres(ql)?(\+\w+)?://", url) else None
+class QueryMistake(NamedTuple):
+    message: str
+    line: int
+
+
+def engine_of(connection: OpenConnection) -> Engine:
+    engine = engine_for(connection.fields["url"])
+    assert engine, "A connection is saved only if an engine accepts its URL."
+    return engine
 
 
 def query(
-    link: OpenConnection, text: str, values: dict[str, Any], options: dict[str, Any], deadline: Deadline
+    connection: OpenConnection, text: str, values: dict[str, Any], options: dict[str, Any], deadline: Deadline
 ) -> Any:
-    """`options` may hold those of ROW_OPTIONS."""
+    """Runs a read-only query, and returns one row or a list of them. `options` may hold those of ROW_OPTIONS."""
     if "\0" in text:
         raise query_failure("it holds a NUL character.", bad_value=False)
     if missing := [name for name in placeholders.names_in(text) if name not in values]:
         raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
-    one, cap = options.get("rows") == "one", int(options.get("max_rows", DEFAULT_MAX_ROWS))
-    engine_name = engine_of(link.fields["url"])
-    engine = importlib.import_module(f"executor.connections.engines.{engine_name}")
-    span = tracing.Span(f"query {link.name}", tracing.current(), "CLIENT")
-    span.set_attributes({"db.system.name": "sqlite" if engine_name == "sqlite" else "postgresql"})
-    with span, link.scrubbing_failures(), link.pool.slot(deadline):
-        rows = link.scrubbed(engine.fetch(link, text, values, 1 if one else cap + 1, deadline))
-    deadline.remaining()  # One slow function inside SQLite cannot be interrupted.
-    if not one:
-        return {"rows": rows[:cap], "truncated": len(rows) > cap}
+    wants_one = options.get("rows") == "one"
+    max_rows = int(options.get("max_rows", DEFAULT_MAX_ROWS))
+    rows_to_fetch = 1 if wants_one else max_rows + 1  # A spare row shows that the result is truncated.
+    engine = engine_of(connection)
+    span = tracing.Span(f"query {connection.name}", tracing.current(), "CLIENT")
+    span.set_attributes({"db.system.name": engine.telemetry_name})
+    with span, connection.scrubbing_failures(), connection.pool.slot(deadline):
+        rows = connection.scrubbed(engine.driver.fetch(connection, text, values, rows_to_fetch, deadline))
+    deadline.remaining()  # This raises if the query overran: one slow function in SQLite cannot be interrupted.
+    if not wants_one:
+        return {"rows": rows[:max_rows], "truncated": len(rows) > max_rows}
     if not rows:
         raise Failure(
             "not_found", "Nothing matches these arguments. Check them, or search first.", started=True
@@ -50,23 +56,17 @@ def query(
     return rows[0]
 
 
-# What SQLite and PostgreSQL say of a word that they cannot place.
-_MISPLACED = re.compile(
-    r'near "([^"]+)": syntax error|no such (?:column|table|function): (\S+)|unrecognized token: "(.)'
-    r'|syntax error at or near "([^"]+)"|(?:column|relation|function) "?([^\s"(]+)\S* does not exist'
-)
-
-
-def find_syntax_error(link: OpenConnection, text: str) -> tuple[str, int] | None:
-    """The database's complaint about a query and its line, found without fetching a row."""
+def find_syntax_error(connection: OpenConnection, text: str) -> QueryMistake | None:
+    """Returns the database's complaint about a word of the query, without fetching a row."""
     wrapped = f"SELECT * FROM (\n{text.rstrip().rstrip(';')}\n) AS checked LIMIT 0"
     try:
-        query(link, wrapped, dict.fromkeys(placeholders.names_in(text)), {}, Deadline(2))
+        query(connection, wrapped, dict.fromkeys(placeholders.names_in(text)), {}, Deadline(2))
     except TimeoutError:
         return None
     except Failure as failure:
-        if found := _MISPLACED.search(failure.message):
-            word = re.escape(found[found.lastindex or 0])
+        if complaint := engine_of(connection).driver.UNKNOWN_WORD.search(failure.message):
+            word = re.escape(complaint[complaint.lastindex or 0])
             if place := re.search(rf"\b{word}\b" if word[0].isalnum() else word, text, re.IGNORECASE):
-                return f"The database says: {found[0]}.", text.count("\n", 0, place.start()) + 1
+                line = text.count("\n", 0, place.start()) + 1
+                return QueryMistake(f"The database says: {complaint[0]}.", line)
     return None

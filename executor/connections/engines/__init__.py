@@ -1,1 +1,26 @@
-"""The SQL engines."""
+"""The table of SQL engines."""
+
+from executor.connections.engines.base import Engine
+
+ENGINES = {
+    "sqlite": Engine(
+        url_pattern=r"sqlite(\+\w+)?:///[^?]",
+        url_example="sqlite:///FILE",
+        telemetry_name="sqlite",
+        driver_module="executor.connections.engines.sqlite",
+    ),
+    "postgres": Engine(
+        url_pattern=r"postgres(ql)?(\+\w+)?://",
+        url_example="postgresql://USER:PASSWORD@HOST/DATABASE",
+        telemetry_name="postgresql",
+        driver_module="executor.connections.engines.postgres",
+    ),
+}
+
+
+def engine_for(url: str) -> Engine | None:
+    """Returns the engine that a URL in SQLAlchemy's form names. Any +driver in the URL is ignored."""
+    for engine in ENGINES.values():
+        if engine.accepts(url):
+            return engine
+    return None

@@ -19,45 +19,87 @@ from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
 from executor.connections import placeholders
-from executor.connections.engines.rows import collect, query_failure
-from executor.connections.engines.sqlite import OWN_DATABASE
+from executor.connections.engines.base import OWN_DATABASE
+from executor.connections.engines.rows import collect_rows, query_failure
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.storage.group_commit import release_connection
 
-Connection = psycopg.Connection[tuple[Any, ...]]
+Database = psycopg.Connection[tuple[Any, ...]]
 
-_BATCH = 100
+PROBE_QUERY = "SELECT current_setting('is_superuser') AS super"
+UNKNOWN_WORD = re.compile(
+    r'syntax error at or near "([^"]+)"|(?:column|relation|function) "?([^\s"(]+)\S* does not exist'
+)
+
+_BATCH_ROWS = 100
+# Classes of SQLSTATE: none, connection, rollback, resources, operator intervention and system error.
+_UNREACHABLE_CLASSES = ("", "08", "40", "53", "57", "58")
+# PostgreSQL refuses a statement that is not one SELECT with one of these.
+_NOT_A_SELECT_STATES = ("42601", "0A000", "25006", "42P11")
 _GRACE_SECONDS = 0.5
-_SIGNATURE = "SELECT current_database(), (SELECT system_identifier FROM pg_control_system())"
+_IDENTITY_QUERY = "SELECT current_database(), (SELECT system_identifier FROM pg_control_system())"
 
 
-def options_of(url: str) -> dict[str, Any]:
-    """Raises psycopg.ProgrammingError. The server's own PGPASSWORD and .pgpass are never lent out."""
+class _OwnDatabaseError(Exception):
+    """The server turned out to hold Toolcrib's own database."""
+
+
+def describe_probe(row: dict[str, Any]) -> str:
+    if row["super"] == "on":
+        return (
+            "Connected. Its user is a superuser, who can read the server's files; use one with fewer rights."
+        )
+    return "Connected."
+
+
+def url_problem(connection: OpenConnection) -> str | None:
+    url = connection.fields["url"]
+    authority, _, rest = url.partition("://")[2].partition("/")
+    user_and_host, _, early_query = authority.partition("?")
+    if user_and_host.count("@") > 1 or "@" in early_query + rest.partition("?")[0]:
+        return "It is unclear where the password ends. Percent-encode any @, / or ? in the user and password."
+    try:
+        if _may_be_own_database(url):
+            # A server that is down is no reason to refuse, since every later connect checks again.
+            with contextlib.suppress(psycopg.Error, TimeoutError):
+                _connect(connection, Deadline(2)).close()
+    except _OwnDatabaseError:
+        return f"Cannot be used: {OWN_DATABASE}"
+    except (psycopg.ProgrammingError, UnicodeError):  # The driver's message may quote the password.
+        return "Not a valid PostgreSQL URL. Check its options, and percent-encode special characters."
+    return None
+
+
+def _connect_options(url: str) -> dict[str, Any]:
+    """Parses the URL, or raises psycopg.ProgrammingError. Toolcrib's own PGPASSWORD and .pgpass are never used."""
     given = psycopg.conninfo.conninfo_to_dict(re.sub(r"^[^:]+", "postgresql", url))
     return {"password": "", "application_name": "toolcrib"} | given | {"passfile": os.devnull + "/none"}
 
 
 @functools.cache
-def _own_signature() -> tuple[Any, ...] | None:
+def _own_identity() -> tuple[Any, ...] | None:
+    """Returns the name of Toolcrib's own database and the id of its cluster, or None if that is not PostgreSQL."""
     if own_connection.vendor != "postgresql":
         return None
     try:
         with own_connection.cursor() as cursor:
-            cursor.execute(_SIGNATURE)
+            cursor.execute(_IDENTITY_QUERY)
             return tuple(cursor.fetchone())
     finally:
         release_connection()
 
 
-def may_be_own_database(url: str) -> bool:
-    options = options_of(url)
+def _may_be_own_database(url: str) -> bool:
+    options = _connect_options(url)
     name = options.get("dbname") or options.get("user")
     return own_connection.vendor == "postgresql" and name in (None, own_connection.settings_dict["NAME"])
 
 
-class _MomentLoader(TextLoader):
+class _DateLoader(TextLoader):
+    """Loads dates and timestamps, and keeps as text those that Python cannot hold."""
+
     def load(self, data: Any) -> Any:
         text = str(super().load(data))
         try:
@@ -66,41 +108,44 @@ class _MomentLoader(TextLoader):
             return text
 
 
-def _connect(link: OpenConnection, deadline: Deadline) -> Connection:
-    """The server is asked who it is, because one database can have many addresses."""
-    own = _own_signature()
-    options = options_of(link.fields["url"])
+def _connect(connection: OpenConnection, deadline: Deadline) -> Database:
+    """Connects, and asks the server whether it is Toolcrib's own, because one database can have many addresses."""
+    own = _own_identity()
+    options = _connect_options(connection.fields["url"])
     options["connect_timeout"] = min(5, math.ceil(deadline.remaining()))
-    connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+    database = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
     for name in ("date", "timestamp", "timestamptz"):
-        connection.adapters.register_loader(name, _MomentLoader)
-    connection.adapters.register_loader("interval", TextLoader)  # A timedelta would turn months into 30 days.
+        database.adapters.register_loader(name, _DateLoader)
+    database.adapters.register_loader("interval", TextLoader)  # A timedelta would turn months into 30 days.
     try:
-        with _stopped_at(deadline, connection):
-            connection.execute("SET IntervalStyle = iso_8601; SET DateStyle = ISO")
-            if own and connection.info.dbname == own[0] and connection.execute(_SIGNATURE).fetchone() == own:
-                raise link.misconfigured(OWN_DATABASE)
+        with _interrupted_at(deadline, database):
+            database.execute("SET IntervalStyle = iso_8601; SET DateStyle = ISO")
+            if own and database.info.dbname == own[0] and database.execute(_IDENTITY_QUERY).fetchone() == own:
+                raise _OwnDatabaseError
     except BaseException:
-        connection.close()
+        database.close()
         raise
-    return connection
+    return database
 
 
 @contextlib.contextmanager
-def _stopped_at(deadline: Deadline, connection: Connection) -> Iterator[None]:
-    """statement_timeout normally ends the query. This covers a changed one, a frozen server and a lost client."""
+def _interrupted_at(deadline: Deadline, database: Database) -> Iterator[None]:
+    """Cancels the query once the deadline has passed, and shuts the socket if that does not help.
 
-    over = threading.Event()
+    statement_timeout normally ends the query. This covers a changed timeout, a frozen server and a lost client.
+    """
+
+    finished = threading.Event()
 
     def watch() -> None:
-        while not over.wait(0.2):
+        while not finished.wait(0.2):
             if deadline.cancelled or time.monotonic() > deadline.expires_at + _GRACE_SECONDS:
                 with contextlib.suppress(psycopg.Error, OSError):
-                    connection.cancel_safe(timeout=1)
-                if not over.wait(_GRACE_SECONDS):
+                    database.cancel_safe(timeout=1)
+                if not finished.wait(_GRACE_SECONDS):
                     with (
                         contextlib.suppress(psycopg.Error, OSError),
-                        socket.socket(fileno=os.dup(connection.fileno())) as raw,
+                        socket.socket(fileno=os.dup(database.fileno())) as raw,
                     ):
                         raw.shutdown(socket.SHUT_RDWR)
                 return
@@ -110,11 +155,12 @@ def _stopped_at(deadline: Deadline, connection: Connection) -> Iterator[None]:
     try:
         yield
     finally:
-        over.set()
+        finished.set()
         watcher.join()
 
 
-def _numbered(query: str, values: dict[str, Any]) -> tuple[str, list[Any]]:
+def _with_numbered_parameters(query: str, values: dict[str, Any]) -> tuple[str, list[Any]]:
+    """Returns the query with $1 in place of :name, and the values in the order of their numbers."""
     positions: dict[tuple[str, bool], int] = {}
 
     def placeholder(name: str, null_test: bool) -> str:
@@ -123,14 +169,18 @@ def _numbered(query: str, values: dict[str, Any]) -> tuple[str, list[Any]]:
         return f"${number}::boolean" if null_test else f"${number}"
 
     text = placeholders.rewrite(query, placeholder)
-    return text, [
-        (None if values[n] is None else True) if test else _adapted(values[n]) for n, test in positions
-    ]
+    parameters = []
+    for name, null_test in positions:
+        if null_test:
+            parameters.append(None if values[name] is None else True)
+        else:
+            parameters.append(_to_parameter(values[name]))
+    return text, parameters
 
 
-def _adapted(value: Any) -> Any:
+def _to_parameter(value: Any) -> Any:
     if type(value) is int and abs(value) < 2**31:
-        return Int4(value)  # As a literal would be. The driver's smallint overflows in `:page * :size`.
+        return Int4(value)  # The driver would choose smallint, which overflows in `:page * :size`.
     if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
         return Jsonb(value)
     if isinstance(value, list) and any(isinstance(item, float) for item in value):
@@ -138,62 +188,70 @@ def _adapted(value: Any) -> Any:
     return value
 
 
-def _rows(cursor: psycopg.RawServerCursor[Any], most: int) -> Iterator[tuple[Any, ...]]:
-    while most > 0:
-        batch = cursor.fetchmany(min(most, _BATCH))
+def _fetch_in_batches(cursor: psycopg.RawServerCursor[Any], max_rows: int) -> Iterator[tuple[Any, ...]]:
+    while max_rows > 0:
+        batch = cursor.fetchmany(min(max_rows, _BATCH_ROWS))
         yield from batch
-        most = most - _BATCH if len(batch) == _BATCH else 0
+        if len(batch) < _BATCH_ROWS:
+            return
+        max_rows -= _BATCH_ROWS
 
 
-def _begin(link: OpenConnection, deadline: Deadline) -> Connection:
+def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> Database:
+    """Returns a pooled or new session in which a read-only transaction has begun."""
     while True:
-        kept: Connection | None = link.pool.take()
-        connection = kept or _connect(link, deadline)
+        pooled: Database | None = connection.pool.take()
+        database = pooled or _connect(connection, deadline)
         try:
-            with _stopped_at(deadline, connection):
+            with _interrupted_at(deadline, database):
                 milliseconds = math.ceil(deadline.remaining() * 1000)
-                connection.execute(f"BEGIN READ ONLY; SET LOCAL statement_timeout = {milliseconds}".encode())
-            return connection
+                database.execute(f"BEGIN READ ONLY; SET LOCAL statement_timeout = {milliseconds}".encode())
+            return database
         except BaseException as error:
-            connection.close()
-            if not (kept and isinstance(error, psycopg.Error)):  # A kept one may have outlived a restart.
+            database.close()
+            if not (pooled and isinstance(error, psycopg.Error)):  # A restart breaks pooled sessions.
                 raise
 
 
 def fetch(
-    link: OpenConnection, query: str, values: dict[str, Any], most: int, deadline: Deadline
+    connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
-    text, parameters = _numbered(query, values)
+    text, parameters = _with_numbered_parameters(query, values)
     try:
-        connection = _begin(link, deadline)
+        database = _begin_read_only(connection, deadline)
+    except _OwnDatabaseError:
+        raise connection.misconfigured(OWN_DATABASE) from None
     except psycopg.Error as error:
-        raise link.unreachable(str(error)) from None
+        raise connection.unreachable(str(error)) from None
     try:
         # A cursor can only be declared for a single SELECT or VALUES, and sends rows as they are asked for.
-        with _stopped_at(deadline, connection):
+        with _interrupted_at(deadline, database):
             try:
-                with psycopg.RawServerCursor(connection, "toolcrib") as cursor:
+                with psycopg.RawServerCursor(database, "toolcrib") as cursor:
                     cursor.execute(text.encode(), parameters)
-                    return collect([column.name for column in cursor.description or ()], _rows(cursor, most))
+                    return collect_rows(
+                        [column.name for column in cursor.description or ()],
+                        _fetch_in_batches(cursor, max_rows),
+                    )
             finally:
                 with contextlib.suppress(psycopg.Error):
-                    connection.execute("ROLLBACK; SELECT pg_advisory_unlock_all()")
+                    database.execute("ROLLBACK; SELECT pg_advisory_unlock_all()")
     except psycopg.Error as error:
         if deadline.passed or isinstance(error, psycopg.errors.QueryCanceled):
             raise TimeoutError from None
-        raise _failure(link, error) from None
+        raise _failure(connection, error) from None
     finally:
-        if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-            link.pool.put_back(connection)
+        if database.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+            connection.pool.put_back(database)
         else:
-            connection.close()
+            database.close()
 
 
-def _failure(link: OpenConnection, error: psycopg.Error) -> Failure:
+def _failure(connection: OpenConnection, error: psycopg.Error) -> Failure:
     state = error.sqlstate or ""
-    if isinstance(error, psycopg.OperationalError) and state[:2] in ("", "08", "40", "53", "57", "58"):
-        return link.unreachable(str(error))
+    if isinstance(error, psycopg.OperationalError) and state[:2] in _UNREACHABLE_CLASSES:
+        return connection.unreachable(str(error))
     message = " ".join(filter(None, [f"{error.diag.message_primary or error}.", error.diag.message_hint]))
-    if state in ("42601", "0A000", "25006", "42P11"):
+    if state in _NOT_A_SELECT_STATES:
         message += " It must be one SELECT that only reads."
     return query_failure(message, bad_value=isinstance(error, psycopg.DataError))

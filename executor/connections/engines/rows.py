@@ -9,30 +9,41 @@ from executor.sdk.results import NotJSON, to_json
 from registry import jsontext
 
 
-def collect(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
-    names: dict[str, None] = {}
-    for column in columns:  # A join often yields two columns of one name; neither may be lost.
-        candidates = (column if n == 1 else f"{column}_{n}" for n in range(1, len(columns) + 2))
-        names[
-            next(name for name in candidates if name not in names and (name == column or name not in columns))
-        ] = None
-    collected, size = [], 0
+def collect_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
+    """Returns each row as a JSON object. Raises as soon as the rows are too large for a result."""
+    names = _unique_names(columns)
+    collected = []
+    size = 0
     for row in rows:
-        collected.append(dict(zip(names, map(_cell, row), strict=True)))
+        collected.append(dict(zip(names, map(_cell_to_json, row), strict=True)))
         size += len(jsontext.dumps(collected[-1]))
         if size > config.max_result_bytes:
             raise too_big_a_result(config.max_result_bytes)
     return collected
 
 
-def _cell(value: Any) -> Any:
+def _unique_names(columns: Sequence[str]) -> list[str]:
+    """Numbers the repeats of a name, as in id and id_2. A join often yields these, and neither may be lost."""
+    names: dict[str, None] = {}  # An ordered set.
+    for column in columns:
+        name = column
+        number = 1
+        while name in names or (number > 1 and name in columns):
+            number += 1
+            name = f"{column}_{number}"
+        names[name] = None
+    return list(names)
+
+
+def _cell_to_json(value: Any) -> Any:
     try:
-        return to_json(value, config.max_nesting - 3)
+        return to_json(value, config.max_nesting - 3)  # The result, its list and the row enclose a cell.
     except NotJSON:
-        return str(value)  # Ranges, network addresses and the like.
+        return str(value)  # JSON has no form for ranges, network addresses and the like.
 
 
 def query_failure(message: str, *, bad_value: bool) -> Failure:
+    """`bad_value` blames the caller's argument. Otherwise the tool's query is at fault."""
     if bad_value:
         return Failure(
             "upstream_error", f"The database refused a value: {message}", fault="caller", started=True

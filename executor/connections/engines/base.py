@@ -1,0 +1,51 @@
+"""What a SQL engine declares, and what its driver module provides."""
+
+import functools
+import importlib
+import re
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
+
+from executor.connections.open_connection import OpenConnection
+from executor.core.deadline import Deadline
+
+OWN_DATABASE = "it points at Toolcrib's own database."
+
+
+class Driver(Protocol):
+    """A module that talks to one kind of database."""
+
+    PROBE_QUERY: str  # A test of the connection runs this. It returns one row.
+    UNKNOWN_WORD: re.Pattern[str]  # Matches a complaint about a word of a query. The last group is the word.
+
+    def fetch(
+        self,
+        connection: OpenConnection,
+        query: str,
+        values: dict[str, Any],
+        max_rows: int,
+        deadline: Deadline,
+    ) -> list[dict[str, Any]]:
+        """Runs a query with :name parameters. The database itself must refuse anything but reading."""
+
+    def describe_probe(self, row: dict[str, Any]) -> str:
+        """Returns what a successful test reports, given the row of PROBE_QUERY."""
+
+    def url_problem(self, connection: OpenConnection) -> str | None:
+        """Returns why a connection with this URL may not be saved, if there is a reason."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    url_pattern: str
+    url_example: str
+    telemetry_name: str  # OpenTelemetry's db.system.name.
+    driver_module: str
+
+    def accepts(self, url: str) -> bool:
+        return re.match(self.url_pattern, url) is not None
+
+    @functools.cached_property
+    def driver(self) -> Driver:
+        """The driver is imported on first use, so that an unused engine costs nothing."""
+        return cast(Driver, importlib.import_module(self.driver_module))
