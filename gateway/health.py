@@ -7,7 +7,7 @@ from administration.monitoring import readiness
 from executor.background.dispatching import count_queued
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure
-from executor.guards.authentication import turn_away_keyless
+from executor.guards.authentication import missing_key
 from executor.telemetry import metrics
 from gateway import http
 from registry import jsontext
@@ -31,7 +31,7 @@ def scrape(request: HttpRequest) -> HttpResponse:
     try:
         identity = http.identify(request, current_catalog()).identity
         if identity.anonymous:
-            raise turn_away_keyless(http.address_of(request))
+            raise missing_key(http.address_of(request))
         if not identity.may_everywhere("read_audit"):
             raise Failure("forbidden", "Reading the metrics needs a role with read_audit and the scope all.")
         maintenance.update_gauges()

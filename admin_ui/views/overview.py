@@ -6,7 +6,7 @@ from django.shortcuts import render
 from admin_ui import snippets
 from admin_ui.views.pages import PageRequest, page
 from administration.monitoring import status, traffic
-from executor.guards.authentication import turned_away_today
+from executor.guards.authentication import rejections_today
 from registry.models import CallRecord, Tool
 
 
@@ -37,4 +37,4 @@ def overview(request: PageRequest) -> HttpResponse:
 def system_status(request: PageRequest) -> HttpResponse:
     """A part of the overview that loads by itself, since it starts a sandbox worker and may wait for Redis."""
     parts = status.storage_status() + status.sandbox_status()
-    return render(request, "parts/status.html", {"parts": parts, "turned_away": turned_away_today()})
+    return render(request, "parts/status.html", {"parts": parts, "turned_away": rejections_today()})

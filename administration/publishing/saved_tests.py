@@ -54,8 +54,8 @@ def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:
 
 
 def _problem(test: dict[str, Any], reply: CallState, test_run: TestRun) -> str | None:
-    if test_run.complaints:
-        return test_run.complaints[0]
+    if test_run.problems:
+        return test_run.problems[0]
     failure = reply.failure
     if (failure and failure.code) != test.get("error") or not jsontext.same(
         test.get("result", reply.result), reply.result

@@ -32,11 +32,11 @@ application.conf.update(
 
 
 @application.task(name="toolcrib.call", shared=False)  # type: ignore[untyped-decorator]
-def _call(call_id: str) -> None:
+def _run_call(call_id: str) -> None:
     try:
         if not concurrency.draining.is_set():
             runner.run(printable(call_id, 36))
-    except DatabaseError as error:  # It is still queued, and will be offered again.
+    except DatabaseError as error:  # It is still queued, and will be published again.
         logger.warning("Call %s could not be started: %s", call_id, error)
 
 
@@ -49,8 +49,9 @@ def is_reachable() -> bool:
     return True
 
 
-def offer(call_id: str) -> None:
+def publish(call_id: str) -> None:
+    """Tells the Celery workers that this call is waiting."""
     try:
-        _call.apply_async([call_id])
+        _run_call.apply_async([call_id])
     except (OperationalError, RedisError, OSError) as error:
         raise Failure("unavailable", f"The broker cannot be reached, so long calls wait: {error}") from None

@@ -1,4 +1,4 @@
-"""Polling and cancelling."""
+"""How a caller follows a long call, and cancels it."""
 
 import time
 from typing import Any
@@ -17,17 +17,18 @@ _WAIT_FOR_STOP_SECONDS = 2
 
 
 def progress(reader: Identity, record: CallRecord) -> dict[str, Any]:
-    """What a long call has beyond its record. The whole reply may hold secrets, so only its caller gets it."""
-    found = LongCall.objects.defer("request").filter(pk=record.id).first()
-    if found is None:
+    """A long call's state, and once it has ended, its reply. That may hold secrets, so only its caller gets it."""
+    long_call = LongCall.objects.defer("request").filter(pk=record.id).first()
+    if long_call is None:
         return {}
     if record.outcome == RUNNING:
-        return {"state": QUEUED if found.state == QUEUED else STARTED}
-    if found.scope != reader.scope or found.expires_at < time.time():
+        return {"state": QUEUED if long_call.state == QUEUED else STARTED}
+    if long_call.scope != reader.scope or long_call.expires_at < time.time():
         return {"state": ENDED}
-    reply = vault.decrypt_json(found.reply) if found.reply else None
-    was_given_up = record.error and (reply or {}).get("error", {}).get("code") != record.outcome
-    if was_given_up:
+    reply = vault.decrypt_json(long_call.reply) if long_call.reply else None
+    # If its process was lost, the record says so, and that overrides any reply that was kept.
+    was_abandoned = record.error and (reply or {}).get("error", {}).get("code") != record.outcome
+    if was_abandoned:
         reply = {"ok": False, "call_id": record.id, "tool": record.tool, "error": record.error}
     return {"state": ENDED} | ({"reply": reply} if reply else {})
 
@@ -48,8 +49,11 @@ def cancel(actor: Identity, record: CallRecord) -> None:
     release_connection()
     if not read(f"SELECT 1 FROM {TABLE} WHERE id = ?", record.id):
         raise Failure("conflict", "Only a call that was sent with Prefer: respond-async can be cancelled.")
-    unrun = Failure("cancelled", f"The call was cancelled by {actor.name} before it started. It has not run.")
-    if not runner.run(record.id, unrun):
+    cancellation = Failure(
+        "cancelled", f"The call was cancelled by {actor.name} before it started. It has not run."
+    )
+    if not runner.end_unstarted(record.id, cancellation):
+        # It has started, and the process that runs it watches this column.
         write(f"UPDATE {TABLE} SET cancelled_by = ? WHERE id = ?", actor.name, record.id)
     until = time.monotonic() + _WAIT_FOR_STOP_SECONDS
     record.refresh_from_db()

@@ -68,12 +68,21 @@ def finish(catalog: Catalog, reply: CallState) -> None:
         work_to_do.set()
 
 
-def run(call_id: str, instead: Failure | None = None) -> bool:
-    """False if it has already been started. With `instead`, it ends with that and the tool does not run."""
+def run(call_id: str) -> None:
+    """Runs a queued call on this thread, unless it has been started already."""
     if claimed := claim(call_id):
-        claimed[1].failure = instead
         finish(*claimed)
-    return claimed is not None
+
+
+def end_unstarted(call_id: str, failure: Failure) -> bool:
+    """Ends a queued call with this failure, without running it. Returns False if it has been started already."""
+    claimed = claim(call_id)
+    if claimed is None:
+        return False
+    catalog, reply = claimed
+    reply.failure = failure
+    finish(catalog, reply)
+    return True
 
 
 def _admit_again(catalog: Catalog, reply: CallState) -> bool:

@@ -1,4 +1,4 @@
-"""The world as a saved test sees it."""
+"""Stands in for connections and other tools while a saved test runs."""
 
 import copy
 import threading
@@ -10,32 +10,35 @@ from registry import jsontext
 
 
 class TestRun:
-    """With `replies`, nothing leaves the tool. Without, only reads do."""
+    """With `replies`, every request of the tool is answered from them. With None, reads are made for real."""
 
     def __init__(self, catalog: Catalog, replies: list[dict[str, Any]] | None) -> None:
-        self.catalog, self.replies = catalog, copy.deepcopy(replies)
-        self.complaints: list[str] = []  # They fail the test even if the tool catches the error.
+        self.catalog = catalog
+        self.replies = copy.deepcopy(replies)  # Each is removed once it has answered a request.
+        self.problems: list[str] = []
         self.lock = threading.Lock()
 
-    def complain(self, message: str) -> Failure:
-        self.complaints.append(message)
+    def fail(self, message: str) -> Failure:
+        """Fails the test, even if the tool catches the error that this returns."""
+        self.problems.append(message)
         return Failure("tool_error", message, started=True)
 
     def reply_to(self, target: str, request: dict[str, Any]) -> Any:
+        """Returns the result, or raises the error, of the first unused reply that matches."""
         assert self.replies is not None
         with self.lock:
-            found = next((each for each in self.replies if _answers(each, target, request)), None)
-            if found is None:
-                asked = printable(jsontext.dumps(request), 500)
-                raise self.complain(f"None of the test's `replies` answers this request to {target}: {asked}")
-            self.replies.remove(found)
-        if "error" in found:
-            raise raised_by_tool(found["error"], found.get("message", "A recorded failure."), False, None)
-        return found.get("result")
+            reply = next((reply for reply in self.replies if _matches(reply, target, request)), None)
+            if reply is None:
+                shown = printable(jsontext.dumps(request), 500)
+                raise self.fail(f"None of the test's `replies` answers this request to {target}: {shown}")
+            self.replies.remove(reply)
+        if "error" in reply:
+            raise raised_by_tool(reply["error"], reply.get("message", "A recorded failure."), False, None)
+        return reply.get("result")
 
 
-def _answers(reply: dict[str, Any], target: str, request: dict[str, Any]) -> bool:
+def _matches(reply: dict[str, Any], target: str, request: dict[str, Any]) -> bool:
+    """Only the parts of the request that the reply names are compared."""
     expected = reply.get("request", {})
-    return reply.get("to", target) == target and jsontext.same(
-        expected, {name: request.get(name) for name in expected}
-    )
+    actual = {name: request.get(name) for name in expected}
+    return reply.get("to", target) == target and jsontext.same(expected, actual)

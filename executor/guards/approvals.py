@@ -22,7 +22,7 @@ from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING, USED
 
 
-def link_to(approval_id: str, host: str = "127.0.0.1:8000") -> str:
+def approval_url(approval_id: str, host: str = "127.0.0.1:8000") -> str:
     return f"{config.public_url.rstrip('/') or f'http://{host}'}/approvals/{approval_id}"
 
 
@@ -148,7 +148,7 @@ def _request(
 
 
 def _refusal(approval: Approval, host: str) -> Failure:
-    link = link_to(approval.id, host)
+    link = approval_url(approval.id, host)
     extra = {"approval_id": approval.id, "approval_url": link}
     if approval.state == DENIED:
         reason = f" The reason: {approval.reason}" if approval.reason else ""

@@ -13,45 +13,43 @@ from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.guards.approvals import link_to
+from executor.guards.approvals import approval_url
 from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import Approval
 from registry.models.approvals import PENDING
 
 logger = logging.getLogger(__name__)
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 def announce_requests() -> None:
     for approval in Approval.objects.in_state(PENDING).filter(announce_at__lte=timezone.now())[:50]:
-        now, this = timezone.now(), Approval.objects.filter(pk=approval.pk)
-        again_at = (
-            now
-            + timedelta(seconds=_PATIENCE_SECONDS + 1)
-            + min(now - approval.created_at, timedelta(hours=1))
-        )
-        if this.filter(announce_at=approval.announce_at).update(
-            announce_at=again_at
-        ):  # Only one process wins.
+        now = timezone.now()
+        row = Approval.objects.filter(pk=approval.pk)
+        # The pause grows with the request's age, and is always longer than one delivery can take.
+        pause = timedelta(seconds=_TIMEOUT_SECONDS + 1) + min(now - approval.created_at, timedelta(hours=1))
+        # Only one process succeeds in moving the time, and only that one delivers.
+        if row.filter(announce_at=approval.announce_at).update(announce_at=now + pause):
             release_connection()
             if _deliver(approval):
-                this.update(announce_at=None)
+                row.update(announce_at=None)
 
 
 def _deliver(approval: Approval) -> bool:
-    """Without the arguments: they are for those who may approve."""
+    """Returns whether the receiver accepted it. The arguments are left out: only approvers may see them."""
     facts = {name: value for name, value in approval.document().items() if name != "arguments"}
     body = jsontext.dumps(
-        {"type": "approval.requested", "approval": facts, "url": link_to(approval.id)}
+        {"type": "approval.requested", "approval": facts, "url": approval_url(approval.id)}
     ).encode()
-    moment, address = int(time.time()), urlsplit(config.approval_webhook_url)
+    timestamp = int(time.time())
+    address = urlsplit(config.approval_webhook_url)
     signature = hmac.digest(
-        config.approval_webhook_secret.encode(), f"{moment}.".encode() + body, "sha256"
+        config.approval_webhook_secret.encode(), f"{timestamp}.".encode() + body, "sha256"
     ).hex()
     headers = {
         "Content-Type": "application/json",
-        "Toolcrib-Signature": f"t={moment},v1={signature}",
+        "Toolcrib-Signature": f"t={timestamp},v1={signature}",
         "Connection": "close",
     }
     link = OpenConnection(
@@ -59,11 +57,8 @@ def _deliver(approval: Approval) -> bool:
     )
     request = http.Request("POST", address.path or "/", parse_qsl(address.query, True), headers, body)
     try:
-        problem = (
-            f"HTTP {status}"
-            if (status := http.fetch(link, request, Deadline(_PATIENCE_SECONDS)).status) >= 300
-            else ""
-        )
+        status = http.fetch(link, request, Deadline(_TIMEOUT_SECONDS)).status
+        problem = f"HTTP {status}" if status >= 300 else ""
     except (Failure, TimeoutError) as error:
         problem = str(error) or "It timed out."
     if problem:

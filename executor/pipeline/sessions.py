@@ -16,6 +16,7 @@ from registry import jsontext
 from registry.identity import Identity
 from registry.models import SessionState
 
+# A session has two parts, stored apart: what tools keep in it, and an agent's conversation.
 STATE, CONVERSATION = "state", "conversation"
 _LEASE_GRACE_SECONDS = 5
 
@@ -27,7 +28,7 @@ def _key(identity: Identity, user_id: str | None, session_id: str, part: str) ->
 
 
 class Session:
-    """Whoever has taken it holds a lease, so parallel calls take turns, in every process."""
+    """Whoever takes a session holds a lease on its row, so that parallel calls take turns, in every process."""
 
     def __init__(self, identity: Identity, user_id: str | None, session_id: str, part: str = STATE) -> None:
         self.key = _key(identity, user_id, session_id, part)
@@ -38,6 +39,7 @@ class Session:
         return SessionState.objects.filter(key=self.key)
 
     def peek(self) -> dict[str, Any]:
+        """Reads the value without taking the lease."""
         try:
             return dict(
                 self.rows.filter(expires_at__gt=time.time()).values_list("value", flat=True).first() or {}
@@ -46,6 +48,7 @@ class Session:
             release_connection()
 
     def take(self, deadline: Deadline) -> dict[str, Any]:
+        """Waits for the lease, and returns the value. Raises TimeoutError at the deadline."""
         lease = self.lease or secrets.token_hex(8)
         try:
             while True:
@@ -54,9 +57,8 @@ class Session:
                 SessionState.objects.bulk_create(
                     [SessionState(key=self.key, value={})], ignore_conflicts=True
                 )
-                if self.rows.filter(Q(leased_until__lt=now) | Q(lease=lease)).update(
-                    lease=lease, leased_until=until
-                ):
+                free_or_ours = self.rows.filter(Q(leased_until__lt=now) | Q(lease=lease))
+                if free_or_ours.update(lease=lease, leased_until=until):
                     self.lease = lease
                     return self.peek()
                 while self.rows.filter(leased_until__gte=time.time()).exists():
@@ -71,12 +73,13 @@ class Session:
             raise Failure(
                 "resource_limit", f"A session holds at most {limit:,} bytes. Nothing was saved.", started=True
             )
-        self._end(value=value, expires_at=time.time() + config.session_seconds)
+        self._end_lease(value=value, expires_at=time.time() + config.session_seconds)
 
     def release(self) -> None:
-        self._end()
+        """Ends the lease, if it is held, and leaves the value as it was."""
+        self._end_lease()
 
-    def _end(self, **changes: Any) -> None:
+    def _end_lease(self, **changes: Any) -> None:
         if self.lease:
             try:
                 self.rows.filter(lease=self.lease).update(lease="", leased_until=0, **changes)

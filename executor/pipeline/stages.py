@@ -15,7 +15,7 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards import approvals, idempotency, quotas
-from executor.guards.authentication import turn_away_keyless
+from executor.guards.authentication import missing_key
 from executor.kinds import KINDS
 from executor.limits import rate_limits
 from executor.limits.concurrency import limit_tool_concurrency, single_flight
@@ -90,9 +90,9 @@ def admit(catalog: Catalog, reply: CallState) -> bool:
         raise call.refusal
     if call.test_run and reply.entry and (version.writes or reply.entry.requires_approval):
         if call.parent:
-            raise call.test_run.complain(f"A test cannot call {call.tool} for real. Give the test `replies`.")
+            raise call.test_run.fail(f"A test cannot call {call.tool} for real. Give the test `replies`.")
         if not KINDS[version.definition.kind].confined:
-            raise call.test_run.complain(
+            raise call.test_run.fail(
                 f"A {version.definition.kind} that needs approval cannot be tested: it would run for real."
             )
     prepare_arguments(reply, version)
@@ -134,7 +134,7 @@ def _find(catalog: Catalog, call: Call, reply: CallState) -> CompiledVersion:
         reply.entry, reply.version = entry, entry.version
         return entry.version
     if call.identity.anonymous and call.parent is None:
-        raise turn_away_keyless(call.identity.name)
+        raise missing_key(call.identity.name)
     nearest = catalog.similar_names(call.identity, call.tool)
     reply.entry = catalog.entry_ignoring_access(call.tool)
     reply.lookalikes = [entry for name in nearest if (entry := catalog.entry_ignoring_access(name))]

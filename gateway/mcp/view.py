@@ -16,7 +16,7 @@ from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import Catalog, Credential, current_catalog
 from executor.core.config import config
 from executor.core.errors import Failure, printable
-from executor.guards.authentication import turn_away_keyless
+from executor.guards.authentication import missing_key
 from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
@@ -46,7 +46,7 @@ def answer_mcp(request: HttpRequest) -> http.Response:
         catalog = current_catalog()
         sender = http.identify(request, catalog)
         if sender.identity.anonymous and not declarations_for(catalog, sender.identity):
-            raise turn_away_keyless(http.address_of(request))
+            raise missing_key(http.address_of(request))
         body = http.parse_body(http.read_text(request))
         if (
             isinstance(body, list)

@@ -18,7 +18,7 @@ from rest_framework.views import APIView
 from administration.publishing import documents
 from executor.catalog.lookup import Credential, current_catalog
 from executor.core.errors import Failure, invalid_input, mistake, printable
-from executor.guards.authentication import turn_away_keyless
+from executor.guards.authentication import missing_key
 from executor.schemas.builders import Schema
 from gateway import http
 from registry import jsontext
@@ -81,7 +81,7 @@ class Route(APIView):
                 )
 
     def needs_key(self) -> Failure:
-        return turn_away_keyless(http.address_of(self.request))
+        return missing_key(http.address_of(self.request))
 
     def handle_exception(self, error: Exception) -> Any:
         response: HttpResponseBase
