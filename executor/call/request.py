@@ -1,0 +1,63 @@
+"""What a door hands to the pipeline."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from executor.call.approval import InheritedApproval
+from executor.call.saved_test import TestRun
+from executor.catalog.compiled import CompiledVersion
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
+from executor.telemetry.tracing import Trace
+from registry.identity import Identity
+
+DEFAULT_HOST = "127.0.0.1:8000"
+
+
+@dataclass(frozen=True, slots=True)
+class ParentCall:
+    """All that a nested call knows about the call whose tool made it."""
+
+    call_id: str
+    depth: int  # This is 1 if the parent came in by a door, and one more for each call above it.
+    stores_values: bool
+    secrets: Callable[[], set[str]]  # The parent may learn more from its other calls meanwhile.
+    approval: InheritedApproval | None
+    call_counter: Iterator[int]  # All the calls below the outermost one share this.
+
+
+@dataclass(slots=True)
+class Call:
+    """A request to call one tool."""
+
+    identity: Identity
+    tool: str
+    arguments: Any  # They are as sent: an object, JSON text, or None.
+    door: str
+    key_id: str = ""
+    user_id: str | None = None
+    session_id: str | None = None
+    request_id: str | None = None
+    version: int | None = None  # The caller has pinned this version.
+    dry_run: bool = False
+    idempotency_key: str | None = None
+    trace: Trace | None = None  # The call's span becomes a child of this one.
+    host: str = DEFAULT_HOST  # Links use this, unless the public address is set.
+
+    # The door has already refused the call. It still counts against the limit, and is recorded.
+    refusal: Failure | None = None
+    # An editor runs this definition instead of the published one, without the rate limit or the cache.
+    trial: CompiledVersion | None = None
+    # This is set for a saved test, and for the calls that it leads to.
+    test_run: TestRun | None = None
+    parent: ParentCall | None = None
+
+    position: int = 0  # The calls of one request share an idempotency key, and differ in this.
+    known_secrets: set[str] | None = None  # Other calls of the same request took or returned these.
+    takes_aliases: bool = False  # Arguments may come under the names that a model provider was given.
+    waits_for_worker: bool = False  # A long call waits for a sandbox worker, where another is refused.
+
+    within: Deadline | None = None  # The call ends early if this passes or is cancelled.
+    on_start: Callable[[], None] | None = None
+    on_chunk: Callable[[Any], None] | None = None
