@@ -8,7 +8,8 @@ from administration.actions.versions import SavedVersion
 from administration.changes import require
 from administration.listing import managed_tool, numbered_version
 from administration.publishing.saved_tests import test_from_record
-from executor.call.state import Call, CallState
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import compiled_version, current_catalog
 from executor.core.errors import invalid_definition

@@ -14,7 +14,7 @@ _BY_ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) +
 
 
 def words(count: int) -> list[str]:
-    """Made up, and as unevenly common as real ones."""
+    """Made-up words, of which a few are common and most are rare, as in real text."""
     return _random.choices(_WORDS, cum_weights=_BY_ZIPF, k=count)
 
 
@@ -47,7 +47,8 @@ def add_tools(total: int) -> None:
 def add_records(count: int) -> None:
     """Signed and sealed calls over the last 30 days, most of them to a few tools and by a few callers."""
     from executor.audit import records, sealing
-    from executor.call.state import Call, CallState
+    from executor.call.request import Call
+    from executor.call.state import Arguments, CallState, Outcome, Resolution
     from executor.catalog.lookup import CatalogEntry, compiled_version
     from executor.core.errors import Failure
     from executor.storage.group_commit import Database
@@ -56,34 +57,37 @@ def add_records(count: int) -> None:
 
     tools = list(Tool.objects.order_by("pk").values_list("name", "pk"))
     weights = list(itertools.accumulate(1 / rank for rank in range(1, len(tools) + 1)))
-    version, database, now = (
-        compiled_version(Tool.objects.get(name="add").newest.pk),
-        Database(durable=False),
-        time.time(),
-    )
+    version = compiled_version(Tool.objects.get(name="add").newest.pk)
+    database = Database(durable=False)
+    now = time.time()
 
-    def row(number: int) -> tuple[records.SignedRow, bool]:
+    def record(number: int) -> records.PendingRecord:
         [(name, pk)] = _random.choices(tools, cum_weights=weights)
         call = Call(
-            Identity(f"app-{int(_random.expovariate(0.5))}"), name, None, _random.choice(["rest", "mcp"])
+            Identity(f"app-{int(_random.expovariate(0.5))}"),
+            name,
+            arguments=None,
+            door=_random.choice(["rest", "mcp"]),
+            user_id=f"user-{_random.randrange(5000)}",
+            session_id=f"session-{number // 20}",
         )
-        call.user_id, call.session_id = f"user-{_random.randrange(5000)}", f"session-{number // 20}"
-        reply = CallState(
+        outcome = Outcome(
+            result_text=str(number + 3),
+            duration_ms=round(_random.lognormvariate(2 + pk % 3, 1), 2),
+            cached=_random.random() < 0.2,
+            failure=Failure("tool_error", "The tool failed.") if _random.random() < 0.02 else None,
+        )
+        state = CallState(
             call,
             started_at=now - 30 * 86400 * (1 - number / count),
-            entry=CatalogEntry(pk, version),
-            version=version,
+            resolution=Resolution(CatalogEntry(pk, version), version),
+            arguments=Arguments({"a": number, "b": 3}),
+            outcome=outcome,
         )
-        reply.arguments, reply.result_text = {"a": number, "b": 3}, str(number + 3)
-        reply.duration_ms, reply.cached = (
-            round(_random.lognormvariate(2 + pk % 3, 1), 2),
-            _random.random() < 0.2,
-        )
-        reply.failure = Failure("tool_error", "The tool failed.") if _random.random() < 0.02 else None
-        return records.row_for(reply, "tool_error" if reply.failure else "ok"), False
+        return records.record_for(state, state.outcome_code)
 
     for start in range(0, count, 1000):
-        records.store(database, [row(number) for number in range(start, min(count, start + 1000))])
+        records.store(database, [record(number) for number in range(start, min(count, start + 1000))])
     sealing.seal_all()
 
 

@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
-from executor.call.state import Call
+from executor.call.request import Call
 from executor.catalog.lookup import Catalog, Credential
 from executor.core.config import config
 from executor.core.errors import Failure, database_unavailable, internal_failure, invalid_input
@@ -107,11 +107,11 @@ def _label(request: HttpRequest, body: dict[str, Any], name: str) -> str | None:
     return checked_label(name, value)
 
 
-def checked_key(value: Any) -> tuple[str, int] | None:
+def checked_key(value: Any) -> str | None:
     if value is None:
         return None
     if isinstance(value, str) and re.fullmatch(r"[\x20-\x7e]{1,256}", value):
-        return value, 0
+        return value
     raise invalid_input(
         [{"path": "Idempotency-Key", "message": "Must be 1 to 256 ASCII characters, such as a UUID."}]
     )

@@ -77,7 +77,7 @@ def call(
     """Call a tool as that caller, and return the reply that REST would send. Look at its `ok`."""
 
     def work() -> dict[str, Any]:
-        from executor.call.state import Call
+        from executor.call.request import Call
         from executor.catalog.lookup import current_catalog
         from executor.core.config import config
         from executor.core.errors import Failure

@@ -18,7 +18,8 @@ from administration.publishing.saved_tests import (
     test_from_record,
     trial_document,
 )
-from executor.call.state import Call, CallState
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
@@ -106,7 +107,7 @@ def _outcome(reply: CallState, version: CompiledVersion) -> dict[str, Any]:
     context = {"reply": document, "line": lines and lines[-1]}
     with contextlib.suppress(Failure, CallRecord.DoesNotExist):
         record = CallRecord.objects.get(id=reply.call_id)
-        if reply.ran or reply.status == 422:
+        if reply.effects.started or reply.status == 422:
             test = test_from_record(record, version.definition.bind)
             context |= {"test": jsontext.dumps(test), "secrets": masked_arguments(test)}
     return context

@@ -7,7 +7,8 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui.views.pages import PageRequest, page
-from executor.call.state import Call, new_id
+from executor.call.ids import new_id
+from executor.call.request import Call
 from executor.core.errors import Failure, printable
 from executor.pipeline.sessions import delete_session
 from gateway.agent.loop import find_model_connection

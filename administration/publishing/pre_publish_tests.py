@@ -12,7 +12,7 @@ from django.db import transaction
 
 from administration.changes import changing
 from administration.publishing.saved_tests import run_saved_tests
-from executor.call.state import Call
+from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry, link_for
 from executor.connections.open_connection import OpenConnection

@@ -4,8 +4,9 @@ import copy
 import dataclasses
 from typing import Any
 
+from executor.call.request import Call
 from executor.call.saved_test import TestRun
-from executor.call.state import Call, CallState
+from executor.call.state import CallState
 from executor.catalog.lookup import Catalog
 from executor.core.errors import Failure, printable
 from executor.pipeline.stages import invoke
@@ -25,8 +26,12 @@ _CIRCUMSTANCES = {
 def trial_document(reply: CallState) -> dict[str, Any]:
     """The reply, with what only an editor may see."""
     traceback = reply.failure.traceback if reply.failure else None
-    internals = {"repairs": reply.repairs, "output": "".join(reply.output), "traceback": traceback}
-    return {"duration_ms": reply.duration_ms} | reply.document() | internals
+    internals = {
+        "repairs": reply.arguments.repairs,
+        "output": "".join(reply.run_log.output),
+        "traceback": traceback,
+    }
+    return {"duration_ms": reply.outcome.duration_ms} | reply.document() | internals
 
 
 def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:

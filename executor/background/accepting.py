@@ -5,18 +5,20 @@ import time
 from executor.audit import leases, records
 from executor.background import runner, serialization
 from executor.background.runner import TABLE
-from executor.call.state import Call, CallState
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.guards import quotas
 from executor.kinds import KINDS
 from executor.limits import concurrency
 from executor.pipeline import stages
-from executor.pipeline.finalize import conclude, stop_the_clock
+from executor.pipeline.finalize import finalize, stop_clock
 from executor.storage.group_commit import read, write
 from registry.models.state import QUEUED
 
-_NEVER = 1e12
+_NEVER = 1e12  # This is a Unix time that no server will see.
+# The row is added only if both the whole queue and the caller's share of it have room.
 _INSERT = f"""
 INSERT INTO {TABLE}
     (id, scope, state, request, reply, may_act, cancelled_by, accepted_at, offer_at, held_until, expires_at)
@@ -27,35 +29,37 @@ ON CONFLICT (id) DO NOTHING RETURNING id
 
 
 def accept(catalog: Catalog, call: Call) -> tuple[CallState, bool]:
-    """The reply, and whether the call was queued. If not, it has ended and the reply is its answer."""
-    reply = CallState(call)
-    with stages.span_for(reply, "accept") as span:
-        if stages.attempt(stages.admit, catalog, reply) and stages.attempt(_enqueue, catalog, reply):
+    """The call's state, and whether it was queued. If it was not, it has ended and has its outcome."""
+    state = CallState(call)
+    with stages.start_span(state, "accept") as span:
+        if stages.run_stage(stages.admit, catalog, state) and stages.run_stage(_enqueue, catalog, state):
             runner.work_to_do.set()
-            return reply, True
-        stop_the_clock(reply)
-        conclude(reply, span)
-    return reply, False
+            return state, True
+        stop_clock(state)
+        finalize(state, span)
+    return state, False
 
 
-def _enqueue(catalog: Catalog, reply: CallState) -> bool:
-    call, entry, version = reply.call, reply.entry, reply.version
+def _enqueue(catalog: Catalog, state: CallState) -> bool:
+    call, entry, version = state.call, state.resolution.entry, state.resolution.version
     assert entry and version
-    if entry.quota and not version.definition.cache:  # It is counted when the call runs.
-        left = quotas.peek(entry, call.identity)
-        if not left.admitted:
-            reply.quota = left
-            raise quotas.refusal(left, call.tool)
-    # A function may call any tool, and those that a tool names may be edited into writes before it runs.
+    # The quota is counted when the call runs. One that is spent already refuses the call now, unless the
+    # cache may answer it.
+    if entry.quota and not version.definition.cache:
+        quota = quotas.peek(entry, call.identity)
+        if not quota.admitted:
+            state.admission.quota = quota
+            raise quotas.refusal(quota, call.tool)
+    # An unconfined tool may call any other, and the tools in a plan may be edited into writes before it runs.
     may_act = version.writes or not KINDS[version.definition.kind].confined or bool(version.plan.tools)
-    scope, most = call.identity.scope, config.max_queued_calls
-    share = max(1, most * 3 // 4)  # One caller leaves room for the others.
-    records.record_running(reply)
-    leases.release(reply.call_id)  # Before this process can start the call, and hold it again.
-    added = write(
-        _INSERT, reply.call_id, scope, serialization.put_away(reply), may_act, time.time(), most, scope, share
-    )
+    records.record_running(state)
+    # The lease ends before the row exists, or this could end the lease of the thread that starts the call.
+    leases.release(state.call_id)
+    scope = call.identity.scope
+    callers_share = max(1, config.max_queued_calls * 3 // 4)  # One caller leaves room for the others.
+    row = (state.call_id, scope, serialization.serialize(state), may_act, time.time())
+    added = write(_INSERT, *row, config.max_queued_calls, scope, callers_share)
     # A statement that was repeated on a new connection may have succeeded the first time.
-    if not (added or read(f"SELECT 1 FROM {TABLE} WHERE id = ?", reply.call_id)):
+    if not (added or read(f"SELECT 1 FROM {TABLE} WHERE id = ?", state.call_id)):
         raise concurrency.overloaded("Too many long calls are waiting to start.")
     return True

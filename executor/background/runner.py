@@ -9,14 +9,15 @@ from django.db import Error as DatabaseError
 from executor.audit import leases
 from executor.audit.logs import CALLS
 from executor.background import serialization
-from executor.call.state import CallState
+from executor.call.state import CallState, Resolution
 from executor.catalog.lookup import Catalog, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.guards import approvals
 from executor.pipeline import stages
-from executor.pipeline.finalize import conclude, stop_the_clock
+from executor.pipeline.finalize import finalize, stop_clock
+from executor.pipeline.resolution import note_privacy
 from executor.storage import vault
 from executor.storage.group_commit import read, write
 from registry.models import LongCall
@@ -26,10 +27,10 @@ from registry.models.state import ENDED, QUEUED, STARTED
 logger = logging.getLogger(__name__)
 
 TABLE = LongCall._meta.db_table
-work_to_do = threading.Event()
-in_progress: dict[str, Deadline] = {}
+work_to_do = threading.Event()  # Setting this wakes the dispatcher.
+in_progress: dict[str, Deadline] = {}  # Cancelling a call's deadline stops it.
 
-_LONGEST_RUN_SECONDS = 3600
+_MAX_RUN_SECONDS = 3600
 _WAIT_FOR_DATABASE_SECONDS = 60
 _CLAIM = f"""
 UPDATE {TABLE} SET state = '{STARTED}', request = '', held_until = ?, expires_at = ?
@@ -39,32 +40,34 @@ WHERE id = ? AND state = '{QUEUED}' RETURNING id
 
 def claim(call_id: str) -> tuple[Catalog, CallState] | None:
     """Only one claim ever succeeds, however often a broker delivers the call. Its holder must `finish` it."""
-    waiting = read(f"SELECT request FROM {TABLE} WHERE id = ? AND state = '{QUEUED}'", call_id)
-    if not waiting:
+    queued = read(f"SELECT request FROM {TABLE} WHERE id = ? AND state = '{QUEUED}'", call_id)
+    if not queued:
         return None
+    [(encrypted,)] = queued
     catalog = current_catalog()
-    reply = serialization.take_out(catalog, waiting[0][0])
-    # Its caller was told of a failure if the database broke off while it was being queued.
+    state = serialization.deserialize(catalog, encrypted)
+    # If the database failed while the call was being queued, its caller was told so, and it must not run.
     was_accepted = read(f"SELECT 1 FROM {CALLS.table} WHERE id = ? AND outcome = '{RUNNING}'", call_id)
-    expiry = time.time() + _LONGEST_RUN_SECONDS + config.reply_seconds
+    expiry = time.time() + _MAX_RUN_SECONDS + config.reply_seconds
     if not (write(_CLAIM, leases.expiry(), expiry, call_id) and was_accepted):
         return None
     leases.acquire(call_id)
-    reply.call.within = in_progress[call_id] = Deadline(float("inf"))
-    return catalog, reply
+    state.call.within = in_progress[call_id] = Deadline(float("inf"))
+    return catalog, state
 
 
-def finish(catalog: Catalog, reply: CallState) -> None:
+def finish(catalog: Catalog, state: CallState) -> None:
     try:
-        with stages.span_for(reply) as span:
-            if not reply.failure and stages.attempt(_admit_again, catalog, reply):
-                stages.attempt(stages.perform, catalog, reply)
-            stop_the_clock(reply)
-            _keep(reply)  # First, so that whoever sees the record ended finds the reply.
-            conclude(reply, span)
+        with stages.start_span(state) as span:
+            if not state.failure and stages.run_stage(_admit_again, catalog, state):
+                stages.run_stage(stages.perform, catalog, state)
+            stop_clock(state)
+            # The reply is stored first, so that whoever sees that the record has ended also finds it.
+            _store_reply(state)
+            finalize(state, span)
     finally:
-        leases.release(reply.call_id)
-        del in_progress[reply.call_id]
+        leases.release(state.call_id)
+        del in_progress[state.call_id]
         work_to_do.set()
 
 
@@ -79,15 +82,15 @@ def end_unstarted(call_id: str, failure: Failure) -> bool:
     claimed = claim(call_id)
     if claimed is None:
         return False
-    catalog, reply = claimed
-    reply.failure = failure
-    finish(catalog, reply)
+    catalog, state = claimed
+    state.outcome.failure = failure
+    finish(catalog, state)
     return True
 
 
-def _admit_again(catalog: Catalog, reply: CallState) -> bool:
-    """What was changed while the call waited applies to it."""
-    call, version = reply.call, reply.version
+def _admit_again(catalog: Catalog, state: CallState) -> bool:
+    """Repeats the checks of access, so that changes made while the call waited apply to it."""
+    call, version = state.call, state.resolution.version
     assert version and version.number
     credential = catalog.credential_with_id(call.key_id)
     if credential is None or credential.has_expired:
@@ -98,36 +101,38 @@ def _admit_again(catalog: Catalog, reply: CallState) -> bool:
     entry = catalog.entry(call.identity, call.tool)
     if entry is None:
         raise unknown_tool(call.tool, [])
-    reply.entry = entry
+    state.resolution = Resolution(entry, version)
     try:
         catalog.pinned(entry, version.number)
     except Failure:
         message = f"Version {version.number} was withdrawn before this call could start. Send the call again."
         raise Failure("conflict", message, retry=True) from None
-    stages.note_what_it_reaches(catalog, reply, version)
-    if reply.covered is None:
-        approvals.require(catalog, reply)
+    note_privacy(catalog, call, state.resolution, state.privacy)
+    if state.admission.grant is None:
+        approvals.require(catalog, state, version)
     return True
 
 
-def _keep(reply: CallState) -> None:
+def _store_reply(state: CallState) -> None:
     """Waits out a restart of the database, since no client is waiting and the result was costly."""
-    hidden, patience = vault.encrypt_json(reply.document()), Deadline(_WAIT_FOR_DATABASE_SECONDS)
+    encrypted = vault.encrypt_json(state.document())
+    deadline = Deadline(_WAIT_FOR_DATABASE_SECONDS)
     while True:
         try:
             update = f"UPDATE {TABLE} SET state = '{ENDED}', reply = ?, expires_at = ? WHERE id = ?"
-            write(update, hidden, time.time() + config.reply_seconds, reply.call_id)
+            write(update, encrypted, time.time() + config.reply_seconds, state.call_id)
             return
         except DatabaseError as error:
-            if patience.passed:
-                logger.error("The reply to call %s could not be kept: %s", reply.call_id, error)
+            if deadline.passed:
+                logger.error("The reply to call %s could not be kept: %s", state.call_id, error)
                 return
             time.sleep(0.5)
 
 
 def notice_cancellations() -> None:
+    """Stops the calls of this process that someone has cancelled, perhaps through another process."""
     if in_progress:
-        asked = f"SELECT id, cancelled_by FROM {TABLE} WHERE state = '{STARTED}' AND cancelled_by <> ''"
-        for call_id, name in read(asked):
+        cancelled = f"SELECT id, cancelled_by FROM {TABLE} WHERE state = '{STARTED}' AND cancelled_by <> ''"
+        for call_id, name in read(cancelled):
             if within := in_progress.get(call_id):
                 within.cancel(f"The call was cancelled by {name}")

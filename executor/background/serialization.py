@@ -1,48 +1,68 @@
-"""A call between its acceptance and its run. These field names are a stored format."""
+"""A long call as it is stored between its acceptance and its run. The keys below are a stored format."""
 
 import time
 from typing import Any
 
-from executor.call.state import Call, CallState
+from executor.call.approval import ApprovalGrant
+from executor.call.request import Call
+from executor.call.state import Admission, Arguments, CallState, Privacy, Resolution
 from executor.catalog.lookup import Catalog, compiled_version
 from executor.storage import vault
 from registry.identity import Identity
 from registry.models import ToolVersion
 
-_OF_THE_CALL = ("tool", "door", "key_id", "user_id", "session_id", "request_id", "host")
-_OF_THE_REPLY = (
-    *("call_id", "started_at", "arguments", "repairs", "claimed_key"),
-    *("approval_id", "covered", "permits", "met_unstored"),
-)
+_CALL_FIELDS = ("tool", "door", "key_id", "user_id", "session_id", "request_id", "host")
 
 
-def put_away(reply: CallState) -> str:
-    call = reply.call
-    assert reply.entry and reply.version
+def serialize(state: CallState) -> str:
+    """An admitted call as encrypted text, since its arguments may hold secrets."""
+    call, entry, grant = state.call, state.resolution.entry, state.admission.grant
+    assert entry
     return vault.encrypt_json(
         {
-            "call": {name: getattr(call, name) for name in _OF_THE_CALL} | {"trace": reply.trace},
-            "reply": {name: getattr(reply, name) for name in _OF_THE_REPLY}
-            | {"secret_inputs": sorted(reply.secret_inputs)},
+            "call": {name: getattr(call, name) for name in _CALL_FIELDS} | {"trace": state.trace},
+            "reply": {
+                "call_id": state.call_id,
+                "started_at": state.started_at,
+                "arguments": state.arguments.values,
+                "repairs": state.arguments.repairs,
+                "claimed_key": state.admission.claimed_key,
+                "approval_id": state.admission.approval_id,
+                "covered": grant.versions if grant else None,
+                "permits": grant.permits if grant else {},
+                "met_unstored": state.privacy.reaches_unstored_tool,
+                "secret_inputs": sorted(state.privacy.secret_inputs),
+            },
             "caller": [call.identity.name, call.identity.caller_id],
-            "version": [reply.entry.tool_id, reply.version.number],
+            "version": [entry.tool_id, state.resolution.version_number],
         }
     )
 
 
-def take_out(catalog: Catalog, hidden: str) -> CallState:
-    """Its identity has no roles yet. It has its tool's schema and policy, so that a refusal is masked like any call."""
-    stored: dict[str, Any] = vault.decrypt_json(hidden)
+def deserialize(catalog: Catalog, encrypted: str) -> CallState:
+    """The call's identity has no roles yet. Its tool is set, so that a refusal is masked like any other call."""
+    stored: dict[str, Any] = vault.decrypt_json(encrypted)
+    call = Call(Identity(*stored["caller"]), arguments=None, waits_for_worker=True, **stored["call"])
     tool_id, number = stored["version"]
-    reply = CallState(
-        Call(Identity(*stored["caller"]), arguments=None, waits_for_worker=True, **stored["call"]),
-        **stored["reply"],
-    )
-    reply.began -= max(0, time.time() - reply.started_at)
-    reply.arguments_checked = reply.recorded_running = True
-    reply.entry = catalog.entry_ignoring_access(reply.call.tool)
-    reply.version = catalog.remember(
-        ("accepted", tool_id, number),
+    version = catalog.remember(
+        ("accepted version", tool_id, number),
         lambda: compiled_version(ToolVersion.objects.only("pk").get(tool_id=tool_id, number=number).pk),
     )
-    return reply
+    fields = stored["reply"]
+    grant = None
+    if fields["covered"] is not None:
+        grant = ApprovalGrant(fields["approval_id"], versions=fields["covered"], permits=fields["permits"])
+    seconds_in_queue = max(0, time.time() - fields["started_at"])
+    return CallState(
+        call,
+        call_id=fields["call_id"],
+        started_at=fields["started_at"],
+        started_monotonic=time.monotonic() - seconds_in_queue,
+        has_running_record=True,
+        resolution=Resolution(catalog.entry_ignoring_access(call.tool), version),
+        privacy=Privacy(set(fields["secret_inputs"]), reaches_unstored_tool=fields["met_unstored"]),
+        arguments=Arguments(fields["arguments"], fields["repairs"], are_valid=True),
+        admission=Admission(
+            claimed_key=fields["claimed_key"], approval_id=fields["approval_id"], grant=grant
+        ),
+    )

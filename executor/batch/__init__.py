@@ -1,1 +1,1 @@
-"""Several calls as one: a model's turn, a batch, or a workflow."""
+"""Several calls in one request. Each is authorized, limited and recorded by itself."""

@@ -1,1 +1,1 @@
-"""What stops a wrong, repeated or costly call: approvals, idempotency keys and quotas."""
+"""What stops an unauthorized, repeated or costly call: keys, rate limits, approvals, idempotency and quotas."""

@@ -8,8 +8,11 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from executor.audit import records
-from executor.call.state import CallState, new_id
+from executor.audit.redaction import masked_arguments
+from executor.call.approval import ApprovalGrant, InheritedApproval
+from executor.call.ids import new_id
+from executor.call.request import DEFAULT_HOST
+from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.core.config import config
@@ -22,104 +25,125 @@ from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING, USED
 
 
-def approval_url(approval_id: str, host: str = "127.0.0.1:8000") -> str:
-    return f"{config.public_url.rstrip('/') or f'http://{host}'}/approvals/{approval_id}"
+def approval_url(approval_id: str, host: str = DEFAULT_HOST) -> str:
+    site = config.public_url.rstrip("/") or f"http://{host}"
+    return f"{site}/approvals/{approval_id}"
 
 
-def require(catalog: Catalog, reply: CallState) -> None:
-    """Returns only if the call needs no approval, or has taken one."""
-    call, entry, version = reply.call, reply.entry, reply.version
-    assert version
-    is_guarded = entry is not None and entry.requires_approval
-    if call.test_run or not (is_guarded or version.plan.tools):
+def require(catalog: Catalog, state: CallState, version: CompiledVersion) -> None:
+    """Returns only if the call needs no approval, or has taken one.
+
+    A tool that can lead to one that needs approval is approved as a whole, before any of it runs.
+    """
+    call, entry = state.call, state.resolution.entry
+    needs_approval = entry is not None and entry.requires_approval
+    if call.test_run or not (needs_approval or version.plan.tools):
         return
-    holder = _holder(reply)
-    if holder is not reply:
-        if is_guarded:
-            _take_permit(reply, holder)
+    if call.parent and call.parent.approval:
+        if needs_approval:
+            _take_permit(call.parent.approval, call.tool, version)
+            state.admission.approval_id = call.parent.approval.grant.approval_id
         return
+
     reachable = catalog.reachable(call.identity, version)
-    guarded = [each for each in (entry, *reachable.values()) if each and each.requires_approval]
-    if guarded:
-        _refuse_repeats(version, reachable)
-        try:
-            _take_or_request(reply, reachable, guarded)
-        finally:
-            release_connection()
-        reply.covered = {name: each.version.number for name, each in reachable.items()}
-        reply.permits = {name: True for name, each in reachable.items() if each.requires_approval}
+    guarded = [tool for tool in (entry, *reachable.values()) if tool and tool.requires_approval]
+    if not guarded:
+        return
+    _refuse_repeated_steps(version, reachable)
+    try:
+        approval = _take_or_request(state, version, reachable, guarded)
+    finally:
+        release_connection()
+    state.admission.approval_id = approval.id
+    if approval.state != APPROVED:
+        raise _refusal(approval, call.host)
+    state.admission.grant = ApprovalGrant(
+        approval.id,
+        versions={name: tool.version.number for name, tool in reachable.items()},
+        permits={name: True for name, tool in reachable.items() if tool.requires_approval},
+    )
 
 
-def _refuse_repeats(version: CompiledVersion, reachable: dict[str, CatalogEntry]) -> None:
-    """A workflow's calls are known, so one that would stop halfway does not start."""
-    calls, waiting = Counter[str](), [version]
-    while waiting and calls.total() <= config.max_nested_calls:
-        definition = waiting.pop().definition
+def inherited_from(parent: CallState) -> InheritedApproval | None:
+    """The approval that covers the calls that this running call makes, or None if each must ask for its own."""
+    version = parent.resolution.version
+    assert version
+    # Nobody can say beforehand what an unconfined tool will call, so no approval of it covers its calls.
+    if not KINDS[version.definition.kind].confined:
+        return None
+    from_above = parent.call.parent.approval if parent.call.parent else None
+    if from_above is None:
+        return InheritedApproval(parent.admission.grant or ApprovalGrant())
+    is_covered = from_above.covers_callers and from_above.grant.covers(parent.call.tool, version.number)
+    return InheritedApproval(from_above.grant, covers_callers=is_covered)
+
+
+def _take_permit(inherited: InheritedApproval, tool: str, version: CompiledVersion) -> None:
+    if not (inherited.covers_callers and inherited.grant.covers(tool, version.number)):
+        message = f"{tool} needs approval, and no approval covers the versions that are now published."
+        raise Failure("forbidden", message)
+    if not inherited.grant.take_permit(tool):
+        raise Failure("forbidden", f"The approval covers one call to {tool}, and that has been made.")
+
+
+def _refuse_repeated_steps(version: CompiledVersion, reachable: dict[str, CatalogEntry]) -> None:
+    """A workflow's calls are known, so one that would run out of permits halfway does not start."""
+    calls = Counter[str]()
+    unvisited = [version.definition]
+    while unvisited and calls.total() <= config.max_nested_calls:
+        definition = unvisited.pop()
         for step in KINDS[definition.kind].steps(definition.spec):
-            name = step.tool
-            if entry := reachable.get(name):
-                calls[name] += 1
-                waiting.append(entry.version)
-                if entry.requires_approval and calls[name] > 1:
-                    message = f"This would call {name} twice, and an approval covers one call. Call {name} directly."
+            if entry := reachable.get(step.tool):
+                calls[step.tool] += 1
+                unvisited.append(entry.version.definition)
+                if entry.requires_approval and calls[step.tool] > 1:
+                    message = (
+                        f"This would call {step.tool} twice, and an approval covers one call. "
+                        f"Call {step.tool} directly."
+                    )
                     raise Failure("forbidden", message)
 
 
-def _holder(reply: CallState) -> CallState:
-    """The call whose approval covers this one. A function may call anything, so each of its calls asks for itself."""
-    parent = reply.call.parent
-    is_function = parent and parent.version and not KINDS[parent.version.definition.kind].confined
-    return reply if parent is None or is_function else _holder(parent)
-
-
-def _take_permit(reply: CallState, holder: CallState) -> None:
-    lineage = reply.lineage()
-    path = lineage[: [each is holder for each in lineage].index(True)]
-    covered, name = holder.covered or {}, reply.call.tool
-    if not all(each.version and covered.get(each.call.tool) == each.version.number for each in path):
-        raise Failure(
-            "forbidden", f"{name} needs approval, and no approval covers the versions that are now published."
-        )
-    if not holder.permits.pop(name, False):
-        raise Failure("forbidden", f"The approval covers one call to {name}, and that has been made.")
-    reply.approval_id = holder.approval_id
-
-
 def _take_or_request(
-    reply: CallState, reachable: dict[str, CatalogEntry], guarded: list[CatalogEntry]
-) -> None:
-    call, version = reply.call, reply.version
-    assert version
+    state: CallState,
+    version: CompiledVersion,
+    reachable: dict[str, CatalogEntry],
+    guarded: list[CatalogEntry],
+) -> Approval:
+    """The approval of exactly this call, as it was found. If it was approved, this call has now used it."""
+    call = state.call
     covers: list[dict[str, Any]] = [
-        {"tool": name, "version": each.version.number, "requires_approval": each.requires_approval}
-        for name, each in sorted(reachable.items())
+        {"tool": name, "version": entry.version.number, "requires_approval": entry.requires_approval}
+        for name, entry in sorted(reachable.items())
     ]
-    bound = [call.identity.scope, call.user_id, call.tool, version.number, version.digest, covers]
-    fingerprint = vault.sign("approval", jsontext.canonical(bound), reply.repeatable_arguments())
-    while True:
-        live = Approval.objects.filter(fingerprint=fingerprint, expires_at__gt=timezone.now())
-        found = live.exclude(state=USED).order_by("state").first()  # Approved, then denied, then pending.
-        if found and found.state == APPROVED:
-            if live.filter(pk=found.pk, state=APPROVED).update(
-                state=USED, standing=None, used_by=reply.call_id
-            ):
-                reply.approval_id = found.id
-                return
-        elif found := found or _request(reply, fingerprint, covers, guarded):
-            reply.approval_id = found.id
-            raise _refusal(found, call.host)
+    subject = [call.identity.scope, call.user_id, call.tool, version.number, version.digest, covers]
+    fingerprint = vault.sign("approval", jsontext.canonical(subject), state.arguments.canonical(version))
+    while True:  # It goes round again only if an identical call took or requested the approval first.
+        unexpired = Approval.objects.filter(fingerprint=fingerprint, expires_at__gt=timezone.now())
+        # In alphabetical order, an approved one comes before a denied one, and that before a pending one.
+        approval = unexpired.exclude(state=USED).order_by("state").first()
+        if approval is None:
+            if approval := _request(state, fingerprint, covers, guarded):
+                return approval
+        elif approval.state != APPROVED:
+            return approval
+        else:
+            still_approved = unexpired.filter(pk=approval.pk, state=APPROVED)
+            if still_approved.update(state=USED, standing=None, used_by=state.call_id):
+                return approval
 
 
 def _request(
-    reply: CallState, fingerprint: str, covers: list[dict[str, Any]], guarded: list[CatalogEntry]
+    state: CallState, fingerprint: str, covers: list[dict[str, Any]], guarded: list[CatalogEntry]
 ) -> Approval | None:
-    """None if the same call has just made one."""
-    call, now = reply.call, timezone.now()
-    if (
-        Approval.objects.in_state(PENDING).filter(scope=call.identity.scope).count()
-        >= config.max_pending_approvals
-    ):
-        message = f"{config.max_pending_approvals} of your calls await approval already. Wait for them to be decided."
+    """Stores a pending approval. Returns None if an identical call has just stored one."""
+    call, now = state.call, timezone.now()
+    pending = Approval.objects.in_state(PENDING).filter(scope=call.identity.scope).count()
+    if pending >= config.max_pending_approvals:
+        message = (
+            f"{config.max_pending_approvals} of your calls await approval already. "
+            "Wait for them to be decided."
+        )
         raise Failure("rate_limited", message, retry_after=60)
     approval = Approval(
         id=new_id(),
@@ -130,15 +154,16 @@ def _request(
         user_id=call.user_id or "",
         session_id=call.session_id or "",
         tool=call.tool,
-        version=reply.version.number if reply.version else None,
-        arguments=records.masked_arguments(reply)[0],
-        forgetful=reply.met_unstored or not reply.stores_values,
+        version=state.resolution.version_number,
+        arguments=masked_arguments(state).value,
+        forgetful=not state.may_store_values,
         covers=covers,
         expires_at=now + timedelta(seconds=config.approval_seconds),
         announce_at=now if config.approval_webhook_url else None,
     )
     try:
         with transaction.atomic():
+            # `standing` is unique, so an expired approval of the same call must give it up first.
             Approval.objects.filter(standing=fingerprint, expires_at__lte=now).update(standing=None)
             approval.save(force_insert=True)
             approval.guarded.add(*(entry.tool_id for entry in guarded))
@@ -148,24 +173,24 @@ def _request(
 
 
 def _refusal(approval: Approval, host: str) -> Failure:
-    link = approval_url(approval.id, host)
-    extra = {"approval_id": approval.id, "approval_url": link}
+    url = approval_url(approval.id, host)
+    extra = {"approval_id": approval.id, "approval_url": url}
     if approval.state == DENIED:
         reason = f" The reason: {approval.reason}" if approval.reason else ""
         return Failure("approval_denied", f"This call was denied. Do not repeat it.{reason}", extra=extra)
-    message = f"This call has not run. Someone must approve it at {link} first; then send exactly the same call again."
+    message = f"This call has not run. Someone must approve it at {url} first; then send exactly the same call again."
     return Failure("approval_required", message, extra=extra)
 
 
-def give_back(reply: CallState) -> None:
+def give_back(approval_id: str, call_id: str) -> None:
+    """Makes an approval usable again, after the call that took it had no effect."""
     try:
-        Approval.objects.filter(pk=reply.approval_id, used_by=reply.call_id).update(
-            state=APPROVED, used_by=""
-        )
+        Approval.objects.filter(pk=approval_id, used_by=call_id).update(state=APPROVED, used_by="")
     finally:
         release_connection()
 
 
 def forget_arguments() -> None:
+    """Erases arguments that may not be stored, and were kept only so that an approver could see them."""
     closed = ~Q(state=PENDING) | Q(expires_at__lt=timezone.now())
     Approval.objects.filter(closed, forgetful=True).update(arguments=None, forgetful=False)

@@ -4,6 +4,8 @@ import time
 from typing import Any, NamedTuple
 
 from executor.audit import leases
+from executor.call.state import CallState
+from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
@@ -13,6 +15,7 @@ from registry.identity import Identity
 from registry.models import IdempotencyKey
 
 _TABLE = IdempotencyKey._meta.db_table
+# An existing row is taken over only once it has expired and its call is over.
 _CLAIM = f"""
 INSERT INTO {_TABLE} (key, fingerprint, call_id, reply, abandoned_after, expires_at) VALUES (?, ?, ?, '', ?, ?)
 ON CONFLICT (key) DO UPDATE SET fingerprint = excluded.fingerprint, call_id = excluded.call_id, reply = '',
@@ -23,9 +26,11 @@ RETURNING call_id
 
 
 class Stored(NamedTuple):
+    """The reply to the first call with a key. It is stored as a list, in this order."""
+
     document: dict[str, Any]
     status: int
-    secrets: list[str]  # For masking wherever the result goes next.
+    secrets: list[str]  # These are masked wherever the result goes next.
 
 
 def in_progress(**extra: str) -> Failure:
@@ -33,22 +38,37 @@ def in_progress(**extra: str) -> Failure:
     return Failure("in_progress", message, retry_after=1, extra=extra)
 
 
-def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any) -> Stored | None:
-    """The stored reply; or None, and then the call must `settle` or `release` the key."""
-    name = vault.sign("key", identity.scope, jsontext.dumps(key))
-    fingerprint = vault.sign("call", jsontext.canonical(meaning))
+def claim_or_replay(state: CallState, key: str, version: CompiledVersion) -> bool:
+    """Claims the key for this call. If an earlier call had it, returns True and makes its reply the outcome."""
+    call = state.call
+    request = call.tool, call.version, call.user_id, call.session_id, state.arguments.canonical(version)
+    stored = claim(call.identity, key, state.call_id, *request, position=call.position)
+    if stored is None:
+        state.admission.claimed_key = True
+        return False
+    state.privacy.secrets.update(stored.secrets)
+    state.outcome.replay = stored.document
+    state.outcome.result = stored.document.get("result")
+    if "error" in stored.document:
+        state.outcome.failure = Failure.restored(stored.document["error"], stored.status)
+    return True
+
+
+def claim(identity: Identity, key: str, call_id: str, *request: Any, position: int = 0) -> Stored | None:
+    """Returns the stored reply to the same request. With None, the call must `settle` or `release` the key."""
+    name = vault.sign("key", identity.scope, jsontext.dumps([key, position]))
+    fingerprint = vault.sign("call", jsontext.canonical(request))
     while True:
         now = time.time()
-        if write(
-            _CLAIM, name, fingerprint, call_id, leases.expiry(), now + config.idempotency_seconds, now, now
-        ):
+        expires_at = now + config.idempotency_seconds
+        if write(_CLAIM, name, fingerprint, call_id, leases.expiry(), expires_at, now, now):
             leases.acquire(call_id)
             return None
-        found = read(f"SELECT fingerprint, call_id, reply, abandoned_after FROM {_TABLE} WHERE key = ?", name)
-        if found:  # Otherwise its holder has just released it.
+        rows = read(f"SELECT fingerprint, call_id, reply, abandoned_after FROM {_TABLE} WHERE key = ?", name)
+        if rows:  # Otherwise its holder has just released it.
             break
-    known, first_id, reply, abandoned_after = found[0]
-    if known != fingerprint:
+    first_fingerprint, first_id, reply, abandoned_after = rows[0]
+    if first_fingerprint != fingerprint:
         raise Failure(
             "conflict", "This Idempotency-Key was used for a different call. Use a new key for each call."
         )
@@ -64,9 +84,11 @@ def claim(identity: Identity, key: tuple[str, int], call_id: str, *meaning: Any)
 
 
 def settle(call_id: str, stored: Stored) -> None:
+    """Stores the reply for later calls with the same key."""
     update = f"UPDATE {_TABLE} SET reply = ?, abandoned_after = 0, expires_at = ? WHERE call_id = ?"
     write(update, vault.encrypt_json(stored), time.time() + config.idempotency_seconds, call_id)
 
 
 def release(call_id: str) -> None:
+    """Frees the key, so that the same call can be sent again and run."""
     write(f"DELETE FROM {_TABLE} WHERE call_id = ?", call_id)

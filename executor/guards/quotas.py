@@ -1,9 +1,11 @@
-"""Runs for each caller and calendar day or month, counted in the database."""
+"""Limits how often each caller runs a tool in a calendar day or month. Runs are counted in the database."""
 
 import math
 import time
 from datetime import UTC, datetime, timedelta
 
+from executor.call.request import Call
+from executor.call.state import Admission
 from executor.catalog.lookup import CatalogEntry
 from executor.core.errors import Failure
 from executor.limits.rate_limits import Allowance, Limit
@@ -19,18 +21,29 @@ ON CONFLICT (key) DO UPDATE SET used = {_TABLE}.used + 1 WHERE {_TABLE}.used < ?
 """
 
 
-def _present(entry: CatalogEntry, identity: Identity) -> tuple[Limit, float]:
+def count_run(call: Call, entry: CatalogEntry, admission: Admission) -> None:
+    """Takes one run from the caller's quota, or raises `quota_exceeded`. A tool's own saved test is free."""
+    if entry.quota is None or (call.test_run and call.trial):
+        return
+    limit, ends_at = _current_period(entry, call.identity)
+    taken = write(_TAKE, limit.window, ends_at, limit.rate.calls) if limit.rate.calls else []
+    if not taken:
+        admission.quota = Allowance(limit, 0, ends_at, admitted=False)
+        raise refusal(admission.quota, call.tool)
+    [(used,)] = taken
+    admission.quota = Allowance(limit, limit.rate.calls - used, ends_at, admitted=True)
+
+
+def _current_period(entry: CatalogEntry, identity: Identity) -> tuple[Limit, float]:
+    """The caller's limit for this day or month in UTC, and the time at which that ends."""
     assert entry.quota
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    by_day = entry.quota.period == "day"
-    end = today + timedelta(1) if by_day else (today.replace(day=1) + timedelta(32)).replace(day=1)
+    if entry.quota.period == "day":
+        end = today + timedelta(days=1)
+    else:
+        day_in_next_month = today.replace(day=1) + timedelta(days=32)
+        end = day_in_next_month.replace(day=1)
     return Limit(f"quota:{entry.tool_id}:{identity.scope}:{end:%Y-%m-%d}", entry.quota), end.timestamp()
-
-
-def take(entry: CatalogEntry, identity: Identity) -> Allowance:
-    limit, ends_at = _present(entry, identity)
-    taken = write(_TAKE, limit.window, ends_at, limit.rate.calls) if limit.rate.calls else []
-    return Allowance(limit, limit.rate.calls - taken[0][0] if taken else 0, ends_at, bool(taken))
 
 
 def give_back(taken: Allowance) -> Allowance:
@@ -39,7 +52,8 @@ def give_back(taken: Allowance) -> Allowance:
 
 
 def peek(entry: CatalogEntry, identity: Identity) -> Allowance:
-    limit, ends_at = _present(entry, identity)
+    """What is left of the quota. Nothing is counted."""
+    limit, ends_at = _current_period(entry, identity)
     used = sum(row[0] for row in read(f"SELECT used FROM {_TABLE} WHERE key = ?", limit.window))
     return Allowance(limit, max(0, limit.rate.calls - used), ends_at, used < limit.rate.calls)
 

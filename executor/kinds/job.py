@@ -1,7 +1,7 @@
 """What the pipeline hands to a kind for one run of a tool."""
 
+import abc
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from executor.catalog.compiled import CompiledVersion
@@ -11,21 +11,51 @@ from executor.core.errors import Failure
 from executor.sdk.authoring import Context
 
 
-@dataclass(slots=True)
-class Job:
+class Job(abc.ABC):
+    """A kind reaches everything outside itself through these methods, so that the pipeline sees what it does."""
+
     name: str
     version: CompiledVersion
     arguments: dict[str, Any]
     context: Context
-    caller_scope: str
+    caller_scope: str  # This tells callers apart, even a new one that has an old one's name.
     is_nested: bool
     waits_for_worker: bool
     deadline: Deadline
-    add_output: Callable[[str], None]
-    emit: Callable[[Any], None]
-    note_change_accepted: Callable[[], None]
-    connection: Callable[[str, str], OpenConnection]
-    call_tool: Callable[[str, Any, Failure | None], Any]
-    send: Callable[[str, Callable[[], dict[str, Any]], Callable[[], Any]], Any]
-    take_session: Callable[[], dict[str, Any]]
-    put_session: Callable[[dict[str, Any]], None]
+
+    @abc.abstractmethod
+    def add_output(self, text: str) -> None:
+        """Keeps what the tool printed, for its record."""
+
+    @abc.abstractmethod
+    def emit(self, chunk: Any) -> None:
+        """Passes on one chunk of a streaming tool."""
+
+    @abc.abstractmethod
+    def connection(self, name: str, kind: str) -> OpenConnection:
+        """Raises Failure if there is no such connection of that kind."""
+
+    @abc.abstractmethod
+    def send(
+        self, connection: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]
+    ) -> Any:
+        """Makes a request to a connection by calling `perform`, and returns the answer.
+
+        `describe` gives the request as JSON. It goes into the record, and lets a saved test answer instead.
+        """
+
+    @abc.abstractmethod
+    def note_change_accepted(self) -> None:
+        """Says that another system has accepted a change, so that the call is never repeated."""
+
+    @abc.abstractmethod
+    def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None) -> Any:
+        """Returns another tool's result. Given a refusal, it records that as the call's outcome and raises it."""
+
+    @abc.abstractmethod
+    def take_session(self) -> dict[str, Any]:
+        """Locks the call's session until the attempt ends, and returns its state."""
+
+    @abc.abstractmethod
+    def put_session(self, value: dict[str, Any]) -> None:
+        """Stores the session's new state, and unlocks it."""

@@ -1,1 +1,1 @@
-"""The way of a call, from its key to its record. Start at `pipeline`."""
+"""The path of a call, from resolving its tool to writing its record. Start at `stages`."""

@@ -1,6 +1,9 @@
 """From what a caller sent to arguments that the tool's schema accepts."""
 
-from executor.call.state import Call, CallState
+from typing import Any
+
+from executor.call.request import Call
+from executor.call.state import Arguments
 from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, invalid_input
 from executor.schemas.messages import explain
@@ -9,6 +12,7 @@ from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Problem
 from executor.schemas.values import check_json_value
 
+# What a parameter can be bound to, with advice for a call that lacks it. Every call has the last two.
 BIND_SOURCES = {
     "user_id": "Name the end user with the Toolcrib-User header, or user_id in the body.",
     "session_id": "Name the conversation with the Toolcrib-Session header, or session_id in the body.",
@@ -17,44 +21,47 @@ BIND_SOURCES = {
 }
 
 
-def prepare_arguments(reply: CallState, version: CompiledVersion) -> None:
+def prepare_arguments(call: Call, request_id: str, version: CompiledVersion, arguments: Arguments) -> None:
+    """Parses, binds, repairs and validates. After a refusal, `arguments` holds as much as could be done."""
     definition, validator = version.definition, version.parameters
-    strict = definition.strict_arguments
-    arguments = reply.arguments = dict(parse_arguments(reply.call.arguments, strict, reply.repairs))
-    if reply.call.takes_aliases and version.names_by_alias:
-        arguments = reply.arguments = {
-            version.names_by_alias.get(name, name): value for name, value in arguments.items()
-        }
-    size = check_json_value(arguments)
-    details = _bind(reply, definition.bind) if definition.bind else []
-    problems = validator.problems(arguments, size)
-    if problems and not strict:
-        problems = repair(arguments, problems, validator, reply.repairs)
-    # A schema may be open to names that the code behind it is not.
+    values = dict(parse_arguments(call.arguments, definition.strict_arguments, arguments.repairs))
+    if call.takes_aliases and version.names_by_alias:
+        values = {version.names_by_alias.get(name, name): value for name, value in values.items()}
+    arguments.values = values
+
+    size = check_json_value(values)
+    bind_details = _bind(values, definition.bind, call, request_id) if definition.bind else []
+    problems = validator.problems(values, size)
+    if problems and not definition.strict_arguments:
+        problems = repair(values, problems, validator, arguments.repairs)
+    # A schema may allow names that the code behind it does not take.
     if (accepted := version.plan.accepts) is not None:
-        problems += [Problem((name,), "unknown", {}, None) for name in arguments if name not in accepted]
-    if details or problems:
-        told = {detail["path"] for detail in details}
-        problems = [problem for problem in problems if not problem.path or problem.path[0] not in told]
+        problems += [Problem((name,), "unknown", {}, None) for name in values if name not in accepted]
+
+    if bind_details or problems:
+        already_reported = {detail["path"] for detail in bind_details}
+        problems = [
+            problem for problem in problems if not problem.path or problem.path[0] not in already_reported
+        ]
         outline = Outline.of(definition.public_parameters) if definition.bind else validator.outline
-        raise invalid_input(details + explain(problems, outline, version.has_secrets))
-    reply.arguments_checked = True
+        raise invalid_input(bind_details + explain(problems, outline, version.has_secrets))
+    arguments.are_valid = True
 
 
-def _bind(reply: CallState, bindings: dict[str, str]) -> list[Detail]:
-    assert reply.arguments is not None
+def _bind(values: dict[str, Any], bindings: dict[str, str], call: Call, request_id: str) -> list[Detail]:
+    """Fills in the bound parameters, and returns what is wrong with any of them."""
+    sources = {
+        "user_id": call.user_id,
+        "session_id": call.session_id,
+        "caller": call.identity.name,
+        "request_id": request_id,
+    }
     details = []
     for name, source in bindings.items():
-        value = _context_value(reply.call, source, reply.request_id)
-        if name in reply.arguments:
+        if name in values:
             details.append({"path": name, "message": "This is filled in for you. Leave it out."})
-        elif value is None:
+        elif sources[source] is None:
             details.append({"path": name, "message": f"This call has no {source}. {BIND_SOURCES[source]}"})
         else:
-            reply.arguments[name] = value
+            values[name] = sources[source]
     return details
-
-
-def _context_value(call: Call, source: str, request_id: str) -> str | None:
-    values = {"user_id": call.user_id, "session_id": call.session_id, "caller": call.identity.name}
-    return values.get(source, request_id)

@@ -1,245 +1,120 @@
-"""Runs a tool within its deadline, again if that is safe, and checks what comes back."""
+"""Runs a tool within its deadline, and again if that is safe."""
 
-from __future__ import annotations  # Or those of the inner functions are evaluated for each call.
-
-import copy
-import functools
 import random
 import time
-from collections.abc import Callable
 from typing import Any
 
-from executor.call.state import CallState
+from executor.call.effects import Effects
+from executor.call.state import RunLog
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog
-from executor.core.config import config
-from executor.core.deadline import SHUTDOWN
-from executor.core.errors import Delivery, Failure, summarize, too_big_a_result
+from executor.core.deadline import SHUTDOWN, Deadline
+from executor.core.errors import Delivery, Detail, Failure, printable
 from executor.kinds import KINDS
-from executor.kinds.job import Job
-from executor.pipeline.sessions import Session
-from executor.schemas.messages import explain
-from executor.schemas.values import check_json_value
-from executor.sdk.authoring import Context
-from registry import jsontext
+from executor.kinds.base import Kind
+from executor.pipeline.job import PipelineJob
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 10
+_FIRST_BACKOFF_SECONDS = 0.2
+_MAX_BACKOFF_SECONDS = 10
 _MAY_HAVE_HAPPENED = "The action may have happened; check before you repeat it."
+# After an accepted change, these would make a caller believe that nothing happened.
+_MISLEADING_AFTER_A_CHANGE = ("upstream_error", "not_found", "resource_limit")
 
 
-def run(
-    catalog: Catalog,
-    reply: CallState,
-    version: CompiledVersion,
-    call_tool: Callable[[str, Any, Failure | None], Any],
-) -> None:
-    call, identity = reply.call, reply.call.identity
-    assert reply.arguments is not None
-    chunks = _Chunks(call.on_chunk)
-    # Without a session id, each call has a session of its own that is not kept.
-    session = (
-        Session(identity, call.user_id, call.session_id) if call.session_id and not call.test_run else None
-    )
-    unkept: dict[str, Any] = {}
-
-    def take_session() -> dict[str, Any]:
-        for each in reply.lineage():
-            each.used_session = True
-        return session.take(reply.deadline) if session else unkept
-
-    def put_session(value: dict[str, Any]) -> None:
-        if session:
-            session.put(value, config.max_session_bytes)
-        else:
-            unkept.clear()
-            unkept.update(value)
-
-    def outside(target: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]) -> Any:
-        if call.test_run and call.test_run.replies is not None:
-            return call.test_run.reply_to(target, describe())
-        if not (version.writes or reply.approval_id):
-            return perform()
-        exchange = {"to": target, "request": describe()}  # Kept, so that the record can become a test.
-        reply.exchanges.append(exchange)
-        try:
-            exchange["result"] = perform()
-        except Failure as failure:
-            exchange |= {"error": failure.code, "message": failure.message}
-            raise
-        return exchange["result"]
-
-    def ask_connection(
-        target: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]
-    ) -> Any:
-        earlier, reply.reached_out, reply.may_have_acted = reply.may_have_acted, True, True
-        try:
-            return outside(target, describe, perform)
-        except Failure as failure:
-            reply.may_have_acted = earlier or failure.delivery is not Delivery.NEVER_SENT
-            raise
-
-    def call_other(tool: str, arguments: Any, refusal: Failure | None) -> Any:
-        perform = functools.partial(call_tool, tool, arguments, refusal)
-        return (
-            perform()
-            if refusal
-            else outside(tool, lambda: {"arguments": copy.deepcopy(arguments) or {}}, perform)
-        )
-
-    job = Job(
-        name=call.tool,
-        version=version,
-        arguments=reply.arguments,
-        context=Context(
-            identity.name, tuple(sorted(identity.roles)), call.user_id, call.session_id, reply.request_id
-        ),
-        caller_scope=identity.scope,
-        is_nested=call.parent is not None,
-        waits_for_worker=call.waits_for_worker,
-        deadline=reply.deadline,
-        add_output=reply.output.append,
-        emit=chunks.add,
-        note_change_accepted=reply.note_action,
-        connection=catalog.connection,
-        call_tool=call_other,
-        send=ask_connection,
-        take_session=take_session,
-        put_session=put_session,
-    )
-    reply.ran = True
-    if call.on_start:
-        call.on_start(reply)
+def run_with_retries(job: PipelineJob, effects: Effects, run_log: RunLog) -> Any:
+    """Returns the tool's result, which for a streaming tool is the list of its chunks."""
+    version = job.version
+    kind = KINDS[version.definition.kind]
     while True:
-        began, all_in_vain = time.monotonic(), reply.in_vain or not reply.attempts
-        reply.in_vain = False
+        began = time.monotonic()
+        effects.note_attempt_started(writes=version.writes, confined=kind.confined)
         try:
-            try:
-                result = _attempt(job, reply)
-            finally:
-                if session:
-                    session.release()
+            result = _run_once(kind, job, effects)
         except Failure as failure:
-            reply.in_vain = all_in_vain and _did_nothing(reply, version, failure)
-            reply.note_attempt(began, failure)
-            if not (_may_repeat(reply, version, failure) and not chunks.sent and _pause(reply, failure)):
+            effects.note_attempt_failed(failure)
+            run_log.attempts.append(_attempt_summary(began, failure))
+            attempts = len(run_log.attempts)
+            # Chunks that the caller has already received cannot be taken back.
+            may_retry = (
+                attempts <= version.definition.retries and effects.may_retry(failure) and not job.chunks
+            )
+            if not (may_retry and _back_off(attempts, failure, job.deadline)):
                 raise
         else:
-            reply.note_attempt(began, None)
-            return _accept(reply, version, chunks.sent if version.plan.streams else result)
+            run_log.attempts.append(_attempt_summary(began, None))
+            return job.chunks if version.plan.streams else result
 
 
-def _did_nothing(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
-    if failure.delivery is Delivery.NEVER_SENT or failure.status in (422, 503):
-        return not reply.has_acted
-    is_confined = KINDS[version.definition.kind].confined
+def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
+    """Runs the tool. A failure is changed to tell the caller truly whether repeating the call is safe."""
+    try:
+        return kind.run(job)
+    except TimeoutError:
+        raise deadline_failure(job.deadline, job.version, effects) from None
+    except Failure as failure:
+        if not effects.may_have_written:
+            if failure.delivery is Delivery.SERVER_ERROR:
+                failure.retry = True
+        elif failure.delivery is Delivery.INTERRUPTED:
+            raise _outcome_unknown(failure.message, failure.traceback) from None
+        elif _hides_a_change(failure, effects):
+            failure.retry = False
+            failure.message = f"{failure.message} {_MAY_HAVE_HAPPENED}"
+        raise
+    finally:
+        job.release_session()
+
+
+def _hides_a_change(failure: Failure, effects: Effects) -> bool:
+    """Whether the failure of a write reads as if nothing had happened, though something may have."""
+    if _MAY_HAVE_HAPPENED in failure.message:  # A nested call's warning came up through the tool's own code.
+        return False
+    if failure.delivery is Delivery.SERVER_ERROR:
+        return True
+    return effects.change_accepted and (failure.retry or failure.code in _MISLEADING_AFTER_A_CHANGE)
+
+
+def deadline_failure(deadline: Deadline, version: CompiledVersion, effects: Effects) -> Failure:
+    """The failure of a call whose deadline has passed or was cancelled."""
+    if reason := deadline.cancelled:
+        if effects.started and not KINDS[version.definition.kind].confined:
+            message = f"{reason}, so the tool was given up, though its function may still be running."
+        else:
+            message = f"{reason}, so the tool was stopped."
+        if reason != SHUTDOWN:
+            warning = f" {_MAY_HAVE_HAPPENED}" if effects.may_have_written else ""
+            return Failure("cancelled", message + warning, started=True)
+        if effects.may_have_written:
+            return _outcome_unknown(message)
+        return Failure("unavailable", message, started=True, retry_after=1)
+
+    if deadline.parent and deadline.parent.passed:
+        message = "The tool did not finish in the time that its caller had left."
+    else:
+        message = f"The tool did not finish within {version.definition.timeout_seconds:g} s."
     return (
-        is_confined
-        and failure.retry
-        and reply.reached_out
-        and not (reply.may_have_acted or reply.used_session)
+        _outcome_unknown(message) if effects.may_have_written else Failure("timeout", message, started=True)
     )
 
 
-class _Chunks:
-    def __init__(self, listener: Callable[[Any], None] | None) -> None:
-        self.listener = listener
-        self.sent: list[Any] = []
-        self.size = 0
-
-    def add(self, chunk: Any) -> None:
-        self.size += len(_json_text(chunk).encode()) + 1
-        if self.size > config.max_result_bytes:
-            raise too_big_a_result(config.max_result_bytes)
-        self.sent.append(chunk)
-        if self.listener:
-            self.listener(chunk)
-
-
-def _attempt(job: Job, reply: CallState) -> Any:
-    try:
-        return KINDS[job.version.definition.kind].run(job)
-    except TimeoutError:
-        raise out_of_time(reply, job.version) from None
-    except Failure as failure:
-        if job.version.writes or reply.has_acted:
-            if failure.delivery is Delivery.INTERRUPTED:
-                raise _unknown(failure.message, failure.traceback) from None
-            caused_upstream = failure.code in ("upstream_error", "not_found", "resource_limit")
-            doubtful = failure.delivery is Delivery.SERVER_ERROR or (
-                reply.has_acted and (failure.retry or caused_upstream)
-            )
-            if doubtful and _MAY_HAVE_HAPPENED not in failure.message:
-                failure.retry, failure.message = False, f"{failure.message} {_MAY_HAVE_HAPPENED}"
-        elif failure.delivery is Delivery.SERVER_ERROR:
-            failure.retry = True
-        raise
-
-
-def out_of_time(reply: CallState, version: CompiledVersion) -> Failure:
-    writes = reply.ran and (version.writes or reply.has_acted)
-    if reason := reply.deadline.cancelled:
-        may_go_on = reply.ran and not KINDS[version.definition.kind].confined
-        fate = "given up, though its function may still be running" if may_go_on else "stopped"
-        message = f"{reason}, so the tool was {fate}."
-        if reason == SHUTDOWN:
-            return (
-                _unknown(message) if writes else Failure("unavailable", message, started=True, retry_after=1)
-            )
-        return Failure("cancelled", f"{message} {_MAY_HAVE_HAPPENED}" if writes else message, started=True)
-    parent = reply.deadline.parent
-    own = f"within {version.definition.timeout_seconds:g} s"
-    message = f"The tool did not finish {'in the time that its caller had left' if parent and parent.passed else own}."
-    return _unknown(message) if writes else Failure("timeout", message, started=True)
-
-
-def _unknown(message: str, traceback: str | None = None) -> Failure:
+def _outcome_unknown(message: str, traceback: str | None = None) -> Failure:
     return Failure("outcome_unknown", f"{message} {_MAY_HAVE_HAPPENED}", started=True, traceback=traceback)
 
 
-def _may_repeat(reply: CallState, version: CompiledVersion, failure: Failure) -> bool:
-    if not failure.retry or len(reply.attempts) > version.definition.retries or reply.has_acted:
-        return False
-    return failure.delivery is Delivery.NEVER_SENT or not version.writes
-
-
-def _pause(reply: CallState, failure: Failure) -> bool:
-    """Waits before another attempt, if the deadline leaves time for one."""
-    longest = min(_FIRST_PAUSE_SECONDS * 2 ** (len(reply.attempts) - 1), _LONGEST_PAUSE_SECONDS)
+def _back_off(attempts: int, failure: Failure, deadline: Deadline) -> bool:
+    """Waits before another attempt. Returns False if the deadline leaves no time for one."""
+    longest = min(_FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1), _MAX_BACKOFF_SECONDS)
     seconds = (failure.retry_after or 0) + random.uniform(longest / 2, longest)
     try:
-        if seconds >= reply.deadline.remaining():
+        if seconds >= deadline.remaining():
             return False
-        reply.deadline.sleep(seconds)
+        deadline.sleep(seconds)
     except TimeoutError:
         return False
     return True
 
 
-def _json_text(result: Any) -> str:
-    try:
-        text = jsontext.dumps(result)
-        if not text.isascii():
-            text.encode()
-    except (ValueError, RecursionError):
-        message = (
-            "The result cannot be sent as JSON: it holds half of a surrogate pair, or is nested too deeply."
-        )
-        raise Failure("invalid_output", message, started=True) from None
-    return text
-
-
-def _accept(reply: CallState, version: CompiledVersion, result: Any) -> None:
-    text = _json_text(result)
-    if len(text.encode()) > config.max_result_bytes:
-        raise too_big_a_result(config.max_result_bytes)
-    if returns := version.returns:
-        try:
-            details = explain(
-                returns.problems(result, check_json_value(result)), returns.outline, version.has_secrets
-            )
-        except Failure as unfit:
-            details = unfit.details or [{"path": "", "message": unfit.message}]
-        if details:
-            message = f"The tool's result does not match its `returns` schema. {summarize(details)}"
-            raise Failure("invalid_output", message, details=details, started=True)
-    reply.result, reply.result_text = result, text
+def _attempt_summary(began: float, failure: Failure | None) -> Detail:
+    duration_ms = round((time.monotonic() - began) * 1000, 2)
+    if failure is None:
+        return {"outcome": "ok", "duration_ms": duration_ms}
+    return {"outcome": failure.code, "message": printable(failure.message, 500), "duration_ms": duration_ms}

@@ -16,80 +16,81 @@ from executor.telemetry.tracing import Span
 logger = logging.getLogger(__name__)
 
 
-def stop_the_clock(reply: CallState) -> None:
-    reply.duration_ms = round((time.monotonic() - reply.began) * 1000, 2)
+def stop_clock(state: CallState) -> None:
+    state.outcome.duration_ms = round((time.monotonic() - state.started_monotonic) * 1000, 2)
 
 
-def conclude(reply: CallState, span: Span) -> None:
+def finalize(state: CallState, span: Span) -> None:
     try:
-        _record(reply)
-        if reply.claimed_key or reply.approval_id or reply.quota:
-            _settle(reply)
+        _write_record(state)
+        _settle_admission(state)
     finally:
-        leases.release(reply.call_id)
-    _report(reply, span)
+        leases.release(state.call_id)
+    _report_to_telemetry(state, span)
 
 
-def _record(reply: CallState) -> None:
+def _write_record(state: CallState) -> None:
+    """A call that cannot be recorded fails, so that no caller ever has a result that the log lacks."""
     try:
-        records.record(reply)
+        records.record(state)
     except (DatabaseError, Failure) as error:
         note_lost_record()
-        reply.replay = None
-        logger.error("Call %s could not be recorded: %s", reply.call_id, error)
-        if reply.has_acted or (reply.ran and reply.version and reply.version.writes):
+        logger.error("Call %s could not be recorded: %s", state.call_id, error)
+        state.outcome.replay = None
+        if state.effects.may_have_written:
             message = "The tool ran, but its outcome could not be recorded. The action may have happened."
-            reply.failure = Failure("outcome_unknown", message, fault="system", started=True)
+            state.outcome.failure = Failure("outcome_unknown", message, fault="system", started=True)
         else:
-            reply.failure = database_unavailable()
+            state.outcome.failure = database_unavailable()
 
 
-def _settle(reply: CallState) -> None:
-    """A call that did nothing gives back what it took."""
-    failure, spent = reply.failure, reply.took_effect or reply.cached
+def _settle_admission(state: CallState) -> None:
+    """A call that had no effect gives back its quota, its approval and its idempotency key."""
+    admission, effects, failure = state.admission, state.effects, state.outcome.failure
+    if not (admission.quota or admission.grant or admission.claimed_key):
+        return
+    was_served = effects.took_effect or state.outcome.cached
     try:
-        if reply.quota and reply.quota.admitted and not reply.took_effect:
-            reply.quota = quotas.give_back(reply.quota)
-        if reply.covered is not None and not spent:
-            approvals.give_back(reply)
-        if reply.claimed_key:
-            harmless = (
-                failure
-                and failure.retry
-                and not (reply.has_acted or (reply.version and reply.version.writes))
-            )
-            if spent and not harmless:
-                stored = idempotency.Stored(reply.document(), reply.status, list(reply.secrets))
-                idempotency.settle(reply.call_id, stored)
+        if admission.quota and admission.quota.admitted and not effects.took_effect:
+            admission.quota = quotas.give_back(admission.quota)
+        if admission.grant and not was_served:
+            approvals.give_back(admission.grant.approval_id, state.call_id)
+        if admission.claimed_key:
+            is_safe_to_repeat = failure and failure.retry and not effects.may_have_written
+            if was_served and not is_safe_to_repeat:
+                reply = idempotency.Stored(state.document(), state.status, list(state.privacy.secrets))
+                idempotency.settle(state.call_id, reply)
             else:
-                idempotency.release(reply.call_id)
-    except DatabaseError as error:  # They stay taken, which is the safe side.
-        logger.error("Call %s could not be settled: %s", reply.call_id, error)
+                idempotency.release(state.call_id)
+    except DatabaseError as error:  # Whatever was not given back stays taken, which is the safe side.
+        logger.error("Call %s could not be settled: %s", state.call_id, error)
 
 
-def _report(reply: CallState, span: Span) -> None:
-    call, outcome = reply.call, reply.outcome
+def _report_to_telemetry(state: CallState, span: Span) -> None:
+    call, outcome, code = state.call, state.outcome, state.outcome_code
     fields = {
-        "request_id": reply.request_id,
-        "call_id": reply.call_id,
+        "request_id": state.request_id,
+        "call_id": state.call_id,
         "door": call.door,
-        "tool": reply.tool,
-        "version": reply.version and reply.version.number,
+        "tool": state.tool,
+        "version": state.resolution.version_number,
         "caller": call.identity.name,
         "user": call.user_id,
-        "outcome": outcome,
-        "cached": reply.cached,
-        "duration_ms": reply.duration_ms,
+        "outcome": code,
+        "cached": outcome.cached,
+        "duration_ms": outcome.duration_ms,
     }
     if span.otel_span:
         span.set_attributes({f"toolcrib.{name}": value for name, value in fields.items()})
-        span.set_attributes({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": reply.tool})
-        if reply.failure:
-            span.fail(reply.failure.code)
+        span.set_attributes({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": state.tool})
+        if outcome.failure:
+            span.fail(outcome.failure.code)
     if span.trace:
-        fields["trace_id"] = span.trace["traceparent"][3:35]
+        fields["trace_id"] = span.trace["traceparent"].split("-")[1]
     logs.log_call(fields)
-    # Neither callers nor tools may invent a label.
-    is_own_code = reply.failure and not reply.replay and outcome not in CODES
-    tool = call.tool if reply.entry else None
-    metrics.count_call(tool, call.door, "tool_error" if is_own_code else outcome, reply.duration_ms / 1000)
+
+    # Each label makes a new series, so neither a caller's unknown name nor a tool's own code becomes one.
+    tool_label = call.tool if state.resolution.entry else None
+    is_tools_own_code = outcome.failure and not outcome.replay and code not in CODES
+    outcome_label = "tool_error" if is_tools_own_code else code
+    metrics.count_call(tool_label, call.door, outcome_label, outcome.duration_ms / 1000)

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from executor.call.state import Call, CallState
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
-from executor.pipeline.stages import invoke
+from executor.pipeline.stages import process
 
-QUIET: Any = object()  # Nothing has happened for a while.
+QUIET: Any = object()  # This stands in for a chunk when there has been none for a while.
 _END: Any = object()
 _QUIET_SECONDS = 0.5
 
@@ -18,7 +19,7 @@ _QUIET_SECONDS = 0.5
 class Stream:
     def __init__(self) -> None:
         self.events: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.within = Deadline(float("inf"))
+        self.within = Deadline(float("inf"))  # The work runs under this, so that it can be cancelled.
 
     def start(self, work: Callable[[], None]) -> None:
         def run() -> None:
@@ -30,6 +31,7 @@ class Stream:
         threading.Thread(target=run, name="stream").start()
 
     def chunks(self) -> Iterator[Any]:
+        """Yields each chunk until the work ends. QUIET lets the reader check that its client is still there."""
         while True:
             try:
                 event = self.events.get(timeout=_QUIET_SECONDS)
@@ -44,33 +46,44 @@ class Stream:
 
 
 class CallStream(Stream):
+    """One call, which starts at once."""
+
     def __init__(self, catalog: Catalog, call: Call) -> None:
         super().__init__()
-        self.openings: queue.SimpleQueue[CallState | Exception] = queue.SimpleQueue()
         self.refused = False
-        call.within, call.on_start, call.on_chunk = self.within, self.openings.put, self.events.put
-        self.start(lambda: self._invoke(catalog, call))
+        self._state = CallState(call)
+        self._started_or_ended = threading.Event()
+        self._error: Exception | None = None
+        call.within = self.within
+        call.on_start = self._started_or_ended.set
+        call.on_chunk = self.events.put
+        self.start(lambda: self._process(catalog))
 
-    def _invoke(self, catalog: Catalog, call: Call) -> None:
+    def _process(self, catalog: Catalog) -> None:
+        state, outcome = self._state, self._state.outcome
         try:
-            reply = invoke(catalog, call)
+            process(catalog, state)
         except Exception as error:
-            self.openings.put(error)
-            return
-        if (
-            (reply.cached or reply.replay)
-            and reply.version
-            and reply.version.plan.streams
-            and not reply.failure
-        ):
-            for chunk in reply.result:
-                self.events.put(chunk)
-        self.refused = reply.failure is not None and not reply.ran
-        self.openings.put(reply)
+            if not state.effects.started:
+                self._error = error
+        else:
+            version = state.resolution.version
+            # A stored result of a streaming tool is the list of its chunks.
+            if (
+                (outcome.cached or outcome.replay)
+                and not outcome.failure
+                and version
+                and version.plan.streams
+            ):
+                for chunk in outcome.result:
+                    self.events.put(chunk)
+            self.refused = outcome.failure is not None and not state.effects.started
+        finally:
+            self._started_or_ended.set()
 
     def wait_for_start(self) -> CallState:
-        """The reply, which is complete once `chunks` has ended."""
-        opening = self.openings.get()
-        if isinstance(opening, Exception):
-            raise opening
-        return opening
+        """Waits until the tool starts or the call ends. The state is complete once `chunks` has ended."""
+        self._started_or_ended.wait()
+        if self._error:
+            raise self._error
+        return self._state

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.audit import records
+from executor.audit import redaction
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -94,7 +94,7 @@ def storable(entry: Entry, secrets: set[str], unstored: set[str]) -> Entry:
 
 def _as_object(arguments: Any) -> dict[str, Any]:
     try:
-        parsed = records.storable(parse_arguments(arguments, False, []))
+        parsed = redaction.storable(parse_arguments(arguments, False, []))
     except Failure:
         return {}
     return parsed if isinstance(parsed, dict) else {}

@@ -9,9 +9,10 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from executor.audit import records
-from executor.batch.batches import may_write
-from executor.call.state import Call, CallState
+from executor.audit import redaction
+from executor.batch.turns import may_write
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
@@ -282,22 +283,31 @@ class Run:
         }
 
     def note(self, call: ModelCall, reply: CallState) -> dict[str, Any]:
-        arguments, secrets = records.masked_arguments(reply)[0], records.secrets_in(reply)
+        arguments, secrets = redaction.masked_arguments(reply).value, redaction.secrets_in(reply)
         self.secrets |= secrets
-        self.took_effect |= reply.took_effect
-        self.calls.append(reply.document() | {"arguments": records.storable(arguments)})
+        self.took_effect |= reply.effects.took_effect
+        self.calls.append(reply.document() | {"arguments": redaction.storable(arguments)})
         if self.report:
             self.report(self.calls[-1])
-        failure, version, stored = reply.failure, reply.version, self.stored(answer_for(call, reply))
+        failure, version, stored = (
+            reply.failure,
+            reply.resolution.version,
+            self.stored(answer_for(call, reply)),
+        )
         self.last_succeeded[call.name if version else None] = failure is None
         if failure is None:
             self.last_succeeded.pop(None, None)  # A wrong name has been mended.
         elif failure.retry or call.flaw or failure.code == "skipped":
             self.settled.discard(_fingerprint(call))
-        if reply.met_unstored or not reply.stores_values:
+        if not reply.may_store_values:
             return stored | {"unstored": True}
         if version and not (
-            failure or version.writes or secrets or reply.used_session or reply.has_acted or reply.approval_id
+            failure
+            or version.writes
+            or secrets
+            or reply.effects.used_session
+            or reply.effects.change_accepted
+            or reply.admission.approval_id
         ):
             caching = version.definition.cache
             seconds = caching.ttl_seconds if caching else _FRESH_SECONDS

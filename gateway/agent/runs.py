@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from executor.audit import leases
-from executor.call.state import Call, new_id
+from executor.call.ids import new_id
+from executor.call.request import Call
 from executor.connections.open_connection import OpenConnection
 from executor.guards import idempotency
 from executor.telemetry.tracing import Span

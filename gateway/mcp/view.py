@@ -11,7 +11,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import validate_host
 from django.views.decorators.csrf import csrf_exempt
 
-from executor.call.state import Call, CallState
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import Catalog, Credential, current_catalog
 from executor.core.config import config
@@ -197,7 +198,9 @@ class _Exchange:
         if reply.failure and reply.failure.code == "unknown_tool" and not self.searching:
             raise RpcError(INVALID_PARAMS, reply.failure.message, data=reply.failure.document())
         return tools.result_of(answer_for(asked, reply), self.revision) | {
-            "_meta": {"toolcrib/call_id": reply.replay["call_id"] if reply.replay else reply.call_id}
+            "_meta": {
+                "toolcrib/call_id": reply.outcome.replay["call_id"] if reply.outcome.replay else reply.call_id
+            }
         }
 
     def progress(self, stream: CallStream, reply: CallState, asked: ModelCall, token: Any) -> Iterator[bytes]:

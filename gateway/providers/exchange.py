@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from executor.batch.batches import run_turn
-from executor.call.state import Call, CallState
+from executor.batch.turns import run_turn
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.declarations import ToolDeclaration
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input

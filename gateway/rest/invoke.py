@@ -8,7 +8,8 @@ from typing import Any
 from django.http import HttpRequest
 
 from executor.background.accepting import accept
-from executor.call.state import Call, CallState
+from executor.call.request import Call
+from executor.call.state import CallState
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Detail, Failure, invalid_input, printable
 from executor.pipeline.stages import invoke
@@ -83,7 +84,7 @@ def _accepted(reply: CallState) -> http.Response:
         "ok": True,
         "call_id": reply.call_id,
         "tool": reply.tool,
-        "version": reply.version and reply.version.number,
+        "version": reply.resolution.version_number,
     }
     response = http.Plain(jsontext.dumps(body | {"state": QUEUED, "url": address}), 202)
     response.headers |= {"Location": address, "Preference-Applied": "respond-async"}
@@ -107,9 +108,12 @@ def _streamed(stream: CallStream) -> http.Response:
 def _with_headers(reply: CallState, response: http.Response) -> http.Response:
     headers = response.headers
     headers["X-Request-ID"] = reply.request_id
-    if reply.replay:
+    if reply.outcome.replay:
         headers["Idempotent-Replayed"] = "true"
-    for prefix, allowance in (("X-RateLimit", reply.allowance), ("X-Quota", reply.quota)):
+    for prefix, allowance in (
+        ("X-RateLimit", reply.admission.rate_limit),
+        ("X-Quota", reply.admission.quota),
+    ):
         if allowance:
             headers[f"{prefix}-Limit"] = str(allowance.limit.rate.calls)
             headers[f"{prefix}-Remaining"] = str(allowance.remaining)

@@ -9,7 +9,8 @@ from rest_framework.response import Response
 
 from administration.publishing.documents import mistakes_in
 from executor.batch.batches import run_batch
-from executor.call.state import Call, new_id
+from executor.call.ids import new_id
+from executor.call.request import Call
 from executor.core.errors import invalid_input
 from executor.pipeline.sessions import delete_session
 from executor.pipeline.streaming import QUIET, Stream

@@ -12,7 +12,7 @@ from administration.actions import tools as actions
 from administration.actions import versions as version_actions
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
-from executor.call.state import Call
+from executor.call.request import Call
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search

@@ -8,7 +8,7 @@ from django.core.management import CommandError
 from administration.import_export.exporting import managed_tools
 from administration.listing import managed_tool
 from administration.publishing.saved_tests import run_saved_tests
-from executor.call.state import Call
+from executor.call.request import Call
 from executor.catalog.lookup import compiled_version, current_catalog
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand

@@ -1,0 +1,177 @@
+"""A call's values as they may be stored: without secrets, and cut to size."""
+
+import contextlib
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+from executor.call.state import CallState
+from executor.core.config import config
+from executor.core.errors import Failure, printable
+from executor.schemas.masking import MASK, Scrubber, mask
+from executor.schemas.outline import Outline
+from executor.schemas.repair import parse_arguments
+from registry import jsontext
+
+_MAX_REPAIRS = 100
+_NOT_STORED = "This tool's values are not stored."
+
+
+class MaskedArguments(NamedTuple):
+    value: Any
+    secrets: set[str]  # These were taken out, and must be taken out wherever else they appear.
+
+
+class StoredValues(NamedTuple):
+    """The columns of a record that can hold a caller's data, each as JSON text."""
+
+    error: str
+    attempts: str
+    arguments: str = "null"
+    repairs: str = "[]"
+    result: str = "null"
+    exchanges: str = "[]"
+    output: str = "null"
+    traceback: str = "null"
+
+
+def masked_arguments(state: CallState) -> MaskedArguments:
+    call, resolution, privacy = state.call, state.resolution, state.privacy
+    arguments = _as_parsed_as_possible(state)
+    secrets: set[str] = set()
+    # A secret is masked if any schema that the caller may have had in mind says that it is one.
+    published = resolution.entry.version if resolution.entry else None
+    for version in (resolution.version, published, *(entry.version for entry in resolution.lookalikes)):
+        if version and version.takes_secrets:
+            arguments = mask(
+                arguments, version.parameters.outline, secrets, checked=state.arguments.are_valid
+            )
+    if privacy.secret_inputs:
+        schema = {"properties": {name: {"writeOnly": True} for name in privacy.secret_inputs}}
+        is_object = isinstance(arguments, dict)
+        arguments = mask(arguments, Outline.of(schema), secrets, checked=True) if is_object else MASK
+    if privacy.secrets or call.known_secrets or call.parent:
+        from_parent = call.parent.secrets() if call.parent else ()
+        if from_other_calls := privacy.secrets.union(call.known_secrets or (), from_parent):
+            arguments = Scrubber(from_other_calls).value(arguments)
+            secrets |= from_other_calls
+    return MaskedArguments(arguments, secrets)
+
+
+def _as_parsed_as_possible(state: CallState) -> Any:
+    """A call may have been refused before its arguments were parsed, and only parsed ones can be masked in part."""
+    if state.arguments.values is not None:
+        return state.arguments.values
+    if state.call.refusal is None:
+        with contextlib.suppress(Failure):
+            return parse_arguments(state.call.arguments, False, [])
+    return state.call.arguments
+
+
+def secrets_in(state: CallState) -> set[str]:
+    """The secrets in a call's arguments and in its result."""
+    secrets, version = masked_arguments(state).secrets, state.resolution.version
+    if version and version.returns_secrets and version.returns:
+        mask(state.result, version.returns.outline, secrets, checked=True)
+    return secrets
+
+
+def stored_values(state: CallState) -> StoredValues:
+    return _masked_values(state) if state.may_store_values else _without_values(state)
+
+
+def _without_values(state: CallState) -> StoredValues:
+    """Messages are left out too, because they quote arguments."""
+    error = state.failure.document() | {"message": _NOT_STORED, "details": []} if state.failure else None
+    attempts = [
+        {"outcome": attempt["outcome"], "duration_ms": attempt["duration_ms"]}
+        for attempt in state.run_log.attempts
+    ]
+    return StoredValues(error=_as_json(error), attempts=_as_json(attempts))
+
+
+def _masked_values(state: CallState) -> StoredValues:
+    outcome, version, repairs = state.outcome, state.resolution.version, state.arguments.repairs
+    arguments, secrets = masked_arguments(state)
+    error = outcome.failure.document() if outcome.failure else None
+    traceback = outcome.failure.traceback if outcome.failure else None
+    output = "".join(state.run_log.output) or None
+    attempts, exchanges = state.run_log.attempts, state.run_log.exchanges
+    has_result = not (outcome.failure or outcome.replay)
+    result = outcome.result
+    result_text = outcome.result_text if has_result else "null"
+
+    if version and version.returns_secrets:
+        if has_result and version.returns:
+            result = mask(result, version.returns.outline, secrets, checked=True)
+            result_text = jsontext.dumps(result)
+        if outcome.failure:
+            exchanges = []  # They may hold the secret, and without a result nobody knows what it is.
+    if secrets:
+        scrubber = Scrubber(secrets)
+        output = output and scrubber.text(output)
+        traceback = traceback and scrubber.text(traceback)
+        if error:
+            error |= {
+                "message": scrubber.value(error["message"]),
+                "details": scrubber.value(error["details"]),
+            }
+        attempts = [
+            attempt | {"message": scrubber.text(attempt["message"])} if "message" in attempt else attempt
+            for attempt in attempts
+        ]
+        if has_result:
+            result_text = jsontext.dumps(scrubber.value(result))
+        exchanges = scrubber.value(exchanges)
+
+    if error:
+        error["message"] = _truncated_text(error["message"])
+    return StoredValues(
+        error=_as_json(error),
+        attempts=_as_json(attempts),
+        arguments=_truncated_json(_as_json(arguments)),
+        repairs=_as_json(repairs[:_MAX_REPAIRS]) if repairs else "[]",
+        result=_truncated_json(result_text),
+        exchanges=_truncated_json(_as_json(exchanges)) if exchanges else "[]",
+        output=_as_json(output and _truncated_text(output)),
+        traceback=_as_json(traceback and _truncated_text(traceback)),
+    )
+
+
+def storable(value: Any) -> Any:
+    """The value itself if it is valid JSON, and otherwise a string that shows it."""
+    return jsontext.loads(_as_json(value))
+
+
+def _as_json(value: Any) -> str:
+    """JSON text for any value, even one that was refused for not being JSON."""
+    if value is None:
+        return "null"
+    try:
+        text = jsontext.dumps(value)
+        if not text.isascii():
+            text.encode()
+    except RecursionError:
+        return '"[nested too deeply to be stored]"'
+    except ValueError:  # The value holds NaN, or half of a surrogate pair.
+        return jsontext.dumps(json.dumps(value, default=str))
+    return text
+
+
+def _truncated_json(text: str) -> str:
+    """JSON that is too long is replaced by an object with its size, its hash and its beginning."""
+    encoded = text.encode()
+    if len(encoded) <= config.audit_value_bytes:
+        return text
+    beginning = encoded[: config.audit_value_bytes // 2].decode(errors="ignore")
+    digest = hashlib.sha256(encoded).hexdigest()
+    return jsontext.dumps({"truncated": True, "bytes": len(encoded), "sha256": digest, "preview": beginning})
+
+
+def _truncated_text(text: str) -> str:
+    """Text that is too long is cut, and ends with its size and its hash."""
+    kept = printable(text, config.audit_value_bytes)
+    if len(text) <= config.audit_value_bytes:
+        return kept
+    encoded = text.encode("utf-8", "backslashreplace")
+    return f"{kept}\n[cut: {len(encoded):,} bytes, sha256 {hashlib.sha256(encoded).hexdigest()}]"

@@ -1,0 +1,106 @@
+"""When a call may be answered from the cache, and when its result may go into it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from executor.audit.redaction import masked_arguments
+from executor.call.request import Call
+from executor.call.state import Arguments, CallState, Outcome, Resolution
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import Catalog
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
+from executor.kinds import KINDS
+from executor.limits.concurrency import SharedRun, single_flight
+from executor.pipeline.execution import deadline_failure
+from executor.schemas.masking import Scrubber
+from executor.storage import result_cache
+from executor.telemetry import metrics
+from registry import jsontext
+
+
+def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arguments) -> str | None:
+    """A key made of everything that the result may depend on, or None if the call must not be cached."""
+    entry, version = resolution.entry, resolution.version
+    assert version
+    caching, plan = version.definition.cache, version.plan
+    # A tool that calls others is not cached, or their permissions and limits would be skipped.
+    if caching is None or entry is None or call.trial or call.test_run or plan.tools:
+        return None
+    audience: list[Any] = [] if caching.scope == "shared" else [call.identity.scope, call.user_id]
+    if plan.context_parameters:  # The code can see these too, so its result may depend on them.
+        audience += [sorted(call.identity.roles), call.session_id]
+    # An unconfined tool may use any connection, so every revision is part of its key.
+    revisions = catalog.connection_revisions()
+    if KINDS[version.definition.kind].confined:
+        revisions = {name: revisions[name] for name in plan.connections if name in revisions}
+    return result_cache.result_key(
+        call.tool, entry.cache_epoch, version.number, version.digest, revisions, arguments.values, audience
+    )
+
+
+def look_up(key: str, outcome: Outcome) -> bool:
+    """Returns whether the cache had a result, which is then the outcome."""
+    is_hit = _use_result(result_cache.read(key), outcome)
+    metrics.count("cache_lookups", "hit" if is_hit else "miss")
+    return is_hit
+
+
+def run_once_for_identical_calls(
+    key: str, state: CallState, deadline: Deadline, run: Callable[[], None]
+) -> None:
+    """The first call with this key runs the tool. Those that arrive meanwhile wait, and share its outcome."""
+    version = state.resolution.version
+    assert version
+    with single_flight(key) as (shared_run, is_first):
+        if is_first:
+            _run_and_share(key, state, version, run, shared_run)
+            return
+        try:
+            while not shared_run.done.wait(deadline.next_wait()):
+                pass
+        except TimeoutError:
+            raise deadline_failure(deadline, version, state.effects) from None
+    if isinstance(shared_run.outcome, Failure):
+        raise shared_run.outcome
+    if not _use_result(shared_run.outcome, state.outcome):
+        run()
+
+
+def _run_and_share(
+    key: str, state: CallState, version: CompiledVersion, run: Callable[[], None], shared_run: SharedRun
+) -> None:
+    """Leaves `shared_run` without an outcome if this one holds only for its own caller."""
+    effects, caching = state.effects, version.definition.cache
+    assert caching
+    # An earlier run may have ended since the first look at the cache.
+    if not _use_result(result_cache.read(key), state.outcome):
+        try:
+            run()
+        except Failure as failure:
+            # A cancellation, a spent quota, a session or a nested call concerns this caller alone.
+            if effects.started and not (state.call.within or effects.called_tools or effects.used_session):
+                shared_run.outcome = failure
+            raise
+        if effects.called_tools or effects.used_session or _result_holds_a_secret(state, version):
+            return
+        result_cache.write(key, state.outcome.result_text, caching.ttl_seconds)
+    shared_run.outcome = state.outcome.result_text
+
+
+def _use_result(text: str | None, outcome: Outcome) -> bool:
+    if text is None:
+        return False
+    outcome.result = jsontext.loads(text)
+    outcome.result_text = text
+    outcome.cached = True
+    return True
+
+
+def _result_holds_a_secret(state: CallState, version: CompiledVersion) -> bool:
+    if version.returns_secrets:
+        return True
+    if not (version.has_secrets or state.call.parent or state.call.known_secrets):
+        return False
+    secrets = masked_arguments(state).secrets
+    return bool(secrets) and Scrubber(secrets).value(state.result) != state.result

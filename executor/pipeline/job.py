@@ -1,0 +1,123 @@
+"""The pipeline's side of a Job. It notes everything that a running tool does."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from executor.call.state import CallState
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import Catalog
+from executor.connections.open_connection import OpenConnection
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure, too_big_a_result
+from executor.kinds.job import Job
+from executor.pipeline.results import json_text
+from executor.pipeline.sessions import Session
+from executor.sdk.authoring import Context
+
+
+class PipelineJob(Job):
+    def __init__(
+        self,
+        catalog: Catalog,
+        state: CallState,
+        version: CompiledVersion,
+        deadline: Deadline,
+        make_nested_call: Callable[[str, Any, Failure | None], Any],
+    ) -> None:
+        call, identity = state.call, state.call.identity
+        assert state.arguments.values is not None
+        self.name = call.tool
+        self.version = version
+        self.arguments = state.arguments.values
+        self.context = Context(
+            identity.name, tuple(sorted(identity.roles)), call.user_id, call.session_id, state.request_id
+        )
+        self.caller_scope = identity.scope
+        self.is_nested = call.parent is not None
+        self.waits_for_worker = call.waits_for_worker
+        self.deadline = deadline
+        self.chunks: list[Any] = []
+
+        self._catalog = catalog
+        self._effects = state.effects
+        self._run_log = state.run_log
+        self._test_run = call.test_run
+        self._make_nested_call = make_nested_call
+        self._on_chunk = call.on_chunk
+        self._chunk_bytes = 0
+        # A saved test cannot repeat these calls for real, so their record must hold the answers.
+        self._keeps_exchanges = version.writes or bool(state.admission.approval_id)
+        # Without a session id, and in a saved test, the session lasts only for this call.
+        self._temporary_session: dict[str, Any] = {}
+        self._session: Session | None = None
+        if call.session_id and not call.test_run:
+            self._session = Session(identity, call.user_id, call.session_id)
+
+    def add_output(self, text: str) -> None:
+        self._run_log.output.append(text)
+
+    def emit(self, chunk: Any) -> None:
+        self._chunk_bytes += len(json_text(chunk).encode()) + len(",")
+        if self._chunk_bytes > config.max_result_bytes:
+            raise too_big_a_result(config.max_result_bytes)
+        self.chunks.append(chunk)
+        if self._on_chunk:
+            self._on_chunk(chunk)
+
+    def connection(self, name: str, kind: str) -> OpenConnection:
+        return self._catalog.connection(name, kind)
+
+    def send(
+        self, connection: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]
+    ) -> Any:
+        self._effects.note_request_started()
+        try:
+            return self._exchange(connection, describe, perform)
+        except Failure as failure:
+            self._effects.note_request_failed(failure)
+            raise
+
+    def note_change_accepted(self) -> None:
+        self._effects.note_change_accepted()
+
+    def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None) -> Any:
+        perform = functools.partial(self._make_nested_call, tool, arguments, refusal)
+        if refusal:
+            return perform()
+        # The description is a copy, because repair changes the arguments in place.
+        return self._exchange(tool, lambda: {"arguments": copy.deepcopy(arguments) or {}}, perform)
+
+    def _exchange(
+        self, target: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]
+    ) -> Any:
+        """Makes a request to a connection or a tool, unless a saved test answers it."""
+        if self._test_run and self._test_run.replies is not None:
+            return self._test_run.reply_to(target, describe())
+        if not self._keeps_exchanges:
+            return perform()
+        exchange = {"to": target, "request": describe()}
+        self._run_log.exchanges.append(exchange)
+        try:
+            exchange["result"] = perform()
+        except Failure as failure:
+            exchange |= {"error": failure.code, "message": failure.message}
+            raise
+        return exchange["result"]
+
+    def take_session(self) -> dict[str, Any]:
+        self._effects.note_session_used()
+        return self._session.take(self.deadline) if self._session else self._temporary_session
+
+    def put_session(self, value: dict[str, Any]) -> None:
+        if self._session:
+            self._session.put(value, config.max_session_bytes)
+        else:
+            self._temporary_session = dict(value)
+
+    def release_session(self) -> None:
+        """Unlocks the session if the tool took it and did not store it."""
+        if self._session:
+            self._session.release()

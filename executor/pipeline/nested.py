@@ -1,0 +1,91 @@
+"""Calls that a running tool makes to other tools.
+
+A nested call is handed a ParentCall and never changes its parent. The parent takes over what the nested call did
+once that has ended.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from executor.audit.redaction import masked_arguments, secrets_in
+from executor.call.request import Call, ParentCall
+from executor.call.state import CallState
+from executor.catalog.lookup import Catalog, current_catalog
+from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.core.errors import Failure
+from executor.guards import approvals
+
+
+class NestedCalls:
+    def __init__(
+        self, parent: CallState, deadline: Deadline, process: Callable[[Catalog, CallState], None]
+    ) -> None:
+        """`process` is the pipeline, which every nested call passes through from its start."""
+        self.parent = parent
+        self.deadline = deadline
+        self.process = process
+        grandparent = parent.call.parent
+        self.depth = grandparent.depth + 1 if grandparent else 1
+        self.call_counter = grandparent.call_counter if grandparent else itertools.count(1)
+
+    def call(self, tool: str, arguments: Any, refusal: Failure | None) -> Any:
+        """Calls a tool as the original caller, under the parent's deadline, and returns its result."""
+        self.parent.effects.note_tool_called()
+        self._check_limits()
+        test_run = self.parent.call.test_run
+        catalog = test_run.catalog if test_run else current_catalog()
+        nested = CallState(self._request(tool, arguments, refusal))
+        try:
+            self.process(catalog, nested)
+        finally:
+            self._take_over(nested)
+        if nested.failure:
+            raise nested.failure
+        return nested.result
+
+    def _check_limits(self) -> None:
+        number = next(self.call_counter)
+        if self.depth > config.max_call_depth:
+            message = f"Tools may call each other at most {config.max_call_depth} deep."
+            raise Failure("resource_limit", message, started=True)
+        if number > config.max_nested_calls:
+            message = f"One call may lead to at most {config.max_nested_calls} others."
+            raise Failure("resource_limit", message, started=True)
+
+    def _request(self, tool: str, arguments: Any, refusal: Failure | None) -> Call:
+        parent, outer = self.parent, self.parent.call
+        return Call(
+            outer.identity,
+            tool,
+            arguments,
+            door="nested",
+            key_id=outer.key_id,
+            user_id=outer.user_id,
+            session_id=outer.session_id,
+            request_id=parent.request_id,
+            trace=parent.trace,
+            host=outer.host,
+            refusal=refusal,
+            test_run=outer.test_run,
+            waits_for_worker=outer.waits_for_worker,
+            within=self.deadline,
+            parent=ParentCall(
+                call_id=parent.call_id,
+                depth=self.depth,
+                stores_values=parent.policy_stores_values,
+                secrets=lambda: masked_arguments(parent).secrets,
+                approval=approvals.inherited_from(parent),
+                call_counter=self.call_counter,
+            ),
+        )
+
+    def _take_over(self, nested: CallState) -> None:
+        parent = self.parent
+        parent.effects.add_nested(
+            nested.effects, nested.failure, had_approval=bool(nested.admission.approval_id)
+        )
+        parent.privacy.secrets.update(secrets_in(nested))
+        if not nested.may_store_values:
+            parent.privacy.reaches_unstored_tool = True

@@ -1,0 +1,61 @@
+"""The first step of a call: which tool and version it means, and what follows from that alone."""
+
+from executor.call.request import Call
+from executor.call.saved_test import TestRun
+from executor.call.state import Privacy, Resolution
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import Catalog, CatalogEntry, unknown_tool
+from executor.core.errors import Failure
+from executor.guards.authentication import missing_key
+from executor.kinds import KINDS
+from executor.pipeline.secret_inputs import secret_inputs
+
+
+def resolve(catalog: Catalog, call: Call) -> Resolution:
+    """Chooses the version for every later step: an editor's trial, the pinned one, or the published one."""
+    if call.trial:
+        return Resolution(catalog.entry_ignoring_access(call.tool), call.trial)
+    entry = catalog.entry(call.identity, call.tool)
+    if entry is None:
+        return _unknown(catalog, call)
+    if call.version is None:
+        return Resolution(entry, entry.version)
+    try:
+        return Resolution(entry, catalog.pinned(entry, call.version))
+    except Failure as failure:
+        return Resolution(entry, entry.version, refusal=failure)
+
+
+def _unknown(catalog: Catalog, call: Call) -> Resolution:
+    if call.identity.anonymous and call.parent is None:
+        raise missing_key(call.identity.name)
+    similar = catalog.similar_names(call.identity, call.tool)
+    return Resolution(
+        entry=catalog.entry_ignoring_access(call.tool),
+        lookalikes=tuple(entry for name in similar if (entry := catalog.entry_ignoring_access(name))),
+        refusal=unknown_tool(call.tool, similar),
+    )
+
+
+def note_privacy(catalog: Catalog, call: Call, resolution: Resolution, privacy: Privacy) -> None:
+    """What the tools that this one can call keep out of their records must stay out of this record too."""
+    # The published version counts beside a pinned one, since it may treat more values as secret.
+    published = resolution.entry.version if resolution.entry and not call.trial else None
+    for version in {resolution.version, published}:
+        if version and version.plan.tools:
+            privacy.secret_inputs |= secret_inputs(catalog, version)
+            if not all(entry.store_values for entry in catalog.reachable(call.identity, version).values()):
+                privacy.reaches_unstored_tool = True
+
+
+def refuse_if_untestable(
+    call: Call, test_run: TestRun, entry: CatalogEntry, version: CompiledVersion
+) -> None:
+    """A saved test must never write, or do what needs approval, for real."""
+    if not (version.writes or entry.requires_approval):
+        return
+    if call.parent:
+        raise test_run.fail(f"A test cannot call {call.tool} for real. Give the test `replies`.")
+    kind = version.definition.kind
+    if not KINDS[kind].confined:
+        raise test_run.fail(f"A {kind} that needs approval cannot be tested: it would run for real.")
