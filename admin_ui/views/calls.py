@@ -7,8 +7,8 @@ from django.db.models import Q, QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
-from admin_ui import drawings
 from admin_ui.views.pages import PAGE_SIZE, PageRequest, download, page, query_text
+from admin_ui.waterfall import waterfall_rows
 from administration.publishing.saved_tests import masked_arguments, test_from_record
 from administration.trials import add_test_from
 from executor.audit import exporting
@@ -83,7 +83,7 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
     context = {
         "record": record,
         "call": record.document(actor),
-        "waterfall": nested and drawings.waterfall(record, nested),
+        "waterfall": nested and waterfall_rows(record, nested),
     }
     if record.outcome == RUNNING and (state := polling.progress(actor, record).get("state")):
         context |= {"state": state, "cancellable": polling.may_cancel(actor, record)}

@@ -7,7 +7,7 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from admin_ui import drawings
+from admin_ui.graph_layout import lay_out_steps
 from admin_ui.views.editor_state import EditorState
 from admin_ui.views.pages import PageRequest, page
 from administration import trials
@@ -60,7 +60,7 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
     )
     context |= {
         "mistakes": kind.ask_upstream(definition.spec, current_catalog()),
-        "graph": drawings.step_graph(kind.steps(definition.spec)),
+        "graph": lay_out_steps(kind.steps(definition.spec)),
         "schema": jsontext.dumps(definition.parameters),
         "public_schema": jsontext.dumps(definition.public_parameters),
         "advice": advise(request.actor, offer.name, definition, version.plan),

@@ -6,8 +6,9 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from admin_ui import drawings, snippets, tool_form
+from admin_ui import snippets, tool_form
 from admin_ui.bound_fields import bind_fields
+from admin_ui.diff_table import side_by_side
 from admin_ui.edit_conflicts import fingerprint
 from admin_ui.tool_form import POLICY_FIELDS
 from admin_ui.views.editor_state import EditorState
@@ -57,7 +58,7 @@ def _save(request: PageRequest, editing: EditorState, texts: dict[str, Any]) -> 
     document, draft = definition | policy, request.POST.get("action") != "publish" and not confirmed
     if editing.is_outdated and tool.pk:
         mine = actions.check_tool(actor, name, document).written
-        return _editor(request, editing, texts, diff=drawings.side_by_side(editing.written, mine))
+        return _editor(request, editing, texts, diff=side_by_side(editing.written, mine))
     if mistakes or policy_mistakes:
         raise invalid_definition(
             mistakes + policy_mistakes + actions.check_tool(actor, name, document).mistakes

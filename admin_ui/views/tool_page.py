@@ -3,7 +3,8 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from admin_ui import drawings, snippets
+from admin_ui import snippets
+from admin_ui.graph_layout import lay_out_steps
 from admin_ui.views.calls import newest_first
 from admin_ui.views.overview import chosen_period
 from admin_ui.views.pages import PageRequest, page
@@ -41,5 +42,5 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
     }
     if any(actor.may(permission, tool.owner_name) for permission in traffic.PERMISSIONS):
         context |= traffic.over_time(context["period"], Tool.objects.filter(pk=tool.pk))
-        context["graph"] = drawings.step_graph(KINDS[definition.kind].steps(definition.spec))
+        context["graph"] = lay_out_steps(KINDS[definition.kind].steps(definition.spec))
     return render(request, "tools/tool.html", context)

@@ -4,7 +4,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from admin_ui import drawings
+from admin_ui.diff_table import side_by_side
 from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate
 from admin_ui.views.tool_page import tool_context
 from administration import listing
@@ -36,7 +36,7 @@ def _versions(request: PageRequest, tool: Tool, status: int = 200, **more: objec
         "rows": [(version, version.state_in(tool)) for version in found["rows"]],
         "old": old,
         "new": new,
-        "diff": drawings.side_by_side(old.written, new.written),
+        "diff": side_by_side(old.written, new.written),
     }
     return render(request, "tools/versions.html", context | more, status=status)
 
