@@ -1,1 +1,1 @@
-"""How people get in: views, forms and static files."""
+"""The pages that people use in a browser: views, forms and static files."""

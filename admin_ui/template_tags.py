@@ -1,4 +1,4 @@
-"""Template filters and tags."""
+"""The filters and tags that every template can use."""
 
 import json
 import re
@@ -14,37 +14,46 @@ from executor.kinds import KINDS
 from registry import jsontext
 
 register = template.Library()
-_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(:?)')
-_TONES = {
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(:?)')  # A colon follows a string that is a key.
+_STATUSES_BY_CLASS = {
     "good": ("ok", "published", "approved"),
     "warn": ("draft", "running", "pending", "approval_required"),
     "plain": ("dry_run", "replayed", "superseded", "withdrawn", "used", "expired"),
 }
+_SPARKLINE_HEIGHT = 16
+_SPARKLINE_BAR_SPACING = 3
 
 
-def _json_block(text: str, style: str) -> str:
-    """Each string is isolated, so that right-to-left text does not reorder the punctuation around it."""
-    parts = _STRING.split(text)
-    strings = zip(parts[1::3], parts[2::3], parts[3::3], strict=True)
-    marked = format_html_join(
+def _highlight_json(text: str, css_class: str) -> str:
+    """Wraps each string in <bdi>, so that right-to-left text does not reorder the punctuation around it."""
+    # For each string, split() gives three parts: its content, its colon, and the text up to the next string.
+    opening, *parts = _JSON_STRING.split(text)
+    strings = zip(parts[0::3], parts[1::3], parts[2::3], strict=True)
+    highlighted = format_html_join(
         "",
         '"<bdi class="{}">{}</bdi>"{}{}',
-        (("key" if colon else "string", inner, colon, rest) for inner, colon, rest in strings),
+        (("key" if colon else "string", content, colon, rest) for content, colon, rest in strings),
     )
-    return format_html('<pre class="{}" tabindex="0">{}{}</pre>', style, parts[0], marked)
+    return format_html('<pre class="{}" tabindex="0">{}{}</pre>', css_class, opening, highlighted)
 
 
 @register.filter
-def json_block(value: Any, style: str = "") -> str:
-    """Rendered here rather than in the browser, where a long integer would be rounded."""
-    return _json_block(printable(jsontext.pretty(value), 100_000), style)
+def json_block(value: Any, css_class: str = "") -> str:
+    """Formats a value as JSON. The server does this, because a browser would round a long integer."""
+    return _highlight_json(printable(jsontext.pretty(value), 100_000), css_class)
 
 
 @register.filter
 def exact_json_block(value: Any) -> str:
-    """All of it, with characters that would hide or reorder text shown as escapes."""
-    text = "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in jsontext.pretty(value))
-    return _json_block(text, "whole")
+    """Formats a whole value as JSON, with escapes for the characters that would hide or reorder text."""
+    text = "".join(_escape_if_invisible(character) for character in jsontext.pretty(value))
+    return _highlight_json(text, "whole")
+
+
+def _escape_if_invisible(character: str) -> str:
+    if character.isprintable() or character == "\n":
+        return character
+    return json.dumps(character).strip('"')
 
 
 @register.filter
@@ -53,26 +62,27 @@ def brief_json(value: Any) -> str:
 
 
 @register.filter
-def moment(value: datetime | None) -> str:
-    """In UTC; the page's script rewrites it in the viewer's zone."""
+def timestamp(value: datetime | None) -> str:
+    """Formats a time in UTC. The page's script then rewrites it in the viewer's time zone."""
     if value is None:
         return "—"
     return format_html('<time datetime="{}">{} UTC</time>', value.isoformat(), f"{value:%Y-%m-%d %H:%M:%S}")
 
 
 @register.filter
-def tone(outcome: str) -> str:
-    return next((name for name, outcomes in _TONES.items() if outcome in outcomes), "bad")
+def status_class(status: str) -> str:
+    """Returns the CSS class that colours the status of a call, a version or an approval."""
+    return next((name for name, statuses in _STATUSES_BY_CLASS.items() if status in statuses), "bad")
 
 
 @register.filter
-def data(value: Any) -> str:
-    """For a script to read from an attribute."""
+def json_attribute(value: Any) -> str:
+    """Encodes a value for a data attribute, from which a script reads it."""
     return json.dumps(value)
 
 
 @register.filter
-def amount(number: int) -> str:
+def with_commas(number: int) -> str:
     return f"{number:,}"
 
 
@@ -82,27 +92,35 @@ def duration(milliseconds: float | None) -> str:
         return "—"
     if milliseconds >= 1000:
         return f"{milliseconds / 1000:,.1f} s"
-    return f"{milliseconds:.{int(milliseconds < 100)}f} ms"
+    if milliseconds < 100:
+        return f"{milliseconds:.1f} ms"
+    return f"{milliseconds:.0f} ms"
 
 
 @register.filter
-def share(part: int, whole: int) -> str:
+def percent_of(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else ""
 
 
 @register.filter
 def kind_title(kind: str) -> str:
-    """During an upgrade, a newer server may have stored a kind that this one does not know."""
+    """Returns a kind's title, or its name if a newer server stored a kind that this one does not know."""
     return KINDS[kind].title if kind in KINDS else kind
 
 
 @register.filter
 def sparkline(counts: list[int]) -> str:
-    top = max(counts) or 1
-    bars = "".join(f"M{3 * x + 1} 16v-{max(1, 16 * count // top)}" for x, count in enumerate(counts) if count)
+    """Draws a small bar chart, in which a count above zero is at least one pixel high."""
+    highest = max(counts) or 1
+    bars = ""
+    for index, count in enumerate(counts):
+        if count:
+            height = max(1, _SPARKLINE_HEIGHT * count // highest)
+            bars += f"M{_SPARKLINE_BAR_SPACING * index + 1} {_SPARKLINE_HEIGHT}v-{height}"
     return format_html(
-        '<svg class="spark" width="{}" height="16" aria-hidden="true"><path d="{}"/></svg>',
-        3 * len(counts),
+        '<svg class="spark" width="{}" height="{}" aria-hidden="true"><path d="{}"/></svg>',
+        _SPARKLINE_BAR_SPACING * len(counts),
+        _SPARKLINE_HEIGHT,
         bars,
     )
 
@@ -115,7 +133,7 @@ def icon(name: str) -> str:
 
 
 @register.simple_tag(takes_context=True)
-def current(context: template.Context, pages: str) -> str:
-    """Marks a link while one of these pages is shown."""
-    here = context["request"].resolver_match
-    return format_html('aria-current="{}"', "page") if here and here.url_name in pages.split() else ""
+def aria_current(context: template.Context, url_names: str) -> str:
+    """Marks a link as current while one of the named pages is shown. Spaces separate the names."""
+    match = context["request"].resolver_match
+    return format_html('aria-current="{}"', "page") if match and match.url_name in url_names.split() else ""

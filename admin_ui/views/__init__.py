@@ -1,0 +1,1 @@
+"""One module for each page or group of pages. Views read forms and render; `administration` makes the changes."""
