@@ -1,8 +1,11 @@
-"""The editor's fields, to and from a tool's document. The actions judge the values; this only reads them."""
+"""Converts between a tool's document and the fields of the editor and the policy form.
+
+Only syntax is checked here. The actions in `administration` validate the values.
+"""
 
 import json
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from django.http import QueryDict
 
@@ -10,6 +13,10 @@ from executor.core.errors import Detail, mistake
 from executor.kinds import KINDS
 from executor.kinds.editor import FormField
 from registry import jsontext
+
+# A control holds text, a switch holds a bool, and a group of checkboxes holds a list.
+FormValue = str | bool | list[str] | None
+FormValues = dict[str, FormValue]  # The keys are the fields' paths.
 
 MAIN_FIELDS = [
     FormField(
@@ -56,6 +63,7 @@ POLICY_FIELDS = [
     FormField("requires_approval", "Needs approval", "switch", "Someone must allow each call."),
     FormField("store_values", "Log its values", "switch", "Keep arguments and results."),
 ]
+# Emptying one of these fields clears the setting. Any other empty field is left out of the document.
 _WHEN_EMPTY: dict[str, Any] = {
     "rate_limit": None,
     "total_rate_limit": None,
@@ -69,50 +77,70 @@ def definition_fields(kind: str) -> list[FormField]:
     return [*KINDS[kind].form_fields, *MAIN_FIELDS, PARAMETERS_FIELD, *EXECUTION_FIELDS, *ADVANCED_FIELDS]
 
 
-def texts_of(document: dict[str, Any], inputs: list[FormField]) -> dict[str, Any]:
-    """What each field shows for a document."""
-    texts = {}
-    for field in inputs:
-        parent, _, name = field.path.rpartition(".")
-        value = (document.get(parent) or {} if parent else document).get(name)
-        if field.widget in ("switch", "roles"):
-            texts[field.path] = value
-        elif field.widget == "json":
-            texts[field.path] = (
-                "" if value is None or (not value and field.placeholder) else jsontext.pretty(value)
-            )
-        elif field.widget == "words":
-            texts[field.path] = ", ".join(value or ())
-        else:
-            texts[field.path] = "" if value is None else str(value)
-    return texts
+def container_of(document: dict[str, Any], field: FormField) -> dict[str, Any] | None:
+    """Returns the object that holds a field, such as the spec for spec.query, or None if it is missing."""
+    parent = field.path.rpartition(".")[0]
+    return document.get(parent) if parent else document
 
 
-def posted_texts(form: QueryDict, inputs: list[FormField]) -> dict[str, Any]:
-    def read(field: FormField) -> Any:
+def key_of(field: FormField) -> str:
+    """Returns a field's key within its container, such as query for spec.query."""
+    return field.path.rpartition(".")[2]
+
+
+def values_from_document(document: dict[str, Any], fields: list[FormField]) -> FormValues:
+    """Returns what each field shows for a document."""
+    values = {}
+    for field in fields:
+        container = container_of(document, field) or {}
+        values[field.path] = _format(field, container.get(key_of(field)))
+    return values
+
+
+def _format(field: FormField, value: Any) -> FormValue:
+    if field.widget in ("switch", "roles"):
+        return cast(FormValue, value)
+    if value is None:
+        return ""
+    if field.widget == "json":
+        # An empty list or object would hide the example in the placeholder.
+        return "" if not value and field.placeholder else jsontext.pretty(value)
+    if field.widget == "words":
+        return ", ".join(value or ())
+    return str(value)
+
+
+def values_from_form(form: QueryDict, fields: list[FormField]) -> FormValues:
+    def read(field: FormField) -> FormValue:
         if field.widget == "switch":
             return field.path in form
         if field.widget == "roles":
             return form.getlist(field.path)
         return str(form.get(field.path, "")).replace("\r\n", "\n")
 
-    return {field.path: read(field) for field in inputs}
+    return {field.path: read(field) for field in fields}
 
 
-def document_of(
-    texts: dict[str, Any], inputs: list[FormField], stored_spec: Collection[str] = ()
-) -> tuple[dict[str, Any], list[Detail]]:
+class ParsedForm(NamedTuple):
+    document: dict[str, Any]
+    mistakes: list[Detail]
+
+
+def parse_values(
+    values: FormValues, fields: list[FormField], stored_spec: Collection[str] = ()
+) -> ParsedForm:
+    """Builds a document from the fields' values. `stored_spec` has the keys of the spec that is being edited."""
     document: dict[str, Any] = {}
     mistakes = []
-    for field in inputs:
-        parent, _, name = field.path.rpartition(".")
-        text = texts[field.path]
-        if isinstance(text, str) and not text.strip() and field.widget != "words":
-            if name in _WHEN_EMPTY:
-                document[name] = _WHEN_EMPTY[name]
+    for field in fields:
+        parent, _, key = field.path.rpartition(".")
+        value = values[field.path]
+        if isinstance(value, str) and not value.strip() and field.widget != "words":
+            if key in _WHEN_EMPTY:
+                document[key] = _WHEN_EMPTY[key]
             continue
         try:
-            (document.setdefault(parent, {}) if parent else document)[name] = _value_of(text, field.widget)
+            parsed = _parse(field, value)
         except json.JSONDecodeError as error:
             if field.widget == "number":
                 mistakes.append(mistake(field.path, "Must be a number."))
@@ -120,19 +148,29 @@ def document_of(
                 mistakes.append(mistake(field.path, f"Not valid JSON: {error.msg}.", error.lineno))
         except RecursionError:
             mistakes.append(mistake(field.path, "Nested too deeply."))
-    for field in inputs:
-        name = field.path.removeprefix("spec.")
-        is_implied = field.implied is not None and document.get("spec", {}).get(name) == field.implied
-        if is_implied and name not in stored_spec:
-            del document["spec"][name]
+        else:
+            container = document.setdefault(parent, {}) if parent else document
+            container[key] = parsed
+    _drop_implied_values(document.get("spec", {}), fields, stored_spec)
+    # The form always sends the cache's scope, which means nothing without a lifetime.
     if "ttl_seconds" not in document.get("cache", ()):
         document.pop("cache", None)
-    return document, mistakes
+    return ParsedForm(document, mistakes)
 
 
-def _value_of(text: Any, widget: str) -> Any:
-    if widget in ("json", "number"):
-        return jsontext.loads(text)
-    if widget == "words":
-        return [word.strip() for word in text.split(",") if word.strip()]
-    return text.strip() if widget == "text" else text
+def _parse(field: FormField, value: FormValue) -> Any:
+    if not isinstance(value, str):
+        return value
+    if field.widget in ("json", "number"):
+        return jsontext.loads(value)
+    if field.widget == "words":
+        return [word.strip() for word in value.split(",") if word.strip()]
+    return value.strip() if field.widget == "text" else value
+
+
+def _drop_implied_values(spec: dict[str, Any], fields: list[FormField], stored_spec: Collection[str]) -> None:
+    """Removes the defaults that the stored spec leaves out, so that saving an untouched form makes no version."""
+    for field in fields:
+        key = field.path.removeprefix("spec.")
+        if field.implied is not None and spec.get(key) == field.implied and key not in stored_spec:
+            del spec[key]

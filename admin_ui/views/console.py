@@ -36,7 +36,7 @@ _UNTITLED = "untitled"
 
 
 def _compiled(actor: Identity, editing: EditorState) -> CompiledVersion:
-    document, mistakes = editing.posted()
+    document, mistakes = editing.posted_definition()
     if mistakes:
         raise invalid_definition(mistakes)
     owner = editing.tool.owner_name if editing.tool.pk else editing.form.get("owner") or None

@@ -1,5 +1,7 @@
-"""Writing and saving a tool."""
+"""The page on which a tool is written, saved and published."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from django.contrib import messages
@@ -7,12 +9,12 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui import snippets, tool_form
-from admin_ui.bound_fields import bind_fields
-from admin_ui.diff_table import side_by_side
+from admin_ui.bound_fields import BoundField, bind_fields
+from admin_ui.diff_table import DiffRow, side_by_side
 from admin_ui.edit_conflicts import fingerprint
-from admin_ui.tool_form import POLICY_FIELDS
+from admin_ui.tool_form import POLICY_FIELDS, FormValues
 from admin_ui.views.editor_state import EditorState
-from admin_ui.views.pages import PageRequest, page, query_text
+from admin_ui.views.pages import PageRequest, page, query_text, render_form
 from admin_ui.views.tool_page import tool_context
 from administration.actions import tools as actions
 from administration.publishing.compatibility import Breakage, find_breakage
@@ -27,8 +29,24 @@ from registry.identity import Identity
 from registry.models import Tool
 
 
-def _policy_inputs(actor: Identity, tool: Tool) -> list[FormField]:
-    """A new tool's policy is set along with it. Anyone who creates one says which of their teams it is for."""
+@page("GET", "POST")
+def edit(request: PageRequest, name: str | None = None) -> HttpResponse:
+    editor = EditorState(request, name)
+    values = tool_form.values_from_document(
+        editor.written | editor.tool.policy(), editor.fields + POLICY_FIELDS
+    )
+    if request.method == "GET":
+        return _render_editor(request, editor, values)
+    editable = editor.fields + _editable_policy_fields(request.actor, editor.tool)
+    values |= tool_form.values_from_form(request.POST, editable)
+    try:
+        return _save(request, editor, values)
+    except Failure as failure:
+        return _render_editor(request, editor, values, failure=failure)
+
+
+def _editable_policy_fields(actor: Identity, tool: Tool) -> list[FormField]:
+    """Only a new tool's policy is set in the editor. Its author always chooses the team that owns it."""
     if tool.pk:
         return []
     return [
@@ -36,99 +54,122 @@ def _policy_inputs(actor: Identity, tool: Tool) -> list[FormField]:
     ]
 
 
-@page("GET", "POST")
-def edit(request: PageRequest, name: str | None = None) -> HttpResponse:
-    editing = EditorState(request, name)
-    texts = tool_form.texts_of(editing.written | editing.tool.policy(), editing.inputs + POLICY_FIELDS)
-    if request.method == "GET":
-        return _editor(request, editing, texts)
-    texts |= tool_form.posted_texts(
-        request.POST, editing.inputs + _policy_inputs(request.actor, editing.tool)
-    )
-    try:
-        return _save(request, editing, texts)
-    except Failure as failure:
-        return _editor(request, editing, texts, failure)
+def _save(request: PageRequest, editor: EditorState, values: FormValues) -> HttpResponse:
+    """Saves the form, unless there is a conflicting edit or a breaking change to show first."""
+    actor = request.actor
+    tool = editor.tool
+    definition = editor.posted_definition()
+    policy = tool_form.parse_values(values, _editable_policy_fields(actor, tool))
+    document = definition.document | policy.document
+    publishing = request.POST.get("action") == "publish" or "confirmed" in request.POST
 
-
-def _save(request: PageRequest, editing: EditorState, texts: dict[str, Any]) -> HttpResponse:
-    actor, tool, name, confirmed = request.actor, editing.tool, editing.name, "confirmed" in request.POST
-    definition, mistakes = editing.posted()
-    policy, policy_mistakes = tool_form.document_of(texts, _policy_inputs(actor, tool))
-    document, draft = definition | policy, request.POST.get("action") != "publish" and not confirmed
-    if editing.is_outdated and tool.pk:
-        mine = actions.check_tool(actor, name, document).written
-        return _editor(request, editing, texts, diff=side_by_side(editing.written, mine))
-    if mistakes or policy_mistakes:
-        raise invalid_definition(
-            mistakes + policy_mistakes + actions.check_tool(actor, name, document).mistakes
-        )
-    if tool.published and not draft:
-        checked = actions.check_tool(actor, name, document)
+    if editor.is_outdated and tool.pk:
+        unsaved = actions.check_tool(actor, editor.name, document).written
+        return _render_editor(request, editor, values, conflict=side_by_side(editor.written, unsaved))
+    if mistakes := definition.mistakes + policy.mistakes:
+        raise invalid_definition(mistakes + actions.check_tool(actor, editor.name, document).mistakes)
+    if tool.published and publishing:
+        checked = actions.check_tool(actor, editor.name, document)
         breakage = Breakage() if checked.mistakes else find_breakage(tool, checked.definition)
-        # The form may have been edited since the warning, so a confirmation names what it confirms.
-        # The counts are left out, because they change with every call.
-        confirmation = fingerprint([breakage.schema_changes, breakage.refused_calls > 0])
-        if breakage.warnings and request.POST.get("confirmed") != confirmation:
-            return _editor(request, editing, texts, breaks=breakage.warnings, breaks_mark=confirmation)
-    saved = actions.save_tool(actor, name, document, draft=draft, revision=tool.revision)
-    as_draft = f"Saved version {saved.version.number} as a draft." if saved.tool.draft else "Saved."
-    messages.success(request, as_draft if draft else f"Published version {saved.version.number}.", "saved")
-    return redirect("edit", name)
+        if breakage.warnings and request.POST.get("confirmed") != _confirmation_token(breakage):
+            return _render_editor(request, editor, values, breakage=breakage)
+
+    saved = actions.save_tool(actor, editor.name, document, draft=not publishing, revision=tool.revision)
+    if publishing:
+        message = f"Published version {saved.version.number}."
+    elif saved.tool.draft:
+        message = f"Saved version {saved.version.number} as a draft."
+    else:
+        message = "Saved."
+    messages.success(request, message, extra_tags="saved")  # The tag makes drafts.js drop its copy.
+    return redirect("edit", editor.name)
 
 
-def _first_run(request: PageRequest, editing: EditorState) -> dict[str, Any]:
-    """What the console starts with."""
-    tool, call_id = editing.tool, query_text(request, "call")
+def _confirmation_token(breakage: Breakage) -> str:
+    """Identifies what "Publish anyway" confirms, since the form may have been edited after the warning.
+
+    The numbers of calls are left out, because they change with the traffic.
+    """
+    return fingerprint([breakage.schema_changes, breakage.refused_calls > 0])
+
+
+@dataclass(frozen=True)
+class _ConsoleDefaults:
+    arguments: Any
+    user_id: str | None = ""
+    session_id: str | None = ""
+    secrets: Sequence[str] = ()  # The record masked these arguments, so the author must enter them again.
+
+
+def _console_defaults(request: PageRequest, editor: EditorState) -> _ConsoleDefaults:
+    """Fills the console from the call that is being rerun, or else the first saved test, or else an example."""
+    tool = editor.tool
     if not tool.pk:
-        return {"arguments": starters()[editing.kind].arguments}
+        return _ConsoleDefaults(starters()[editor.kind].arguments)
     definition = (tool.draft or tool.shown).definition
-    if call_id:
-        sent = test_from_record(readable_call(request.actor, call_id), definition.bind)
-        secrets = masked_arguments(sent)
-        return sent | {
-            "arguments": {k: v for k, v in sent["arguments"].items() if k not in secrets},
-            "secrets": secrets,
-        }
-    first: dict[str, Any] = next(
-        iter(definition.tests), {"arguments": snippets.example_arguments(definition)}
+    secrets = []
+    if call_id := query_text(request, "call"):
+        test = test_from_record(readable_call(request.actor, call_id), definition.bind)
+        secrets = masked_arguments(test)
+        arguments = {name: value for name, value in test["arguments"].items() if name not in secrets}
+    elif definition.tests:
+        test = definition.tests[0]
+        arguments = test.get("arguments", {})
+    else:
+        return _ConsoleDefaults(snippets.example_arguments(definition))
+    return _ConsoleDefaults(
+        arguments, user_id=test.get("user_id", ""), session_id=test.get("session_id", ""), secrets=secrets
     )
-    return first
 
 
-def _editor(
+def _render_editor(
     request: PageRequest,
-    editing: EditorState,
-    texts: dict[str, Any],
+    editor: EditorState,
+    values: FormValues,
+    *,
     failure: Failure | None = None,
-    **more: Any,
+    conflict: list[DiffRow | None] | None = None,
+    breakage: Breakage | None = None,
 ) -> HttpResponse:
-    actor, tool, form = request.actor, editing.tool, request.POST
-    context, run = tool_context(actor, tool) | more, _first_run(request, editing)
-    editable = _policy_inputs(actor, tool) + editing.inputs * context["may_edit"]
-    groups = {
-        "main": [*KINDS[editing.kind].form_fields, *tool_form.MAIN_FIELDS],
-        "parameters": [tool_form.PARAMETERS_FIELD],
-        "running": tool_form.EXECUTION_FIELDS,
-        "advanced": tool_form.ADVANCED_FIELDS,
-        "policy": [] if tool.pk else POLICY_FIELDS,
-    }
-    for group, inputs in groups.items():
-        mistakes = failure.details if failure else []
-        context[group] = bind_fields(actor, inputs, texts, mistakes, editable=editable)
+    actor = request.actor
+    form = request.POST
+    kind = KINDS[editor.kind]
+    context = tool_context(actor, editor.tool)
+    console = _console_defaults(request, editor)
+    editable = _editable_policy_fields(actor, editor.tool)
+    if context["may_edit"]:
+        editable += editor.fields
+
+    def bind(fields: list[FormField]) -> list[BoundField]:
+        return bind_fields(actor, fields, values, failure.details if failure else [], editable=editable)
+
+    advanced_fields = bind(tool_form.ADVANCED_FIELDS)
     context |= {
-        "editing": editing,
-        # Once the other edit has been shown, saving again replaces it knowingly.
-        "base": editing.base if "diff" in more else form.get("base", editing.base),
+        "editor": editor,
+        "main_fields": bind([*kind.form_fields, *tool_form.MAIN_FIELDS]),
+        "parameter_fields": bind([tool_form.PARAMETERS_FIELD]),
+        "execution_fields": bind(tool_form.EXECUTION_FIELDS),
+        "advanced_fields": advanced_fields,
+        "advanced_open": any(bound.mistakes or bound.value for bound in advanced_fields),
+        "policy_fields": [] if editor.tool.pk else bind(POLICY_FIELDS),
+        "base": form.get("base", editor.base),
         "starters": starters(),
-        "starter": KINDS[editing.kind].starter,
-        "kind_template": KINDS[editing.kind].editor_template,
+        "starter": kind.starter,
+        "kind_template": kind.editor_template,
         "providers": PROVIDERS,
-        "secrets": run.get("secrets"),
         "failure": failure,
-        "advanced_open": any(field["mistakes"] or field["text"] for field in context["advanced"]),
-        "arguments": form.get("arguments", jsontext.pretty(run.get("arguments", {}))),
-        **{name: form.get(name, run.get(name, "")) for name in ("user_id", "session_id")},
+        "arguments": form.get("arguments", jsontext.pretty(console.arguments)),
+        "user_id": form.get("user_id", console.user_id),
+        "session_id": form.get("session_id", console.session_id),
+        "secrets": console.secrets,
     }
-    status = failure.status if failure else 409 if "diff" in more else 200
-    return render(request, "tools/editor.html", context, status=status)
+    if breakage:
+        context |= {
+            "breaking_changes": breakage.warnings,
+            "confirmation_token": _confirmation_token(breakage),
+        }
+    if conflict is not None:
+        # The author has now seen the other edit, so the next save may replace it.
+        context |= {"diff": conflict, "base": editor.base}
+        return render(request, "tools/editor.html", context, status=409)
+    return render_form(request, "tools/editor.html", context)

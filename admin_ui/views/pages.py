@@ -64,6 +64,12 @@ def failure_page(request: HttpRequest, failure: Failure) -> HttpResponse:
     return response
 
 
+def render_form(request: HttpRequest, template: str, context: dict[str, Any]) -> HttpResponse:
+    """Renders a page with the status of the context's `failure`, or with 200 if it has none."""
+    failure = context.get("failure")
+    return render(request, template, context, status=failure.status if failure else 200)
+
+
 def query_text(request: HttpRequest, name: str) -> str:
     return request.GET.get(name, "").replace("\0", "").strip()[:200]
 

@@ -1,14 +1,14 @@
-from typing import Any
+"""A tool's Policy tab, from which its cache is also cleared and the tool is archived."""
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from admin_ui import tool_form
 from admin_ui.bound_fields import bind_fields
 from admin_ui.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.tool_form import POLICY_FIELDS
-from admin_ui.views.pages import PageRequest, page
+from admin_ui.views.pages import PageRequest, page, render_form
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.actions import tools as actions
@@ -17,27 +17,30 @@ from executor.core.errors import Failure, invalid_definition
 
 @page("GET", "POST")
 def policy(request: PageRequest, name: str) -> HttpResponse:
-    actor, tool = request.actor, listing.managed_tool(request.actor, name)
-    texts, failure = tool_form.texts_of(tool.policy(), POLICY_FIELDS), None
-    context: dict[str, Any] = tool_context(actor, tool) | {"seen": fingerprint(tool.policy())}
+    actor = request.actor
+    tool = listing.managed_tool(actor, name)
+    context = tool_context(actor, tool) | {"seen": fingerprint(tool.policy())}
+    stored_values = tool_form.values_from_document(tool.policy(), POLICY_FIELDS)
+    values = stored_values
+    mistakes = []
     if request.method == "POST":
-        stored, texts = texts, tool_form.posted_texts(request.POST, POLICY_FIELDS)
-        # Only what was touched is sent, so that a value which the form cannot show exactly is left as it is.
-        touched = [field for field in POLICY_FIELDS if texts[field.path] != stored[field.path]]
-        document, mistakes = tool_form.document_of(texts, touched)
+        values = tool_form.values_from_form(request.POST, POLICY_FIELDS)
+        # Only touched fields are saved, so that a value which the form cannot show exactly stays as it is.
+        touched = [field for field in POLICY_FIELDS if values[field.path] != stored_values[field.path]]
+        parsed = tool_form.parse_values(values, touched)
         try:
-            if mistakes:
-                raise invalid_definition(mistakes)
+            if parsed.mistakes:
+                raise invalid_definition(parsed.mistakes)
             refuse_if_changed(request.POST, tool.policy())
-            actions.set_policy(actor, name, document, revision=tool.revision)
+            actions.set_policy(actor, name, parsed.document, revision=tool.revision)
             messages.success(request, "Saved the policy. It applies from the next call.")
             return redirect("policy", name)
-        except Failure as refusal:
-            failure = refusal
-    editable = POLICY_FIELDS * context["may_set_policy"]
-    fields = bind_fields(actor, POLICY_FIELDS, texts, failure.details if failure else [], editable=editable)
-    context |= {"policy": fields, "failure": failure}
-    return render(request, "tools/policy.html", context, status=failure.status if failure else 200)
+        except Failure as failure:
+            context["failure"] = failure
+            mistakes = failure.details
+    editable = POLICY_FIELDS if context["may_set_policy"] else []
+    context["policy_fields"] = bind_fields(actor, POLICY_FIELDS, values, mistakes, editable=editable)
+    return render_form(request, "tools/policy.html", context)
 
 
 @page("POST")

@@ -50,7 +50,7 @@ def change_version(request: PageRequest, name: str) -> HttpResponse:
     action, done = _ACTIONS[chosen]
     definition = listing.numbered_version(tool, number).definition
     if chosen == "publish" and "confirmed" not in form and (breaks := breaking_changes(tool, definition)):
-        return _versions(request, tool, breaks=breaks, number=number)
+        return _versions(request, tool, breaking_changes=breaks, number=number)
     try:
         action(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)
     except Failure as failure:
