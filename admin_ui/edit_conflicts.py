@@ -1,4 +1,4 @@
-"""Keeps a form from undoing, unawares, what was changed after it was opened."""
+"""Keeps a form from silently overwriting what someone else has stored."""
 
 import hashlib
 from typing import Any
@@ -9,15 +9,19 @@ from executor.core.errors import Failure, printable
 from registry import jsontext
 
 
-def fingerprint(shown: Any) -> str:
-    return hashlib.sha256(jsontext.canonical(shown).encode()).hexdigest()[:16]
+def fingerprint(value: Any) -> str:
+    """Returns a short hash. A form carries the hash of what it was opened on in its `seen` field."""
+    return hashlib.sha256(jsontext.canonical(value).encode()).hexdigest()[:16]
 
 
 def refuse_if_changed(form: QueryDict, stored: dict[str, Any]) -> None:
-    """The form comes back with a new mark, so that saving again replaces it knowingly."""
+    """Raises if the stored document has changed since the form was opened.
+
+    The view then shows the form with the new fingerprint, so that a second save succeeds.
+    """
     if form.get("seen", fingerprint(stored)) != fingerprint(stored):
-        now = printable(", ".join(f"{name} {jsontext.dumps(value)}" for name, value in stored.items()), 1500)
-        message = (
-            f"Not saved: this has changed since you opened it. It now has {now}. Saving again replaces that."
+        current = printable(
+            ", ".join(f"{name} {jsontext.dumps(value)}" for name, value in stored.items()), 1500
         )
+        message = f"Not saved: this has changed since you opened it. It now has {current}. Saving again replaces that."
         raise Failure("stale_edit", message)

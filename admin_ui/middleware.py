@@ -1,3 +1,5 @@
+"""Adds the checks and headers that protect a person's browser."""
+
 import secrets
 from collections.abc import Callable
 
@@ -5,7 +7,7 @@ from django.http import HttpRequest, HttpResponseBase
 
 View = Callable[[HttpRequest], HttpResponseBase]
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
@@ -13,12 +15,14 @@ _POLICY = (
 
 def browser_protections(get_response: View) -> View:
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        request.get_host()  # Refuses a foreign Host, which is how a web page would reach a loopback server.
-        nonce = request.META["STYLE_NONCE"] = secrets.token_urlsafe(16)  # For CodeMirror's style sheet.
+        # This raises for an unknown Host, which is how a hostile web page would reach a server on loopback.
+        request.get_host()
+        nonce = secrets.token_urlsafe(16)
+        request.META["STYLE_NONCE"] = nonce  # CodeMirror needs it for the style sheet that it adds.
         response = get_response(request)
         # Swagger UI styles its elements inline.
         styles = "'unsafe-inline'" if request.path == "/api/docs" else f"'nonce-{nonce}'"
-        response["Content-Security-Policy"] = f"{_POLICY}; style-src 'self' {styles}"
+        response["Content-Security-Policy"] = f"{_CONTENT_SECURITY_POLICY}; style-src 'self' {styles}"
         response.setdefault("Cache-Control", "no-store")
         return response
 

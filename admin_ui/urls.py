@@ -1,3 +1,5 @@
+"""The routes of the pages."""
+
 from django.urls import path
 
 from admin_ui.views import (
@@ -24,7 +26,7 @@ urlpatterns = [
     path("", overview.overview, name="overview"),
     path("status", overview.system_status, name="status"),
     path("tools", tool_list.tool_list, name="tools"),
-    path("switch-tools", tool_list.switch, name="switch-tools"),
+    path("switch-tools", tool_list.set_enabled, name="switch-tools"),
     path("new-tool", editor.edit, name="new-tool"),
     path("new-tool/check", console.check, name="check-new"),
     path("new-tool/run", console.run, name="run-new"),

@@ -91,7 +91,7 @@ SESSION_COOKIE_NAME = "toolcrib_session"
 CSRF_COOKIE_NAME = "toolcrib_csrf"
 SESSION_COOKIE_AGE = 7 * 86400
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "admin_ui.views.errors.expired_form"
+CSRF_FAILURE_VIEW = "admin_ui.views.errors.csrf_failure"
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
 

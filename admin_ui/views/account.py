@@ -1,3 +1,5 @@
+"""Signing in, signing out, and changing one's own password."""
+
 import hashlib
 
 from django.contrib import auth, messages
@@ -16,37 +18,40 @@ from registry.models import Caller
 from registry.names import CALLER_NAME
 
 
-def _tries(request: HttpRequest, name: str) -> Limit:
-    # By address too, so that a stranger's guesses cannot lock a person out.
-    return Limit(
-        f"sign-in:{address_of(request)}:{hashlib.sha256(name.encode()).hexdigest()}", Rate(10, "minute")
-    )
+def _attempt_limit(request: HttpRequest, name: str) -> Limit:
+    """Returns the limit on guesses at one name. It is per address, so that a stranger cannot lock a person out."""
+    name_hash = hashlib.sha256(name.encode()).hexdigest()
+    return Limit(f"sign-in:{address_of(request)}:{name_hash}", Rate(10, "minute"))
 
 
-def _too_many_tries(request: HttpRequest, name: str) -> bool:
-    from_the_address = Limit(f"sign-in:{address_of(request)}", Rate(60, "minute"))
-    return not rate_limits.admit([from_the_address, _tries(request, name)]).admitted
+def _admit_attempt(request: HttpRequest, name: str) -> bool:
+    """Counts an attempt at a password, and returns whether it is within the limits."""
+    address_limit = Limit(f"sign-in:{address_of(request)}", Rate(60, "minute"))
+    return rate_limits.admit([address_limit, _attempt_limit(request, name)]).admitted
 
 
 @require_http_methods(["GET", "POST"])
 def sign_in(request: HttpRequest) -> HttpResponse:
     if request.method == "GET":
         return render(request, "sign_in.html")
-    name, password = request.POST.get("username", "").strip(), request.POST.get("password", "")
-    if _too_many_tries(request, name):
-        problem, status = "Too many tries. Wait a minute.", 429
-    elif CALLER_NAME.fullmatch(name) and (
-        person := auth.authenticate(request, username=name, password=password)
-    ):
-        auth.login(request, person)
-        rate_limits.reset(_tries(request, name))
-        target = request.GET.get("next", "/")
-        return redirect(
-            target if target[:1] == "/" and url_has_allowed_host_and_scheme(target, None) else "/"
-        )
-    else:
-        problem, status = "That name and password do not match.", 200
-    return render(request, "sign_in.html", {"problem": problem, "name": name}, status=status)
+    name = request.POST.get("username", "").strip()
+    password = request.POST.get("password", "")
+
+    def refuse(problem: str, status: int = 200) -> HttpResponse:
+        return render(request, "sign_in.html", {"problem": problem, "name": name}, status=status)
+
+    if not _admit_attempt(request, name):
+        return refuse("Too many tries. Wait a minute.", status=429)
+    person = (
+        auth.authenticate(request, username=name, password=password) if CALLER_NAME.fullmatch(name) else None
+    )
+    if person is None:
+        return refuse("That name and password do not match.")
+    auth.login(request, person)
+    rate_limits.reset(_attempt_limit(request, name))
+    next_url = request.GET.get("next", "/")
+    is_local = next_url.startswith("/") and url_has_allowed_host_and_scheme(next_url, None)
+    return redirect(next_url if is_local else "/")
 
 
 @require_POST
@@ -57,18 +62,19 @@ def sign_out(request: HttpRequest) -> HttpResponse:
 
 @page("GET", "POST")
 def account(request: PageRequest) -> HttpResponse:
-    person, problem = request.user, None
+    problem = None
+    person = request.user
     assert isinstance(person, Caller)
     if request.method == "POST":
-        new = request.POST.get("new", "")
-        if _too_many_tries(request, person.name):
+        new_password = request.POST.get("new", "")
+        if not _admit_attempt(request, person.name):
             problem = "Too many tries. Wait a minute."
         elif not person.check_password(request.POST.get("current", "")):
             problem = "The current password is wrong."
-        elif mistakes := documents.mistakes_in({"password": new}, documents.CALLER):
+        elif mistakes := documents.mistakes_in({"password": new_password}, documents.CALLER):
             problem = f"New password: {mistakes[0]['message']}"
         else:
-            access.set_password(request.actor, person.name, new)
+            access.set_password(request.actor, person.name, new_password)
             person.refresh_from_db()
             auth.update_session_auth_hash(request, person)
             messages.success(request, "Your password has been changed.")

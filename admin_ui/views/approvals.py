@@ -1,3 +1,5 @@
+"""The list of calls that need approval, and the page on which one is decided."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -11,9 +13,10 @@ from registry.models.approvals import APPROVED, DENIED, PENDING
 
 @page()
 def inbox(request: PageRequest) -> HttpResponse:
-    readable, past = Approval.objects.readable_by(request.actor), "past" in request.GET
-    waiting = readable.in_state(PENDING)
-    rows = readable.exclude(pk__in=waiting).order_by("-id") if past else waiting.order_by("id")
+    readable = Approval.objects.readable_by(request.actor)
+    past = "past" in request.GET
+    pending = readable.in_state(PENDING)
+    rows = readable.exclude(pk__in=pending).order_by("-id") if past else pending.order_by("id")
     return render(request, "approvals/inbox.html", paginate(request, rows) | {"past": past})
 
 
@@ -26,6 +29,6 @@ def approval(request: PageRequest, approval_id: str) -> HttpResponse:
         decided = actions.decide(request.actor, approval_id, state, request.POST.get("reason", ""))
         messages.success(request, f"You {state} the call to {decided.tool}.")
         return redirect("approvals")
-    found = actions.find_approval(request.actor, approval_id)
-    context = {"approval": found, "obstacle": actions.refusal_to_decide(request.actor, found)}
+    requested = actions.find_approval(request.actor, approval_id)
+    context = {"approval": requested, "obstacle": actions.refusal_to_decide(request.actor, requested)}
     return render(request, "approvals/approval.html", context)

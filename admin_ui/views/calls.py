@@ -1,6 +1,9 @@
+"""The audit log of calls: the list, its export, and one call's page."""
+
 import contextlib
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.db.models import Q, QuerySet
@@ -16,10 +19,11 @@ from executor.background import polling
 from executor.core.errors import CODES, Failure
 from gateway.filters import CallFilters
 from gateway.rest.audit import readable_call
+from registry.identity import Identity
 from registry.models import CallRecord
 from registry.models.audit import RUNNING
 
-_FILTERS = {
+_FILTER_LABELS = {
     "tool": "Tool",
     "caller": "Caller",
     "user_id": "User",
@@ -28,66 +32,96 @@ _FILTERS = {
 }
 
 
+class _TextFilter(NamedTuple):
+    name: str
+    label: str
+    value: str
+
+
 def newest_first(records: QuerySet[CallRecord]) -> QuerySet[CallRecord]:
+    """Orders records for a list, and leaves out the large columns that a list does not show."""
     return records.defer("result", "exchanges", "output", "traceback").order_by("-started_at", "-sequence")
 
 
-def _filtered(request: PageRequest) -> QuerySet[CallRecord]:
+def _filtered_calls(request: PageRequest) -> QuerySet[CallRecord]:
     return CallFilters(request.GET, CallRecord.objects.readable_by(request.actor)).rows()
+
+
+def _older_than(records: QuerySet[CallRecord], last: CallRecord) -> QuerySet[CallRecord]:
+    """Keeps the records that follow `last` in the list. The primary key orders those that started together."""
+    already_shown = Q(started_at=last.started_at, pk__gte=last.pk)
+    return records.filter(~already_shown, started_at__lte=last.started_at)
 
 
 @page()
 def calls(request: PageRequest) -> HttpResponse:
     context: dict[str, Any] = {
         "outcomes": ["ok", "error", *sorted(CODES)],
-        "filters": [(name, label, request.GET.get(name, "")) for name, label in _FILTERS.items()],
+        "filters": [
+            _TextFilter(name, label, request.GET.get(name, "")) for name, label in _FILTER_LABELS.items()
+        ],
     }
     try:
-        records = _filtered(request)
+        records = _filtered_calls(request)
         if before := query_text(request, "before"):
-            last = readable_call(request.actor, before)
-            records = records.filter(
-                ~Q(started_at=last.started_at, pk__gte=last.pk), started_at__lte=last.started_at
-            )
+            records = _older_than(records, readable_call(request.actor, before))
     except Failure as failure:
         return render(request, "audit/calls.html", context | {"failure": failure}, status=failure.status)
     rows = list(newest_first(records)[: PAGE_SIZE + 1])
-    context |= {"rows": rows[:PAGE_SIZE], "older": len(rows) > PAGE_SIZE and rows[PAGE_SIZE - 1].id}
+    context["rows"] = rows[:PAGE_SIZE]
+    if len(rows) > PAGE_SIZE:
+        context["older_cursor"] = rows[PAGE_SIZE - 1].id
     return render(request, "audit/calls.html", context)
 
 
-def exported(request: PageRequest, name: str, rows: QuerySet[Any], present: Any) -> HttpResponseBase:
-    form = request.GET.get("format", "csv")
-    if form not in exporting.FORMATS:
+def export_response(
+    request: PageRequest, name: str, rows: QuerySet[Any], to_document: Callable[[Any], dict[str, Any]]
+) -> HttpResponseBase:
+    """Streams rows as a file to download, in the format that the query asks for."""
+    file_format = request.GET.get("format", "csv")
+    if file_format not in exporting.FORMATS:
         raise Failure("invalid_input", f"The format must be {' or '.join(exporting.FORMATS)}.")
-    return download(exporting.export(rows, present, form), f"{name}.{form}", exporting.FORMATS[form])
-
-
-@page()
-def export(request: PageRequest) -> HttpResponseBase:
-    return exported(
-        request, "calls", _filtered(request), functools.partial(CallRecord.document, reader=request.actor)
+    return download(
+        exporting.export(rows, to_document, file_format),
+        f"{name}.{file_format}",
+        exporting.FORMATS[file_format],
     )
 
 
 @page()
-def call(request: PageRequest, call_id: str) -> HttpResponse:
-    actor, record = request.actor, readable_call(request.actor, call_id)
-    nested, level = list[CallRecord](), [record]
+def export(request: PageRequest) -> HttpResponseBase:
+    return export_response(
+        request,
+        "calls",
+        _filtered_calls(request),
+        functools.partial(CallRecord.document, reader=request.actor),
+    )
+
+
+def _nested_calls(reader: Identity, root: CallRecord) -> list[CallRecord]:
+    """Returns the calls made by a call at any depth, with one query for each level."""
+    nested: list[CallRecord] = []
+    level = [root]
     while level:
-        below = CallRecord.objects.readable_by(actor).filter(
-            door="nested", parent_id__in=[each.id for each in level]
+        children = CallRecord.objects.readable_by(reader).filter(
+            door="nested", parent_id__in=[parent.id for parent in level]
         )
-        level = list(below.only("id", "parent_id", "tool", "outcome", "started_at", "duration_ms"))
+        level = list(children.only("id", "parent_id", "tool", "outcome", "started_at", "duration_ms"))
         nested += level
-    context = {
-        "record": record,
-        "call": record.document(actor),
-        "waterfall": nested and waterfall_rows(record, nested),
-    }
+    return nested
+
+
+@page()
+def call(request: PageRequest, call_id: str) -> HttpResponse:
+    actor = request.actor
+    record = readable_call(actor, call_id)
+    context: dict[str, Any] = {"record": record, "call": record.document(actor)}
+    if nested := _nested_calls(actor, record):
+        context["waterfall"] = waterfall_rows(record, nested)
     if record.outcome == RUNNING and (state := polling.progress(actor, record).get("state")):
         context |= {"state": state, "cancellable": polling.may_cancel(actor, record)}
     if record.subject and actor.may("edit_tools", record.subject.owner_name):
+        # A call can be rerun only if its record holds enough to make a test.
         with contextlib.suppress(Failure):
             context["repeatable"] = test_from_record(record, {})
     return render(request, "audit/call.html", context)
@@ -97,8 +131,8 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
 def cancel(request: PageRequest, call_id: str) -> HttpResponse:
     record = readable_call(request.actor, call_id)
     polling.cancel(request.actor, record)
-    said = {"cancelled": "Cancelled.", RUNNING: "It has been told to stop."}
-    messages.success(request, said.get(record.outcome, "It ended before it could be stopped."))
+    message_by_outcome = {"cancelled": "Cancelled.", RUNNING: "It has been told to stop."}
+    messages.success(request, message_by_outcome.get(record.outcome, "It ended before it could be stopped."))
     return redirect("call", record.id)
 
 

@@ -1,9 +1,13 @@
+"""The log of changes to the registry, and the verification of the audit log."""
+
+from typing import Any
+
 from django.db.models import QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
-from admin_ui.views.calls import exported
-from admin_ui.views.pages import PageRequest, page, paginate
+from admin_ui.views.calls import export_response
+from admin_ui.views.pages import PageRequest, page, paginate, render_form
 from administration.audit import verdicts
 from administration.changes import require_somewhere
 from administration.import_export.diffs import diff_of
@@ -12,7 +16,7 @@ from gateway.filters import ChangeFilters
 from registry.models import Change
 
 
-def _filtered(request: PageRequest) -> QuerySet[Change]:
+def _filtered_changes(request: PageRequest) -> QuerySet[Change]:
     require_somewhere(request.actor, "read_audit", "Reading the change log")
     return ChangeFilters(request.GET, Change.objects.readable_by(request.actor)).rows()
 
@@ -22,31 +26,31 @@ def changes(request: PageRequest) -> HttpResponse:
     return render(
         request,
         "audit/changes.html",
-        paginate(request, _filtered(request).defer("before", "after").order_by("-id")),
+        paginate(request, _filtered_changes(request).defer("before", "after").order_by("-id")),
     )
 
 
 @page()
 def change(request: PageRequest, number: int) -> HttpResponse:
-    found = _filtered(request).filter(pk=number).first()
-    if found is None:
+    """Returns one change's diff, which the list loads when its row is opened."""
+    record = _filtered_changes(request).filter(pk=number).first()
+    if record is None:
         raise Failure("not_found", "There is no such change among those that you may read.")
-    return render(request, "parts/diff.html", {"diff": diff_of(found)})
+    return render(request, "parts/diff.html", {"diff": diff_of(record)})
 
 
 @page()
 def export(request: PageRequest) -> HttpResponseBase:
-    return exported(request, "changes", _filtered(request), Change.document)
+    return export_response(request, "changes", _filtered_changes(request), Change.document)
 
 
 @page("GET", "POST")
 def verification(request: PageRequest) -> HttpResponse:
-    latest, failure = verdicts.latest(request.actor), None
+    context: dict[str, Any] = {"latest": verdicts.latest(request.actor)}
     if request.method == "POST":
         try:
             verdicts.start(request.actor, request.POST.get("checkpoint", "").strip() or None)
             return redirect("verification")
-        except Failure as refusal:
-            failure = refusal
-    context = {"latest": latest, "failure": failure}
-    return render(request, "audit/verification.html", context, status=failure.status if failure else 200)
+        except Failure as failure:
+            context["failure"] = failure
+    return render_form(request, "audit/verification.html", context)

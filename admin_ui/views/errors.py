@@ -1,4 +1,4 @@
-"""Errors that no view answers. Programs get the error contract, and people a page."""
+"""Handles the errors that no view catches. A program gets the JSON error, and a person gets a page."""
 
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.db import Error as DatabaseError
@@ -11,13 +11,11 @@ from executor.core.errors import Failure, internal_failure
 from gateway.http import as_failure, failure_response
 
 
-def _answer(request: HttpRequest, failure: Failure) -> HttpResponse:
-    for_a_person = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
-    return (
-        failure_page(request, failure)
-        if for_a_person or is_htmx_request(request)
-        else failure_response(failure)
-    )
+def _error_response(request: HttpRequest, failure: Failure) -> HttpResponse:
+    wants_html = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
+    if wants_html or is_htmx_request(request):
+        return failure_page(request, failure)
+    return failure_response(failure)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -25,34 +23,35 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
         message = "This server does not answer to that host name. Add it to TOOLCRIB_ALLOWED_HOSTS."
         return failure_response(Failure("bad_request", message))
     if isinstance(exception, RequestDataTooBig):
-        return _answer(
+        return _error_response(
             request, Failure("too_large", f"The request is larger than {config.max_request_bytes:,} bytes.")
         )
-    return _answer(request, Failure("bad_request", "The request is malformed."))
+    return _error_response(request, Failure("bad_request", "The request is malformed."))
 
 
-def no_such_address(request: HttpRequest, exception: Exception) -> HttpResponse:
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     advice = (
         "Leave out the slash at its end." if request.path.endswith("/") else "/api/docs lists the routes."
     )
-    return _answer(request, Failure("not_found", f"There is nothing at this address. {advice}"))
+    return _error_response(request, Failure("not_found", f"There is nothing at this address. {advice}"))
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return _answer(request, internal_failure())
+    return _error_response(request, internal_failure())
 
 
 class DatabaseFailures(MiddlewareMixin):
-    """A database that is down is no fault of Toolcrib's, and worth trying again."""
+    """Reports a database error as an outage that is worth retrying, instead of as an internal error."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, DatabaseError):
             return None
-        vars(request).pop("actor", None)  # Their menu would ask the database again.
-        return _answer(request, as_failure(error))
+        # With an actor, the error page would show the menu, which queries the database again.
+        vars(request).pop("actor", None)
+        return _error_response(request, as_failure(error))
 
 
-def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return _answer(
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    return _error_response(
         request, Failure("forbidden", f"The form was not accepted. Go back and reload it. ({reason})")
     )

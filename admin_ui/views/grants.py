@@ -1,11 +1,11 @@
-"""Who may call what: the matrix of roles and tools, and the explanation of one pair."""
+"""The pages that show who may call what: the matrix of roles and tools, and the explanation of one pair."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, query_text
+from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, query_text, render_form
 from admin_ui.views.tool_list import filtered_tools
 from administration import listing
 from administration.access_explanation import explain
@@ -15,7 +15,13 @@ from executor.core.errors import Failure
 from registry.identity import TOOL_PERMISSIONS
 from registry.models import Role, Tool
 
-_ROLES_ACROSS = 20
+_ROLES_PER_PAGE = 20
+
+
+class _MatrixRow(NamedTuple):
+    tool: Tool
+    granted_roles: list[str]
+    editable: bool
 
 
 @page("GET", "POST")
@@ -24,37 +30,37 @@ def matrix(request: PageRequest) -> HttpResponse:
     if not actor.may_somewhere(*TOOL_PERMISSIONS) and not actor.may_everywhere("manage_access"):
         raise Failure("forbidden", "Seeing who may call what needs edit_tools, set_policy or manage_access.")
     if request.method == "POST":
-        return _grant(request)
+        return _set_grant(request)
     tools = Tool.objects.all() if actor.may_everywhere("manage_access") else Tool.objects.managed_by(actor)
-    found = paginate(
-        request,
-        filtered_tools(request, tools).select_related("owner").prefetch_related("roles").order_by("name"),
-    )
-    first = number_or_zero(request.GET.get("roles_from"))
-    roles = list(
-        Role.objects.order_by("name").values_list("name", flat=True)[first : first + _ROLES_ACROSS + 1]
-    )
-    context = {
-        "rows": [
-            (tool, tool.policy()["roles"], actor.may("set_policy", tool.owner_name)) for tool in found["rows"]
-        ],
-        "roles": roles[:_ROLES_ACROSS],
-        "more_roles": len(roles) > _ROLES_ACROSS and first + _ROLES_ACROSS,
-    }
-    return render(request, "access/matrix.html", found | context)
+    tools = filtered_tools(request, tools).select_related("owner").prefetch_related("roles")
+    context = paginate(request, tools.order_by("name"))
+    context["rows"] = [
+        _MatrixRow(
+            tool, granted_roles=tool.policy()["roles"], editable=actor.may("set_policy", tool.owner_name)
+        )
+        for tool in context["rows"]
+    ]
+    start = number_or_zero(request.GET.get("roles_from"))
+    end = start + _ROLES_PER_PAGE
+    roles = list(Role.objects.order_by("name").values_list("name", flat=True)[start : end + 1])
+    context["roles"] = roles[:_ROLES_PER_PAGE]
+    if len(roles) > _ROLES_PER_PAGE:
+        context["next_roles_from"] = end
+    return render(request, "access/matrix.html", context)
 
 
-def _grant(request: PageRequest) -> HttpResponse:
-    name, role, granted = (
-        request.POST.get("tool", ""),
-        request.POST.get("role", ""),
-        "granted" in request.POST,
-    )
+def _set_grant(request: PageRequest) -> HttpResponse:
+    """Saves one checkbox of the matrix."""
+    name = request.POST.get("tool", "")
+    role = request.POST.get("role", "")
+    granted = "granted" in request.POST
     with changing():
-        others = set(listing.managed_tool(request.actor, name).policy()["roles"]) - {role}
-        actions.set_policy(request.actor, name, {"roles": [*others, *[role] * granted]})
-    done = f"{role} may {'now' if granted else 'no longer'} call {name}."
-    return render(request, "parts/success.html", {"done": done})
+        roles = list(set(listing.managed_tool(request.actor, name).policy()["roles"]) - {role})
+        if granted:
+            roles.append(role)
+        actions.set_policy(request.actor, name, {"roles": roles})
+    message = f"{role} may {'now' if granted else 'no longer'} call {name}."
+    return render(request, "parts/success.html", {"message": message})
 
 
 @page()
@@ -64,5 +70,5 @@ def explanation(request: PageRequest) -> HttpResponse:
         try:
             context["report"] = explain(request.actor, name, query_text(request, "caller"))
         except Failure as failure:
-            return render(request, "access/explain.html", {"failure": failure}, status=failure.status)
-    return render(request, "access/explain.html", context)
+            context["failure"] = failure
+    return render_form(request, "access/explain.html", context)

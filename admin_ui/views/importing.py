@@ -1,3 +1,5 @@
+"""The page that makes HTTP tools from an OpenAPI document."""
+
 from typing import Any
 
 from django.http import HttpResponse
@@ -12,8 +14,9 @@ from registry.models import Connection
 
 @page("GET", "POST")
 def import_openapi(request: PageRequest) -> HttpResponse:
-    """The page stays put and keeps the file; each POST answers with the list of operations."""
-    actor, form = request.actor, request.POST
+    """Answers each POST with only the list of operations, so that the page keeps the chosen file."""
+    actor = request.actor
+    form = request.POST
     require_somewhere(actor, "edit_tools", "Importing tools")
     if request.method == "GET":
         connections = Connection.objects.usable_by(actor).filter(kind="http").order_by("name")

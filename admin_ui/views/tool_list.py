@@ -1,7 +1,13 @@
+"""The list of tools, with its filters and the buttons that enable or disable many at once."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from django.contrib import messages
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from admin_ui.views.pages import PageRequest, page, paginate, query_text
@@ -12,74 +18,92 @@ from executor.kinds import KINDS
 from registry.identity import Identity
 from registry.models import Role, Tool
 
-_STATES = {
+_STATE_FILTERS = {
     "live": Q(enabled=True, published__isnull=False),
     "draft": Q(latest__published_at=None),
     "disabled": Q(enabled=False),
-    "archived": Q(),
+    "archived": Q(),  # `filtered_tools` tests this one, since every other state must exclude it.
 }
 
 
+class _SelectFilter(NamedTuple):
+    name: str
+    options: Iterable[str]
+    chosen: str
+
+
 def tools_shown_to(reader: Identity) -> QuerySet[Tool]:
-    watched = traffic.monitored_tools(reader)
-    return Tool.objects.all() if watched is None else watched | Tool.objects.callable_by(reader)
+    """Returns the tools that a person may call, and those whose traffic they may see."""
+    monitored = traffic.monitored_tools(reader)
+    return Tool.objects.all() if monitored is None else monitored | Tool.objects.callable_by(reader)
+
+
+def may_see_traffic(reader: Identity, tool: Tool) -> bool:
+    return any(reader.may(permission, tool.owner_name) for permission in traffic.PERMISSIONS)
 
 
 def filtered_tools(request: PageRequest, tools: QuerySet[Tool]) -> QuerySet[Tool]:
-    state, kind, tag, role = (query_text(request, name) for name in ("state", "kind", "tag", "role"))
-    found = Tool.objects.mentioning(query_text(request, "q"))
-    found = found.filter(_STATES.get(state, Q()), archived_at__isnull=state != "archived")
-    if kind:
-        found = found.filter(Q(published__kind=kind) | Q(published=None, latest__kind=kind))
-    if role or state == "draft":  # These would reveal policy and work to someone who may only call the tool.
-        found = found.covered_by(request.actor, *traffic.PERMISSIONS)
+    """Narrows `tools` by the search text and filters in the request's query."""
+    state = query_text(request, "state")
+    role = query_text(request, "role")
+    matching = Tool.objects.mentioning(query_text(request, "q"))
+    matching = matching.filter(_STATE_FILTERS.get(state, Q()), archived_at__isnull=state != "archived")
+    if kind := query_text(request, "kind"):
+        matching = matching.filter(Q(published__kind=kind) | Q(published=None, latest__kind=kind))
+    if role or state == "draft":
+        # These filters would reveal a tool's policy and drafts to someone who may only call it.
+        matching = matching.covered_by(request.actor, *traffic.PERMISSIONS)
     if role:
-        found = found.filter(roles__name=role)
-    return (found.tagged(tag) if tag else found) & tools
+        matching = matching.filter(roles__name=role)
+    if tag := query_text(request, "tag"):
+        matching = matching.tagged(tag)
+    return matching & tools
 
 
 @page()
 def tool_list(request: PageRequest) -> HttpResponse:
-    actor, shown = request.actor, tools_shown_to(request.actor)
-    found = paginate(request, filtered_tools(request, shown).order_by("name").values_list("pk", flat=True))
-    tools = Tool.objects.with_details().filter(pk__in=found["rows"]).order_by("name")
-    last_day = traffic.last_day_of(found["rows"])
-    rows = [
+    actor = request.actor
+    visible = tools_shown_to(actor)
+    context = paginate(
+        request, filtered_tools(request, visible).order_by("name").values_list("pk", flat=True)
+    )
+    tool_ids = context["rows"]
+    last_day = traffic.last_day_of(tool_ids)
+    context["rows"] = [
         {
             "tool": tool,
-            "switchable": actor.may("set_policy", tool.owner_name),
-            "traffic": any(actor.may(each, tool.owner_name) for each in traffic.PERMISSIONS)
-            and last_day[tool.pk],
+            "may_set_policy": actor.may("set_policy", tool.owner_name),
+            "traffic": last_day[tool.pk] if may_see_traffic(actor, tool) else None,
         }
-        for tool in tools
+        for tool in Tool.objects.with_details().filter(pk__in=tool_ids).order_by("name")
     ]
-    roles = (
-        Role.objects.order_by("name") if actor.may_somewhere(*traffic.PERMISSIONS) else Role.objects.none()
-    )
-    choices = {
+    context["filters"] = _select_filters(request, visible)
+    return render(request, "tools/list.html", context)
+
+
+def _select_filters(request: PageRequest, visible: QuerySet[Tool]) -> list[_SelectFilter]:
+    tag_lists = visible.filter(archived_at=None).values_list("tags", flat=True).distinct()
+    may_see_roles = request.actor.may_somewhere(*traffic.PERMISSIONS)
+    options_by_name: dict[str, Iterable[str]] = {
         "kind": KINDS,
-        "state": _STATES,
-        "tag": sorted(
-            {
-                tag
-                for tags in shown.filter(archived_at=None).values_list("tags", flat=True).distinct()
-                for tag in tags
-            }
-        ),
-        "role": roles.values_list("name", flat=True),
+        "state": _STATE_FILTERS,
+        "tag": sorted({tag for tags in tag_lists for tag in tags}),
+        "role": Role.objects.order_by("name").values_list("name", flat=True) if may_see_roles else [],
     }
-    filters = [(name, options, query_text(request, name)) for name, options in choices.items()]
-    return render(request, "tools/list.html", found | {"rows": rows, "filters": filters})
+    return [
+        _SelectFilter(name, options, query_text(request, name)) for name, options in options_by_name.items()
+    ]
 
 
 @page("POST")
-def switch(request: PageRequest) -> HttpResponse:
+def set_enabled(request: PageRequest) -> HttpResponse:
+    """Enables or disables the chosen tools, and returns to the list with its filters."""
     require_somewhere(request.actor, "set_policy", "Enabling and disabling tools")
-    names, enabled = request.POST.getlist("names"), request.POST.get("enabled") == "true"
+    names = request.POST.getlist("names")
+    enabled = request.POST.get("enabled") == "true"
     with changing():
         for name in names:
             actions.set_policy(request.actor, name, {"enabled": enabled})
-    messages.success(
-        request, f"{'Enabled' if enabled else 'Disabled'} {len(names)} tool{'s' * (len(names) != 1)}."
-    )
+    verb = "Enabled" if enabled else "Disabled"
+    messages.success(request, f"{verb} {len(names)} tool{pluralize(len(names))}.")
     return redirect(f"{reverse('tools')}?{request.GET.urlencode()}".rstrip("?"))

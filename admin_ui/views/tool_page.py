@@ -1,3 +1,5 @@
+"""A tool's Summary tab, and the context that all its tabs share."""
+
 from typing import Any
 
 from django.http import HttpResponse
@@ -6,9 +8,9 @@ from django.shortcuts import render
 from admin_ui import snippets
 from admin_ui.graph_layout import lay_out_steps
 from admin_ui.views.calls import newest_first
-from admin_ui.views.overview import chosen_period
+from admin_ui.views.overview import period_context
 from admin_ui.views.pages import PageRequest, page
-from admin_ui.views.tool_list import tools_shown_to
+from admin_ui.views.tool_list import may_see_traffic, tools_shown_to
 from administration import listing
 from administration.monitoring import traffic
 from executor.kinds import KINDS
@@ -17,7 +19,7 @@ from registry.models import CallRecord, Tool
 
 
 def tool_context(actor: Identity, tool: Tool) -> dict[str, Any]:
-    """What the heading and tabs of a tool's pages need."""
+    """Returns the template context for the heading and tabs of a tool's pages."""
     return {
         "tool": tool,
         "managed": tool.is_managed_by(actor),
@@ -29,10 +31,11 @@ def tool_context(actor: Identity, tool: Tool) -> dict[str, Any]:
 @page()
 def tool_page(request: PageRequest, name: str) -> HttpResponse:
     actor = request.actor
-    tool = (Tool.objects.with_details().named(name) & tools_shown_to(actor)).first() or listing.visible_tool(
-        actor, name
-    )
-    definition, context = tool.shown.definition, tool_context(actor, tool) | chosen_period(request)
+    tool = (Tool.objects.with_details().named(name) & tools_shown_to(actor)).first()
+    if tool is None:
+        tool = listing.visible_tool(actor, name)  # This raises the same error as the API does.
+    definition = tool.shown.definition
+    context = tool_context(actor, tool) | period_context(request)
     calls = CallRecord.objects.readable_by(actor).filter(tool=name)
     context |= {
         "definition": definition,
@@ -40,7 +43,7 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
         "snippets": snippets.for_tool(request, tool),
         "rows": newest_first(calls)[:10],
     }
-    if any(actor.may(permission, tool.owner_name) for permission in traffic.PERMISSIONS):
+    if may_see_traffic(actor, tool):
         context |= traffic.over_time(context["period"], Tool.objects.filter(pk=tool.pk))
         context["graph"] = lay_out_steps(KINDS[definition.kind].steps(definition.spec))
     return render(request, "tools/tool.html", context)

@@ -1,59 +1,77 @@
+"""A tool's Versions tab: comparing, publishing, rolling back and withdrawing versions."""
+
 from collections.abc import Callable
+from typing import NamedTuple
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 
 from admin_ui.diff_table import side_by_side
-from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate
+from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, render_form
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.actions import versions as version_actions
 from administration.publishing.compatibility import breaking_changes
 from executor.core.errors import Failure
-from registry.models import Tool
+from registry.models import Tool, ToolVersion
 
-_ACTIONS: dict[str, tuple[Callable[..., object], str]] = {
-    "publish": (version_actions.publish, "Published"),
-    "rollback": (version_actions.rollback, "Rolled back to"),
-    "withdraw": (version_actions.withdraw, "Withdrew"),
+
+class _VersionAction(NamedTuple):
+    run: Callable[..., object]
+    past_tense: str
+
+
+class _VersionRow(NamedTuple):
+    version: ToolVersion
+    state: str
+
+
+_ACTIONS = {
+    "publish": _VersionAction(version_actions.publish, "Published"),
+    "rollback": _VersionAction(version_actions.rollback, "Rolled back to"),
+    "withdraw": _VersionAction(version_actions.withdraw, "Withdrew"),
 }
 
 
 @page()
 def versions(request: PageRequest, name: str) -> HttpResponse:
-    return _versions(request, listing.managed_tool(request.actor, name))
+    return _render_versions(request, listing.managed_tool(request.actor, name))
 
 
-def _versions(request: PageRequest, tool: Tool, status: int = 200, **more: object) -> HttpResponse:
-    found = paginate(request, tool.versions.order_by("-number").defer("written", "derived", "plan"))
-    new = listing.numbered_version(
-        tool, number_or_zero(request.GET.get("to")) or found["rows"][0].number if found["rows"] else 1
-    )
+def _render_versions(request: PageRequest, tool: Tool, **extra_context: object) -> HttpResponse:
+    """Lists the versions beside a diff. By default it compares the newest one listed with the one before it."""
+    context = paginate(request, tool.versions.order_by("-number").defer("written", "derived", "plan"))
+    listed = context["rows"]
+    new_number = (number_or_zero(request.GET.get("to")) or listed[0].number) if listed else 1
+    new = listing.numbered_version(tool, new_number)
     old = listing.numbered_version(tool, number_or_zero(request.GET.get("from")) or max(1, new.number - 1))
-    context = tool_context(request.actor, tool) | found
+    context |= tool_context(request.actor, tool)
     context |= {
-        "rows": [(version, version.state_in(tool)) for version in found["rows"]],
+        "rows": [_VersionRow(version, version.state_in(tool)) for version in listed],
         "old": old,
         "new": new,
         "diff": side_by_side(old.written, new.written),
     }
-    return render(request, "tools/versions.html", context | more, status=status)
+    return render_form(request, "tools/versions.html", context | extra_context)
 
 
 @page("POST")
 def change_version(request: PageRequest, name: str) -> HttpResponse:
-    tool, form = listing.managed_tool(request.actor, name), request.POST
-    number, chosen = number_or_zero(form.get("version")), form.get("action", "")
-    if chosen not in _ACTIONS or not number:
+    tool = listing.managed_tool(request.actor, name)
+    form = request.POST
+    number = number_or_zero(form.get("version"))
+    action_name = form.get("action", "")
+    if action_name not in _ACTIONS or not number:
         raise Failure("bad_request", "Choose a version and an action.")
-    action, done = _ACTIONS[chosen]
+    action = _ACTIONS[action_name]
     definition = listing.numbered_version(tool, number).definition
-    if chosen == "publish" and "confirmed" not in form and (breaks := breaking_changes(tool, definition)):
-        return _versions(request, tool, breaking_changes=breaks, number=number)
+    needs_check = action_name == "publish" and "confirmed" not in form
+    if needs_check and (warnings := breaking_changes(tool, definition)):
+        return _render_versions(request, tool, breaking_changes=warnings, number=number)
     try:
-        action(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)
+        action.run(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)
     except Failure as failure:
-        return _versions(request, tool, failure.status, failure=failure)
-    messages.success(request, f"{done} version {number}.")
+        return _render_versions(request, tool, failure=failure)
+    messages.success(request, f"{action.past_tense} version {number}.")
     return redirect("versions", name)
