@@ -24,8 +24,8 @@ from executor.schemas.repair import parse_arguments
 from executor.storage.group_commit import release_connection
 from gateway import discovery
 from gateway.agent import history, model_client
-from gateway.providers.base import Answer, ModelCall, answer_for, refusal_for
-from gateway.providers.exchange import make_calls, too_many_calls
+from gateway.providers.base import Answer, ModelCall, refusal_for
+from gateway.providers.exchange import answer_for, make_calls, too_many_calls
 from registry import jsontext
 from registry.identity import Identity
 from registry.models import Connection

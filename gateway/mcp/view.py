@@ -24,7 +24,8 @@ from executor.telemetry import tracing
 from gateway import discovery, http
 from gateway.mcp import protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
-from gateway.providers.base import Answer, ModelCall, answer_for, refusal_for
+from gateway.providers.base import Answer, ModelCall, refusal_for
+from gateway.providers.exchange import answer_for
 from registry import jsontext
 
 _SERVER = {"name": "toolcrib", "version": version("toolcrib")}

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from executor.catalog.declarations import ToolDeclaration
 from gateway.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = None
@@ -13,8 +12,8 @@ STRICT: str | None = "anthropic"
 UNFINISHED = ("schema_enforcement_failed", "max_tokens", "refusal", "model_context_window_exceeded")
 
 
-def declare(offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
-    return {"name": offer.name, "description": offer.description, "input_schema": parameters} | (
+def declare(name: str, description: str, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+    return {"name": name, "description": description, "input_schema": parameters} | (
         {"strict": True} if strict else {}
     )
 

@@ -1,8 +1,6 @@
 import re
 from typing import Any, NamedTuple, Protocol
 
-from executor.call.state import CallState
-from executor.catalog.declarations import ToolDeclaration
 from executor.core.errors import Failure, invalid_input
 from registry import jsontext
 
@@ -36,10 +34,6 @@ def refusal_for(call: ModelCall, failure: Failure) -> Answer:
     )
 
 
-def answer_for(call: ModelCall, reply: CallState) -> Answer:
-    return refusal_for(call, reply.failure) if reply.failure else Answer(call, True, reply.result)
-
-
 def objects_in(value: Any, expected: str) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise invalid_input([{"path": "message", "message": f"Must be {expected}."}])
@@ -51,7 +45,9 @@ class Provider(Protocol):
     PARAMETER_NAME: re.Pattern[str]
     STRICT: str | None  # Whose rules for strict schemas apply.
 
-    def declare(self, offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]: ...
+    def declare(
+        self, name: str, description: str, parameters: dict[str, Any], strict: bool
+    ) -> dict[str, Any]: ...
 
     def bundle(self, declarations: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The value for the SDK's `tools`."""

@@ -14,7 +14,7 @@ from executor.core.errors import Failure, invalid_input
 from executor.telemetry.tracing import Span
 from gateway.providers import PROVIDERS
 from gateway.providers.adapting import adapted
-from gateway.providers.base import Answer, ModelCall, Provider, answer_for, refusal_for
+from gateway.providers.base import Answer, ModelCall, Provider, refusal_for
 from gateway.providers.strict import PER_REQUEST, NotStrict, strictened
 from registry.definitions import Definition
 
@@ -66,13 +66,17 @@ def export_tools(
             except NotStrict as reason:
                 notes = [*notes, f"Offered as non-strict, because {reason}."]
         warnings += [f"{offer.name}: {note}" for note in notes]
-        declarations.append(provider.declare(offer, schema, is_strict))
+        declarations.append(provider.declare(offer.name, offer.description, schema, is_strict))
     return {"tools": provider.bundle(declarations), "warnings": warnings}
 
 
 def export_warnings(name: str, definition: Definition) -> list[str]:
     """What its author should know about a tool. Gemini's rule for names is the narrowest."""
     return adapted(ToolDeclaration(name, definition).parameters, PROVIDERS["gemini"].PARAMETER_NAME)[1]
+
+
+def answer_for(call: ModelCall, reply: CallState) -> Answer:
+    return refusal_for(call, reply.failure) if reply.failure else Answer(call, True, reply.result)
 
 
 def make_calls(template: Call, asked: Sequence[ModelCall]) -> list[CallState]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from executor.catalog.declarations import ToolDeclaration
 from executor.schemas.aliases import IDENTIFIER
 from gateway.providers.base import Answer, ModelCall, objects_in
 
@@ -12,8 +11,8 @@ STRICT: str | None = None
 _EXPECTED = "the response, or a candidate's content"
 
 
-def declare(offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
-    return {"name": offer.name, "description": offer.description, "parameters_json_schema": parameters}
+def declare(name: str, description: str, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+    return {"name": name, "description": description, "parameters_json_schema": parameters}
 
 
 def bundle(declarations: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from executor.catalog.declarations import ToolDeclaration
 from gateway.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = 128
@@ -12,8 +11,8 @@ STRICT: str | None = "openai"
 _EXPECTED = "the assistant's message, with its tool_calls"
 
 
-def declare(offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
-    function = {"name": offer.name, "description": offer.description, "parameters": parameters}
+def declare(name: str, description: str, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+    function = {"name": name, "description": description, "parameters": parameters}
     return {"type": "function", "function": function | ({"strict": True} if strict else {})}
 
 

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from executor.catalog.declarations import ToolDeclaration
 from gateway.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = 128
@@ -11,12 +10,12 @@ PARAMETER_NAME = re.compile(r".*", re.DOTALL)
 STRICT: str | None = "openai"
 
 
-def declare(offer: ToolDeclaration, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
+def declare(name: str, description: str, parameters: dict[str, Any], strict: bool) -> dict[str, Any]:
     # Left out, strict would count as true, and make every optional parameter required.
     return {
         "type": "function",
-        "name": offer.name,
-        "description": offer.description,
+        "name": name,
+        "description": description,
         "parameters": parameters,
         "strict": strict,
     }
