@@ -113,8 +113,8 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
         from administration.listing import public_document
         from executor.catalog.declarations import declarations_for
         from executor.catalog.lookup import current_catalog
+        from executor.connections.providers import PROVIDERS
         from executor.storage.group_commit import release_connection
-        from gateway.providers import PROVIDERS
         from gateway.providers.exchange import export_tools
         from registry.models import Tool
 

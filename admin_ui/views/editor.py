@@ -19,10 +19,10 @@ from admin_ui.views.tool_page import tool_context
 from administration.actions import tools as actions
 from administration.publishing.compatibility import Breakage, find_breakage
 from administration.publishing.saved_tests import masked_arguments, test_from_record
+from executor.connections.providers import PROVIDERS
 from executor.core.errors import Failure, invalid_definition
 from executor.kinds import KINDS, starters
 from executor.kinds.editor import FormField
-from gateway.providers import PROVIDERS
 from gateway.rest.audit import readable_call
 from registry import jsontext
 from registry.identity import Identity

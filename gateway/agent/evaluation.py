@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from executor.connections.open_connection import OpenConnection
+from executor.connections.providers.base import ModelCall
 from executor.core.errors import Failure
 from executor.schemas.aliases import aliases_of
 from executor.schemas.builders import record
@@ -12,7 +13,6 @@ from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
 from gateway import discovery
 from gateway.agent import loop, model_client
-from gateway.providers.base import ModelCall
 from registry import jsontext
 from registry.identity import Identity
 

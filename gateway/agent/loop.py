@@ -17,6 +17,7 @@ from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.connections.open_connection import OpenConnection
+from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, printable
 from executor.pipeline.sessions import CONVERSATION, Session
@@ -24,7 +25,6 @@ from executor.schemas.repair import parse_arguments
 from executor.storage.group_commit import release_connection
 from gateway import discovery
 from gateway.agent import history, model_client
-from gateway.providers.base import Answer, ModelCall, refusal_for
 from gateway.providers.exchange import answer_for, make_calls, too_many_calls
 from registry import jsontext
 from registry.identity import Identity

@@ -11,12 +11,12 @@ from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
 from executor.connections.open_connection import OpenConnection
+from executor.connections.providers import PROVIDERS
+from executor.connections.providers.anthropic import UNFINISHED
+from executor.connections.providers.base import Answer, ModelCall
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.telemetry import tracing
-from gateway.providers import PROVIDERS
-from gateway.providers.anthropic import UNFINISHED
-from gateway.providers.base import Answer, ModelCall
 from gateway.providers.exchange import export_tools
 from registry import jsontext
 

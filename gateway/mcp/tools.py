@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
+from executor.connections.providers.base import Answer
 from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
-from gateway.providers.adapting import tidied
-from gateway.providers.base import Answer
+from gateway.providers.loose_schemas import tidied
 from registry import jsontext
 
 _PAGE_SIZE = 1000  # Large, because some clients read only the first page.

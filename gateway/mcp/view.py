@@ -15,6 +15,7 @@ from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import Catalog, Credential, current_catalog
+from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.guards.authentication import missing_key
@@ -24,7 +25,6 @@ from executor.telemetry import tracing
 from gateway import discovery, http
 from gateway.mcp import protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
-from gateway.providers.base import Answer, ModelCall, refusal_for
 from gateway.providers.exchange import answer_for
 from registry import jsontext
 

@@ -1,11 +1,1 @@
-"""Each model provider's way of declaring tools, asking for calls and hearing results."""
-
-from gateway.providers import anthropic, gemini, openai_chat, openai_responses
-from gateway.providers.base import Provider
-
-PROVIDERS: dict[str, Provider] = {
-    "openai-chat": openai_chat,
-    "openai-responses": openai_responses,
-    "anthropic": anthropic,
-    "gemini": gemini,
-}
+"""Offers tools to a model's provider, and runs the calls that its model asks for."""

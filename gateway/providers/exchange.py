@@ -9,13 +9,13 @@ from executor.batch.turns import run_turn
 from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.declarations import ToolDeclaration
+from executor.connections.providers import PROVIDERS
+from executor.connections.providers.base import Answer, ModelCall, Provider, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input
 from executor.telemetry.tracing import Span
-from gateway.providers import PROVIDERS
-from gateway.providers.adapting import adapted
-from gateway.providers.base import Answer, ModelCall, Provider, refusal_for
-from gateway.providers.strict import PER_REQUEST, NotStrict, strictened
+from gateway.providers.loose_schemas import adapted
+from gateway.providers.strict_schemas import PER_REQUEST, NotStrict, strictened
 from registry.definitions import Definition
 
 

@@ -2,11 +2,11 @@
 
 from administration.import_export.applying import BUNDLE
 from administration.publishing import documents
+from executor.connections.providers import PROVIDERS
 from executor.connections.schemas import CONNECTIONS
 from executor.kinds import KINDS
 from executor.kinds.step_graph import STEP_FIELDS
 from executor.schemas.builders import LABEL, Schema, record
-from gateway.providers import PROVIDERS
 from registry.models.state import ENDED, QUEUED, STARTED
 
 TEXT, NUMBER, FLAG, INTEGER = ({"type": name} for name in ("string", "number", "boolean", "integer"))

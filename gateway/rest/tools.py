@@ -16,9 +16,9 @@ from executor.call.request import Call
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
+from executor.connections.providers import PROVIDERS
 from executor.core.errors import Failure
 from gateway import http
-from gateway.providers import PROVIDERS
 from gateway.providers.exchange import export_tools, export_warnings
 from gateway.rest import shapes
 from gateway.rest.base import MAX_PAGE_SIZE, Route

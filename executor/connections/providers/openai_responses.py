@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gateway.providers.base import Answer, ModelCall, objects_in
+from executor.connections.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = 128
 PARAMETER_NAME = re.compile(r".*", re.DOTALL)

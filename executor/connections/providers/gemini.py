@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from executor.connections.providers.base import Answer, ModelCall, objects_in
 from executor.schemas.aliases import IDENTIFIER
-from gateway.providers.base import Answer, ModelCall, objects_in
 
 MOST_TOOLS: int | None = 512
 PARAMETER_NAME = IDENTIFIER
