@@ -17,7 +17,7 @@ from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.connections.open_connection import OpenConnection
-from executor.connections.providers.base import Answer, ModelCall, refusal_for
+from executor.connections.providers.base import Answer, ModelCall, ToolChoice, Turn, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, printable
 from executor.pipeline.sessions import CONVERSATION, Session
@@ -122,7 +122,7 @@ class Run:
         self.turns = self.repeats = self.failed_turns = 0
         self.searching = self.wrote = self.took_effect = False
 
-    def finish(self, max_turns: int, first_choice: str) -> tuple[dict[str, Any], Failure | None]:
+    def finish(self, max_turns: int, first_choice: ToolChoice) -> tuple[dict[str, Any], Failure | None]:
         try:
             answer, reason = self.converse(max_turns, first_choice)
             head, failure = {"ok": True, "answer": answer, "stop_reason": reason}, None
@@ -167,7 +167,7 @@ class Run:
         answers = enumerate(self.entries[-1].get("answers", ()))
         return {index: a for index, a in answers if not a["ok"] and a["value"]["code"] in codes}
 
-    def converse(self, max_turns: int, first_choice: str) -> tuple[str, str]:
+    def converse(self, max_turns: int, first_choice: ToolChoice) -> tuple[str, str]:
         if positions := list(self.failed_with("approval_required", "skipped")):
             again = self.answer([ModelCall(*self.entries[-2]["calls"][index]) for index in positions])
             for index, answer in zip(positions, again, strict=True):
@@ -196,7 +196,7 @@ class Run:
             return "repeated_calls"
         return "too_many_failures" if self.failed_turns >= _MOST_FAILED_TURNS + self.repeats else None
 
-    def ask(self, system: str, choice: str) -> model_client.Turn:
+    def ask(self, system: str, choice: ToolChoice) -> Turn:
         within = self.template.within
         if within and within.cancelled:
             raise Failure("cancelled", f"{within.cancelled}, so the run was stopped.")
@@ -214,7 +214,7 @@ class Run:
         self.usage["output_tokens"] += turn.output_tokens
         return turn
 
-    def conclude(self, turn: model_client.Turn) -> str:
+    def conclude(self, turn: Turn) -> str:
         if turn.text:
             self.entries.append({"assistant": turn.text, "calls": []})
         return turn.text
@@ -297,7 +297,7 @@ class Run:
         self.last_succeeded[call.name if version else None] = failure is None
         if failure is None:
             self.last_succeeded.pop(None, None)  # A wrong name has been mended.
-        elif failure.retry or call.flaw or failure.code == "skipped":
+        elif failure.retry or call.reason_not_to_run or failure.code == "skipped":
             self.settled.discard(_fingerprint(call))
         if not reply.may_store_values:
             return stored | {"unstored": True}

@@ -1,4 +1,4 @@
-"""Tools out to a provider, and its model's calls back in."""
+"""Exports tools in a provider's form, and answers the calls in a turn of its model."""
 
 import dataclasses
 from collections import Counter
@@ -10,13 +10,18 @@ from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.declarations import ToolDeclaration
 from executor.connections.providers import PROVIDERS
-from executor.connections.providers.base import Answer, ModelCall, Provider, refusal_for
+from executor.connections.providers.base import Answer, ModelCall, Provider, StrictMode, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input
+from executor.schemas.aliases import IDENTIFIER
+from executor.schemas.builders import Schema
 from executor.telemetry.tracing import Span
-from gateway.providers.loose_schemas import adapted
-from gateway.providers.strict_schemas import PER_REQUEST, NotStrict, strictened
+from gateway.providers.loose_schemas import loosen_schema
+from gateway.providers.strict_schemas import NotStrict, StrictSchema, make_strict
 from registry.definitions import Definition
+
+# These may depend on whether an argument is left out, and a strict mode may send every argument.
+_CONDITIONAL_KEYWORDS = {"anyOf", "oneOf", "not", "if", "allOf", "dependentRequired"}
 
 
 def provider_named(name: str) -> Provider:
@@ -26,53 +31,52 @@ def provider_named(name: str) -> Provider:
 
 
 def export_tools(
-    provider_name: str, offers: Sequence[ToolDeclaration], *, strict: bool = False
+    provider_name: str, tools: Sequence[ToolDeclaration], *, strict: bool = False
 ) -> dict[str, Any]:
-    provider, declarations, warnings = provider_named(provider_name), [], []
-    if provider.MOST_TOOLS and len(offers) > provider.MOST_TOOLS:
-        most = provider.MOST_TOOLS
+    """Returns the value for the SDK's `tools`, with a warning for all that had to be changed or left out."""
+    provider = provider_named(provider_name)
+    warnings = []
+    if provider.max_tools and len(tools) > provider.max_tools:
+        excess = len(tools) - provider.max_tools
         warnings.append(
-            f"{provider_name} takes {most} tools, so {len(offers) - most} are left out. Choose with q or tag."
+            f"{provider_name} takes {provider.max_tools} tools, so {excess} are left out. Choose with q or tag."
         )
-    if strict and provider.STRICT is None:
+    if strict and provider.strict_mode is None:
         warnings.append(f"{provider_name} has no strict mode.")
+    declarations = []
     used: Counter[str] = Counter()
-    for offer in offers[: provider.MOST_TOOLS]:
-        schema, notes = offer.form(
-            provider.PARAMETER_NAME, lambda each: adapted(each.parameters, provider.PARAMETER_NAME)
-        )
+    legal_name = provider.parameter_name
+    for tool in tools[: provider.max_tools]:
+        schema, notes = tool.form(legal_name, lambda declared: loosen_schema(declared.parameters, legal_name))
         is_strict = False
-        if strict and provider.STRICT:
+        if strict and provider.strict_mode:
             try:
-                if unfit := offer.parameters.keys() & {
-                    "anyOf",
-                    "oneOf",
-                    "not",
-                    "if",
-                    "allOf",
-                    "dependentRequired",
-                }:
-                    raise NotStrict(
-                        f"it uses {min(unfit)}"
-                    )  # Which may depend on an argument's being left out.
-                tight, counts = strictened(schema, provider.STRICT, not offer.definition.strict_arguments)
-                if over := [
-                    name
-                    for name, most in PER_REQUEST[provider.STRICT].items()
-                    if (used + counts)[name] > most
-                ]:
-                    raise NotStrict(f"one request may have no more {over[0]}")
-                schema, is_strict, used = tight, True, used + counts
+                schema, counts = _strict_schema(tool, schema, provider.strict_mode, used)
+                used += counts
+                is_strict = True
             except NotStrict as reason:
                 notes = [*notes, f"Offered as non-strict, because {reason}."]
-        warnings += [f"{offer.name}: {note}" for note in notes]
-        declarations.append(provider.declare(offer.name, offer.description, schema, is_strict))
-    return {"tools": provider.bundle(declarations), "warnings": warnings}
+        warnings += [f"{tool.name}: {note}" for note in notes]
+        declarations.append(provider.declare(tool.name, tool.description, schema, is_strict))
+    return {"tools": provider.tools_argument(declarations), "warnings": warnings}
+
+
+def _strict_schema(
+    tool: ToolDeclaration, loose: Schema, mode: StrictMode, used: Counter[str]
+) -> StrictSchema:
+    """Raises NotStrict. `used` is what earlier tools have used of the limits of one request."""
+    if conditions := tool.parameters.keys() & _CONDITIONAL_KEYWORDS:
+        raise NotStrict(f"it uses {min(conditions)}")
+    converted = make_strict(loose, mode, null_means_omitted=not tool.definition.strict_arguments)
+    for counted, limit in mode.limits_per_request.items():
+        if used[counted] + converted.counts[counted] > limit:
+            raise NotStrict(f"one request may have no more {counted}")
+    return converted
 
 
 def export_warnings(name: str, definition: Definition) -> list[str]:
-    """What its author should know about a tool. Gemini's rule for names is the narrowest."""
-    return adapted(ToolDeclaration(name, definition).parameters, PROVIDERS["gemini"].PARAMETER_NAME)[1]
+    """Returns what a tool's author should know about its export, under the narrowest rule for names."""
+    return loosen_schema(ToolDeclaration(name, definition).parameters, IDENTIFIER).warnings
 
 
 def answer_for(call: ModelCall, reply: CallState) -> Answer:
@@ -80,13 +84,14 @@ def answer_for(call: ModelCall, reply: CallState) -> Answer:
 
 
 def make_calls(template: Call, asked: Sequence[ModelCall]) -> list[CallState]:
+    """Runs a model's calls. `template` holds what they have in common, such as the caller."""
     return run_turn(
         [
             dataclasses.replace(
                 template,
                 tool=call.name,
                 arguments=call.arguments,
-                refusal=Failure("invalid_input", call.flaw) if call.flaw else None,
+                refusal=Failure("invalid_input", call.reason_not_to_run) if call.reason_not_to_run else None,
                 takes_aliases=True,
             )
             for call in asked
@@ -101,9 +106,11 @@ def too_many_calls(call: ModelCall) -> Answer:
 
 
 def answer_turn(provider_name: str, message: Any, template: Call) -> list[dict[str, Any]]:
+    """Runs the calls in a model's message, and returns the messages to send to it next."""
     provider = provider_named(provider_name)
     asked = provider.calls_in(message)
-    made, excess = asked[: config.max_batch_calls], asked[config.max_batch_calls :]
+    made = asked[: config.max_batch_calls]
+    excess = asked[config.max_batch_calls :]
     with Span("tool-calls", template.trace, "SERVER") as span:
         template.trace = span.trace
         replies = make_calls(template, made)

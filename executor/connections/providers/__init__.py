@@ -1,11 +1,17 @@
-"""Each model provider's way of declaring tools, asking for calls and hearing results."""
+"""The table of model providers: how each declares tools, asks for calls and is told their results."""
 
-from executor.connections.providers import anthropic, gemini, openai_chat, openai_responses
+from executor.connections.providers.anthropic import Anthropic
 from executor.connections.providers.base import Provider
+from executor.connections.providers.gemini import Gemini
+from executor.connections.providers.openai_chat import OpenAIChat
+from executor.connections.providers.openai_responses import OpenAIResponses
 
 PROVIDERS: dict[str, Provider] = {
-    "openai-chat": openai_chat,
-    "openai-responses": openai_responses,
-    "anthropic": anthropic,
-    "gemini": gemini,
+    provider.name: provider
+    for provider in (
+        OpenAIChat(),
+        OpenAIResponses(),
+        Anthropic(),
+        Gemini(),
+    )
 }

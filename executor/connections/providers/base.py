@@ -1,18 +1,30 @@
+"""What a provider declares, and the values that pass between it and Toolcrib."""
+
 import re
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from executor.core.errors import Failure, invalid_input
+from executor.schemas.aliases import IDENTIFIER
 from registry import jsontext
+
+ToolChoice = Literal["auto", "required", "none"]
 
 
 class ModelCall(NamedTuple):
+    """A call that a model asked for. Its id and arguments are as the provider sent them."""
+
     id: Any
     name: str
     arguments: Any
-    flaw: str | None = None  # Why it must be answered without being run.
+    reason_not_to_run: str | None = None
 
 
 class Answer(NamedTuple):
+    """What the model is told about one of its calls."""
+
     call: ModelCall
     ok: bool
     value: Any  # The result, or the error.
@@ -25,7 +37,7 @@ class Answer(NamedTuple):
 
 
 def refusal_for(call: ModelCall, failure: Failure) -> Answer:
-    """Without `details`, which would only repeat the message at the model's expense."""
+    """Reports a failure to the model. The details are left out, as they only repeat the message and cost tokens."""
     waiting = {"retry_after_seconds": failure.retry_after} if failure.retry and failure.retry_after else {}
     return Answer(
         call,
@@ -34,24 +46,97 @@ def refusal_for(call: ModelCall, failure: Failure) -> Answer:
     )
 
 
-def objects_in(value: Any, expected: str) -> list[dict[str, Any]]:
+def require_objects(value: Any, expected: str) -> list[dict[str, Any]]:
+    """Returns the value if it is a list of objects, and otherwise refuses it as not the `expected` message."""
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise invalid_input([{"path": "message", "message": f"Must be {expected}."}])
     return value
 
 
-class Provider(Protocol):
-    MOST_TOOLS: int | None
-    PARAMETER_NAME: re.Pattern[str]
-    STRICT: str | None  # Whose rules for strict schemas apply.
+@dataclass(frozen=True)
+class StrictMode:
+    """What a provider allows in a schema that it enforces itself."""
 
+    extra_keywords: frozenset[str]  # It accepts these besides the keywords that every strict mode does.
+    requires_every_property: bool  # If so, null stands for a property that is left out.
+    limits_per_request: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """A request for a model's next turn. The messages and tools are in the provider's own form."""
+
+    model: str
+    api_version: str | None
+    system: str
+    messages: list[Any]
+    tools: list[Any]
+    tool_choice: ToolChoice
+    client_options: dict[str, Any]  # Keyword arguments for the SDK's client.
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A model's reply to one request."""
+
+    text: str
+    calls: list[ModelCall]
+    native: list[Any]  # The messages as the provider sent them, reasoning included.
+    input_tokens: int
+    output_tokens: int
+    cut_off: bool
+
+
+class Provider(ABC):
+    """One provider's forms for tools, calls and results."""
+
+    name: str
+    telemetry_name: str  # OpenTelemetry's gen_ai.provider.name.
+    default_url: str  # A connection that gives no address uses this one.
+    is_recommended = False  # The form for a new connection lists it first.
+    max_tools: int | None = None
+    parameter_name: re.Pattern[str] = IDENTIFIER  # Any other name is offered under an alias.
+    strict_mode: StrictMode | None = None
+
+    @property
+    @abstractmethod
+    def model_api(self) -> "ModelApi":
+        """The API through which the agent asks this provider's models."""
+
+    def key_headers(self, api_key: str) -> dict[str, str]:
+        """Returns the headers that carry the key when a connection is tested."""
+        return {"Authorization": f"Bearer {api_key}"}
+
+    @abstractmethod
     def declare(
         self, name: str, description: str, parameters: dict[str, Any], strict: bool
-    ) -> dict[str, Any]: ...
+    ) -> dict[str, Any]:
+        """Returns one tool in the provider's form."""
 
-    def bundle(self, declarations: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """The value for the SDK's `tools`."""
+    def tools_argument(self, declarations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Returns the value for the SDK's `tools`."""
+        return declarations
 
-    def calls_in(self, message: Any) -> list[ModelCall]: ...
+    @abstractmethod
+    def calls_in(self, message: Any) -> list[ModelCall]:
+        """Reads the calls from a model's message. The message comes from a caller, so it may have any shape."""
 
-    def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]: ...
+    @abstractmethod
+    def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]:
+        """Returns the messages that give the model these answers."""
+
+
+class ModelApi(Provider):
+    """A provider whose own API the agent speaks."""
+
+    @property
+    def model_api(self) -> "ModelApi":
+        return self
+
+    @abstractmethod
+    def ask(self, request: ModelRequest) -> Turn:
+        """Sends the request with the provider's SDK, which is imported on first use."""
+
+    @abstractmethod
+    def assistant_messages(self, text: str, calls: list[ModelCall]) -> list[dict[str, Any]]:
+        """Rebuilds a turn whose native form was not stored."""

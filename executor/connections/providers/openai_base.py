@@ -1,0 +1,48 @@
+"""What OpenAI's two APIs share."""
+
+import re
+from typing import Any
+
+from executor.connections.providers.base import (
+    ModelApi,
+    ModelRequest,
+    StrictMode,
+)
+
+
+class OpenAIApi(ModelApi):
+    telemetry_name = "openai"
+    default_url = "https://api.openai.com/v1"
+    max_tools = 128
+    parameter_name = re.compile(r".*", re.DOTALL)
+    strict_mode = StrictMode(
+        extra_keywords=frozenset(
+            (
+                "$ref",
+                "$defs",
+                "minimum",
+                "maximum",
+                "exclusiveMinimum",
+                "exclusiveMaximum",
+                "multipleOf",
+                "minItems",
+                "maxItems",
+            )
+        ),
+        requires_every_property=True,
+        limits_per_request={},
+    )
+
+    def client(self, request: ModelRequest) -> Any:
+        import openai
+
+        options = dict(request.client_options)
+        if request.api_version:
+            endpoint = options.pop("base_url")
+            return openai.AzureOpenAI(azure_endpoint=endpoint, api_version=request.api_version, **options)
+        return openai.OpenAI(**options)
+
+    def tool_options(self, request: ModelRequest) -> dict[str, Any]:
+        if request.tools and request.tool_choice != "none":
+            return {"tools": request.tools, "tool_choice": request.tool_choice}
+        return {}
