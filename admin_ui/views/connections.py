@@ -1,3 +1,5 @@
+"""The page that lists, saves, tests and deletes connections."""
+
 from typing import Any
 
 from django.contrib import messages
@@ -9,41 +11,64 @@ from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate
 from administration.actions import connections as actions
 from administration.changes import require_somewhere
-from executor.connections.credentials import HIDDEN, MAPS, hide_secrets
-from executor.connections.schemas import CONNECTIONS
+from executor.connections.credentials import HIDDEN
+from executor.connections.kinds import CONNECTION_KINDS, kind_of
+from executor.connections.kinds.base import ConnectionKind
 from executor.core.errors import Failure, invalid_definition, mistake
+from registry.identity import Identity
 from registry.models import Connection, Role
 
-_SEPARATORS = {"secret_headers": ":", "secret_query": "="}
 
-
-def _read_form(form: QueryDict, kind: str) -> dict[str, Any]:
-    document: dict[str, Any] = {"kind": kind}
-    for name in CONNECTIONS[kind]["properties"].keys() - {"name", "kind"}:
-        text = str(form.get(name, "")).strip()
-        if name in MAPS:
-            lines = [line.partition(_SEPARATORS[name]) for line in text.splitlines() if line.strip()]
-            if not all(separator for _, separator, _ in lines):
-                raise invalid_definition(
-                    [mistake(name, f"Write each on its own line, as name{_SEPARATORS[name]}value.")]
-                )
-            document[name] = {key.strip(): value.strip() for key, _, value in lines}
+def _read_form(form: QueryDict, kind: ConnectionKind) -> dict[str, Any]:
+    """Returns the document that the API would be sent for this form."""
+    document: dict[str, Any] = {"kind": kind.name, "owner": form.get("owner", "").strip() or None}
+    for name, field in kind.fields.items():
+        text = form.get(name, "").strip()
+        if field.is_object:
+            document[name] = _read_lines(name, text, field.separator)
+        elif field.is_boolean:
+            document[name] = name in form
         else:
-            document[name] = name in form if name == "allow_private" else text or None
+            document[name] = text or None
     return document
+
+
+def _read_lines(field_name: str, text: str, separator: str) -> dict[str, str]:
+    """Reads an object that is written with one name and value on each line."""
+    values = {}
+    for line in filter(str.strip, text.splitlines()):
+        if separator not in line:
+            raise invalid_definition(
+                [mistake(field_name, f"Write each on its own line, as name{separator}value.")]
+            )
+        name, _, value = line.partition(separator)
+        values[name.strip()] = value.strip()
+    return values
+
+
+def _owner_choices(actor: Identity) -> list[str]:
+    """Returns the roles that the actor may give a connection to. The empty name means no owner."""
+    roles = [role.name for role in Role.objects.order_by("name") if actor.may(actions.PERMISSION, role.name)]
+    return ["", *roles] if actor.may_everywhere(actions.PERMISSION) else roles
 
 
 @page("GET", "POST")
 def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
-    actor, form = request.actor, request.POST
+    actor = request.actor
+    form = request.POST
     require_somewhere(actor, actions.PERMISSION, "Managing connections")
-    stored = shown = (
-        actions.find_connection(actor, name).document() if name else {"kind": request.GET.get("kind", "http")}
-    )
-    if shown["kind"] not in CONNECTIONS:
+    if name:
+        stored = actions.find_connection(actor, name).document()
+    else:
+        first_kind = next(iter(CONNECTION_KINDS))
+        stored = {"kind": request.GET.get("kind", first_kind)}
+    shown = stored
+    kind = kind_of(stored)
+    if kind is None:
         raise Failure("not_found", "There is no such kind of connection.")
     context: dict[str, Any] = paginate(request, actions.visible_connections(actor).order_by("name"))
-    target, status = name or form.get("name", "").strip(), 200
+    target = name or form.get("name", "").strip()
+    status = 200
     try:
         if "test" in form:
             context["tested"] = actions.test_connection(actor, target)
@@ -52,25 +77,24 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
             messages.success(request, f"Deleted {target}.")
             return redirect("connections")
         elif request.method == "POST":
-            document = _read_form(form, shown["kind"])
-            shown = hide_secrets(document) | {
-                "name": target
-            }  # What was typed as a secret is never sent back.
+            document = _read_form(form, kind)
+            # If the form is refused, what was typed as a secret is not sent back.
+            shown = kind.hide_secrets(document) | {"name": target}
             refuse_if_taken(Connection, name, target)
             refuse_if_changed(form, stored)
             actions.save_connection(actor, target, document)
             messages.success(request, f"Saved {target}.")
             return redirect("connection", target)
     except Failure as failure:
-        context["failure"], status = failure, failure.status
-    roles = [role.name for role in Role.objects.order_by("name") if actor.may(actions.PERMISSION, role.name)]
+        context["failure"] = failure
+        status = failure.status
     context |= {
         "editing": name,
         "document": shown,
         "seen": fingerprint(stored),
-        "kinds": CONNECTIONS,
-        "fields": CONNECTIONS[shown["kind"]]["properties"],
-        "owners": [""] * actor.may_everywhere(actions.PERMISSION) + roles,
+        "kind": kind,
+        "kinds": CONNECTION_KINDS.values(),
+        "owners": _owner_choices(actor),
         "hidden": HIDDEN,
     }
     return render(request, "connections.html", context, status=status)

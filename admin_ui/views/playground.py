@@ -11,11 +11,11 @@ from executor.call.ids import new_id
 from executor.call.request import Call
 from executor.core.errors import Failure, printable
 from executor.pipeline.sessions import delete_session
-from gateway.agent.loop import find_model_connection
+from gateway.agent.connections import find_model_connection, usable_models
 from gateway.agent.runs import run_agent
 from gateway.http import read_circumstances
 from registry.identity import Identity
-from registry.models import Connection, Role
+from registry.models import Role
 
 
 def _roles_of(actor: Identity) -> list[str]:
@@ -33,7 +33,7 @@ def _in_role(actor: Identity, role: str) -> Identity:
 def playground(request: PageRequest) -> HttpResponse:
     actor, form = request.actor, request.POST
     if request.method == "GET":
-        models = Connection.objects.usable_by(actor).filter(kind="llm").order_by("name")
+        models = usable_models(actor).order_by("name")
         return render(
             request, "playground/page.html", {"models": models, "roles": _roles_of(actor), "chat": new_id()}
         )

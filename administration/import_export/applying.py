@@ -113,7 +113,7 @@ def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
             unset = references.get(detail["path"]) or (
                 references.get("url") if detail["path"][:3] == "url" else None
             )
-            if unset and ("nter this secret" in detail["message"] or document.get("url") == HIDDEN):
+            if unset and (isinstance(failure, connections.MissingSecrets) or document.get("url") == HIDDEN):
                 detail["message"] = (
                     f"Set the environment variables in {unset}. No stored secret can stand in."
                 )

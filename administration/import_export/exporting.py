@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from administration.publishing import documents
-from executor.connections.credentials import replace_secrets
+from executor.connections.kinds import CONNECTION_KINDS
 from executor.core.errors import Failure
 from executor.kinds import is_from_deployment
 from registry.identity import TOOL_PERMISSIONS, Identity
@@ -68,5 +68,5 @@ def _connection(connection: Connection, variables: set[str]) -> dict[str, Any]:
         variables.add(variable)
         return f"${{{variable}}}"
 
-    document = replace_secrets(connection.document(), reference)
+    document = CONNECTION_KINDS[connection.kind].replace_secrets(connection.document(), reference)
     return document | {"url": connection.references.get("url", document["url"])}

@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from administration.import_export.yamltext import load_all
-from executor.connections.credentials import HIDDEN, MAPS
+from executor.connections.credentials import HIDDEN
+from executor.connections.kinds import kind_of
 from executor.core.errors import Failure
 
 SECTIONS = ("roles", "connections", "tools")
@@ -100,10 +101,12 @@ def _with_environment(connection: dict[str, Any], environment: Mapping[str, str]
             return _REFERENCE.sub(lambda found: environment[found[1]], text)
         return HIDDEN
 
+    kind = kind_of(connection)
+    secret_fields = kind.secret_fields if kind else {}
     filled = dict(connection)
     for name, value in connection.items():
-        if name in MAPS and isinstance(value, dict):
+        if name in secret_fields and isinstance(value, dict):
             filled[name] = {key: fill(f"{name}.{key}", item) for key, item in value.items()}
-        elif name in ("url", "api_key"):
+        elif name in secret_fields or name == "url":
             filled[name] = fill(name, value)
     return filled | {"references": references}

@@ -14,6 +14,7 @@ from administration.import_export.openapi_operations import definition_of
 from administration.import_export.openapi_schemas import Inexpressible, resolved
 from administration.publishing.definitions import check_definition
 from executor.connections.http import METHODS
+from executor.connections.kinds.http import HttpKind
 from executor.core.errors import Failure, printable, summarize
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
@@ -58,7 +59,7 @@ def preview(
 ) -> list[Operation]:
     require_somewhere(actor, "edit_tools", "Importing tools")
     connection = find_connection(actor, connection_name)
-    if connection.kind != "http":
+    if connection.kind != HttpKind.name:
         raise Failure(
             "invalid_input",
             f"{connection_name} is of kind {connection.kind}; importing needs an http connection.",

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from django.utils import timezone
 
 from executor.catalog.compiled import CompiledVersion
+from executor.connections.kinds import CONNECTION_KINDS
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure, printable
 from executor.limits.rate_limits import Limit, Rate
@@ -210,7 +211,7 @@ def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
 @functools.lru_cache(maxsize=512)
 def link_for(name: str, kind: str, sealed: str) -> OpenConnection:
     """Kept while the connection is unchanged, so that its open sockets outlast a generation."""
-    return OpenConnection(name, kind, vault.decrypt_connection(sealed))
+    return CONNECTION_KINDS[kind].open(name, vault.decrypt_connection(sealed))
 
 
 def _load_entry_ignoring_access(name: str) -> CatalogEntry | None:

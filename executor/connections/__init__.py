@@ -1,1 +1,1 @@
-"""Reaching other systems: HTTP services and SQL databases, by way of a connection."""
+"""Reaches other systems through a connection: HTTP services, SQL databases and model providers."""

@@ -1,7 +1,9 @@
 """Which network addresses a connection may reach."""
 
 import ipaddress
+import re
 from ipaddress import IPv4Address, IPv6Address
+from urllib.parse import urlsplit
 
 # Cloud metadata services that lie outside the link-local ranges.
 _METADATA = {ipaddress.ip_address(text) for text in ("100.100.100.200", "fd00:ec2::254", "fd20:ce::254")}
@@ -30,3 +32,21 @@ def reason_to_refuse(text: str, allow_private: bool) -> str | None:
     if (site_local or not address.is_global) and not allow_private:
         return "it leads to a private or loopback address. Set allow_private on it if that is intended."
     return None
+
+
+def http_url_problem(url: str) -> str | None:
+    """Returns why this URL may not be saved as the address of an HTTP service, or None if it may."""
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or not re.fullmatch(r"[\x21-\x7e]+", url):
+        return "Must be an address in ASCII, such as https://api.example.com/v1."
+    if "@" in parts.netloc or "?" in url or "#" in url:
+        return "Must hold no user, password or query. Put credentials in secret_headers or secret_query."
+    try:
+        reason = reason_to_refuse(parts.hostname or "", allow_private=True)
+    except ValueError:  # The host is a name, which is checked each time it is resolved.
+        return None
+    return f"Cannot be used: {reason}" if reason else None

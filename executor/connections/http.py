@@ -6,7 +6,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from email.message import Message
 from email.utils import parsedate_to_datetime
@@ -96,7 +96,7 @@ def send(connection: OpenConnection, request: Request, deadline: Deadline) -> An
 
 def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> Response:
     """Returns the reply whatever its status. Follows redirects, but only within the connection's origin."""
-    base = urlsplit(connection.fields["url"])
+    base = urlsplit(connection.url)
     method = request.method
     body = request.body
     query = request.query
@@ -149,17 +149,19 @@ def _build_request(
     body: bytes | None,
 ) -> httpcore2.Request:
     """The connection's credentials go in last, so that no argument can replace them."""
-    url, secret_query = connection.fields["url"], connection.fields.get("secret_query", {})
+    url = connection.url
+    secret_query = connection.credential.query
     query = [
-        pair
-        for pair in query
-        if pair[0].partition("[")[0] not in secret_query and pair[0] not in secret_query
-    ] + list(secret_query.items())
-    layers = [
+        (name, value)
+        for name, value in query
+        if name not in secret_query and name.partition("[")[0] not in secret_query
+    ]
+    query += secret_query.items()
+    layers: list[Mapping[str, str]] = [
         {"Host": urlsplit(url).netloc, "Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"},
         {"User-Agent": "toolcrib"},
         headers,
-        connection.fields.get("secret_headers", {}),
+        connection.credential.headers,
         {} if body is None and method in ("GET", "HEAD") else {"Content-Length": str(len(body or b""))},
     ]
     merged = {name.lower(): (name, value.strip()) for layer in layers for name, value in layer.items()}

@@ -91,7 +91,7 @@ def _connect(connection: OpenConnection, origin: httpcore2.Origin, deadline: Dea
             str(entry[4][0]) for entry in lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))
         ]
         refusals = {
-            address: addresses.reason_to_refuse(address, connection.fields["allow_private"])
+            address: addresses.reason_to_refuse(address, connection.address.allow_private)
             for address in resolved
         }
         allowed = [address for address, refusal in refusals.items() if refusal is None]

@@ -1,29 +1,64 @@
 """A connection made ready for use. Only the server's side of a call ever holds one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from executor.connections.credentials import secrets_of, telling_parts
+from executor.connections.credentials import restore_url_secrets, sensitive_parts
 from executor.connections.pool import ConnectionPool
-from executor.core.config import config
 from executor.core.errors import Delivery, Failure
 from executor.schemas.masking import Scrubber
 
+# A shorter secret is a version number or a flag, and masking it would blot out ordinary data.
+_SHORTEST_MASKED = 4
+
+
+@dataclass(frozen=True)
+class ConnectionAddress:
+    """Where a connection leads. It holds no secret."""
+
+    url: str  # Any password in it is hidden.
+    allow_private: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class ConnectionCredential:
+    """What proves, at an address, who is calling."""
+
+    secrets: Mapping[str, str] = field(default_factory=dict)  # Every secret, by its place, such as "api_key".
+    in_url: tuple[str, ...] = ()  # The secrets that are hidden in the address's URL, in order.
+    headers: Mapping[str, str] = field(default_factory=dict)  # These go with every HTTP request.
+    query: Mapping[str, str] = field(default_factory=dict)  # So do these.
+
 
 class OpenConnection:
-    def __init__(self, name: str, kind: str, fields: dict[str, Any]) -> None:
-        self.name, self.kind, self.fields = name, kind, fields
-        self.pool = ConnectionPool(config.sql_pool_size if kind == "sql" else config.threads)
-        parts = {part for secret in secrets_of(fields).values() for part in telling_parts(secret)}
-        # Anything shorter is a version number or a flag, and would blot out ordinary data.
-        self.scrubber = Scrubber(part for part in parts if len(part) >= 4)
+    """An address and a credential, with their pool. It masks the credential in whatever comes back."""
+
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        address: ConnectionAddress,
+        credential: ConnectionCredential,
+        pool_size: int,
+    ) -> None:
+        self.name = name
+        self.kind = kind
+        self.address = address
+        self.credential = credential
+        self.url = restore_url_secrets(address.url, credential.in_url)
+        self.pool = ConnectionPool(pool_size)
+        parts = {part for secret in credential.secrets.values() for part in sensitive_parts(secret)}
+        self.scrubber = Scrubber(part for part in parts if len(part) >= _SHORTEST_MASKED)
 
     def scrubbed(self, result: Any) -> Any:
+        """Returns the result with every secret masked."""
         return self.scrubber.value(result) if self.scrubber.forms else result
 
     @contextlib.contextmanager
     def scrubbing_failures(self) -> Iterator[None]:
+        """Masks every secret in a failure that the block raises."""
         try:
             yield
         except Failure as failure:
@@ -33,7 +68,7 @@ class OpenConnection:
             raise
 
     def unreachable(self, cause: str) -> Failure:
-        """Callers learn only that it is down; the cause may name hosts and users, and goes to the record."""
+        """Callers learn only that it is down. The cause may name hosts and users, so it goes to the record."""
         message = f"The system behind this tool ({self.name}) cannot be reached. Try again shortly."
         return Failure(
             "unavailable",

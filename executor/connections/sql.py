@@ -25,7 +25,7 @@ class QueryMistake(NamedTuple):
 
 
 def engine_of(connection: OpenConnection) -> Engine:
-    engine = engine_for(connection.fields["url"])
+    engine = engine_for(connection.url)
     assert engine, "A connection is saved only if an engine accepts its URL."
     return engine
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from django.utils import timezone
 
 from executor.connections import http
-from executor.connections.open_connection import OpenConnection
+from executor.connections.kinds.http import HttpKind
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -52,9 +52,7 @@ def _deliver(approval: Approval) -> bool:
         "Toolcrib-Signature": f"t={timestamp},v1={signature}",
         "Connection": "close",
     }
-    link = OpenConnection(
-        "webhook", "http", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True}
-    )
+    link = HttpKind().open("webhook", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True})
     request = http.Request("POST", address.path or "/", parse_qsl(address.query, True), headers, body)
     try:
         status = http.fetch(link, request, Deadline(_TIMEOUT_SECONDS)).status

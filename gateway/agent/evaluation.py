@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from executor.connections.open_connection import OpenConnection
+from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import ModelCall
 from executor.core.errors import Failure
 from executor.schemas.aliases import aliases_of
@@ -37,7 +37,7 @@ SUITE = record(
 )
 
 
-def try_case(connection: OpenConnection, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
+def try_case(connection: ModelConnection, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
     """Whether the tool was right, whether the arguments were too, and what was chosen."""
     offers = [
         offer for offer in loop.tools_for(identity, case["prompt"], []) if offer is not discovery.SEARCH

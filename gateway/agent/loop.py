@@ -16,19 +16,17 @@ from executor.call.state import CallState
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
-from executor.connections.open_connection import OpenConnection
+from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import Answer, ModelCall, ToolChoice, Turn, refusal_for
 from executor.core.config import config
-from executor.core.errors import Failure, invalid_input, printable
+from executor.core.errors import Failure, invalid_input
 from executor.pipeline.sessions import CONVERSATION, Session
 from executor.schemas.repair import parse_arguments
-from executor.storage.group_commit import release_connection
 from gateway import discovery
 from gateway.agent import history, model_client
 from gateway.providers.exchange import answer_for, make_calls, too_many_calls
 from registry import jsontext
 from registry.identity import Identity
-from registry.models import Connection
 
 SYSTEM = (
     "Use the tools to answer. State only what the tools returned, and never invent a value. If a tool fails, read its "
@@ -41,19 +39,6 @@ _OFFERED_WHOLE, _OFFERED_BY_SEARCH = 64, 20
 _MOST_FAILED_TURNS, _MOST_REPEATS = 4, 5
 _RESULT_CHARACTERS = 20_000
 _FRESH_SECONDS = 60
-
-
-def find_model_connection(identity: Identity, name: str) -> OpenConnection:
-    try:
-        if not Connection.objects.usable_by(identity).filter(name=printable(name, 80), kind="llm").exists():
-            if identity.may_everywhere("manage_connections"):
-                raise Failure("not_found", f"There is no llm connection named '{printable(name, 80)}'.")
-            raise Failure(
-                "forbidden", f"None of your roles lists an llm connection named '{printable(name, 80)}'."
-            )
-    finally:
-        release_connection()
-    return current_catalog().connection(name, "llm")
 
 
 def tools_for(identity: Identity, prompt: str, found: list[str]) -> list[ToolDeclaration]:
@@ -83,7 +68,7 @@ class Run:
     def __init__(
         self,
         template: Call,
-        connection: OpenConnection,
+        connection: ModelConnection,
         prompt: str | None,
         report: Callable[[Any], None] | None = None,
     ) -> None:

@@ -9,8 +9,7 @@ import json
 from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
-from executor.connections.open_connection import OpenConnection
-from executor.connections.providers import PROVIDERS
+from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import Answer, ModelApi, ModelCall, ModelRequest, ToolChoice, Turn
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
@@ -40,7 +39,7 @@ def _messages(api: ModelApi, transcript: list[Entry]) -> list[Any]:
 
 
 def ask(
-    connection: OpenConnection,
+    connection: ModelConnection,
     system: str,
     transcript: list[Entry],
     offers: list[ToolDeclaration],
@@ -49,21 +48,21 @@ def ask(
 ) -> Turn:
     from gateway.agent.transport import client_for
 
-    provider = PROVIDERS[connection.fields["provider"]]
+    provider = connection.address.provider
     api = provider.model_api
-    model = connection.fields["model"]
+    model = connection.address.model
     with client_for(connection, Deadline(_SECONDS_FOR_A_TURN, within)) as http_client:
         request = ModelRequest(
             model=model,
-            api_version=connection.fields.get("api_version"),
+            api_version=connection.address.api_version,
             system=system,
             messages=_messages(api, transcript),
             tools=export_tools(api.name, offers)["tools"],
             tool_choice=choice,
             client_options={
-                "base_url": connection.fields["url"],
+                "base_url": connection.url,
                 # A key is always given, or the SDK would send the server's own from its environment.
-                "api_key": connection.fields["api_key"] or "none",
+                "api_key": connection.api_key or "none",
                 "timeout": _SECONDS_FOR_A_TURN,
                 "http_client": http_client,
             },
@@ -99,7 +98,7 @@ def _whole(value: Any) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
 
 
-def _provider_failure(connection: OpenConnection, error: Exception) -> Failure:
+def _provider_failure(connection: ModelConnection, error: Exception) -> Failure:
     cause, status = error.__cause__ or error, getattr(error, "status_code", None)
     if status:
         problem, retry = (
@@ -111,6 +110,6 @@ def _provider_failure(connection: OpenConnection, error: Exception) -> Failure:
     elif isinstance(cause, TimeoutError):
         problem, retry = f"did not answer within {_SECONDS_FOR_A_TURN} s.", True
     else:
-        problem, retry = f"sent a reply that is not in the form of {connection.fields['provider']}.", False
+        problem, retry = f"sent a reply that is not in the form of {connection.address.provider.name}.", False
     message = printable(connection.scrubber.text(f"The model's provider ({connection.name}) {problem}"), 700)
     return Failure("upstream_error", message, retry=retry, started=True)

@@ -6,7 +6,7 @@ from typing import Any
 from executor.audit import leases
 from executor.call.ids import new_id
 from executor.call.request import Call
-from executor.connections.open_connection import OpenConnection
+from executor.connections.kinds.llm import ModelConnection
 from executor.guards import idempotency
 from executor.telemetry.tracing import Span
 from gateway.agent.loop import Run
@@ -14,7 +14,7 @@ from gateway.agent.loop import Run
 
 def run_agent(
     template: Call,
-    connection: OpenConnection,
+    connection: ModelConnection,
     body: dict[str, Any],
     report: Callable[[Any], None] | None = None,
 ) -> tuple[dict[str, Any], int, bool]:

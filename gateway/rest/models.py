@@ -17,7 +17,7 @@ from executor.pipeline.streaming import QUIET, Stream
 from executor.schemas.builders import Schema
 from executor.storage.group_commit import release_connection
 from gateway import http
-from gateway.agent.loop import find_model_connection
+from gateway.agent.connections import find_model_connection
 from gateway.agent.runs import run_agent
 from gateway.providers.exchange import answer_turn
 from gateway.rest import shapes

@@ -2,8 +2,8 @@
 
 from administration.import_export.applying import BUNDLE
 from administration.publishing import documents
+from executor.connections.kinds import CONNECTION_KINDS
 from executor.connections.providers import PROVIDERS
-from executor.connections.schemas import CONNECTIONS
 from executor.kinds import KINDS
 from executor.kinds.step_graph import STEP_FIELDS
 from executor.schemas.builders import LABEL, Schema, record
@@ -134,7 +134,7 @@ def components() -> dict[str, Schema]:
         ),
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
-        "Connection": {"anyOf": list(CONNECTIONS.values())},
+        "Connection": {"anyOf": [kind.schema for kind in CONNECTION_KINDS.values()]},
         "ConnectionTest": _reply({"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}),
         "Definitions": BUNDLE,
         "Applied": _reply(

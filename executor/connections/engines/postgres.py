@@ -55,7 +55,7 @@ def describe_probe(row: dict[str, Any]) -> str:
 
 
 def url_problem(connection: OpenConnection) -> str | None:
-    url = connection.fields["url"]
+    url = connection.url
     authority, _, rest = url.partition("://")[2].partition("/")
     user_and_host, _, early_query = authority.partition("?")
     if user_and_host.count("@") > 1 or "@" in early_query + rest.partition("?")[0]:
@@ -111,7 +111,7 @@ class _DateLoader(TextLoader):
 def _connect(connection: OpenConnection, deadline: Deadline) -> Database:
     """Connects, and asks the server whether it is Toolcrib's own, because one database can have many addresses."""
     own = _own_identity()
-    options = _connect_options(connection.fields["url"])
+    options = _connect_options(connection.url)
     options["connect_timeout"] = min(5, math.ceil(deadline.remaining()))
     database = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
     for name in ("date", "timestamp", "timestamptz"):

@@ -52,7 +52,7 @@ def describe_probe(row: dict[str, Any]) -> str:
 
 
 def url_problem(connection: OpenConnection) -> str | None:
-    return f"Cannot be used: {OWN_DATABASE}" if _is_own_database(connection.fields["url"]) else None
+    return f"Cannot be used: {OWN_DATABASE}" if _is_own_database(connection.url) else None
 
 
 def _file_path(url: str) -> Path:
@@ -84,7 +84,7 @@ class _Database(sqlite3.Connection):
 
 def _open(connection: OpenConnection) -> _Database:
     """Returns a pooled database if it is still the same file, and otherwise opens the file read-only."""
-    path = _file_path(connection.fields["url"])
+    path = _file_path(connection.url)
     try:
         status = path.stat()
     except (OSError, ValueError) as error:
@@ -93,7 +93,7 @@ def _open(connection: OpenConnection) -> _Database:
         if pooled.file_identity == (status.st_dev, status.st_ino):
             return pooled  # type: ignore[no-any-return]
         pooled.close()  # The file has been replaced, as a nightly export would do.
-    if _is_own_database(connection.fields["url"]):
+    if _is_own_database(connection.url):
         raise connection.misconfigured(OWN_DATABASE)
     if not path.is_file():
         raise connection.unreachable(f"{path} is not a file.")

@@ -12,8 +12,8 @@ from administration.publishing.documents import mistakes_in
 from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import printable, summarize
+from gateway.agent.connections import find_model_connection
 from gateway.agent.evaluation import SUITE, try_case
-from gateway.agent.loop import find_model_connection
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 

@@ -1,0 +1,24 @@
+"""The table of kinds of connection."""
+
+from typing import Any
+
+from executor.connections.kinds.base import ConnectionKind
+from executor.connections.kinds.http import HttpKind
+from executor.connections.kinds.llm import LlmKind
+from executor.connections.kinds.sql import SqlKind
+
+# The form for a new connection starts with the first kind.
+CONNECTION_KINDS: dict[str, ConnectionKind] = {
+    kind.name: kind
+    for kind in (
+        HttpKind(),
+        SqlKind(),
+        LlmKind(),
+    )
+}
+
+
+def kind_of(document: Any) -> ConnectionKind | None:
+    """Returns the kind that an unchecked document names, or None if it names no known kind."""
+    name = document.get("kind") if isinstance(document, dict) else None
+    return CONNECTION_KINDS.get(name) if isinstance(name, str) else None

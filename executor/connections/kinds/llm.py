@@ -1,0 +1,85 @@
+"""A connection to a language model, for the agent to ask."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from executor.connections.kinds.base import (
+    ALLOW_PRIVATE,
+    URL,
+    ConnectionKind,
+    Field,
+    FieldValues,
+    ProbeResult,
+)
+from executor.connections.kinds.http import probe_over_http
+from executor.connections.open_connection import ConnectionAddress, ConnectionCredential, OpenConnection
+from executor.connections.providers import PROVIDERS
+from executor.connections.providers.base import Provider
+from executor.core.deadline import Deadline
+from executor.schemas.builders import LABEL
+
+_OPTIONAL_TEXT = {"type": ["string", "null"], "default": None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelAddress(ConnectionAddress):
+    provider: Provider
+    model: str
+    api_version: str | None  # Only Azure OpenAI has one.
+
+
+class ModelConnection(OpenConnection):
+    address: ModelAddress
+
+    @property
+    def api_key(self) -> str | None:
+        return self.credential.secrets.get("api_key")
+
+
+class LlmKind(ConnectionKind):
+    name = "llm"
+    title = "LLM"
+    form_template = "connection_kinds/llm.html"
+
+    @property
+    def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
+        recommended_first = sorted(PROVIDERS, key=lambda name: not PROVIDERS[name].is_recommended)
+        return {
+            "provider": Field({"enum": recommended_first}, required=True, secret=False),
+            "model": Field(LABEL, required=True, secret=False),
+            "api_version": Field(LABEL | _OPTIONAL_TEXT | {"description": "For Azure OpenAI."}, secret=False),
+            "url": Field(URL.schema | _OPTIONAL_TEXT, secret=False),
+            "api_key": Field({"type": ["string", "null"], "pattern": r"^[\x21-\x7e]*$", "default": None}),
+            "allow_private": ALLOW_PRIVATE,
+        }
+
+    def default_url(self, values: FieldValues) -> str:
+        return PROVIDERS[values["provider"]].default_url
+
+    def address(self, values: FieldValues) -> ModelAddress:
+        common = super().address(values)
+        return ModelAddress(
+            url=common.url,
+            allow_private=common.allow_private,
+            provider=PROVIDERS[values["provider"]],
+            model=values["model"],
+            api_version=values.get("api_version"),
+        )
+
+    def credential(self, values: FieldValues) -> ConnectionCredential:
+        """Only the probe sends these headers. The SDKs build their own from the key."""
+        api_key = values["api_key"]
+        if not api_key:
+            headers = {}
+        elif values.get("api_version"):
+            headers = {"api-key": api_key}
+        else:
+            headers = PROVIDERS[values["provider"]].key_headers(api_key)
+        return dataclasses.replace(super().credential(values), headers=headers)
+
+    def open(self, name: str, values: FieldValues) -> ModelConnection:
+        return ModelConnection(name, self.name, self.address(values), self.credential(values), self.pool_size)
+
+    def probe(self, connection: OpenConnection, deadline: Deadline) -> ProbeResult:
+        return probe_over_http(connection, deadline)
