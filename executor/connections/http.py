@@ -106,8 +106,8 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
             outgoing = _build_request(connection, method, path, query, request.headers, body)
             response = exchange(connection, outgoing, deadline, method == "GET" and request.resendable)
         except Failure as failure:
-            if hop > 0:  # The upstream received the first request.
-                failure.delivery = False
+            if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
+                failure.delivery = None  # The request that led to this redirect was sent.
             raise
         if request.on_accepted and response.status < 400 and response.status not in (307, 308):
             request.on_accepted()
