@@ -1,4 +1,4 @@
-"""Tools as each reader may see them."""
+"""Finds tools for a reader, and builds the documents that describe them in the API."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ from executor.core.errors import Failure
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 
+_MAX_DATABASE_INTEGER = 2**31 - 1
+
 
 def public_document(tool: Tool) -> dict[str, Any]:
+    """Return what a caller of the tool may see, which leaves out its code and policy."""
     definition = tool.shown.definition
     return {
         "name": tool.name,
@@ -22,6 +25,7 @@ def public_document(tool: Tool) -> dict[str, Any]:
 
 
 def version_document(tool: Tool, version: ToolVersion) -> dict[str, Any]:
+    """Return one version's whole definition, and the names of the fields that Toolcrib derived."""
     return {
         "name": tool.name,
         "version": version.number,
@@ -33,7 +37,7 @@ def version_document(tool: Tool, version: ToolVersion) -> dict[str, Any]:
 
 
 def full_document(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:
-    """With code and policy. It can be sent back as it is."""
+    """Return what a manager sees, with code and policy. Sending it back unchanged changes nothing."""
     return {
         **version_document(tool, version or tool.shown),
         **tool.policy(),
@@ -46,11 +50,12 @@ def full_document(tool: Tool, version: ToolVersion | None = None) -> dict[str, A
 
 
 def document_for(reader: Identity, tool: Tool) -> dict[str, Any]:
+    """Return the fullest document of the tool that this reader may see."""
     return full_document(tool) if tool.is_managed_by(reader) else public_document(tool)
 
 
 def visible_tool(reader: Identity, name: str, *, archived_too: bool = False) -> Tool:
-    """A tool that the reader manages or may call. Any other looks as if it did not exist."""
+    """Return a tool that the reader manages or may call. Any other looks as if it did not exist."""
     tools = Tool.objects.with_details().named(name)
     managed = tools.managed_by(reader)
     tool = (managed if archived_too else managed.current()).first() or tools.callable_by(reader).first()
@@ -60,6 +65,7 @@ def visible_tool(reader: Identity, name: str, *, archived_too: bool = False) -> 
 
 
 def managed_tool(reader: Identity, name: str) -> Tool:
+    """Return a tool that the reader manages, even an archived one."""
     tool = visible_tool(reader, name, archived_too=True)
     if not tool.is_managed_by(reader):
         raise Failure(
@@ -69,7 +75,7 @@ def managed_tool(reader: Identity, name: str) -> Tool:
 
 
 def numbered_version(tool: Tool, number: int) -> ToolVersion:
-    version = tool.versions.filter(number=number).first() if 0 < number < 2**31 else None
+    version = tool.versions.filter(number=number).first() if 0 < number <= _MAX_DATABASE_INTEGER else None
     if version is None:
         raise Failure("not_found", f"{tool.name} has no version {number}.")
     return version

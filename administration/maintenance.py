@@ -1,4 +1,4 @@
-"""The chores of each server process and Celery worker."""
+"""The periodic tasks that every server process and Celery worker runs."""
 
 import time
 from datetime import timedelta
@@ -20,9 +20,13 @@ from executor.telemetry import metrics
 from registry.identity import RETENTION
 from registry.models import IdempotencyKey, LongCall, RateWindow, SessionState
 
+_MAX_RETENTION_DAYS = 100_000  # A much larger number would overflow a date.
 
-def tidy() -> None:
-    vault.lasting_key()  # Read now, while the secret key is sure to be the right one.
+
+def clean_up() -> None:
+    """Close idle connections, and delete the rows and stored arguments that have expired."""
+    # Cache this key early: once the secret key is rotated, a running process can no longer decrypt it.
+    vault.lasting_key()
     close_unused_connections()
     now = time.time()
     SessionState.objects.filter(expires_at__lt=now, leased_until__lt=now).delete()
@@ -33,11 +37,14 @@ def tidy() -> None:
 
 
 def apply_retention() -> None:
+    """Prune the calls that are older than the audit log's retention period, if one is set."""
     if config.audit_retention_days:
-        pruning.prune(RETENTION, timezone.now() - timedelta(min(config.audit_retention_days, 100_000)))
+        days = min(config.audit_retention_days, _MAX_RETENTION_DAYS)
+        pruning.prune(RETENTION, timezone.now() - timedelta(days=days))
 
 
 def update_gauges() -> None:
+    """Copy the present state of this process into its metrics."""
     client.update_worker_metrics()
     metrics.gauge("requests_in_progress", len(concurrency.requests_in_progress))
     metrics.gauge("long_calls_running", len(runner.in_progress))
@@ -45,13 +52,14 @@ def update_gauges() -> None:
 
 
 def start() -> None:
+    """Start each task on a thread of its own. The numbers are intervals in seconds."""
     run_periodically(dispatching.dispatch, 1, wake_up=runner.work_to_do)
     run_periodically(dispatching.end_overdue, 2)
     run_periodically(runner.notice_cancellations, 0.25)
     run_periodically(client.stop_unused_workers, 1)
     run_periodically(update_gauges, 1)
     run_periodically(abort_stalled_connections, 1)
-    run_periodically(tidy, 30)
+    run_periodically(clean_up, 30)
     run_periodically(sealing.seal_all, 1)
     run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
     run_periodically(apply_retention, 3600)

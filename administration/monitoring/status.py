@@ -1,4 +1,4 @@
-"""The state of what Toolcrib depends on."""
+"""The state of the database, Redis and each layer of the sandbox, in words for an operator."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from executor.core.config import config
 from executor.sandbox import client
 from executor.storage import result_cache
 
-_LAYERS = {
+_SANDBOX_LAYER_TITLES = {
     "resource_limits": "Memory and CPU limits",
     "no_new_privs": "No new privileges",
     "landlock": "Landlock (files)",
@@ -23,25 +23,28 @@ class ComponentStatus(NamedTuple):
 
 
 def sandbox_status() -> list[ComponentStatus]:
+    """Ask a sandbox worker which layers of confinement are in force on this machine."""
     try:
-        layers = client.probe_confinement()
+        problems = client.probe_confinement()
     except OSError as error:
-        return [ComponentStatus("Sandbox", False, f"Unavailable: {error}.")]
-    return [ComponentStatus("RestrictedPython", True, "In force")] + [
-        ComponentStatus(
-            title, not layers[layer], f"Missing: {layers[layer]}." if layers[layer] else "In force"
-        )
-        for layer, title in _LAYERS.items()
-    ]
+        return [ComponentStatus("Sandbox", healthy=False, note=f"Unavailable: {error}.")]
+    statuses = [ComponentStatus("RestrictedPython", healthy=True, note="In force")]
+    for layer, title in _SANDBOX_LAYER_TITLES.items():
+        if problems[layer]:
+            statuses.append(ComponentStatus(title, healthy=False, note=f"Missing: {problems[layer]}."))
+        else:
+            statuses.append(ComponentStatus(title, healthy=True, note="In force"))
+    return statuses
 
 
 def storage_status() -> list[ComponentStatus]:
+    return [ComponentStatus("Database", healthy=True, note=connection.display_name), _redis_status()]
+
+
+def _redis_status() -> ComponentStatus:
     if not config.redis_url:
-        redis = ComponentStatus("Redis", True, "Not configured, and not needed")
-    elif result_cache.is_reachable():
-        redis = ComponentStatus("Redis", True, "Holds the cache and the rate limits")
-    else:
-        redis = ComponentStatus(
-            "Redis", False, "Not answering. The cache misses, and limits count in the database."
-        )
-    return [ComponentStatus("Database", True, connection.display_name), redis]
+        return ComponentStatus("Redis", healthy=True, note="Not configured, and not needed")
+    if result_cache.is_reachable():
+        return ComponentStatus("Redis", healthy=True, note="Holds the cache and the rate limits")
+    note = "Not answering. The cache misses, and limits count in the database."
+    return ComponentStatus("Redis", healthy=False, note=note)

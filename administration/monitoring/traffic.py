@@ -1,14 +1,19 @@
-"""Calls, errors, cache hits and latency over time, read from the tallies."""
+"""Calls, errors, cache hits and latency over time, read from the `Tally` rows.
+
+A `tools` argument of None means all tools, which have tallies of their own.
+"""
 
 import heapq
 import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from django.db.models import Q, QuerySet, Sum
 
-from executor.audit.rollups import COUNTS, PERIODS_KEPT
+from executor.audit.rollups import PERIODS_KEPT
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Tally, Tool
 from registry.models.traffic import ALL_TOOLS, BAND_COLUMNS, BANDS
@@ -18,19 +23,24 @@ PERMISSIONS = ("read_audit", *TOOL_PERMISSIONS)
 
 
 class Period(NamedTuple):
-    title: str
-    span: int
+    """The stretch of time that a chart covers, divided into equal buckets."""
 
-    def starts(self) -> range:
-        last = int(time.time()) // self.span * self.span
-        return range(last - (PERIODS_KEPT[self.span] - 1) * self.span, last + 1, self.span)
+    title: str
+    bucket_seconds: int
+
+    def bucket_starts(self) -> range:
+        """Return the Unix time at which each bucket starts. The last one is still being filled."""
+        step = self.bucket_seconds
+        last = int(time.time()) // step * step
+        first = last - (PERIODS_KEPT[step] - 1) * step
+        return range(first, last + 1, step)
 
     @property
     def since(self) -> datetime:
-        return datetime.fromtimestamp(self.starts()[0], UTC)
+        return datetime.fromtimestamp(self.bucket_starts()[0], UTC)
 
     def tallies(self) -> QuerySet[Tally]:
-        return Tally.objects.filter(span=self.span, start__gte=self.starts()[0])
+        return Tally.objects.filter(span=self.bucket_seconds, start__gte=self.bucket_starts()[0])
 
 
 PERIODS = {
@@ -40,83 +50,142 @@ PERIODS = {
 }
 
 
+_SUMMED_COLUMNS = ("calls", "errors", "cached", *BAND_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The calls of one bucket or one whole period. The percentiles are in milliseconds."""
+
+    calls: int
+    errors: int
+    cached: int
+    p50: float | None
+    p95: float | None
+
+    @classmethod
+    def from_counts(cls, counts: Counter[str]) -> "Summary":
+        bands = [counts[column] for column in BAND_COLUMNS]
+        return cls(
+            calls=counts["calls"],
+            errors=counts["errors"],
+            cached=counts["cached"],
+            p50=_percentile(bands, 0.5),
+            p95=_percentile(bands, 0.95),
+        )
+
+
+class Charts(TypedDict):
+    total: Summary
+    series: dict[str, Any]  # The JSON that the browser draws the charts from.
+
+
+class _ToolTotals(NamedTuple):
+    tool_id: int
+    calls: int
+    errors: int
+    total_ms: float
+
+    @property
+    def mean_ms(self) -> float:
+        return self.total_ms / self.calls
+
+
+@dataclass(frozen=True)
+class RankedTool:
+    name: str
+    calls: int
+    errors: int
+    mean_ms: float
+
+
+class WorstTools(TypedDict):
+    failing: list[RankedTool]
+    slow: list[RankedTool]
+
+
+@dataclass
+class DayOfTraffic:
+    hours: list[int]  # The number of calls in each hour, oldest first.
+    calls: int = 0
+    errors: int = 0
+
+
 def monitored_tools(reader: Identity) -> QuerySet[Tool] | None:
-    """None stands for all of them."""
-    return (
-        None
-        if any(map(reader.may_everywhere, PERMISSIONS))
-        else Tool.objects.covered_by(reader, *PERMISSIONS)
-    )
+    """Return the tools whose traffic the reader may see, or None if that is all of them."""
+    if any(reader.may_everywhere(permission) for permission in PERMISSIONS):
+        return None
+    return Tool.objects.covered_by(reader, *PERMISSIONS)
 
 
 def _percentile(bands: Sequence[int], share: float) -> float | None:
-    """An estimate, which takes the calls to be spread evenly within their band."""
-    wanted = sum(bands) * share
+    """Estimate a percentile from the number of calls in each latency band, or return None if there are none.
+
+    The calls are taken to be spread evenly within their band.
+    """
+    rank = sum(bands) * share
     for low, high, count in zip((0, *BANDS), BANDS, bands, strict=False):
-        if count and wanted <= count:
-            return round(low + (min(high, 3 * low + 1) - low) * wanted / count, 1)
-        wanted -= count
+        if count and rank <= count:
+            # The last band runs up to an hour, which would make its estimate far too high.
+            likely_high = min(high, 3 * low + 1)
+            return round(low + (likely_high - low) * rank / count, 1)
+        rank -= count
     return None
 
 
-def _figures(counts: Sequence[Any]) -> dict[str, Any]:
-    calls, errors, cached, bands = (
-        *map(int, counts[:3]),
-        [int(count) for count in counts[-len(BAND_COLUMNS) :]],
-    )
-    latency = {"p50": _percentile(bands, 0.5), "p95": _percentile(bands, 0.95)}
-    return {"calls": calls, "errors": errors, "cached": cached, **latency}
-
-
-def over_time(period: Period, tools: QuerySet[Tool] | None) -> dict[str, Any]:
-    rows = period.tallies().filter(
+def over_time(period: Period, tools: QuerySet[Tool] | None) -> Charts:
+    """Return the figures of these tools together, for the whole period and for each bucket."""
+    tallies = period.tallies().filter(
         Q(subject=ALL_TOOLS) if tools is None else Q(subject__in=tools.values("pk"))
     )
-    found = {
-        start: counts
-        for start, *counts in rows.values_list("start").annotate(*(Sum(name) for name in COUNTS))
+    rows = tallies.values_list("start").annotate(*(Sum(column) for column in _SUMMED_COLUMNS))
+    buckets: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    total: Counter[str] = Counter()
+    for start, *sums in rows:
+        # PostgreSQL returns the sum of big integers as a Decimal.
+        counts = {column: int(value) for column, value in zip(_SUMMED_COLUMNS, sums, strict=True)}
+        buckets[start].update(counts)
+        total.update(counts)
+    starts = list(period.bucket_starts())
+    points = [Summary.from_counts(buckets[start]) for start in starts]
+    series = {
+        "starts": starts,
+        "span": period.bucket_seconds,
+        "calls": [point.calls for point in points],
+        "errors": [point.errors for point in points],
+        "cached": [point.cached for point in points],
+        "p50": [point.p50 for point in points],
+        "p95": [point.p95 for point in points],
     }
-    nothing = [0] * len(COUNTS)
-    points = {start: _figures(found.get(start, nothing)) for start in period.starts()}
-    total = _figures([sum(column) for column in zip(nothing, *found.values(), strict=True)])
-    series = {name: [point[name] for point in points.values()] for name in total}
-    return {"total": total, "series": {"starts": list(points), "span": period.span, **series}}
+    return Charts(total=Summary.from_counts(total), series=series)
 
 
-def worst_tools(
-    period: Period, tools: QuerySet[Tool] | None, most: int = 6
-) -> dict[str, list[dict[str, Any]]]:
-    """Those with most errors, and those that are slowest on average."""
-    rows = period.tallies().filter(
+def worst_tools(period: Period, tools: QuerySet[Tool] | None, limit: int = 6) -> WorstTools:
+    """Return the tools with the most errors, and those that are slowest on average."""
+    tallies = period.tallies().filter(
         ~Q(subject=ALL_TOOLS) if tools is None else Q(subject__in=tools.values("pk"))
     )
-    totals = list(rows.values_list("subject").annotate(Sum("calls"), Sum("errors"), Sum("total_ms")))
-    chosen = {
-        "failing": heapq.nlargest(most, (row for row in totals if row[2]), key=lambda row: row[2]),
-        "slow": heapq.nlargest(most, totals, key=lambda row: row[3] / row[1]),
-    }
-    names = dict(
-        Tool.objects.filter(pk__in=[row[0] for each in chosen.values() for row in each]).values_list(
-            "pk", "name"
-        )
-    )
-    return {
-        trouble: [
-            {"name": names[pk], "calls": calls, "errors": errors, "mean_ms": ms / calls}
-            for pk, calls, errors, ms in each
-        ]
-        for trouble, each in chosen.items()
-    }
+    rows = tallies.values_list("subject").annotate(Sum("calls"), Sum("errors"), Sum("total_ms"))
+    totals = [_ToolTotals(*row) for row in rows]
+    failing = heapq.nlargest(limit, (tool for tool in totals if tool.errors), key=lambda tool: tool.errors)
+    slow = heapq.nlargest(limit, totals, key=lambda tool: tool.mean_ms)
+    ranked_ids = [tool.tool_id for tool in failing + slow]
+    names = dict(Tool.objects.filter(pk__in=ranked_ids).values_list("pk", "name"))
+
+    def named(tool: _ToolTotals) -> RankedTool:
+        return RankedTool(names[tool.tool_id], calls=tool.calls, errors=tool.errors, mean_ms=tool.mean_ms)
+
+    return WorstTools(failing=[named(tool) for tool in failing], slow=[named(tool) for tool in slow])
 
 
-def last_day_of(tool_ids: list[int]) -> dict[int, dict[str, Any]]:
-    starts = PERIODS["day"].starts()
-    found: dict[int, dict[str, Any]] = {
-        pk: {"calls": 0, "errors": 0, "hours": [0] * len(starts)} for pk in tool_ids
-    }
+def last_day_of(tool_ids: list[int]) -> dict[int, DayOfTraffic]:
+    """Return each tool's traffic of the last 24 hours, by the tool's id."""
+    starts = PERIODS["day"].bucket_starts()
+    days = {tool_id: DayOfTraffic(hours=[0] * len(starts)) for tool_id in tool_ids}
     rows = Tally.objects.filter(span=starts.step, start__range=(starts[0], starts[-1]), subject__in=tool_ids)
-    for pk, start, calls, errors in rows.values_list("subject", "start", "calls", "errors"):
-        found[pk]["calls"] += calls
-        found[pk]["errors"] += errors
-        found[pk]["hours"][starts.index(start)] = calls
-    return found
+    for tool_id, start, calls, errors in rows.values_list("subject", "start", "calls", "errors"):
+        day = days[tool_id]
+        day.calls += calls
+        day.errors += errors
+        day.hours[starts.index(start)] = calls
+    return days
