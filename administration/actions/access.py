@@ -1,9 +1,12 @@
-"""Roles, callers and keys. Nobody grants what they lack, or takes over someone who has more."""
+"""Managing roles, callers and keys.
+
+Nobody may grant a right that they lack, or manage a caller who has rights that they lack.
+"""
 
 import secrets
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib.auth.hashers import make_password
 from django.db.models import QuerySet
@@ -21,6 +24,11 @@ from registry.names import CALLER_NAME, ROLE_NAME
 KEY_PREFIX = "tcrib_"
 
 
+class NewKey(NamedTuple):
+    key: ApiKey
+    text: str  # The secret that its holder sends. Only its hash is stored.
+
+
 def require_access_rights(actor: Identity) -> None:
     require_somewhere(actor, "manage_access", "Managing roles, callers and keys")
 
@@ -33,6 +41,7 @@ def find_role(actor: Identity, name: str) -> Role:
 
 
 def visible_callers(actor: Identity) -> QuerySet[Caller]:
+    """Return the callers who have a role that the actor manages, or all of them with scope all."""
     require_access_rights(actor)
     callers = Caller.objects.prefetch_related("roles")
     if actor.may_everywhere("manage_access"):
@@ -51,32 +60,41 @@ def visible_keys(actor: Identity) -> QuerySet[ApiKey]:
     return ApiKey.objects.filter(caller__in=visible_callers(actor)).select_related("caller")
 
 
-def _require_to_hold(actor: Identity, roles: Iterable[Role], *, admin: bool = False) -> None:
+def _require_may_grant(actor: Identity, roles: Iterable[Role], *, admin: bool = False) -> None:
+    """Raise `forbidden` unless the actor has every right that these roles, or being an admin, would give."""
     if actor.admin:
         return
     if admin:
         raise Failure("forbidden", "Only an admin can make or manage an admin.")
     for role in roles:
-        lacking = sorted(
-            grant.permission for grant in role.grants() if not actor.may(grant.permission, grant.owner)
-        )
-        usable = {*actor.connections, *Connection.objects.usable_by(actor).values_list("name", flat=True)}
-        lacking += sorted(f"the connection {name}" for name in set(role.connections) - usable)
-        if role.pk and role.name not in actor.roles:
-            if not actor.may_everywhere("manage_access"):  # Another team may grant it a tool tomorrow.
-                lacking.append("the role itself")
-            elif _opens_other_tools(actor, role):
-                lacking.append("tools or limits that you do not have")
-        if lacking:
+        if lacking := _rights_lacking(actor, role):
             raise Failure("forbidden", f"The role {role.name} carries what you lack: {', '.join(lacking)}.")
 
 
+def _rights_lacking(actor: Identity, role: Role) -> list[str]:
+    """Describe each right that the role gives and the actor does not have."""
+    lacking = sorted(
+        grant.permission for grant in role.grants() if not actor.may(grant.permission, grant.owner)
+    )
+    usable = {*actor.connections, *Connection.objects.usable_by(actor).values_list("name", flat=True)}
+    lacking += sorted(f"the connection {name}" for name in set(role.connections) - usable)
+    if role.pk and role.name not in actor.roles:
+        if not actor.may_everywhere("manage_access"):
+            # Even a role that gives nothing yet is refused, since another team may later grant it a tool.
+            lacking.append("the role itself")
+        elif _gives_more_tools_or_limits(actor, role):
+            lacking.append("tools or limits that you do not have")
+    return lacking
+
+
 def _tools_naming(role: Role) -> list[Tool]:
+    """Return the tools whose policy grants this role, or gives it a rate limit of its own."""
     limited = Tool.objects.exclude(role_rate_limits={}).exclude(roles=role).with_details()
     return [*role.tools.with_details(), *(tool for tool in limited if role.name in tool.role_rate_limits)]
 
 
-def _opens_other_tools(actor: Identity, role: Role) -> bool:
+def _gives_more_tools_or_limits(actor: Identity, role: Role) -> bool:
+    """Return whether the role gives a tool or a rate limit that the actor neither has nor could set."""
     return any(
         role.name in tool.role_rate_limits or actor.roles.isdisjoint(tool.policy()["roles"])
         for tool in _tools_naming(role)
@@ -85,6 +103,7 @@ def _opens_other_tools(actor: Identity, role: Role) -> bool:
 
 
 def save_role(actor: Identity, name: str, document: Any) -> tuple[Role, bool]:
+    """Create or replace a role. Return it, and whether it was created."""
     require_access_rights(actor)
     if mistakes := name_mistakes(name, document, ROLE_NAME) + documents.mistakes_in(document, documents.ROLE):
         raise invalid_definition(mistakes)
@@ -94,26 +113,26 @@ def save_role(actor: Identity, name: str, document: Any) -> tuple[Role, bool]:
         before = role.document() if role.pk else None
         if before:
             require(actor, "manage_access", name, "Changing a role")
-        _require_to_hold(actor, [role])
-        role.permissions, role.connections = (
-            sorted(set(wanted["permissions"])),
-            sorted(set(wanted["connections"])),
-        )
+        # The actor must have the role's rights both as they were and as they will be.
+        _require_may_grant(actor, [role])
+        role.permissions = sorted(set(wanted["permissions"]))
+        role.connections = sorted(set(wanted["connections"]))
         role.scope = wanted["scope"]
-        _require_to_hold(actor, [role])
+        _require_may_grant(actor, [role])
         role.save()
         log_change(actor, "update" if before else "create", "role", name, before, role.document())
     return role, before is None
 
 
 def delete_role(actor: Identity, name: str) -> None:
+    """Delete a role that owns nothing, and take it out of every tool's policy."""
     with changing():
         role = find_role(actor, name)
         require(actor, "manage_access", None, "Deleting a role")
-        _require_to_hold(actor, [role])
-        if owned := [
-            thing.name for things in (role.owned_tools, role.owned_connections) for thing in things.all()[:5]
-        ]:
+        _require_may_grant(actor, [role])
+        owned = [tool.name for tool in role.owned_tools.all()[:5]]
+        owned += [connection.name for connection in role.owned_connections.all()[:5]]
+        if owned:
             raise Failure("conflict", f"{name} owns {', '.join(owned)}. Hand over all that it owns first.")
         for tool in _tools_naming(role):
             before = tool.policy()
@@ -130,56 +149,59 @@ def delete_role(actor: Identity, name: str) -> None:
 
 
 def save_caller(actor: Identity, name: str, document: Any) -> tuple[Caller, bool]:
+    """Create or replace a caller. Return it, and whether it was created."""
     require_access_rights(actor)
-    if mistakes := name_mistakes(name, document, CALLER_NAME) + documents.mistakes_in(
-        document, documents.CALLER
-    ):
+    mistakes = name_mistakes(name, document, CALLER_NAME) + documents.mistakes_in(document, documents.CALLER)
+    if mistakes:
         raise invalid_definition(mistakes)
     wanted = documents.defaults(documents.CALLER) | document
-    password = make_password(wanted.get("password"))  # Slow on purpose, so outside the transaction.
+    # Hashing is slow on purpose, so it happens before the transaction.
+    password_hash = make_password(wanted.get("password"))
     with changing():
         if mistakes := role_mistakes({"roles": wanted["roles"]}):
             raise invalid_definition(mistakes)
         caller = Caller.objects.filter(name=name).first() or Caller(name=name)
         before = caller.document() if caller.pk else None
         if before:
-            _require_to_manage(actor, caller)
-        if (
-            caller.pk
-            and caller.pk == actor.caller_id
-            and (caller.admin > wanted["admin"] or not wanted["enabled"])
-        ):
+            _require_may_manage(actor, caller)
+        is_actor = caller.pk is not None and caller.pk == actor.caller_id
+        is_demoted = caller.admin and not wanted["admin"]
+        if is_actor and (is_demoted or not wanted["enabled"]):
             raise Failure("conflict", "You cannot disable or demote yourself. Ask another admin.")
         if actor.fixed_user_id and wanted.get("password"):
             raise Failure("forbidden", "A key that is fixed to one user cannot set a password.")
-        caller.admin, caller.is_active = wanted["admin"], wanted["enabled"]
+        caller.admin = wanted["admin"]
+        caller.is_active = wanted["enabled"]
         if "password" in wanted or not before:
-            caller.password = password
+            caller.password = password_hash
         caller.save()
         caller.roles.set(Role.objects.filter(name__in=wanted["roles"]))
-        _require_to_manage(actor, caller)
-        after = caller.document() | ({"password_changed": True} if wanted.get("password") else {})
+        _require_may_manage(actor, caller)  # The new roles are checked too. A refusal undoes the save.
+        after = caller.document()
+        if wanted.get("password"):
+            after["password_changed"] = True
         log_change(actor, "update" if before else "create", "caller", name, before, after)
     return caller, before is None
 
 
-def _require_to_manage(actor: Identity, caller: Caller) -> None:
-    _require_to_hold(actor, caller.roles.all(), admin=caller.admin)
+def _require_may_manage(actor: Identity, caller: Caller) -> None:
+    """Raise `forbidden` unless the caller is in one of the actor's teams and has no right that they lack."""
+    _require_may_grant(actor, caller.roles.all(), admin=caller.admin)
     if not visible_callers(actor).filter(pk=caller.pk).exists():
         teams = " or ".join(sorted(actor.owners("manage_access")))
         raise Failure("forbidden", f"You may manage only callers who have the role {teams}.")
 
 
 def set_password(actor: Identity, name: str, password: str) -> None:
-    """Anyone may change their own. It ends that person's other browser sessions."""
-    hashed = make_password(password)
+    """Change a password, which ends that person's other browser sessions. Anyone may change their own."""
+    password_hash = make_password(password)
     with changing():
         if name == actor.name:
             caller = Caller.objects.get(name=name)
         else:
             caller = find_caller(actor, name)
-            _require_to_manage(actor, caller)
-        caller.password = hashed
+            _require_may_manage(actor, caller)
+        caller.password = password_hash
         caller.save()
         log_change(actor, "password", "caller", name, None, {"password_changed": True})
 
@@ -187,19 +209,18 @@ def set_password(actor: Identity, name: str, password: str) -> None:
 def delete_caller(actor: Identity, name: str) -> None:
     with changing():
         caller = find_caller(actor, name)
-        _require_to_manage(actor, caller)
+        _require_may_manage(actor, caller)
         if caller.pk == actor.caller_id:
             raise Failure("conflict", "You cannot delete yourself. Ask another admin.")
         log_change(actor, "delete", "caller", name, caller.document(), None)
         caller.delete()
 
 
-def create_key(actor: Identity, document: Any) -> tuple[ApiKey, str]:
-    """Returns the key's text, which is stored nowhere."""
+def create_key(actor: Identity, document: Any) -> NewKey:
     require_access_rights(actor)
     if mistakes := documents.mistakes_in(document, documents.KEY):
         raise invalid_input(mistakes)
-    expires_at = _expiry(document["expires_at"]) if document.get("expires_at") else None
+    expires_at = _parse_expiry(document["expires_at"]) if document.get("expires_at") else None
     user_id = document.get("user_id") or ""
     if actor.fixed_user_id not in (None, user_id):
         raise Failure("forbidden", "A key that is fixed to one user can make keys only for that user.")
@@ -207,15 +228,15 @@ def create_key(actor: Identity, document: Any) -> tuple[ApiKey, str]:
     text = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(32)}"
     with changing():
         caller = find_caller(actor, document["caller"])
-        _require_to_manage(actor, caller)
+        _require_may_manage(actor, caller)
         key = caller.keys.create(
             id=key_id, digest=ApiKey.digest_of(text), user_id=user_id, expires_at=expires_at
         )
         log_change(actor, "create", "key", key.id, None, key.document())
-    return key, text
+    return NewKey(key, text)
 
 
-def _expiry(text: str) -> datetime:
+def _parse_expiry(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text.upper()).astimezone(UTC)
     except (ValueError, OverflowError):
@@ -230,7 +251,7 @@ def revoke_key(actor: Identity, key_id: str) -> None:
         key = visible_keys(actor).filter(pk=printable(key_id, 20)).first()
         if key is None:
             raise Failure("not_found", "There is no key with that id.")
-        _require_to_manage(actor, key.caller)
+        _require_may_manage(actor, key.caller)
         before = key.document()
         key.revoked_at = key.revoked_at or timezone.now()
         key.save(update_fields=["revoked_at"])

@@ -20,7 +20,7 @@ def find_approval(reader: Identity, approval_id: str) -> Approval:
 
 
 def refusal_to_decide(actor: Identity, approval: Approval) -> Failure | None:
-    """Why this person cannot decide it."""
+    """Return why this person cannot approve or deny the request, or None if they can."""
     if approval.scope == actor.scope:
         return Failure("forbidden", "You made this call, so someone else must decide it.")
     if approval.status != PENDING:
@@ -29,14 +29,16 @@ def refusal_to_decide(actor: Identity, approval: Approval) -> Failure | None:
 
 
 def decide(actor: Identity, approval_id: str, state: str, reason: str) -> Approval:
+    """Approve or deny a pending request, according to `state`."""
     with changing():
-        approval = find_approval(
-            actor, approval_id
-        )  # If it is not the actor's own, they have authority over it.
+        # People may read only their own requests and those that they may decide. Their own are refused next.
+        approval = find_approval(actor, approval_id)
         if failure := refusal_to_decide(actor, approval):
             raise failure
-        approval.state, approval.reason = state, printable(reason.strip(), 2000)
-        approval.decided_by, approval.decided_at = actor.name, timezone.now()
+        approval.state = state
+        approval.reason = printable(reason.strip(), 2000)
+        approval.decided_by = actor.name
+        approval.decided_at = timezone.now()
         approval.expires_at = approval.decided_at + timedelta(seconds=config.approval_seconds)
         approval.save(update_fields=["state", "reason", "decided_by", "decided_at", "expires_at"])
         decision = {

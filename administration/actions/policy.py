@@ -1,5 +1,6 @@
-"""Who may call a tool and how often. A change applies at once and makes no version."""
+"""A tool's policy says who may call it and how often. A change applies at once and makes no version."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from administration.changes import require
@@ -11,7 +12,7 @@ from registry.names import ROLE_NAME
 
 
 def policy_changes(tool: Tool, document: dict[str, Any]) -> dict[str, Any]:
-    """The well-formed policy fields of a document that differ from the tool's."""
+    """Return the document's policy fields that differ from the tool's. They must be well formed."""
     wanted = {field: document[field] for field in documents.POLICY_FIELDS if field in document}
     if "roles" in wanted:
         wanted["roles"] = sorted(set(wanted["roles"]))
@@ -22,10 +23,15 @@ def policy_changes(tool: Tool, document: dict[str, Any]) -> dict[str, Any]:
 
 
 def first_owner(actor: Identity, document: dict[str, Any], permission: str = "edit_tools") -> str | None:
-    """A member of one team makes things for that team, without having to say so."""
-    named = document.get("owner")
-    if isinstance(named, str) or actor.may_everywhere(permission):
-        return named if isinstance(named, str) else None
+    """Return the role that will own a new tool or connection.
+
+    If the document names none, a member of just one team creates it for that team.
+    """
+    owner = document.get("owner")
+    if isinstance(owner, str):
+        return owner
+    if actor.may_everywhere(permission):
+        return None
     teams = sorted(actor.owners(permission))
     if len(teams) > 1:
         raise Failure("forbidden", f"Say which of your teams this is for: set owner to {' or '.join(teams)}.")
@@ -33,30 +39,35 @@ def first_owner(actor: Identity, document: dict[str, Any], permission: str = "ed
 
 
 def require_policy_rights(actor: Identity, tool: Tool, changes: dict[str, Any]) -> None:
+    """Raise `forbidden` unless the actor may set the policy, for the present owner and for a new one."""
     if changes:
         require(actor, "set_policy", tool.owner_name, f"Changing {', '.join(changes)}")
     if "owner" in changes:
         require(actor, "set_policy", changes["owner"], "Handing a tool over")
 
 
-def role_mistakes(named: dict[str, Any]) -> list[Detail]:
-    """`named` maps each field to the roles that it names."""
-    wanted = {name for names in named.values() for name in names if ROLE_NAME.fullmatch(name)}
+def role_mistakes(roles_by_field: Mapping[str, Collection[str]]) -> list[Detail]:
+    """Return a mistake for each role that does not exist. `roles_by_field` holds the names in each field."""
+    wanted = {name for names in roles_by_field.values() for name in names if ROLE_NAME.fullmatch(name)}
     known = set(Role.objects.filter(name__in=wanted).values_list("name", flat=True))
     return [
         mistake(field, f"There is no role named '{printable(name, 80)}'. Create it first.")
-        for field, names in named.items()
+        for field, names in roles_by_field.items()
         for name in names
         if name not in known
     ]
 
 
 def policy_mistakes(tool: Tool, changes: dict[str, Any], document: dict[str, Any]) -> list[Detail]:
-    named = {field: changes.get(field, ()) for field in ("roles", "role_rate_limits")}
-    mistakes = role_mistakes(named | {"owner": [] if changes.get("owner") is None else [changes["owner"]]})
+    """Return what would be wrong with the tool's policy after these changes, taken from this document."""
+    roles_by_field = {field: changes.get(field, ()) for field in ("roles", "role_rate_limits")}
+    if changes.get("owner") is not None:
+        roles_by_field["owner"] = [changes["owner"]]
+    mistakes = role_mistakes(roles_by_field)
     policy = tool.policy() | changes
-    # A malformed limit has been reported already.
-    if not (policy["requires_auth"] or policy["rate_limit"] or document.get("rate_limit")):
+    # A malformed limit is in the document but not in `changes`, and has been reported already.
+    has_rate_limit = policy["rate_limit"] or document.get("rate_limit")
+    if not policy["requires_auth"] and not has_rate_limit:
         mistakes.append(
             mistake("rate_limit", "A tool that anyone may call needs a rate limit, such as 60/minute.")
         )
@@ -64,6 +75,7 @@ def policy_mistakes(tool: Tool, changes: dict[str, Any], document: dict[str, Any
 
 
 def apply_policy(tool: Tool, changes: dict[str, Any]) -> None:
+    """Set the changed fields on the tool. Its roles are stored at once; the caller saves the rest."""
     for field, value in changes.items():
         if field == "roles":
             tool.roles.set(Role.objects.filter(name__in=value))
@@ -72,4 +84,4 @@ def apply_policy(tool: Tool, changes: dict[str, Any]) -> None:
         else:
             setattr(tool, field, "" if value is None else value)
     if "enabled" in changes:
-        tool.function_missing = False
+        tool.function_missing = False  # Sync must not overrule a person's choice by enabling the tool later.

@@ -10,5 +10,5 @@ class Command(ToolcribCommand):
     help = "Register the functions of TOOLCRIB_TOOL_MODULES, and disable the tools whose function is gone."
 
     def handle(self, **options: Any) -> None:
-        lines = [f"{outcome} {name}" for outcome, names in sync_functions().items() for name in names]
+        lines = sync_functions().lines()
         self.stdout.write("\n".join(lines) or "No changes.")
