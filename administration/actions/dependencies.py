@@ -1,4 +1,7 @@
-"""Saving, publishing or test-running a tool needs the use of everything that it reaches."""
+"""Checks the connections and tools that a tool depends on.
+
+Whoever saves, publishes or tries a tool must be allowed to use all of them.
+"""
 
 from collections.abc import Collection
 
@@ -10,43 +13,52 @@ from registry.names import ROLE_NAME
 
 
 def dependency_mistakes(
-    actor: Identity, name: str, plan: Plan, pending: Collection[str] = ()
+    actor: Identity, name: str, plan: Plan, saved_together: Collection[str] = ()
 ) -> list[Detail]:
-    """Raises `forbidden` for what the actor may not use. `pending` are tools that are being saved with this one."""
+    """Return a mistake for each dependency that is missing or of the wrong kind.
+
+    Raises `forbidden` for one that the actor may not use. `saved_together` names the tools that are being
+    saved with this one, and so need not exist yet.
+    """
     if plan.admin_only and not actor.admin:
         raise Failure("forbidden", "Only an admin may save or try a tool that runs any query it is sent.")
     mistakes = []
-    for wanted, kinds in plan.connections.items():
-        field = "spec.connection" if len(kinds) == 1 else "spec.connections"
-        shown = printable(wanted, 80)
-        found = (
-            Connection.objects.usable_by(actor).filter(name=wanted).first()
-            if ROLE_NAME.fullmatch(wanted)
-            else None
-        )
-        if (
-            found is None
-            and not actor.may_everywhere("manage_connections")
-            and wanted not in actor.connections
-        ):
-            raise Failure(
-                "forbidden", f"You may not use a connection named '{shown}'. One of your roles must list it."
-            )
-        if found is None:
-            mistakes.append(mistake(field, f"There is no connection named '{shown}'. Create it first."))
-        elif found.kind not in kinds:
-            mistakes.append(mistake(field, f"{shown} is of kind {found.kind}, not {' or '.join(kinds)}."))
-    for wanted in plan.tools:
-        tools = Tool.objects.current().named(wanted)
-        if wanted == name or wanted in pending:
-            continue
-        if not (tools.callable_by(actor).exists() or tools.covered_by(actor, "edit_tools").exists()):
-            if not actor.may_everywhere("edit_tools"):
-                raise Failure("forbidden", f"You may not use a tool named '{printable(wanted, 80)}'.")
-            mistakes.append(mistake("spec", f"There is no tool named '{printable(wanted, 80)}'."))
+    for connection_name, allowed_kinds in plan.connections.items():
+        mistakes += _connection_mistakes(actor, connection_name, allowed_kinds)
+    for tool_name in plan.tools:
+        if tool_name != name and tool_name not in saved_together:
+            mistakes += _tool_mistakes(actor, tool_name)
     return mistakes
 
 
+def _connection_mistakes(actor: Identity, name: str, allowed_kinds: list[str]) -> list[Detail]:
+    # A spec with a single `connection` needs one kind. A spec that lists `connections` accepts several.
+    field = "spec.connection" if len(allowed_kinds) == 1 else "spec.connections"
+    shown = printable(name, 80)
+    usable = Connection.objects.usable_by(actor)
+    connection = usable.filter(name=name).first() if ROLE_NAME.fullmatch(name) else None
+    if connection is None:
+        # Only someone who could have used the connection learns that it does not exist.
+        if not actor.may_everywhere("manage_connections") and name not in actor.connections:
+            raise Failure(
+                "forbidden", f"You may not use a connection named '{shown}'. One of your roles must list it."
+            )
+        return [mistake(field, f"There is no connection named '{shown}'. Create it first.")]
+    if connection.kind not in allowed_kinds:
+        return [mistake(field, f"{shown} is of kind {connection.kind}, not {' or '.join(allowed_kinds)}.")]
+    return []
+
+
+def _tool_mistakes(actor: Identity, name: str) -> list[Detail]:
+    tools = Tool.objects.current().named(name)
+    if tools.callable_by(actor).exists() or tools.covered_by(actor, "edit_tools").exists():
+        return []
+    if not actor.may_everywhere("edit_tools"):
+        raise Failure("forbidden", f"You may not use a tool named '{printable(name, 80)}'.")
+    return [mistake("spec", f"There is no tool named '{printable(name, 80)}'.")]
+
+
 def require_dependencies(actor: Identity, name: str, plan: Plan) -> None:
+    """Raise unless everything that the tool depends on exists, and the actor may use it."""
     if mistakes := dependency_mistakes(actor, name, plan):
         raise invalid_definition(mistakes)

@@ -19,6 +19,7 @@ from registry.models import Tool, ToolVersion
 def changing_tool(
     actor: Identity, action: str, name: str, revision: int | None, permission: str = "edit_tools"
 ) -> Iterator[Tool]:
+    """Yield a tool that the actor may change. Afterwards save it, and log the change as `action`."""
     require_somewhere(actor, permission, "This")
     with changing():
         tool = managed_tool(actor, name)
@@ -30,6 +31,7 @@ def changing_tool(
 
 
 def require_revision(tool: Tool, revision: int | None) -> None:
+    """Raise `stale_edit` unless the tool is at this revision. 0 expects no tool, and None accepts any."""
     if revision == 0 and tool.pk:
         raise Failure(
             "stale_edit", f"There is already a tool named {tool.name}. Edit it, or choose another name."
@@ -43,6 +45,7 @@ def require_revision(tool: Tool, revision: int | None) -> None:
 def save_and_log(
     actor: Identity, action: str, tool: Tool, before: Any, version: ToolVersion | None = None
 ) -> None:
+    """Save the tool under a new revision and log the change, if it differs from the document `before`."""
     after = logged_document(tool, version)
     if after != before:
         tool.revision += 1
@@ -52,17 +55,18 @@ def save_and_log(
 
 
 def logged_document(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:
+    """Return the tool as the change log stores it: without secrets, or the fields that every save changes."""
     document = full_document(tool, version)
     del document["revision"], document["updated_at"]
     if has_secrets(document["parameters"]):
-        document["tests"] = [
-            _masked_test(test, Outline.of(document["parameters"])) for test in document["tests"]
-        ]
+        outline = Outline.of(document["parameters"])
+        document["tests"] = [_masked_test(test, outline) for test in document["tests"]]
     withdrawn = tool.versions.filter(withdrawn_at__isnull=False).order_by("number")
     return document | {"withdrawn_versions": list(withdrawn.values_list("number", flat=True))}
 
 
 def _masked_test(test: dict[str, Any], outline: Outline) -> dict[str, Any]:
+    """Return a saved test with its secret arguments masked, wherever in the test their values appear."""
     secrets: set[str] = set()
     masked = test | {"arguments": mask(test.get("arguments", {}), outline, secrets, checked=False)}
     return dict(Scrubber(secrets).value(masked))

@@ -10,13 +10,13 @@ from django.utils import timezone
 from administration.actions import policy
 from administration.actions.dependencies import dependency_mistakes
 from administration.actions.tool_changes import changing_tool, logged_document, require_revision, save_and_log
-from administration.actions.versions import SavedVersion, set_published
+from administration.actions.versions import SavedVersion, is_live, set_published
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.listing import managed_tool
 from administration.publishing import documents
 from administration.publishing.compatibility import breaking_changes
 from administration.publishing.definitions import CheckedDefinition, check_definition
-from administration.publishing.pre_publish_tests import commit_if_tests_pass
+from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
@@ -26,7 +26,7 @@ from registry.names import ROLE_NAME
 
 
 def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
-    """The tool of that name, or a new one that is not stored yet, if the actor may edit it."""
+    """Return the tool of that name, or a new one that is not stored yet, if the actor may edit it."""
     require_somewhere(actor, "edit_tools", "Editing a tool")
     tool = Tool.objects.with_details().named(name).first()
     if tool is None:
@@ -40,6 +40,7 @@ def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
 
 
 def check_tool(actor: Identity, name: str, document: Any) -> CheckedDefinition:
+    """Check a document that the actor wants to save. This may run its code, so hold no transaction."""
     tool = editable_tool(actor, name, document)
     # An exported file leaves out the spec of a tool whose code ships with the deployment.
     if (
@@ -49,6 +50,7 @@ def check_tool(actor: Identity, name: str, document: Any) -> CheckedDefinition:
         and is_from_deployment(document.get("kind"))
     ):
         document = document | {"spec": tool.shown.written["spec"]}
+    # Sync reuses nothing from stored versions, because a function can change while its spec stays the same.
     earlier = [] if actor is SYNC else [version for version in (tool.published, tool.latest) if version]
     return check_definition(name, document, earlier)
 
@@ -56,13 +58,16 @@ def check_tool(actor: Identity, name: str, document: Any) -> CheckedDefinition:
 def save_tool(
     actor: Identity, name: str, document: Any, *, draft: bool = False, revision: int | None = None
 ) -> SavedVersion:
-    """`revision` is the one that the author started from; 0 for a tool that must not exist yet."""
-    # Checking runs the code, so it happens before the transaction; permissions are checked again inside.
+    """Check a document and store it. Unless it is a draft, it is published if its saved tests pass.
+
+    `revision` is the one that the author started from, or 0 for a tool that must not exist yet.
+    """
+    # Checking runs the code, so it happens before the transaction. Permissions are checked again inside.
     checked = check_tool(actor, name, document)
 
-    def change() -> tuple[SavedVersion, list[Tool]]:
+    def change() -> AppliedChange[SavedVersion]:
         saved = store_tool(actor, name, document, checked, draft=draft, revision=revision)
-        return saved, [saved.tool] * saved.went_live
+        return AppliedChange(result=saved, newly_live=saved.newly_live)
 
     return commit_if_tests_pass(actor, change)
 
@@ -75,58 +80,70 @@ def store_tool(
     *,
     draft: bool = False,
     revision: int | None = None,
-    pending: Collection[str] = (),
+    saved_together: Collection[str] = (),
 ) -> SavedVersion:
-    """Call it behind the gate."""
+    """Store a checked document's version and policy. It runs no tests, so call it in `commit_if_tests_pass`.
+
+    `saved_together` names the other tools in the same transaction, which this one may depend on.
+    """
     with changing():
         tool = editable_tool(actor, name, document)
         require_revision(tool, revision)
         created = tool.pk is None
-        changes, left_alone = policy.policy_changes(tool, checked.sound), []
-        if created and tool.owner and changes.get("owner", "") is None:
-            del changes["owner"]
-        if draft and tool.published and changes:
-            changes, left_alone = {}, list(changes)
-        policy.require_policy_rights(actor, tool, changes)
-        fields = document if isinstance(document, dict) else {}
+
+        policy_changes = policy.policy_changes(tool, checked.valid_fields)
+        if created and tool.owner and "owner" in policy_changes and policy_changes["owner"] is None:
+            del policy_changes["owner"]  # On a new tool, `owner: null` means the same as naming no owner.
+        ignored_policy_fields = []
+        if draft and tool.published:
+            ignored_policy_fields = list(policy_changes)
+            policy_changes = {}
+        policy.require_policy_rights(actor, tool, policy_changes)
+
         mistakes = checked.mistakes + kind_mistakes(actor, tool, checked)
-        if not (tool.published and tool.published.digest == checked.digest and not tool.archived_at):
-            mistakes += dependency_mistakes(actor, name, checked.plan, pending)
-        if mistakes := mistakes + policy.policy_mistakes(tool, changes, fields):
+        is_already_live = tool.published and tool.published.digest == checked.digest and not tool.archived_at
+        if not is_already_live:
+            mistakes += dependency_mistakes(actor, name, checked.plan, saved_together)
+        mistakes += policy.policy_mistakes(
+            tool, policy_changes, document if isinstance(document, dict) else {}
+        )
+        if mistakes:
             raise invalid_definition(mistakes)
 
         before = None if created else logged_document(tool, tool.newest if draft else None)
         breaks = breaking_changes(tool, checked.definition)
         if created:
-            tool.save()
-        version = _store_version(actor, tool, checked)
-        if version != tool.published or draft:
-            tool.latest = version
-        policy.apply_policy(tool, changes)
-        went_live = not draft and (version != tool.published or tool.archived_at is not None)
-        if not draft:
-            set_published(tool, version)
-        elif tool.archived_at:  # Back as a draft only: saving one must not make old code callable again.
-            tool.archived_at = tool.published = None
-        save_and_log(actor, "create" if created else "draft" if draft else "update", tool, before, version)
-    return SavedVersion(tool, version, created, left_alone, went_live, breaks)
+            tool.save()  # A version needs the tool's id.
+        version = _get_or_create_version(actor, tool, checked)
+        went_live = not draft and not is_live(tool, version)
+        policy.apply_policy(tool, policy_changes)
+        _point_to_version(tool, version, draft=draft)
+        save_and_log(actor, _action_name(created=created, draft=draft), tool, before, version)
+    return SavedVersion(
+        tool=tool,
+        version=version,
+        went_live=went_live,
+        breaking_changes=breaks,
+        created=created,
+        ignored_policy_fields=ignored_policy_fields,
+    )
 
 
 def kind_mistakes(actor: Identity, tool: Tool, checked: CheckedDefinition) -> list[Detail]:
+    """Return a mistake if someone other than sync would add a function tool, or replace one in use."""
     was_function = tool.pk is not None and is_from_deployment(tool.shown.kind)
     is_function = is_from_deployment(checked.written.get("kind"))
     if actor is SYNC or "kind" not in checked.written or is_function == was_function:
         return []
     if is_function:
         return [mistake("kind", "Only toolcrib sync adds a function tool.")]
-    return (
-        []
-        if tool.archived_at
-        else [mistake("kind", "This name belongs to a function tool. Archive that first.")]
-    )
+    if not tool.archived_at:
+        return [mistake("kind", "This name belongs to a function tool. Archive that first.")]
+    return []
 
 
 def set_policy(actor: Identity, name: str, document: Any, *, revision: int | None = None) -> Tool:
+    """Change the policy fields that the document has, and leave the others as they are."""
     with changing_tool(actor, "policy", name, revision, "set_policy") as tool:
         if mistakes := documents.mistakes_in(document, record(documents.POLICY_FIELDS)):
             raise invalid_definition(mistakes)
@@ -139,11 +156,13 @@ def set_policy(actor: Identity, name: str, document: Any, *, revision: int | Non
 
 
 def archive(actor: Identity, name: str, *, revision: int | None = None) -> None:
+    """Stop all calls to a tool. Its versions are kept, and publishing one brings it back."""
     with changing_tool(actor, "archive", name, revision) as tool:
         tool.archived_at = tool.archived_at or timezone.now()
 
 
 def clear_cache(actor: Identity, name: str) -> None:
+    """Make the tool's cached results unreachable, by changing a number that is part of their keys."""
     with changing():
         tool = managed_tool(actor, name)
         tool.cache_epoch += 1
@@ -151,7 +170,8 @@ def clear_cache(actor: Identity, name: str) -> None:
         log_change(actor, "clear_cache", "tool", name, None, {"cache_cleared": True})
 
 
-def _store_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> ToolVersion:
+def _get_or_create_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> ToolVersion:
+    """Reuse the published or the latest version if it has this definition. Otherwise store a new one."""
     for version in (tool.published, tool.latest):
         if version and version.digest == checked.digest and not version.withdrawn_at:
             return version
@@ -165,3 +185,23 @@ def _store_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> T
         description=printable(checked.definition.description, 20_000),
         created_by=actor.name,
     )
+
+
+def _point_to_version(tool: Tool, version: ToolVersion, *, draft: bool) -> None:
+    """Make the version the tool's draft, or its published version."""
+    # Saving the published version again, as `apply` does, must not displace a draft.
+    if draft or version != tool.published:
+        tool.latest = version
+    if not draft:
+        set_published(tool, version)
+    elif tool.archived_at:
+        # The tool comes back as a draft only, because saving one must not make old code callable again.
+        tool.archived_at = None
+        tool.published = None
+
+
+def _action_name(*, created: bool, draft: bool) -> str:
+    """Return the word for this save in the change log."""
+    if created:
+        return "create"
+    return "draft" if draft else "update"

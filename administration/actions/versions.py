@@ -1,6 +1,6 @@
 """Publishing, rolling back and withdrawing the stored versions of a tool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from django.utils import timezone
 
@@ -8,74 +8,99 @@ from administration.actions.dependencies import dependency_mistakes, require_dep
 from administration.actions.tool_changes import changing_tool
 from administration.listing import numbered_version
 from administration.publishing.compatibility import breaking_changes
-from administration.publishing.pre_publish_tests import commit_if_tests_pass
+from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
 from executor.core.errors import Failure, invalid_definition
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SavedVersion:
+    """The result of saving or publishing a version of a tool."""
+
     tool: Tool
     version: ToolVersion
-    created: bool
-    policy_left_alone: list[str]
-    went_live: bool
-    breaks: list[str]  # What it would break, if it is a draft.
+    went_live: bool  # Calls run this version from here on, and did not before.
+    breaking_changes: list[str]  # What it breaks for callers, or would break if it is a draft.
+    created: bool = False  # The tool itself is new.
+    ignored_policy_fields: list[str] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
-        fields = ", ".join(self.policy_left_alone)
-        return self.breaks + (
-            [f"A draft leaves the policy alone, so {fields} did not change."] if fields else []
-        )
+        warnings = list(self.breaking_changes)
+        if self.ignored_policy_fields:
+            names = ", ".join(self.ignored_policy_fields)
+            warnings.append(f"A draft leaves the policy alone, so {names} did not change.")
+        return warnings
+
+    @property
+    def newly_live(self) -> list[Tool]:
+        """The tool if this version went live, as a list for `commit_if_tests_pass`."""
+        return [self.tool] if self.went_live else []
 
 
 def publish(
     actor: Identity, name: str, number: int | None = None, *, revision: int | None = None
 ) -> SavedVersion:
-    def change() -> tuple[SavedVersion, list[Tool]]:
+    """Make a version the one that calls run, if its saved tests pass. By default it is the draft."""
+
+    def change() -> AppliedChange[SavedVersion]:
         with changing_tool(actor, "publish", name, revision) as tool:
             version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
             require_dependencies(actor, name, version.parsed_plan)
-            went_live = version != tool.published or tool.archived_at is not None
             saved = SavedVersion(
-                tool, version, False, [], went_live, breaking_changes(tool, version.definition)
+                tool=tool,
+                version=version,
+                went_live=not is_live(tool, version),
+                breaking_changes=breaking_changes(tool, version.definition),
             )
             set_published(tool, version)
-        return saved, [tool] * went_live
+        return AppliedChange(result=saved, newly_live=saved.newly_live)
 
     return commit_if_tests_pass(actor, change)
 
 
 def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
+    """Publish an earlier version without running its tests, and withdraw the one that it replaces."""
     with changing_tool(actor, "rollback", name, revision) as tool:
-        leaving, target = tool.published, _earlier_version(tool, number)
-        # Something missing must not block a rollback, unless the version was withdrawn for that very reason.
-        if (mistakes := dependency_mistakes(actor, name, target.parsed_plan)) and target.withdrawn_at:
+        replaced = tool.published
+        target = _earlier_version(tool, number)
+        mistakes = dependency_mistakes(actor, name, target.parsed_plan)
+        # A missing dependency must not block a rollback, unless the version may have been withdrawn for it.
+        if mistakes and target.withdrawn_at:
             raise invalid_definition(mistakes)
         set_published(tool, target)
-        if leaving:
-            _withdraw(leaving)
+        if replaced:
+            _withdraw(replaced)
     return tool
 
 
 def withdraw(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
+    """Stop callers from pinning an earlier version."""
     with changing_tool(actor, "withdraw", name, revision) as tool:
         _withdraw(_earlier_version(tool, number))
     return tool
 
 
+def is_live(tool: Tool, version: ToolVersion) -> bool:
+    """Return whether this is the published version of a tool that is not archived."""
+    return version == tool.published and tool.archived_at is None
+
+
 def set_published(tool: Tool, version: ToolVersion) -> None:
+    """Point the tool at this version, and take it out of the archive. The caller saves the tool."""
     if version != tool.published:
-        version.published_at, version.withdrawn_at = timezone.now(), None
+        version.published_at = timezone.now()
+        version.withdrawn_at = None
         version.save(update_fields=["published_at", "withdrawn_at"])
-    tool.published, tool.archived_at = version, None
+    tool.published = version
+    tool.archived_at = None
     if version == tool.latest:
-        tool.latest = version  # The same row, but this copy has the new dates.
+        tool.latest = version  # It is the same row, but only this copy has the new dates.
 
 
 def _earlier_version(tool: Tool, number: int | None) -> ToolVersion:
+    """Return a version that was once published: this number, or else the last that is not withdrawn."""
     if number is None:
         earlier = tool.versions.filter(published_at__isnull=False, withdrawn_at=None).exclude(
             pk=tool.published_id or 0

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import Max
@@ -14,90 +15,116 @@ from administration.import_export.exporting import managed_roles, managed_tools
 from administration.import_export.files import SECTIONS
 from administration.publishing import documents
 from administration.publishing.definitions import CheckedDefinition
-from administration.publishing.pre_publish_tests import commit_if_tests_pass
+from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
 from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from registry.identity import Identity
-from registry.models import Change, Connection, Tool
+from registry.models import Change, Connection, Role, Tool
 
-_NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
-BUNDLE = record({section: {"type": "array", "items": _NAMED} for section in SECTIONS})
+_NAMED_ENTRY = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+BUNDLE = record({section: {"type": "array", "items": _NAMED_ENTRY} for section in SECTIONS})
 _REFERENCES = {"type": "object", "additionalProperties": {"type": "string", "maxLength": 4000}}
 
 
 class _Mistakes(list[Detail]):
+    """The mistakes of a whole bundle, so that they can be reported together."""
+
     @contextlib.contextmanager
-    def noting(self, section: str, name: str) -> Iterator[None]:
-        """Collects a failure under the entry's name, and goes on to the next."""
-        place = f"{section}.{printable(name, 80)}"
+    def collecting(self, section: str, name: str) -> Iterator[None]:
+        """Catch one entry's failure and add it under that entry's path, so that the next can be tried.
+
+        A lack of permission or a fault of the server still stops everything.
+        """
+        entry_path = f"{section}.{printable(name, 80)}"
         try:
             yield
         except Failure as failure:
             if failure.status >= 500 or failure.code == "forbidden":
-                failure.message = f"{place}: {failure.message}"
+                failure.message = f"{entry_path}: {failure.message}"
                 raise
-            details = failure.details or [{"path": "", "message": failure.message}]
-            self += [
-                mistake(f"{place}.{d['path']}".rstrip("."), d["message"], d.get("line")) for d in details
-            ]
+            for detail in failure.details or [mistake("", failure.message)]:
+                path = f"{entry_path}.{detail['path']}".rstrip(".")
+                self.append(mistake(path, detail["message"], detail.get("line")))
+
+
+@dataclass(frozen=True)
+class _AppliedBundle:
+    changes: list[Change]  # The rows that it added to the change log.
+    saved_versions: list[SavedVersion]
 
 
 def apply_bundle(
     actor: Identity, bundle: Any, *, dry_run: bool = False, prune: bool = False
 ) -> dict[str, Any]:
-    mistakes = _Mistakes(documents.mistakes_in(bundle, BUNDLE, hide_values=True) or _repeats(bundle))
+    """Save every entry of the bundle, and return the API's report of what changed.
+
+    `prune` also removes what the bundle leaves out. `dry_run` does everything and then rolls it back.
+    """
+    mistakes = _Mistakes(documents.mistakes_in(bundle, BUNDLE, hide_values=True) or _duplicate_names(bundle))
     if mistakes:
         raise invalid_definition(mistakes)
     # Checking runs code, so it happens before the transaction.
     checked: dict[str, CheckedDefinition] = {}
     for tool in bundle.get("tools", ()):
-        with mistakes.noting("tools", tool["name"]):
+        with mistakes.collecting("tools", tool["name"]):
             checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool)
 
-    def change() -> tuple[tuple[list[Change], list[SavedVersion]], list[Tool]]:
-        last_change = Change.objects.aggregate(last=Max("id"))["last"] or 0
-        saved = _save_all(actor, bundle, checked, mistakes)
+    def change() -> AppliedChange[_AppliedBundle]:
+        last_change_id = Change.objects.aggregate(last=Max("id"))["last"] or 0
+        saved_versions = _save_all(actor, bundle, checked, mistakes)
         if prune and not mistakes:
             _prune(actor, bundle, mistakes)
         if mistakes:
             raise invalid_definition(mistakes)
-        changes = list(Change.objects.filter(id__gt=last_change).order_by("id"))
-        return (changes, saved), [each.tool for each in saved if each.went_live]
+        changes = list(Change.objects.filter(id__gt=last_change_id).order_by("id"))
+        return AppliedChange(
+            result=_AppliedBundle(changes=changes, saved_versions=saved_versions),
+            newly_live=[saved.tool for saved in saved_versions if saved.went_live],
+        )
 
-    changes, saved = commit_if_tests_pass(actor, change, dry_run=dry_run, field="tools.{name}.tests")
-    described = [
-        {"action": c.action, "type": c.subject_type, "name": c.subject, "diff": diff_of(c)} for c in changes
+    applied = commit_if_tests_pass(actor, change, dry_run=dry_run, tests_path="tools.{name}.tests")
+    warnings = [
+        f"{saved.tool.name}: {warning}" for saved in applied.saved_versions for warning in saved.warnings
     ]
-    warnings = [f"{each.tool.name}: {warning}" for each in saved for warning in each.warnings]
-    return {"dry_run": dry_run, "changes": described, "warnings": warnings}
+    return {"dry_run": dry_run, "changes": [_describe(row) for row in applied.changes], "warnings": warnings}
 
 
-def _repeats(bundle: dict[str, Any]) -> list[Detail]:
+def _describe(change: Change) -> dict[str, str]:
+    return {
+        "action": change.action,
+        "type": change.subject_type,
+        "name": change.subject,
+        "diff": diff_of(change),
+    }
+
+
+def _duplicate_names(bundle: dict[str, Any]) -> list[Detail]:
     counts = Counter((section, entry["name"]) for section, entries in bundle.items() for entry in entries)
     return [
         mistake(f"{section}.{printable(name, 80)}", "Defined twice.")
-        for (section, name), n in counts.items()
-        if n > 1
+        for (section, name), count in counts.items()
+        if count > 1
     ]
 
 
 def _save_all(
     actor: Identity, bundle: dict[str, Any], checked: dict[str, CheckedDefinition], mistakes: _Mistakes
 ) -> list[SavedVersion]:
+    """Save roles, then connections, then tools, since each may name those before it."""
     saved = []
     for role in bundle.get("roles", ()):
-        with mistakes.noting("roles", role["name"]):
+        with mistakes.collecting("roles", role["name"]):
             access.save_role(actor, role["name"], role)
     for connection in bundle.get("connections", ()):
-        with mistakes.noting("connections", connection["name"]):
+        with mistakes.collecting("connections", connection["name"]):
             _save_connection(actor, dict(connection))
     for tool in bundle.get("tools", ()):
         if tool["name"] in checked:
-            with mistakes.noting("tools", tool["name"]):
+            with mistakes.collecting("tools", tool["name"]):
                 saved.append(
-                    tools.store_tool(actor, tool["name"], tool, checked[tool["name"]], pending=checked)
+                    tools.store_tool(actor, tool["name"], tool, checked[tool["name"]], saved_together=checked)
                 )
     return saved
 
@@ -121,19 +148,22 @@ def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
 
 
 def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None:
-    """Only the sections that the bundle has, so that a file of tools never deletes a role."""
-    existing: dict[str, tuple[Any, Any]] = {
-        "tools": (
-            [tool for tool in managed_tools(actor) if not is_from_deployment(tool.shown.kind)],
-            tools.archive,
-        ),
-        "connections": (Connection.objects.managed_by(actor), connections.delete_connection),
-        "roles": (managed_roles(actor), access.delete_role),
-    }
-    for section, (things, remove) in existing.items():
-        if section in bundle:
-            for name in sorted(
-                {thing.name for thing in things} - {entry["name"] for entry in bundle[section]}
-            ):
-                with mistakes.noting(section, name):
-                    remove(actor, name)
+    """Archive or delete what the actor manages and the bundle leaves out.
+
+    Only the sections that the bundle has are pruned, so that a file of tools never deletes a role.
+    """
+
+    def prune_section(
+        section: str, stored: Iterable[Tool | Connection | Role], remove: Callable[[Identity, str], None]
+    ) -> None:
+        if section not in bundle:
+            return
+        wanted_names = {entry["name"] for entry in bundle[section]}
+        for name in sorted({row.name for row in stored} - wanted_names):
+            with mistakes.collecting(section, name):
+                remove(actor, name)
+
+    stored_tools = [tool for tool in managed_tools(actor) if not is_from_deployment(tool.shown.kind)]
+    prune_section("tools", stored_tools, tools.archive)
+    prune_section("connections", Connection.objects.managed_by(actor), connections.delete_connection)
+    prune_section("roles", managed_roles(actor), access.delete_role)

@@ -18,16 +18,19 @@ from registry.definitions import Caching, Definition, Plan
 from registry.models import ToolVersion
 from registry.names import RULES, TOOL_NAME
 
+# An author may leave these fields out, for the tool's kind to work out from the spec.
 DERIVABLE = ("description", "parameters", "effect")
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class CheckedDefinition:
-    written: dict[str, Any]
-    derived: dict[str, Any]
+    """What checking a tool's document found. It can be stored or run only if there are no mistakes."""
+
+    written: dict[str, Any]  # The definition's fields as the author gave them, with defaults filled in.
+    derived: dict[str, Any]  # The fields that the author left out, and the tool's kind worked out.
     plan: Plan
     mistakes: list[Detail]
-    sound: dict[str, Any]  # The fields of the document that are well formed.
+    valid_fields: dict[str, Any]  # The document's well-formed fields, including those of the policy.
 
     @property
     def definition(self) -> Definition:
@@ -35,7 +38,7 @@ class CheckedDefinition:
 
     @property
     def digest(self) -> str:
-        # Not canonical JSON: the order of a schema's properties is part of what a model sees.
+        # The keys are not sorted, because the order of a schema's properties is part of what a model sees.
         return hashlib.sha256(jsontext.dumps([self.written, self.derived]).encode()).hexdigest()
 
     def compiled(self) -> CompiledVersion:
@@ -43,6 +46,7 @@ class CheckedDefinition:
 
 
 def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detail]:
+    """Check the name from a request's address against its rule, and against the name in the document."""
     if not rule.fullmatch(name):
         return [mistake("name", f"Must be {RULES[rule]}; got '{printable(name, 140)}'.")]
     if isinstance(document, dict) and document.get("name", name) != name:
@@ -51,42 +55,59 @@ def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detai
 
 
 def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = ()) -> CheckedDefinition:
-    """`earlier` are the versions that the author may have read this document from."""
-    mistakes = name_mistakes(name, document, TOOL_NAME) + documents.mistakes_in(
-        document, documents.tool_schema()
-    )
-    faulty = {re.split(r"[.\[]", found["path"])[0] for found in mistakes}
+    """Check a tool's document. `earlier` are the stored versions that the author may have started from."""
+    mistakes = name_mistakes(name, document, TOOL_NAME)
+    mistakes += documents.mistakes_in(document, documents.tool_schema())
+    # A field with a mistake is set aside, so that the others can still be checked.
+    invalid_names = {_top_level_field(detail["path"]) for detail in mistakes}
     fields = document if isinstance(document, dict) else {}
-    sound = {field: value for field, value in fields.items() if field not in faulty}
-    given = documents.defaults(documents.tool_schema()) | sound
-    for field in DERIVABLE:
-        as_derived = any(version.derived.get(field) == given.get(field) for version in earlier)
-        if given.get(field) is None or (as_derived and field in given.get("derived", ())):
-            given.pop(field, None)
-    if given["cache"]:
-        given["cache"] = {"ttl_seconds": given["cache"]["ttl_seconds"], "scope": "caller"} | given["cache"]
-    if (
-        "kind" in given and "spec" in given
-    ):  # The order of these keys means nothing, and must make no version.
-        order = KINDS[given["kind"]].spec_schema["properties"]
-        given["spec"] = {key: given["spec"][key] for key in order if key in given["spec"]} | given["spec"]
-    written = {field: given[field] for field in documents.definition_fields() if field in given}
+    valid_fields = {field: value for field, value in fields.items() if field not in invalid_names}
+    written = _written_fields(valid_fields, earlier)
 
     for field in ("parameters", "returns"):
-        if written.get(field) is not None and (found := _schema_mistakes(written[field], field)):
-            mistakes += found
-            faulty.add(field)
+        if written.get(field) is not None and (field_mistakes := _schema_mistakes(written[field], field)):
+            mistakes += field_mistakes
+            invalid_names.add(field)
             del written[field]
-    # Checking may run code, which a definition that is stored already does not need again.
-    known = next(
-        (version for version in earlier if jsontext.dumps(version.written) == jsontext.dumps(written)), None
-    )
-    findings = (
-        Findings([], cast(Derived, known.derived), known.parsed_plan) if known else _ask_kind(name, written)
-    )
+
+    # Checking may run code, which is needless for a definition that is stored already.
+    findings = _stored_findings(written, earlier) or _check_with_kind(name, written)
     derived = {field: value for field, value in findings.derived.items() if field not in written}
-    mistakes += findings.mistakes + _contradictions(written | derived, faulty)
-    return CheckedDefinition(written, derived, findings.plan, mistakes, sound)
+    mistakes += findings.mistakes + _cross_field_mistakes(written | derived, invalid_names)
+    return CheckedDefinition(
+        written=written, derived=derived, plan=findings.plan, mistakes=mistakes, valid_fields=valid_fields
+    )
+
+
+def _top_level_field(path: str) -> str:
+    """Return the first name in a path: "tests" for "tests[0].arguments"."""
+    return re.split(r"[.\[]", path)[0]
+
+
+def _written_fields(valid_fields: dict[str, Any], earlier: Sequence[ToolVersion]) -> dict[str, Any]:
+    """Return the fields to store as the author's, in a form that gives equal definitions the same digest."""
+    given = documents.defaults(documents.tool_schema()) | valid_fields
+    for field in DERIVABLE:
+        # A derived field that is read and sent back unchanged stays derived, and goes on following the code.
+        is_unchanged = any(version.derived.get(field) == given.get(field) for version in earlier)
+        if given.get(field) is None or (is_unchanged and field in given.get("derived", ())):
+            given.pop(field, None)
+    # The order of the keys of `cache` and `spec` means nothing, so it must not make a new version.
+    if cache := given["cache"]:
+        given["cache"] = {"ttl_seconds": cache["ttl_seconds"], "scope": "caller"} | cache
+    if "kind" in given and "spec" in given:
+        spec = given["spec"]
+        known_keys = KINDS[given["kind"]].spec_schema["properties"]
+        given["spec"] = {key: spec[key] for key in known_keys if key in spec} | spec
+    return {field: given[field] for field in documents.definition_fields() if field in given}
+
+
+def _stored_findings(written: dict[str, Any], earlier: Sequence[ToolVersion]) -> Findings | None:
+    """Return what was found when an identical definition was checked, if one of these versions has it."""
+    for version in earlier:
+        if jsontext.dumps(version.written) == jsontext.dumps(written):
+            return Findings(mistakes=[], derived=cast(Derived, version.derived), plan=version.parsed_plan)
+    return None
 
 
 def _schema_mistakes(schema: Any, field: str) -> list[Detail]:
@@ -96,7 +117,8 @@ def _schema_mistakes(schema: Any, field: str) -> list[Detail]:
     return mistakes
 
 
-def _ask_kind(name: str, written: dict[str, Any]) -> Findings:
+def _check_with_kind(name: str, written: dict[str, Any]) -> Findings:
+    """Have the tool's kind check the spec, and derive the fields that it can."""
     if "kind" not in written or "spec" not in written:
         return Findings()
     kind = KINDS[written["kind"]]
@@ -113,14 +135,15 @@ def _ask_kind(name: str, written: dict[str, Any]) -> Findings:
     return kind.check(submission)
 
 
-def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail]:
+def _cross_field_mistakes(definition: dict[str, Any], invalid_names: set[str]) -> list[Detail]:
+    """Return the mistakes that involve several fields. Those in `invalid_names` are reported already."""
     mistakes = []
     kind = KINDS.get(definition.get("kind", ""))
     if (
         kind
         and kind.requires_description
         and not definition.get("description")
-        and "description" not in faulty
+        and "description" not in invalid_names
     ):
         mistakes.append(mistake("description", "Required. A model chooses a tool by its description."))
     if definition["cache"] and definition.get("effect") == "write":
@@ -134,7 +157,7 @@ def _contradictions(definition: dict[str, Any], faulty: set[str]) -> list[Detail
                 f"A {definition['kind']} that writes cannot be kept from acting, so it cannot have tests.",
             )
         )
-    if "parameters" in definition and "parameters" not in faulty:
+    if "parameters" in definition and "parameters" not in invalid_names:
         mistakes += [
             mistake(f"bind.{printable(name, 100)}", "The tool has no such parameter.")
             for name in definition["bind"]

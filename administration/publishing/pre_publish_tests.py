@@ -1,12 +1,12 @@
-"""A version with saved tests goes live only if they pass.
+"""Lets a version with saved tests go live only if they pass.
 
-No transaction is held while a tool runs. So the change is made and undone, the tests run against what it would have
-left, and then it is made again.
+No transaction may be held while a tool runs. So the change is made and rolled back, the tests run against a
+preview of what it would have left, and then it is made again.
 """
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from django.db import transaction
 
@@ -20,13 +20,21 @@ from executor.core.errors import Detail, invalid_definition, mistake
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool
 
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 
-class _Preview(Catalog):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AppliedChange(Generic[Result]):
+    """What a change reports once it is made, before its transaction is committed."""
+
+    result: Result
+    newly_live: list[Tool]  # The tools that it gave a new published version.
+
+
+class _PreviewCatalog(Catalog):
     """The registry as the change would leave it. Made inside the transaction, and used after it is undone."""
 
-    def __init__(self, going_live: list[Tool]) -> None:
+    def __init__(self, newly_live: list[Tool]) -> None:
         super().__init__(-1)
         self.sealed = {name: rest for name, *rest in Connection.objects.values_list("name", "kind", "sealed")}
         self.pending = {
@@ -36,7 +44,7 @@ class _Preview(Catalog):
                 requires_approval=tool.requires_approval,
                 store_values=tool.store_values,
             )
-            for tool in going_live
+            for tool in newly_live
         }
 
     def entry(self, identity: Identity, name: str) -> CatalogEntry | None:
@@ -54,33 +62,43 @@ class _Preview(Catalog):
 
 def commit_if_tests_pass(
     actor: Identity,
-    change: Callable[[], tuple[Outcome, list[Tool]]],
+    change: Callable[[], AppliedChange[Result]],
     *,
     dry_run: bool = False,
-    field: str = "tests",
-) -> Outcome:
-    """`change` also returns the tools that it gave a new live version. `field` may hold {name}."""
-    passed: set[tuple[str, str]] = set()
+    tests_path: str = "tests",
+) -> Result:
+    """Make a change and return its result, or raise `invalid_definition` if a saved test fails.
+
+    `change` may be called several times. `tests_path` is where a failed test is reported in the document,
+    with {name} standing for the tool's name.
+    """
+    passed: set[tuple[str, str]] = set()  # The name and digest of each version whose tests have passed.
+    # Someone else's edit can alter what the change publishes, so this repeats until nothing is untested.
     while True:
         with changing():
-            outcome, going_live = change()
+            applied = change()
             untested = [
-                t for t in going_live if t.shown.definition.tests and (t.name, t.shown.digest) not in passed
+                tool
+                for tool in applied.newly_live
+                if tool.shown.definition.tests and (tool.name, tool.shown.digest) not in passed
             ]
             if not untested or actor is SETUP:  # The examples were tested before they were shipped.
                 transaction.set_rollback(dry_run)
-                return outcome
-            preview = _Preview(going_live)
+                return applied.result
+            preview = _PreviewCatalog(applied.newly_live)
             transaction.set_rollback(True)
-        if mistakes := [found for tool in untested for found in _failures(actor, preview, tool.name, field)]:
+        mistakes = []
+        for tool in untested:
+            mistakes += _failed_tests(actor, preview, tool.name, tests_path.format(name=tool.name))
+        if mistakes:
             raise invalid_definition(mistakes)
         passed |= {(tool.name, tool.shown.digest) for tool in untested}
 
 
-def _failures(actor: Identity, preview: _Preview, name: str, field: str) -> list[Detail]:
+def _failed_tests(actor: Identity, preview: _PreviewCatalog, name: str, path: str) -> list[Detail]:
     report = run_saved_tests(preview, Call(actor, name, None, "test", trial=preview.pending[name].version))
     return [
-        mistake(f"{field.format(name=name)}[{index}]", f"This test fails. {result['problem']}")
+        mistake(f"{path}[{index}]", f"This test fails. {result['problem']}")
         for index, result in enumerate(report["results"])
         if not result["passed"]
     ]
