@@ -1,1 +1,1 @@
-"""The way of a definition, from its first check to its going live."""
+"""The checks that a tool's definition passes before it goes live."""

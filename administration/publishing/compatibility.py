@@ -1,10 +1,11 @@
-"""What a new version would break for those who call the present one."""
+"""Finds what a new version would break for the callers of the published one."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from administration.publishing.saved_tests import is_whole
+from administration.publishing.saved_tests import is_truncated
 from executor.core.errors import Failure, printable
 from executor.schemas.masking import MASK
 from executor.schemas.outline import Outline
@@ -15,9 +16,11 @@ from registry import jsontext
 from registry.definitions import Definition
 from registry.models import CallRecord, Tool
 
-_RECENT_CALLS, _DEEPEST, _MOST_WARNINGS = 1000, 6, 30
-_LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems")
-_UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
+_RECENT_CALLS = 1000
+_MAX_DEPTH = 6
+_MAX_WARNINGS = 30
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
+_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 
 
 @dataclass(frozen=True)
@@ -35,36 +38,41 @@ class Breakage:
 
 
 def breaking_changes(tool: Tool, definition: Definition) -> list[str]:
-    """Returns a warning for each way in which publishing the definition may break callers."""
+    """Return a warning for each way in which publishing the definition may break callers."""
     return find_breakage(tool, definition).warnings
 
 
 def find_breakage(tool: Tool, definition: Definition) -> Breakage:
-    """Compares a definition with the published version. `tool` is as it was before the change."""
+    """Compare a definition with the published version. Call this before the tool is changed."""
     if tool.published is None:
         return Breakage()
-    present = tool.published.definition
-    old, new = present.public_parameters, definition.public_parameters
-    if old == new and present.strict_arguments >= definition.strict_arguments:
+    published = tool.published.definition
+    old = published.public_parameters
+    new = definition.public_parameters
+    becomes_strict = definition.strict_arguments and not published.strict_arguments
+    if old == new and not becomes_strict:
         return Breakage()
-    found = _differences(Outline.of(old), Outline.of(new), "", 0)
-    warnings = [printable(warning, 300) for warning, _ in zip(found, range(_MOST_WARNINGS), strict=False)]
-    recent, validator = _recent_arguments(tool, present.bind), Validator(new)
+    differences = _differences(Outline.of(old), Outline.of(new), path="", depth=0)
+    warnings = [printable(warning, 300) for warning in itertools.islice(differences, _MAX_WARNINGS)]
+    recent = _recent_arguments(tool, published.bind)
+    validator = Validator(new)
     refused = sum(_is_refused(arguments, validator, definition.strict_arguments) for arguments in recent)
     return Breakage(warnings, recent_calls=len(recent), refused_calls=refused)
 
 
 def _differences(old: Outline, new: Outline, path: str, depth: int) -> Iterator[str]:
+    """Yield the warnings for the parameter at `path` and for all that is nested in it."""
     if path:
         yield from _narrowings(old, new, path)
-    if depth >= _DEEPEST:
+    if depth >= _MAX_DEPTH:
         return
-    prefix, kept = f"{path}." if path else "", set(new.all("properties"))
+    prefix = f"{path}." if path else ""
+    new_properties = set(new.all("properties"))
     for name in dict.fromkeys(new.all("required")):
         if name not in old.all("required"):
             yield f"The parameter {prefix}{name} is now required."
     for name in dict.fromkeys(old.all("properties")):
-        if name in kept:
+        if name in new_properties:
             yield from _differences(old.child(name), new.child(name), prefix + name, depth + 1)
         else:
             yield f"The parameter {prefix}{name} was removed."
@@ -73,24 +81,39 @@ def _differences(old: Outline, new: Outline, path: str, depth: int) -> Iterator[
 
 
 def _narrowings(old: Outline, new: Outline, path: str) -> Iterator[str]:
-    before, after = set(old.all("type")) or {"any type"}, set(new.all("type"))
-    if after and (lost := before - after - ({"integer"} if "number" in after else set())):
-        yield f"The parameter {path} no longer takes {' or '.join(sorted(lost))}: only {' or '.join(sorted(after))}."
-    if (allowed := new.all("enum")) and (
-        not old.all("enum") or any(value not in allowed for value in old.all("enum"))
-    ):
-        yield f"The parameter {path} now takes only {jsontext.dumps(allowed)}."
-    for keyword in (*_LOWER, *_UPPER, "pattern", "format", "const", "multipleOf"):
-        was, now = old.first(keyword), new.first(keyword)
-        if now is not None and now != was:
-            looser = was is not None and (
-                (keyword in _LOWER and now < was) or (keyword in _UPPER and now > was)
-            )
-            if not looser:
-                yield f"The parameter {path} now has the {keyword} {jsontext.dumps(now)}."
+    """Yield a warning for each type, value or range that this one parameter stops accepting."""
+    old_types = set(old.all("type")) or {"any type"}
+    new_types = set(new.all("type"))
+    lost_types = old_types - new_types
+    if "number" in new_types:
+        lost_types.discard("integer")
+    if new_types and lost_types:
+        lost = " or ".join(sorted(lost_types))
+        yield f"The parameter {path} no longer takes {lost}: only {' or '.join(sorted(new_types))}."
+
+    old_values = old.all("enum")
+    new_values = new.all("enum")
+    if new_values and (not old_values or any(value not in new_values for value in old_values)):
+        yield f"The parameter {path} now takes only {jsontext.dumps(new_values)}."
+
+    for keyword in (*_LOWER_BOUNDS, *_UPPER_BOUNDS, "pattern", "format", "const", "multipleOf"):
+        if _is_stricter(keyword, old.first(keyword), new.first(keyword)):
+            yield f"The parameter {path} now has the {keyword} {jsontext.dumps(new.first(keyword))}."
+
+
+def _is_stricter(keyword: str, old: Any, new: Any) -> bool:
+    """Return whether a keyword's new value may refuse what the old one accepted. None means it is absent."""
+    if new is None or new == old:
+        return False
+    if old is not None and keyword in _LOWER_BOUNDS:
+        return bool(new > old)
+    if old is not None and keyword in _UPPER_BOUNDS:
+        return bool(new < old)
+    return True
 
 
 def _recent_arguments(tool: Tool, bound: dict[str, str]) -> list[dict[str, Any]]:
+    """Return what callers sent in the latest successful calls, leaving out editors' trials and tests."""
     latest = CallRecord.objects.filter(tool=tool.name).order_by("-started_at")[:_RECENT_CALLS]
     return [
         {name: value for name, value in arguments.items() if name not in bound}
@@ -98,14 +121,17 @@ def _recent_arguments(tool: Tool, bound: dict[str, str]) -> list[dict[str, Any]]
         if outcome == "ok"
         and door not in ("console", "test")
         and isinstance(arguments, dict)
-        and is_whole(arguments)
+        and not is_truncated(arguments)
     ]
 
 
 def _is_refused(arguments: dict[str, Any], validator: Validator, strict: bool) -> bool:
+    """Return whether the new schema would refuse these arguments, even after any repair that it allows."""
     try:
         problems = validator.problems(arguments, check_json_value(arguments))
-        problems = problems if strict else repair(arguments, problems, validator, [])
+        if not strict:
+            problems = repair(arguments, problems, validator, [])
     except Failure:
         return True
-    return any(problem.value != MASK for problem in problems)  # What a secret was, nobody knows.
+    # The log does not hold the real value of a secret, so a problem with a masked one proves nothing.
+    return any(problem.value != MASK for problem in problems)

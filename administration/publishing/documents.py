@@ -1,4 +1,4 @@
-"""The shapes of the documents that people and programs send. The API's OpenAPI document reuses them."""
+"""The JSON Schemas of the documents that people and programs send. The API's OpenAPI document reuses them."""
 
 from typing import Any
 
@@ -14,22 +14,32 @@ from executor.schemas.values import check_json_value
 from registry.identity import PERMISSIONS
 
 
-def _names(most: int = 1000) -> Schema:
-    return {"type": "array", "items": {"type": "string"}, "maxItems": most}
+def _string_list(max_items: int = 1000) -> Schema:
+    return {"type": "array", "items": {"type": "string"}, "maxItems": max_items}
 
 
 def _read_only(*names: str) -> Schema:
-    """Accepted and ignored, so that what GET returned can be sent back."""
+    """Return properties that are accepted and ignored, so that what GET returned can be sent back."""
     return {name: {"readOnly": True} for name in names}
 
 
 _RATE = {"type": "string", "pattern": RATE_PATTERN, "examples": ["60/minute"]}
 _OPTIONAL_RATE = _RATE | {"type": ["string", "null"]}
-_TEST = record({"name": LABEL, "arguments": {"type": "object"}, "result": {}, "error": {"type": "string"}})
-_REPLY = record(
+# What a saved test answers in place of a connection or another tool.
+_RECORDED_REPLY = record(
     {"to": LABEL, "request": {"type": "object"}, "result": {}, "error": LABEL, "message": {"type": "string"}}
 )
-_TEST["properties"] |= {"user_id": LABEL, "session_id": LABEL, "replies": {"type": "array", "items": _REPLY}}
+_TEST = record(
+    {
+        "name": LABEL,
+        "arguments": {"type": "object"},
+        "result": {},
+        "error": {"type": "string"},
+        "user_id": LABEL,
+        "session_id": LABEL,
+        "replies": {"type": "array", "items": _RECORDED_REPLY},
+    }
+)
 _CACHE = record(
     {
         "ttl_seconds": {"type": "integer", "minimum": 1, "maximum": 365 * 86400},
@@ -41,7 +51,7 @@ _CACHE = record(
 POLICY_FIELDS: Schema = {
     "enabled": {"type": "boolean"},
     "owner": {"type": ["string", "null"]},
-    "roles": _names(),
+    "roles": _string_list(),
     "requires_auth": {"type": "boolean"},
     "rate_limit": _OPTIONAL_RATE,
     "role_rate_limits": {"type": "object", "additionalProperties": _RATE, "maxProperties": 1000},
@@ -49,20 +59,20 @@ POLICY_FIELDS: Schema = {
     "quota": {"type": ["string", "null"], "pattern": "^[0-9]{1,12}/(day|month)$", "examples": ["1000/day"]},
     "requires_approval": {"type": "boolean"},
     "store_values": {"type": "boolean"},
-    "tags": _names(50) | {"items": LABEL | {"maxLength": 64}},
+    "tags": _string_list(50) | {"items": LABEL | {"maxLength": 64}},
 }
 ROLE = record(
     {
         "name": {"type": "string"},
         "permissions": {"type": "array", "items": {"enum": list(PERMISSIONS)}, "default": []},
         "scope": {"enum": ["own", "all"], "default": "own"},
-        "connections": _names() | {"items": LABEL, "default": []},
+        "connections": _string_list() | {"items": LABEL, "default": []},
     }
 )
 CALLER = record(
     {
         "name": {"type": "string"},
-        "roles": _names() | {"default": []},
+        "roles": _string_list() | {"default": []},
         "admin": {"type": "boolean", "default": False},
         "enabled": {"type": "boolean", "default": True},
         "password": {"type": ["string", "null"], "minLength": 10, "maxLength": 1024, "writeOnly": True},
@@ -80,7 +90,7 @@ KEY = record(
 
 
 def definition_fields() -> Schema:
-    """The fields that make up a version of a tool, in the order in which they are stored."""
+    """Return the schemas of the fields that make up a version, in the order in which they are stored."""
     return {
         "description": {"type": ["string", "null"], "maxLength": 20_000},
         "kind": {"enum": list(KINDS)},
@@ -98,12 +108,13 @@ def definition_fields() -> Schema:
 
 
 def tool_schema() -> Schema:
+    """Return the schema of a tool's whole document: its name, its definition and its policy."""
     return record(
         {
             "name": {"type": "string"},
             **definition_fields(),
             **POLICY_FIELDS,
-            "derived": _names()
+            "derived": _string_list()
             | {"description": "Fields that follow the code while their values are unchanged."},
             **_read_only(
                 "version", "state", "published_version", "draft_version", "archived", "warnings", "advice"
@@ -116,12 +127,17 @@ def tool_schema() -> Schema:
 
 
 def defaults(schema: Schema) -> dict[str, Any]:
+    """Return the default value of each of the schema's properties that has one."""
     return {name: item["default"] for name, item in schema["properties"].items() if "default" in item}
 
 
 def mistakes_in(
     document: Any, schema: Schema, prefix: str = "", *, hide_values: bool = False
 ) -> list[Detail]:
+    """Return each way in which a document breaks a schema, with `prefix` before its path.
+
+    With `hide_values`, or if the schema has a secret, no message quotes a value.
+    """
     validator = Validator(schema)
     try:
         details = explain(
@@ -129,8 +145,8 @@ def mistakes_in(
             validator.outline,
             hide_values or has_secrets(schema),
         )
-    except Failure as unfit:
-        if unfit.code != "invalid_input":
+    except Failure as failure:
+        if failure.code != "invalid_input":
             raise
-        details = unfit.details
+        details = failure.details
     return [mistake(f"{prefix}.{detail['path']}".strip("."), detail["message"]) for detail in details]

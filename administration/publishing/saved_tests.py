@@ -76,8 +76,9 @@ def _brief(value: Any) -> str:
     return printable(jsontext.dumps(value), 300)
 
 
-def is_whole(stored: Any) -> bool:
-    return not (isinstance(stored, dict) and stored.keys() == {"truncated", "bytes", "sha256", "preview"})
+def is_truncated(stored: Any) -> bool:
+    """Return whether an audit record holds only a summary of this value, because it was too large."""
+    return isinstance(stored, dict) and stored.keys() == {"truncated", "bytes", "sha256", "preview"}
 
 
 def _without(passing: list[str], exchange: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def _without(passing: list[str], exchange: dict[str, Any]) -> dict[str, Any]:
 
 
 def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
-    if not (isinstance(record.arguments, dict) and is_whole(record.arguments)):
+    if not isinstance(record.arguments, dict) or is_truncated(record.arguments):
         raise Failure(
             "conflict", "This record does not hold its arguments as a whole object, so no test can repeat it."
         )
@@ -97,7 +98,7 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
         "arguments": {name: value for name, value in record.arguments.items() if name not in bound}
     }
     test |= {name: getattr(record, name) for name in ("user_id", "session_id") if getattr(record, name)}
-    if record.exchanges and is_whole(record.exchanges):
+    if record.exchanges and not is_truncated(record.exchanges):
         passing = [
             record.arguments[name]
             for name, source in bound.items()
@@ -105,7 +106,7 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
         ]
         test["replies"] = [_without(passing, exchange) for exchange in record.exchanges]
     if record.outcome == "ok":
-        test |= {"result": record.result} if is_whole(record.result) else {}
+        test |= {"result": record.result} if not is_truncated(record.result) else {}
     elif record.outcome not in _CIRCUMSTANCES:
         test["error"] = record.outcome
     return test
