@@ -1,9 +1,9 @@
-"""Everything that someone manages, in a form that `apply` takes back unchanged."""
+"""Exports everything that someone manages, in a form that `apply` takes back unchanged."""
 
-import itertools
 import re
 from typing import Any
 
+from administration.import_export.files import VARIABLE
 from administration.publishing import documents
 from executor.connections.kinds import CONNECTION_KINDS
 from executor.core.errors import Failure
@@ -17,7 +17,7 @@ def managed_roles(actor: Identity) -> list[Role]:
 
 
 def managed_tools(actor: Identity) -> list[Tool]:
-    """Drafts belong to the browser, not to the files."""
+    """Return the actor's published tools. A tool with only a draft is neither exported nor pruned."""
     return list(
         Tool.objects.managed_by(actor)
         .current()
@@ -28,22 +28,28 @@ def managed_tools(actor: Identity) -> list[Tool]:
 
 
 def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
+    """Return a section for each of roles, connections and tools that the actor has a permission for."""
     bundle = {}
     if actor.may_somewhere("manage_access"):
         bundle["roles"] = [role.document() for role in managed_roles(actor)]
     if actor.may_somewhere("manage_connections"):
         managed = Connection.objects.managed_by(actor).order_by("name")
-        variables = {name for each in managed for name in re.findall(r"\$\{(\w+)\}", str(each.references))}
-        bundle["connections"] = [_connection(each, variables) for each in managed]
+        used_variables = {
+            variable for connection in managed for variable in VARIABLE.findall(str(connection.references))
+        }
+        bundle["connections"] = [_connection_entry(connection, used_variables) for connection in managed]
     if actor.may_somewhere(*TOOL_PERMISSIONS):
-        bundle["tools"] = [_tool(tool) for tool in managed_tools(actor)]
+        bundle["tools"] = [_tool_entry(tool) for tool in managed_tools(actor)]
     if not bundle:
         raise Failure("forbidden", "Exporting needs a permission to manage tools, connections or access.")
     return bundle
 
 
-def _tool(tool: Tool) -> dict[str, Any]:
-    """Policy is written in full, because leaving a field of it out would not restore its default."""
+def _tool_entry(tool: Tool) -> dict[str, Any]:
+    """Return the tool's definition without its default values, and its whole policy.
+
+    The policy is written in full because leaving out one of its fields would not restore the default.
+    """
     defaults = documents.defaults(documents.tool_schema())
     written = {
         name: value
@@ -51,22 +57,31 @@ def _tool(tool: Tool) -> dict[str, Any]:
         if name not in defaults or value != defaults[name]
     }
     if is_from_deployment(written["kind"]):
-        written["spec"] = {}  # Its hash would go stale with every deployment.
+        written["spec"] = {}  # The spec holds a hash of the code, which each deployment may change.
     return {"name": tool.name, **written, **tool.policy()}
 
 
-def _connection(connection: Connection, variables: set[str]) -> dict[str, Any]:
-    """`variables` are those in use. Two secrets under one name would be given the same value."""
+def _connection_entry(connection: Connection, used_variables: set[str]) -> dict[str, Any]:
+    """Return the connection with ${VARIABLE} in place of each secret. New names join `used_variables`."""
 
-    def reference(place: str, hidden: str) -> str:
+    def reference(place: str, secret: str) -> str:
         if place in connection.references:
             return str(connection.references[place])
-        variable = re.sub(
-            r"\W+", "_", f"{connection.name}_{place.rpartition('.')[2]}", flags=re.ASCII
-        ).upper()
-        variable = next(v for n in itertools.count(1) if (v := variable + f"_{n}" * (n > 1)) not in variables)
-        variables.add(variable)
-        return f"${{{variable}}}"
+        field_name = place.rpartition(".")[2]
+        wanted = re.sub(r"\W+", "_", f"{connection.name}_{field_name}", flags=re.ASCII).upper()
+        variable = _unused_name(wanted, used_variables)
+        used_variables.add(variable)
+        return "${" + variable + "}"
 
     document = CONNECTION_KINDS[connection.kind].replace_secrets(connection.document(), reference)
     return document | {"url": connection.references.get("url", document["url"])}
+
+
+def _unused_name(wanted: str, used: set[str]) -> str:
+    """Return NAME, or else NAME_2 and so on. Two secrets under one name would be given the same value."""
+    name = wanted
+    number = 1
+    while name in used:
+        number += 1
+        name = f"{wanted}_{number}"
+    return name
