@@ -1,4 +1,4 @@
-"""OpenAPI's schemas as self-contained JSON Schema."""
+"""Converts the schemas of an OpenAPI document into self-contained JSON Schema."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from executor.schemas.subschemas import LIST_KEYWORDS, SUBSCHEMA_KEYWORDS, map_subschemas
 
-_DROPPED = (
+_DROPPED_KEYWORDS = (
     "nullable",
     "example",
     "discriminator",
@@ -19,102 +19,126 @@ _DROPPED = (
     "$defs",
     "definitions",
 )
+# When both a $ref and its target have one of these, the one beside the $ref wins.
+_ANNOTATION_KEYWORDS = {"description", "title", "default"}
+_MAX_REFERENCE_CHAIN = 32
+_MAX_ALL_OF_DEPTH = 4
+_MAX_INLINE_DEPTH = 12
 
 
-class Inexpressible(ValueError):
-    """Why an operation cannot become a tool."""
+class UnsupportedOperation(ValueError):
+    """An operation cannot become a tool. The message says why."""
 
 
 def look_up(document: Any, reference: Any) -> Any:
+    """Return the part of the document that a reference such as "#/components/schemas/Pet" points to."""
     if not isinstance(reference, str) or not reference.startswith("#/"):
-        raise Inexpressible(f"It refers to another file ({reference}). Bundle the document into one first.")
-    found = document
+        raise UnsupportedOperation(
+            f"It refers to another file ({reference}). Bundle the document into one first."
+        )
+    target = document
     for step in unquote(reference).split("/")[1:]:
         try:
-            found = found[
-                int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")
-            ]
+            key = int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
+            target = target[key]
         except (LookupError, TypeError, ValueError):
-            raise Inexpressible(f"It refers to {reference}, which the document does not have.") from None
-    return found
+            raise UnsupportedOperation(
+                f"It refers to {reference}, which the document does not have."
+            ) from None
+    return target
 
 
 def resolved(document: Any, part: Any) -> Any:
-    """What a chain of $ref leads to. Fields beside a $ref win."""
-    for _ in range(32):
+    """Follow a chain of $ref to its end. Fields beside a $ref win over those of its target."""
+    for _ in range(_MAX_REFERENCE_CHAIN):
         if not (isinstance(part, dict) and "$ref" in part):
             return part
         target = look_up(document, part["$ref"])
-        part = (
-            target | {key: item for key, item in part.items() if key != "$ref"}
-            if isinstance(target, dict)
-            else target
-        )
-    raise Inexpressible("Its references go round in a circle.")
+        siblings = {key: item for key, item in part.items() if key != "$ref"}
+        part = target | siblings if isinstance(target, dict) else target
+    raise UnsupportedOperation("Its references go round in a circle.")
 
 
 class SchemaConverter:
-    """For one tool. What is used once is written in place, which models read best; the rest goes to $defs."""
+    """Converts the parameters of one tool.
+
+    A schema that is used once is written in place, which models read best. The others go under $defs.
+    """
 
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
-        self.uses: Counter[str] = Counter()
-        self.names: dict[str, str] = {}
+        self.use_counts: Counter[str] = Counter()
+        self.def_names: dict[str, str] = {}  # The name under $defs of each reference that goes there.
 
     def self_contained(self, schema: dict[str, Any]) -> dict[str, Any]:
-        pending = [schema]
-        while pending:
-            if isinstance(part := pending.pop(), dict):
-                map_subschemas(_modern(self.writable(part)), pending.append)
-                if "$ref" in part:
-                    target = look_up(self.document, part["$ref"])
-                    self.uses[part["$ref"]] += 1
-                    pending += [target] if self.uses[part["$ref"]] == 1 else []
+        """Return the schema converted, with everything that it refers to inside it."""
+        self.count_references(schema)
         converted = self.convert(schema)
         definitions: dict[str, Any] = {}
-        while waiting := [(ref, name) for ref, name in self.names.items() if name not in definitions]:
-            definitions |= {name: self.convert(look_up(self.document, ref)) for ref, name in waiting}
-        return dict(converted | ({"$defs": definitions} if definitions else {}))
+        # Converting one definition can add the names of more.
+        while missing := {ref: name for ref, name in self.def_names.items() if name not in definitions}:
+            definitions |= {name: self.convert(look_up(self.document, ref)) for ref, name in missing.items()}
+        return dict(converted | {"$defs": definitions} if definitions else converted)
 
-    def writable(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """Without the properties that only replies have."""
-        read_only = self.read_only(schema)
-        return _without(schema, read_only) if read_only else schema
+    def count_references(self, schema: dict[str, Any]) -> None:
+        """Count how often each $ref is used, in the schema and in all that it leads to."""
+        pending = [schema]
+        while pending:
+            part = pending.pop()
+            if not isinstance(part, dict):
+                continue
+            map_subschemas(_to_json_schema(self.without_read_only(part)), pending.append)
+            if "$ref" in part:
+                target = look_up(self.document, part["$ref"])
+                self.use_counts[part["$ref"]] += 1
+                if self.use_counts[part["$ref"]] == 1:
+                    pending.append(target)
 
-    def read_only(self, schema: Any, depth: int = 0) -> set[str]:
+    def without_read_only(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """Return the schema without its readOnly properties, which only replies have."""
+        read_only = self.read_only_names(schema)
+        return _without_properties(schema, read_only) if read_only else schema
+
+    def read_only_names(self, schema: Any, depth: int = 0) -> set[str]:
+        """Return the names of the readOnly properties of a schema and of the parts of its allOf."""
         schema = resolved(self.document, schema) if depth else schema
-        if not isinstance(schema, dict) or depth > 4:
+        if not isinstance(schema, dict) or depth > _MAX_ALL_OF_DEPTH:
             return set()
         targets = {name: resolved(self.document, item) for name, item in schema.get("properties", {}).items()}
         names = {name for name, item in targets.items() if isinstance(item, dict) and item.get("readOnly")}
-        return names.union(*(self.read_only(part, depth + 1) for part in schema.get("allOf", ())))
+        return names.union(*(self.read_only_names(part, depth + 1) for part in schema.get("allOf", ())))
 
     def convert(self, schema: Any, depth: int = 0) -> Any:
+        """Convert a schema and its subschemas. Each $ref is inlined, or pointed at $defs."""
         if not isinstance(schema, dict):
             return schema
-        plain = map_subschemas(_modern(self.writable(schema)), lambda part: self.convert(part, depth + 1))
-        if reference := plain.pop("$ref", None):
+        converted = map_subschemas(
+            _to_json_schema(self.without_read_only(schema)), lambda part: self.convert(part, depth + 1)
+        )
+        if reference := converted.pop("$ref", None):
             target = look_up(self.document, reference)
             is_leaf = not isinstance(target, dict) or target.keys().isdisjoint(("$ref", *SUBSCHEMA_KEYWORDS))
-            if is_leaf or (self.uses[reference] == 1 and depth < 12):
-                inner = self.convert(target, depth + 1)
-                clash = not isinstance(inner, dict) or (plain.keys() & inner.keys()) - {
-                    "description",
-                    "title",
-                    "default",
-                }
-                plain = plain | {"allOf": [inner, *plain.get("allOf", ())]} if clash else inner | plain
+            if is_leaf or (self.use_counts[reference] == 1 and depth < _MAX_INLINE_DEPTH):
+                converted = _inline(self.convert(target, depth + 1), converted)
             else:
-                plain["$ref"] = f"#/$defs/{self.name_of(reference)}"
-        return _or_null(plain) if schema.get("nullable") is True else plain
+                converted["$ref"] = f"#/$defs/{self.def_name(reference)}"
+        return _allowing_null(converted) if schema.get("nullable") is True else converted
 
-    def name_of(self, reference: str) -> str:
+    def def_name(self, reference: str) -> str:
+        """Return the reference's name under $defs, choosing a free one on its first use."""
         name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
-        taken = name in self.names.values()
-        return self.names.setdefault(reference, f"{name}_{len(self.names)}" if taken else name)
+        taken = name in self.def_names.values()
+        return self.def_names.setdefault(reference, f"{name}_{len(self.def_names)}" if taken else name)
 
 
-def _without(schema: Any, names: set[str]) -> Any:
+def _inline(target: Any, siblings: dict[str, Any]) -> dict[str, Any]:
+    """Merge a $ref's target with the keywords beside the $ref. If they overlap, allOf keeps both in force."""
+    if isinstance(target, dict) and (siblings.keys() & target.keys()) <= _ANNOTATION_KEYWORDS:
+        return target | siblings
+    return siblings | {"allOf": [target, *siblings.get("allOf", ())]}
+
+
+def _without_properties(schema: Any, names: set[str]) -> Any:
     if not isinstance(schema, dict):
         return schema
     kept = dict(schema)
@@ -123,32 +147,39 @@ def _without(schema: Any, names: set[str]) -> Any:
     if isinstance(schema.get("required"), list):
         kept["required"] = [name for name in schema["required"] if name not in names]
     if "allOf" in schema:
-        kept["allOf"] = [_without(part, names) for part in schema["allOf"]]
+        kept["allOf"] = [_without_properties(part, names) for part in schema["allOf"]]
     return kept
 
 
-def _modern(schema: dict[str, Any]) -> dict[str, Any]:
-    modern = {key: value for key, value in schema.items() if key not in _DROPPED and not key.startswith("x-")}
-    for bound in ("Minimum", "Maximum"):  # In 3.0 these are switches.
-        if (
-            isinstance(modern.get(f"exclusive{bound}"), bool)
-            and modern.pop(f"exclusive{bound}")
-            and bound.lower() in modern
-        ):
-            modern[f"exclusive{bound}"] = modern.pop(bound.lower())
+def _to_json_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """Translate OpenAPI's own keywords at the top level of a schema, and drop those that have no use."""
+    converted = {
+        key: value
+        for key, value in schema.items()
+        if key not in _DROPPED_KEYWORDS and not key.startswith("x-")
+    }
+    # In OpenAPI 3.0 an exclusive bound is a boolean beside the plain bound. In JSON Schema it is the number.
+    for bound, exclusive_bound in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(converted.get(exclusive_bound), bool):
+            is_exclusive = converted.pop(exclusive_bound)
+            if is_exclusive and bound in converted:
+                converted[exclusive_bound] = converted.pop(bound)
     if "example" in schema:
-        modern.setdefault("examples", [schema["example"]])
-    if modern.get("format") == "password":
-        modern["writeOnly"] = True
-    # Two common slips that need not cost the whole operation.
+        converted.setdefault("examples", [schema["example"]])
+    if converted.get("format") == "password":
+        converted["writeOnly"] = True  # This makes it a secret, which the audit log masks.
+    # Documents often give these two as something other than a list, which need not fail the operation.
     for keyword in ("required", "examples"):
-        if not (isinstance(modern.get(keyword), list) and modern[keyword]):
-            modern.pop(keyword, None)
-    return modern
+        if not (isinstance(converted.get(keyword), list) and converted[keyword]):
+            converted.pop(keyword, None)
+    return converted
 
 
-def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
+def _allowing_null(schema: dict[str, Any]) -> dict[str, Any]:
+    """Return a schema that also accepts null, which is what OpenAPI 3.0 means by `nullable`."""
     if isinstance(schema.get("type"), str) and schema.keys().isdisjoint(("$ref", *LIST_KEYWORDS)):
-        options = {"enum": [*schema["enum"], None]} if None not in schema.get("enum", [None]) else {}
-        return schema | {"type": [schema["type"], "null"]} | options
+        nullable = schema | {"type": [schema["type"], "null"]}
+        if "enum" in schema and None not in schema["enum"]:
+            nullable["enum"] = [*schema["enum"], None]
+        return nullable
     return {"anyOf": [schema, {"type": "null"}]}
