@@ -1,4 +1,4 @@
-"""An editor's runs of a definition, saved or not. They pass through the pipeline and are recorded."""
+"""Trials: an editor's calls to a definition, saved or not. They pass through the pipeline and are recorded."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ DOOR = "console"
 
 
 def saved_definition(actor: Identity, name: str, number: int | None) -> CompiledVersion:
+    """Return a stored version that the actor may try: this number, or else the draft or the published one."""
     tool = managed_tool(actor, name)
     require(actor, "edit_tools", tool.owner_name, "Testing a tool")
     version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
@@ -30,21 +31,26 @@ def saved_definition(actor: Identity, name: str, number: int | None) -> Compiled
 
 
 def unsaved_definition(actor: Identity, name: str, document: Any) -> CompiledVersion:
+    """Return a document as a version that the actor may try, if it passes the checks for saving."""
     checked = check_tool(actor, name, document)
     mistakes = checked.mistakes + kind_mistakes(actor, editable_tool(actor, name, document), checked)
-    if mistakes := mistakes + dependency_mistakes(actor, name, checked.plan):
+    mistakes += dependency_mistakes(actor, name, checked.plan)
+    if mistakes:
         raise invalid_definition(mistakes)
     return checked.compiled()
 
 
 def try_call(call: Call) -> CallState:
-    """`call.trial` must come from one of the two functions above, which check the permission."""
+    """Run a trial. `call.trial` must come from `saved_definition` or `unsaved_definition`.
+
+    Those two check the actor's permission, and the pipeline does not check it again.
+    """
     release_connection()
     return invoke(current_catalog(), call)
 
 
 def add_test_from(actor: Identity, record: CallRecord) -> SavedVersion:
-    """Saves a draft of the record's tool, with one more test."""
+    """Save a draft of the record's tool, with one more test that repeats the recorded call."""
     tool = managed_tool(actor, record.tool)
     written = (tool.draft or tool.shown).written
     tests = [*written["tests"], test_from_record(record, written["bind"])]

@@ -32,15 +32,17 @@ class AppliedChange(Generic[Result]):
 
 
 class _PreviewCatalog(Catalog):
-    """The registry as the change would leave it. Made inside the transaction, and used after it is undone."""
+    """The registry as a change would leave it. It is made inside the transaction, and used after the rollback."""
 
     def __init__(self, newly_live: list[Tool]) -> None:
-        super().__init__(-1)
-        self.sealed = {name: rest for name, *rest in Connection.objects.values_list("name", "kind", "sealed")}
-        self.pending = {
+        super().__init__(-1)  # No stored generation has this number.
+        self.stored_connections = {connection.name: connection for connection in Connection.objects.all()}
+        self.new_entries = {
             tool.name: CatalogEntry(
-                0,
-                CompiledVersion(tool.shown.definition, tool.shown.parsed_plan, tool.shown.digest, None),
+                tool_id=0,  # A new tool loses its id in the rollback. That of an old one is filled in below.
+                version=CompiledVersion(
+                    tool.shown.definition, tool.shown.parsed_plan, tool.shown.digest, None
+                ),
                 requires_approval=tool.requires_approval,
                 store_values=tool.store_values,
             )
@@ -48,16 +50,17 @@ class _PreviewCatalog(Catalog):
         }
 
     def entry(self, identity: Identity, name: str) -> CatalogEntry | None:
-        return self.entry_ignoring_access(name) if name in self.pending else super().entry(identity, name)
+        return self.entry_ignoring_access(name) if name in self.new_entries else super().entry(identity, name)
 
     def entry_ignoring_access(self, name: str) -> CatalogEntry | None:
         stored = super().entry_ignoring_access(name)
-        if name not in self.pending:
+        if name not in self.new_entries:
             return stored
-        return dataclasses.replace(self.pending[name], tool_id=stored.tool_id if stored else 0)
+        return dataclasses.replace(self.new_entries[name], tool_id=stored.tool_id if stored else 0)
 
     def load_link(self, name: str) -> OpenConnection | None:
-        return link_for(name, *self.sealed[name]) if name in self.sealed else None
+        connection = self.stored_connections.get(name)
+        return link_for(name, connection.kind, connection.sealed) if connection else None
 
 
 def commit_if_tests_pass(
@@ -96,7 +99,9 @@ def commit_if_tests_pass(
 
 
 def _failed_tests(actor: Identity, preview: _PreviewCatalog, name: str, path: str) -> list[Detail]:
-    report = run_saved_tests(preview, Call(actor, name, None, "test", trial=preview.pending[name].version))
+    report = run_saved_tests(
+        preview, Call(actor, name, None, "test", trial=preview.new_entries[name].version)
+    )
     return [
         mistake(f"{path}[{index}]", f"This test fails. {result['problem']}")
         for index, result in enumerate(report["results"])

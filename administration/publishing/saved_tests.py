@@ -1,8 +1,8 @@
-"""Runs a definition's tests through the pipeline, and makes one from an audit record."""
+"""Runs a definition's saved tests through the pipeline, and makes a new test from an audit record."""
 
 import copy
 import dataclasses
-from typing import Any
+from typing import Any, TypedDict
 
 from executor.call.request import Call
 from executor.call.saved_test import TestRun
@@ -15,16 +15,31 @@ from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import CallRecord
 
-# These say nothing about the tool, so no test could meet them again.
-_CIRCUMSTANCES = {
+# These outcomes come from the caller or the moment and not from the tool, so no test could reproduce them.
+_UNREPEATABLE_OUTCOMES = {
     *("dry_run", "replayed", "running", "unknown_tool", "forbidden", "rate_limited", "quota_exceeded"),
     *("approval_required", "approval_denied", "conflict", "in_progress", "skipped", "outcome_unknown"),
     *("cancelled", "internal"),
 }
 
 
+class SavedTestResult(TypedDict):
+    test: dict[str, Any]
+    passed: bool
+    problem: str | None
+    reply: dict[str, Any]
+
+
+class SavedTestReport(TypedDict):
+    """The API's reply to a run of a tool's saved tests."""
+
+    ok: bool
+    version: int | None
+    results: list[SavedTestResult]
+
+
 def trial_document(reply: CallState) -> dict[str, Any]:
-    """The reply, with what only an editor may see."""
+    """Return a call's reply, with the repairs, printed output and traceback that only an editor may see."""
     traceback = reply.failure.traceback if reply.failure else None
     internals = {
         "repairs": reply.arguments.repairs,
@@ -34,13 +49,17 @@ def trial_document(reply: CallState) -> dict[str, Any]:
     return {"duration_ms": reply.outcome.duration_ms} | reply.document() | internals
 
 
-def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:
-    version, entry = template.trial, catalog.entry_ignoring_access(template.tool)
+def run_saved_tests(catalog: Catalog, template: Call) -> SavedTestReport:
+    """Run each test of the version `template.trial`, as a copy of that call with the test's arguments."""
+    version = template.trial
+    entry = catalog.entry_ignoring_access(template.tool)
     assert version
     release_connection()
-    results, kept_home = [], version.writes or (entry is not None and entry.requires_approval)
+    # A tool that writes or needs approval gets only recorded replies, even if the test has none to give.
+    must_be_isolated = version.writes or (entry is not None and entry.requires_approval)
+    results = []
     for test in version.definition.tests:
-        test_run = TestRun(catalog, test.get("replies", [] if kept_home else None))
+        test_run = TestRun(catalog, test.get("replies", [] if must_be_isolated else None))
         call = dataclasses.replace(
             template,
             door="test",
@@ -53,26 +72,29 @@ def run_saved_tests(catalog: Catalog, template: Call) -> dict[str, Any]:
         reply = invoke(catalog, call)
         problem = _problem(test, reply, test_run)
         results.append(
-            {"test": test, "passed": not problem, "problem": problem, "reply": trial_document(reply)}
+            SavedTestResult(test=test, passed=not problem, problem=problem, reply=trial_document(reply))
         )
-    return {"ok": all(result["passed"] for result in results), "version": version.number, "results": results}
+    all_passed = all(result["passed"] for result in results)
+    return SavedTestReport(ok=all_passed, version=version.number, results=results)
 
 
 def _problem(test: dict[str, Any], reply: CallState, test_run: TestRun) -> str | None:
+    """Return why the test fails, or None if it passes."""
     if test_run.problems:
         return test_run.problems[0]
     failure = reply.failure
-    if (failure and failure.code) != test.get("error") or not jsontext.same(
-        test.get("result", reply.result), reply.result
-    ):
-        expected = test.get("error") or (_brief(test["result"]) if "result" in test else "success")
-        return f"Expected {expected}, but got " + (
-            f"{failure.code}: {failure.message}" if failure else f"{_brief(reply.result)}."
-        )
-    return f"The tool never asked for this reply: {_brief(test_run.replies[0])}" if test_run.replies else None
+    error_matches = (failure.code if failure else None) == test.get("error")
+    result_matches = "result" not in test or jsontext.same(test["result"], reply.result)
+    if not (error_matches and result_matches):
+        expected = test.get("error") or (_short_json(test["result"]) if "result" in test else "success")
+        actual = f"{failure.code}: {failure.message}" if failure else f"{_short_json(reply.result)}."
+        return f"Expected {expected}, but got {actual}"
+    if test_run.replies:
+        return f"The tool never asked for this reply: {_short_json(test_run.replies[0])}"
+    return None
 
 
-def _brief(value: Any) -> str:
+def _short_json(value: Any) -> str:
     return printable(jsontext.dumps(value), 300)
 
 
@@ -81,15 +103,28 @@ def is_truncated(stored: Any) -> bool:
     return isinstance(stored, dict) and stored.keys() == {"truncated", "bytes", "sha256", "preview"}
 
 
-def _without(passing: list[str], exchange: dict[str, Any]) -> dict[str, Any]:
-    """A test has its own caller and request id, so it cannot match the parts of a request that held them."""
-    scrub = Scrubber(set(passing)).value
-    return exchange | {
-        "request": {name: part for name, part in exchange["request"].items() if scrub(part) == part}
+def _recorded_replies(
+    exchanges: list[dict[str, Any]], arguments: dict[str, Any], bound: dict[str, str]
+) -> list[dict[str, Any]]:
+    """Return a call's exchanges with connections and other tools, as the `replies` of a test.
+
+    A test has its own caller and request id, so the parts of a request that held those are left out.
+    """
+    per_call_values = {
+        arguments[name]
+        for name, source in bound.items()
+        if source in ("caller", "request_id") and name in arguments
     }
+    scrub = Scrubber(per_call_values).value
+    replies = []
+    for exchange in exchanges:
+        request = {name: part for name, part in exchange["request"].items() if scrub(part) == part}
+        replies.append(exchange | {"request": request})
+    return replies
 
 
 def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
+    """Return a saved test that repeats a recorded call. `bound` is the `bind` field of the definition."""
     if not isinstance(record.arguments, dict) or is_truncated(record.arguments):
         raise Failure(
             "conflict", "This record does not hold its arguments as a whole object, so no test can repeat it."
@@ -97,21 +132,20 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
     test: dict[str, Any] = {
         "arguments": {name: value for name, value in record.arguments.items() if name not in bound}
     }
-    test |= {name: getattr(record, name) for name in ("user_id", "session_id") if getattr(record, name)}
+    if record.user_id:
+        test["user_id"] = record.user_id
+    if record.session_id:
+        test["session_id"] = record.session_id
     if record.exchanges and not is_truncated(record.exchanges):
-        passing = [
-            record.arguments[name]
-            for name, source in bound.items()
-            if source in ("caller", "request_id") and name in record.arguments
-        ]
-        test["replies"] = [_without(passing, exchange) for exchange in record.exchanges]
+        test["replies"] = _recorded_replies(record.exchanges, record.arguments, bound)
     if record.outcome == "ok":
-        test |= {"result": record.result} if not is_truncated(record.result) else {}
-    elif record.outcome not in _CIRCUMSTANCES:
+        if not is_truncated(record.result):
+            test["result"] = record.result
+    elif record.outcome not in _UNREPEATABLE_OUTCOMES:
         test["error"] = record.outcome
     return test
 
 
 def masked_arguments(test: dict[str, Any]) -> list[str]:
-    """The arguments whose real value a record did not keep."""
+    """Return the names of the test's arguments that are masked, because the record kept no real value."""
     return [name for name, value in test["arguments"].items() if MASK in jsontext.dumps(value)]
