@@ -51,5 +51,5 @@ def playground(request: PageRequest) -> HttpResponse:
         return redirect("playground")
     context: dict[str, Any] = {"text": text, "role": role}
     link = find_model_connection(actor, form.get("connection", ""))
-    context["run"] = run_agent(call, link, {"input": text})[0]
+    context["run"] = run_agent(call, link, {"input": text}).document
     return render(request, "playground/turn.html", context)

@@ -1,7 +1,7 @@
 """How often a model chooses the expected tool and arguments. No tool is run."""
 
 import contextlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import ModelCall
@@ -13,6 +13,10 @@ from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
 from gateway import discovery
 from gateway.agent import loop, model_client
+from gateway.agent.tool_selection import tools_for
+from gateway.agent.transcript import (
+    UserMessage,
+)
 from registry import jsontext
 from registry.identity import Identity
 
@@ -37,28 +41,34 @@ SUITE = record(
 )
 
 
-def try_case(connection: ModelConnection, identity: Identity, case: dict[str, Any]) -> tuple[bool, bool, str]:
-    """Whether the tool was right, whether the arguments were too, and what was chosen."""
-    offers = [
-        offer for offer in loop.tools_for(identity, case["prompt"], []) if offer is not discovery.SEARCH
-    ]
-    calls = model_client.ask(connection, loop.SYSTEM, [{"user": case["prompt"]}], offers, "auto").calls
-    chosen = ", ".join(f"{call.name}({call.arguments})" for call in calls) or "no tool"
-    if case["tool"] is None or {call.name for call in calls} != {case["tool"]}:
-        right = case["tool"] is None and not calls
-        return right, right, chosen
-    schemas = [offer.parameters for offer in offers if offer.name == case["tool"]]
-    return (
-        True,
-        any(_fits(call, schema, case.get("arguments", {})) for call in calls for schema in schemas),
-        chosen,
-    )
+class CaseResult(NamedTuple):
+    has_right_tool: bool
+    has_right_arguments: bool
+    choice: str  # The calls that the model asked for, as text.
 
 
-def _fits(call: ModelCall, schema: dict[str, Any], expected: dict[str, Any]) -> bool:
-    """Valid once repaired, and equal in the arguments that the case names."""
+def try_case(connection: ModelConnection, identity: Identity, case: dict[str, Any]) -> CaseResult:
+    """Puts the case's prompt to the model once, and judges the calls that it asks for."""
+    tools = [tool for tool in tools_for(identity, case["prompt"], []) if tool is not discovery.SEARCH]
+    calls = model_client.ask(
+        connection, loop.SYSTEM_PROMPT, [UserMessage(case["prompt"])], tools, "auto"
+    ).calls
+    choice = ", ".join(f"{call.name}({call.arguments})" for call in calls) or "no tool"
+    if case["tool"] is None:
+        return CaseResult(has_right_tool=not calls, has_right_arguments=not calls, choice=choice)
+    if {call.name for call in calls} != {case["tool"]}:
+        return CaseResult(has_right_tool=False, has_right_arguments=False, choice=choice)
+    schemas = [tool.parameters for tool in tools if tool.name == case["tool"]]
+    expected = case.get("arguments", {})
+    matches = any(_has_expected_arguments(call, schema, expected) for call in calls for schema in schemas)
+    return CaseResult(has_right_tool=True, has_right_arguments=matches, choice=choice)
+
+
+def _has_expected_arguments(call: ModelCall, schema: dict[str, Any], expected: dict[str, Any]) -> bool:
+    """Whether the arguments are valid once repaired, and equal to those that the case names."""
     with contextlib.suppress(Failure):
-        arguments, validator = parse_arguments(call.arguments, False, []), Validator(schema)
+        arguments = parse_arguments(call.arguments, False, [])
+        validator = Validator(schema)
         real_names = {alias: name for name, alias in aliases_of(validator.outline.all("properties")).items()}
         arguments = {real_names.get(name, name): value for name, value in arguments.items()}
         if not repair(arguments, validator.problems(arguments, check_json_value(arguments)), validator, []):

@@ -1,8 +1,10 @@
-"""A conversation, kept in its session and within a budget."""
+"""Keeps a conversation in its session, within a budget of characters and without secrets."""
 
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
 from executor.audit import redaction
+from executor.connections.providers.base import ModelCall
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -10,89 +12,121 @@ from executor.pipeline.sessions import Session
 from executor.schemas.masking import Scrubber
 from executor.schemas.repair import parse_arguments
 from executor.storage import vault
-from gateway.agent.model_client import Entry
+from gateway.agent.transcript import (
+    AssistantMessage,
+    PausedRun,
+    ToolResult,
+    ToolResults,
+    TranscriptEntry,
+    UserMessage,
+    entry_from_json,
+    mark_stale,
+    results_in,
+)
 from registry import jsontext
 
 _OLD_RESULT_CHARACTERS = 300
 
 
+class Conversation(NamedTuple):
+    transcript: list[TranscriptEntry]
+    paused: PausedRun | None
+
+
 def shortened(value: Any, characters: int) -> Any:
+    """Returns the value itself if it is short, and otherwise the start of its text with a note."""
     text = value if isinstance(value, str) else jsontext.dumps(value)
-    if len(text) <= characters + 100:
+    if len(text) <= characters + 100:  # The margin is room for the note, so nothing is shortened twice.
         return value
     return f"{text[:characters]}… [shortened from {len(text):,} characters; ask for less, or call again]"
 
 
-def _size(entry: Entry) -> int:
-    return len(jsontext.dumps({name: value for name, value in entry.items() if name != "native"}))
+def _size(entry: TranscriptEntry) -> int:
+    stored = entry.to_json()
+    stored.pop("native", None)
+    return len(jsontext.dumps(stored))
 
 
-def within_budget(transcript: list[Entry]) -> list[Entry]:
-    """Old results are shortened first. Then whole exchanges go, so that no call loses its answer."""
-    kept, excess = list(transcript), sum(map(_size, transcript)) - config.agent_history_characters
+def _shortened_result(result: ToolResult) -> ToolResult:
+    value = shortened(result.value, _OLD_RESULT_CHARACTERS)
+    return result if value is result.value else dataclasses.replace(result, value=value, fresh_until=0)
+
+
+def within_budget(transcript: list[TranscriptEntry]) -> list[TranscriptEntry]:
+    """Shortens old results first. Then it drops whole exchanges, so that no call loses its result."""
+    kept = list(transcript)
+    excess = sum(map(_size, kept)) - config.agent_history_characters
     for index, entry in enumerate(kept[:-1]):
-        if excess > 0 and "answers" in entry:
-            cut = [
-                (answer, shortened(answer["value"], _OLD_RESULT_CHARACTERS)) for answer in entry["answers"]
-            ]
-            kept[index] = {
-                "answers": [
-                    a if value is a["value"] else a | {"value": value, "fresh_until": 0} for a, value in cut
-                ]
-            }
+        if excess > 0 and isinstance(entry, ToolResults):
+            kept[index] = ToolResults([_shortened_result(result) for result in entry.results])
             excess -= _size(entry) - _size(kept[index])
-    while excess > 0 and (start := next((i for i, entry in enumerate(kept) if i and "user" in entry), 0)):
+    while excess > 0 and (start := _start_of_second_exchange(kept)):
         excess -= sum(map(_size, kept[:start]))
         del kept[:start]
     return kept
 
 
-def outdate_reads(transcript: list[Entry]) -> None:
-    for entry in transcript:
-        for answer in entry.get("answers", ()):
-            answer["fresh_until"] = 0
+def _start_of_second_exchange(transcript: list[TranscriptEntry]) -> int | None:
+    for index in range(1, len(transcript)):
+        if isinstance(transcript[index], UserMessage):
+            return index
+    return None
 
 
-def append(session: Session, entries: list[Entry], *, wrote: bool, paused: Any = None) -> None:
-    """To whatever is stored by now, so that two runs at once both count."""
+def _transcript_in(stored: dict[str, Any]) -> list[TranscriptEntry]:
+    return [entry_from_json(entry) for entry in stored.get("transcript", [])]
+
+
+def append(
+    session: Session, entries: list[TranscriptEntry], *, wrote: bool, paused: PausedRun | None = None
+) -> None:
+    """Adds the entries to whatever is stored at this moment, so that two runs at once both count."""
     stored = session.take(Deadline(10))
-    earlier = stored.get("transcript", [])
+    earlier = _transcript_in(stored)
     if wrote:
-        outdate_reads(earlier)
-    # Encrypted, because a call that waits must keep its exact arguments, secret ones too.
-    pause = {"paused": vault.encrypt_json(paused)} if paused else {}
-    session.put(stored | {"transcript": within_budget(earlier + entries)} | pause)
+        mark_stale(results_in(earlier))
+    stored["transcript"] = [entry.to_json() for entry in within_budget(earlier + entries)]
+    if paused:  # It is encrypted, because a call that waits must keep its exact arguments, secret ones too.
+        stored["paused"] = vault.encrypt_json(paused.to_json())
+    session.put(stored)
 
 
-def open_conversation(session: Session) -> tuple[list[Entry], Any]:
-    """The transcript, and any paused run. Only one request gets that."""
+def open_conversation(session: Session) -> Conversation:
+    """Reads the conversation. A paused run is removed from the session, so that only one request continues it."""
     stored = session.peek()
     if "paused" in stored:
         stored = session.take(Deadline(10))
         session.put({"transcript": stored.get("transcript", [])})
-    return stored.get("transcript", []), vault.decrypt_json(stored["paused"]) if "paused" in stored else None
+    # Another request may have taken the paused run while this one waited for the session.
+    paused = PausedRun.from_json(vault.decrypt_json(stored["paused"])) if "paused" in stored else None
+    return Conversation(_transcript_in(stored), paused)
 
 
-def storable(entry: Entry, secrets: set[str], unstored: set[str]) -> Entry:
-    """`unstored` are the ids of calls whose values must not be kept."""
+def storable(entry: TranscriptEntry, secrets: set[str], unstored_ids: set[Any]) -> TranscriptEntry:
+    """Returns the entry without its native form, the secrets, or the values of the calls in `unstored_ids`."""
     scrub = Scrubber(secrets).value
-    if "user" in entry:
-        return {"user": scrub(entry["user"])}
-    if "assistant" in entry:
-        calls: list[list[Any]] = [
-            [call_id, name, {} if call_id in unstored else scrub(_as_object(arguments))]
-            for call_id, name, arguments in entry["calls"]
+    if isinstance(entry, UserMessage):
+        return UserMessage(scrub(entry.text))
+    if isinstance(entry, AssistantMessage):
+        calls = [
+            ModelCall(
+                call.id, call.name, {} if call.id in unstored_ids else scrub(_as_object(call.arguments))
+            )
+            for call in entry.calls
         ]
-        return {"assistant": scrub(entry["assistant"]), "calls": calls}
-    return {
-        "answers": [
-            answer | {"value": "[not kept]" if answer["id"] in unstored else scrub(answer["value"])}
-            for answer in entry["answers"]
+        return AssistantMessage(scrub(entry.text), calls)
+    return ToolResults(
+        [
+            dataclasses.replace(
+                result, value="[not kept]" if result.id in unstored_ids else scrub(result.value)
+            )
+            for result in entry.results
         ]
-    }
+    )
 
 
 def _as_object(arguments: Any) -> dict[str, Any]:
+    """Parses the arguments that a model wrote. Those that are no object are stored as an empty one."""
     try:
         parsed = redaction.storable(parse_arguments(arguments, False, []))
     except Failure:

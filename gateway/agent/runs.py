@@ -1,7 +1,7 @@
-"""A run as a whole, which an idempotency key covers."""
+"""Runs the agent for one request. An idempotency key covers the run as a whole."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from executor.audit import leases
 from executor.call.ids import new_id
@@ -12,17 +12,25 @@ from executor.telemetry.tracing import Span
 from gateway.agent.loop import Run
 
 
+class AgentReply(NamedTuple):
+    document: dict[str, Any]
+    status: int
+    replayed: bool  # An earlier request with the same idempotency key produced it.
+
+
 def run_agent(
     template: Call,
     connection: ModelConnection,
     body: dict[str, Any],
     report: Callable[[Any], None] | None = None,
-) -> tuple[dict[str, Any], int, bool]:
-    """The reply, its status, and whether it is a stored one."""
-    run_id, key, template.idempotency_key = new_id(), template.idempotency_key, None
-    meaning = body, template.user_id, template.session_id
-    if key and (stored := idempotency.claim(template.identity, key, run_id, *meaning)):
-        return stored.document, stored.status, True
+) -> AgentReply:
+    """`template` holds what the calls have in common, and `report` is given each call as it ends."""
+    run_id = new_id()
+    key = template.idempotency_key
+    template.idempotency_key = None  # The calls within the run do not use the key.
+    request_identity = body, template.user_id, template.session_id
+    if key and (stored := idempotency.claim(template.identity, key, run_id, *request_identity)):
+        return AgentReply(stored.document, stored.status, replayed=True)
     try:
         template.session_id = template.session_id or run_id
         try:
@@ -39,10 +47,11 @@ def run_agent(
             if failure:
                 span.fail(failure.code)
         status = failure.status if failure else 200
-        if key and not run.took_effect and (failure or not run.turns):
+        # A run that changed nothing and did not get to answer may be tried again with the same key.
+        if key and not run.runner.took_effect and (failure or not run.turns):
             idempotency.release(run_id)
         elif key:
             idempotency.settle(run_id, idempotency.Stored(document, status, []))
-        return document, status, False
+        return AgentReply(document, status, replayed=False)
     finally:
         leases.release(run_id)

@@ -1,4 +1,4 @@
-"""Carries the SDKs' requests over Toolcrib's own wire, so that the rules on addresses and deadlines hold."""
+"""Sends the SDKs' requests with Toolcrib's own HTTP client, so that its address rules and deadlines hold."""
 
 import httpcore2
 import httpx2
@@ -7,10 +7,14 @@ from executor.connections.http_transport import exchange
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 
+# These describe the body as it was sent, and `exchange` returns it decoded.
+_ENCODING_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+
 
 class _Transport(httpx2.BaseTransport):
     def __init__(self, connection: OpenConnection, deadline: Deadline) -> None:
-        self.connection, self.deadline = connection, deadline
+        self.connection = connection
+        self.deadline = deadline
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         url = request.url
@@ -20,13 +24,12 @@ class _Transport(httpx2.BaseTransport):
             request.method, address, headers=request.headers.raw, content=request.read()
         )
         received = exchange(self.connection, outgoing, self.deadline, resendable=False)
-        decoded = ("content-encoding", "content-length", "transfer-encoding")
-        headers = {
-            name: value.encode("latin-1") for name, value in received.headers.items() if name not in decoded
-        }
-        return httpx2.Response(
-            received.status, headers=[(k.encode(), v) for k, v in headers.items()], content=received.body
-        )
+        headers = [
+            (name.encode(), value.encode("latin-1"))
+            for name, value in received.headers.items()
+            if name not in _ENCODING_HEADERS
+        ]
+        return httpx2.Response(received.status, headers=headers, content=received.body)
 
 
 def client_for(connection: OpenConnection, deadline: Deadline) -> httpx2.Client:

@@ -89,7 +89,7 @@ class AgentRuns(_CallingRoute):
 
         def work() -> None:
             try:
-                outcome.update(run_agent(template, link, body, stream.events.put)[0])
+                outcome.update(run_agent(template, link, body, stream.events.put).document)
             except Exception as error:
                 outcome.update({"ok": False, "error": http.as_failure(error).document()})
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.core.management import CommandError
 
@@ -18,12 +18,6 @@ from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 
 _OPTIONS = ("connection", "caller", "runs", "threshold")
-
-
-class _CaseResult(NamedTuple):
-    has_right_tool: bool
-    has_right_arguments: bool
-    choice: str
 
 
 def _read_suite(file: Path, options: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +57,7 @@ class Command(ToolcribCommand):
         right_tools = 0
         right_calls = 0
         for number, case in enumerate(cases, 1):
-            results = [_CaseResult(*try_case(connection, identity, case)) for _ in range(runs)]
+            results = [try_case(connection, identity, case) for _ in range(runs)]
             tool_count = sum(result.has_right_tool for result in results)
             call_count = sum(result.has_right_arguments for result in results)
             right_tools += tool_count

@@ -1,0 +1,147 @@
+"""The entries of a conversation, and the JSON in which a session stores them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from executor.connections.providers.base import Answer, ModelCall
+
+
+@dataclass(frozen=True)
+class ReadOrigin:
+    """Identifies the call behind a result that a later run may reuse."""
+
+    fingerprint: str
+    version: int | None
+    call_id: str
+
+
+@dataclass
+class ToolResult:
+    """What the model was told about one call."""
+
+    id: Any  # The provider chose this.
+    tool: str
+    ok: bool
+    value: Any  # The result, or the error.
+    fresh_until: float = 0  # Until this time, the same call may be answered with this result.
+    origin: ReadOrigin | None = None
+    unstored: bool = False  # A policy forbids keeping the call's arguments and its result.
+
+    def as_answer(self) -> Answer:
+        return Answer(ModelCall(self.id, self.tool, None), self.ok, self.value)
+
+    def to_json(self) -> dict[str, Any]:
+        stored = {
+            "id": self.id,
+            "tool": self.tool,
+            "ok": self.ok,
+            "value": self.value,
+            "fresh_until": self.fresh_until,
+        }
+        if self.unstored:
+            stored["unstored"] = True
+        if self.origin:
+            stored["fingerprint"] = self.origin.fingerprint
+            stored["version"] = self.origin.version
+            stored["call_id"] = self.origin.call_id
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        origin = None
+        if "fingerprint" in stored:
+            origin = ReadOrigin(stored["fingerprint"], stored["version"], stored["call_id"])
+        return cls(
+            id=stored["id"],
+            tool=stored["tool"],
+            ok=stored["ok"],
+            value=stored["value"],
+            fresh_until=stored["fresh_until"],
+            origin=origin,
+            unstored=stored.get("unstored", False),
+        )
+
+
+@dataclass
+class UserMessage:
+    text: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"user": self.text}
+
+
+@dataclass
+class AssistantMessage:
+    text: str
+    calls: list[ModelCall] = field(default_factory=list)
+    # The turn as the provider sent it, reasoning included. It is kept only until the run ends.
+    native: list[Any] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        stored = {
+            "assistant": self.text,
+            "calls": [[call.id, call.name, call.arguments] for call in self.calls],
+        }
+        return stored if self.native is None else stored | {"native": self.native}
+
+
+@dataclass
+class ToolResults:
+    """The results of the calls in the entry before, in the same order."""
+
+    results: list[ToolResult]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"answers": [result.to_json() for result in self.results]}
+
+
+TranscriptEntry = UserMessage | AssistantMessage | ToolResults
+
+
+def entry_from_json(stored: dict[str, Any]) -> TranscriptEntry:
+    if "user" in stored:
+        return UserMessage(stored["user"])
+    if "assistant" in stored:
+        calls = [ModelCall(call_id, name, arguments) for call_id, name, arguments in stored["calls"]]
+        return AssistantMessage(stored["assistant"], calls, stored.get("native"))
+    return ToolResults([ToolResult.from_json(result) for result in stored["answers"]])
+
+
+def results_in(entries: Iterable[TranscriptEntry]) -> Iterator[ToolResult]:
+    for entry in entries:
+        if isinstance(entry, ToolResults):
+            yield from entry.results
+
+
+def mark_stale(results: Iterable[ToolResult]) -> None:
+    """Stops these results from being reused, as a write may have changed what they read."""
+    for result in results:
+        result.fresh_until = 0
+
+
+@dataclass
+class PausedRun:
+    """What a run that waits for an approval needs in order to continue."""
+
+    entries: list[TranscriptEntry]
+    connection: str
+    secrets: set[str]
+    last_succeeded: dict[str | None, bool]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "entries": [entry.to_json() for entry in self.entries],
+            "connection": self.connection,
+            "secrets": list(self.secrets),
+            "outcomes": list(self.last_succeeded.items()),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(
+            entries=[entry_from_json(entry) for entry in stored["entries"]],
+            connection=stored["connection"],
+            secrets=set(stored["secrets"]),
+            last_succeeded=dict(stored["outcomes"]),
+        )
