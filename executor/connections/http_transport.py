@@ -74,7 +74,7 @@ class _Stream(httpcore2.NetworkStream):
 class _Client(httpcore2.HTTP11Connection):
     def __init__(self, origin: httpcore2.Origin, stream: _Stream) -> None:
         super().__init__(origin, stream, keepalive_expiry=30)
-        self.stream = stream
+        self.socket_stream = stream
 
 
 @functools.cache
@@ -157,7 +157,7 @@ def _send_on_pooled_client(
             pooled.close()
             continue
         client = pooled or _connect(connection, request.url.origin, deadline)
-        client.stream.deadline = deadline
+        client.socket_stream.deadline = deadline
         try:
             reply = _read_response(client.handle_request(request))
         except httpcore2.ConnectionNotAvailable:  # It was closed while idle, and nothing has been sent.
