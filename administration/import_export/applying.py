@@ -130,21 +130,28 @@ def _save_all(
 
 
 def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
+    """Save a connection's entry. Its `references` say which variables its values were filled in from."""
     references = document.pop("references", {})
     if mistakes := documents.mistakes_in(references, _REFERENCES, "references"):
         raise invalid_definition(mistakes)
     try:
         connections.save_connection(actor, document["name"], document, references)
     except Failure as failure:
-        for detail in failure.details:
-            unset = references.get(detail["path"]) or (
-                references.get("url") if detail["path"][:3] == "url" else None
-            )
-            if unset and (isinstance(failure, connections.MissingSecrets) or document.get("url") == HIDDEN):
-                detail["message"] = (
-                    f"Set the environment variables in {unset}. No stored secret can stand in."
-                )
+        # A file supplies its secrets through variables, so the message names the ones to set.
+        if isinstance(failure, connections.MissingSecrets) or document.get("url") == HIDDEN:
+            for detail in failure.details:
+                if reference := _reference_at(detail["path"], references):
+                    detail["message"] = (
+                        f"Set the environment variables in {reference}. No stored secret can stand in."
+                    )
         raise
+
+
+def _reference_at(path: str, references: dict[str, str]) -> str | None:
+    """Return the text with ${VARIABLE} that the file gave for this field, or for the URL that it is part of."""
+    if references.get(path):
+        return references[path]
+    return references.get("url") if path.startswith("url") else None
 
 
 def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None:
