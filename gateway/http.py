@@ -75,12 +75,12 @@ def request_id_of(request: HttpRequest) -> str | None:
     return sent if sent and _REQUEST_ID.fullmatch(sent) else None
 
 
-def read_circumstances(call: Call, request: HttpRequest, body: dict[str, Any]) -> None:
+def read_call_context(call: Call, request: HttpRequest, body: dict[str, Any]) -> None:
     """What any door may say about a call besides its arguments: the user, session, trace and idempotency key."""
     identity = call.identity
     call.user_id, call.host = identity.fixed_user_id, request.META.get("HTTP_HOST", call.host)
     call.trace = tracing.incoming(request.META.get("HTTP_TRACEPARENT"), request.META.get("HTTP_TRACESTATE"))
-    call.idempotency_key = checked_key(request.META.get("HTTP_IDEMPOTENCY_KEY"))
+    call.idempotency_key = validate_idempotency_key(request.META.get("HTTP_IDEMPOTENCY_KEY"))
     user_id, session_id = _label(request, body, "user_id"), _label(request, body, "session_id")
     if identity.anonymous and (user_id or session_id):
         raise Failure("forbidden", "A call without a key cannot name a user or a session.")
@@ -104,10 +104,10 @@ def _label(request: HttpRequest, body: dict[str, Any], name: str) -> str | None:
         raise invalid_input(
             [{"path": name, "message": "The header and the body disagree. Send one of them."}]
         )
-    return checked_label(name, value)
+    return validate_label(name, value)
 
 
-def checked_key(value: Any) -> str | None:
+def validate_idempotency_key(value: Any) -> str | None:
     if value is None:
         return None
     if isinstance(value, str) and re.fullmatch(r"[\x20-\x7e]{1,256}", value):
@@ -117,14 +117,14 @@ def checked_key(value: Any) -> str | None:
     )
 
 
-def checked_label(name: str, value: Any) -> str | None:
+def validate_label(name: str, value: Any) -> str | None:
     if value is None or (isinstance(value, str) and _LABEL.fullmatch(value)):
         return value
     message = "Must be a string of at most 256 characters, with no control characters."
     raise invalid_input([{"path": name, "message": message}])
 
 
-class Plain:
+class JsonReply:
     """A reply in JSON, cheaper to make than Django's. Its headers must be safe to send as they are."""
 
     __slots__ = ("content", "headers", "status")
@@ -141,15 +141,15 @@ class Plain:
         return HttpResponse(self.content, status=self.status, headers=self.headers)
 
 
-Response = Plain | HttpResponseBase
+Response = JsonReply | HttpResponseBase
 
 
 def for_django(response: Response) -> HttpResponseBase:
-    return response.for_django() if isinstance(response, Plain) else response
+    return response.for_django() if isinstance(response, JsonReply) else response
 
 
 def json_response(text: str, status: int = 200, failure: Failure | None = None) -> HttpResponse:
-    return Plain(text, status, failure).for_django()
+    return JsonReply(text, status, failure).for_django()
 
 
 def event(name: str, data: Any) -> bytes:

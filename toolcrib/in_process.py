@@ -83,16 +83,16 @@ def call(
         from executor.core.errors import Failure
         from executor.pipeline.stages import invoke
         from executor.sdk.results import NotJSON, to_json
-        from gateway.http import checked_key, checked_label
+        from gateway.http import validate_idempotency_key, validate_label
 
         catalog = current_catalog()
         request = Call(_identity(catalog, caller), name, None, "python")
         try:
-            checked_user_id = checked_label("user_id", user_id)
-            checked_session_id = checked_label("session_id", session_id)
+            checked_user_id = validate_label("user_id", user_id)
+            checked_session_id = validate_label("session_id", session_id)
             request.user_id = checked_user_id  # A refused call's record has neither id unless both are valid.
             request.session_id = checked_session_id
-            request.idempotency_key = checked_key(idempotency_key)
+            request.idempotency_key = validate_idempotency_key(idempotency_key)
             request.arguments = to_json(arguments, config.max_nesting)
         except NotJSON as error:
             request.refusal = Failure("invalid_input", f"The arguments cannot be sent as JSON: {error}.")

@@ -64,7 +64,7 @@ def _answer(environ: dict[str, Any], request_body: RequestBody) -> Iterable[byte
         # Everything is read as UTF-8, and Django would crash on some other charsets before any view ran.
         environ["CONTENT_TYPE"] = environ["CONTENT_TYPE"].partition(";")[0]
     response: Any = try_fast_path(environ)
-    if type(response) is http.Plain:
+    if type(response) is http.JsonReply:
         if response.status == 413:
             request_body.drain()
         request_body.start_response(_STATUS_LINES[response.status], list(response.headers.items()))

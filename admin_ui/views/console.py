@@ -25,7 +25,7 @@ from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure, invalid_definition
 from executor.kinds import KINDS
-from gateway.http import read_circumstances
+from gateway.http import read_call_context
 from gateway.mcp import protocol, tools
 from gateway.providers.exchange import export_tools, export_warnings
 from registry import jsontext
@@ -83,7 +83,7 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
     try:
         call = Call(request.actor, editing.name or _UNTITLED, form.get("arguments", ""), trials.DOOR)
         call.trial = _compiled(request.actor, editing)
-        read_circumstances(call, request, {label: form.get(label) for label in ("user_id", "session_id")})
+        read_call_context(call, request, {label: form.get(label) for label in ("user_id", "session_id")})
         if form.get("run") == "tests":
             context = {"tests": run_saved_tests(current_catalog(), call)}
         elif _may_write(call.trial, request.actor) and form.get("run") != "for-real":

@@ -13,7 +13,7 @@ from executor.core.errors import Failure, printable
 from executor.pipeline.sessions import delete_session
 from gateway.agent.connections import find_model_connection, usable_models
 from gateway.agent.runs import run_agent
-from gateway.http import read_circumstances
+from gateway.http import read_call_context
 from registry.identity import Identity
 from registry.models import Role
 
@@ -43,7 +43,7 @@ def playground(request: PageRequest) -> HttpResponse:
     )
     call = Call(_in_role(actor, role), "", None, "playground", request_id=new_id())
     # Each role has its own conversation, so that none reads what another's tools returned.
-    read_circumstances(
+    read_call_context(
         call, request, {"user_id": form.get("user_id"), "session_id": f"{form.get('chat')}:{role}"}
     )
     if "forget" in form:

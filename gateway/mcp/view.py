@@ -112,7 +112,7 @@ class _Exchange:
         reply, status = self.reply()
         if self.events is not None:
             return self.events
-        return http.Plain(jsontext.dumps(reply), status) if reply else HttpResponse(status=202)
+        return http.JsonReply(jsontext.dumps(reply), status) if reply else HttpResponse(status=202)
 
     def reply(self) -> tuple[dict[str, Any] | None, int]:
         method, params = self.message.get("method"), self.message.get("params")
@@ -177,9 +177,9 @@ class _Exchange:
         call.request_id = http.request_id_of(self.request)
         meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
         try:
-            http.read_circumstances(call, self.request, {})
+            http.read_call_context(call, self.request, {})
             call.idempotency_key = (
-                http.checked_key(meta.get("toolcrib/idempotency_key")) or call.idempotency_key
+                http.validate_idempotency_key(meta.get("toolcrib/idempotency_key")) or call.idempotency_key
             )
         except Failure as failure:
             call.refusal = failure

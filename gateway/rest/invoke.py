@@ -55,7 +55,7 @@ def _read_into(call: Call, request: HttpRequest) -> None:
         raise invalid_input([{"path": "", "message": 'The body must be an object: {"arguments": {...}}.'}])
     if "arguments" in body or body.keys() <= _FIELDS:
         call.arguments = body.get("arguments")
-    http.read_circumstances(call, request, body)
+    http.read_call_context(call, request, body)
     if details := _envelope_problems(body):
         raise invalid_input(details)
     call.version, call.dry_run = body.get("version"), bool(body.get("dry_run"))
@@ -75,7 +75,7 @@ def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
 
 
 def _as_json(reply: CallState) -> http.Response:
-    return _with_headers(reply, http.Plain(reply.text(), reply.status, reply.failure))
+    return _with_headers(reply, http.JsonReply(reply.text(), reply.status, reply.failure))
 
 
 def _accepted(reply: CallState) -> http.Response:
@@ -86,7 +86,7 @@ def _accepted(reply: CallState) -> http.Response:
         "tool": reply.tool,
         "version": reply.resolution.version_number,
     }
-    response = http.Plain(jsontext.dumps(body | {"state": QUEUED, "url": address}), 202)
+    response = http.JsonReply(jsontext.dumps(body | {"state": QUEUED, "url": address}), 202)
     response.headers |= {"Location": address, "Preference-Applied": "respond-async"}
     return _with_headers(reply, response)
 

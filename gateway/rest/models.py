@@ -30,7 +30,7 @@ class _CallingRoute(Route):
         """What all the calls of this request have in common."""
         call = Call(self.actor, "", None, door, self.credential.key_id)
         call.request_id = http.request_id_of(self.request) or new_id()
-        http.read_circumstances(call, self.request, body)
+        http.read_call_context(call, self.request, body)
         release_connection()
         return call
 

@@ -221,7 +221,7 @@ class Trial(Route):
         call = Call(self.actor, name, body.get("arguments"), trials.DOOR, self.credential.key_id)
         call.request_id = http.request_id_of(request)
         call.trial = trials.saved_definition(self.actor, name, body.get("version"))
-        http.read_circumstances(call, request, body)
+        http.read_call_context(call, request, body)
         if "arguments" in body:
             return Response(trial_document(trials.try_call(call)))
         return Response(run_saved_tests(current_catalog(), call))
