@@ -1,1 +1,1 @@
-"""How programs and models get in."""
+"""The interfaces that programs and models use: REST, MCP, the providers' formats and the agent loop."""

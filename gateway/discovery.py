@@ -1,4 +1,4 @@
-"""Two tools that stand in for all the others, where there are too many for a model's context."""
+"""The tools search_tools and call_tool, which replace a list of tools that is too long for a model's context."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from registry.definitions import Definition, Effect
 from registry.identity import Identity
 
 
-def _offer(
+def _declaration(
     name: str, effect: Effect, description: str, required: str, /, **properties: Any
 ) -> ToolDeclaration:
     parameters = {
@@ -26,7 +26,7 @@ def _offer(
     return ToolDeclaration(name, Definition(description, parameters, effect))
 
 
-SEARCH = _offer(
+SEARCH = _declaration(
     "search_tools",
     "read",
     "Find tools for a task. Returns the best matches, each with its description and the schema of its arguments.",
@@ -40,7 +40,7 @@ SEARCH = _offer(
         "description": "How many to return.",
     },
 )
-CALL = _offer(
+CALL = _declaration(
     "call_tool",
     "write",
     "Call a tool that search_tools found, and return its result. An error says how to mend the call.",
@@ -50,19 +50,17 @@ CALL = _offer(
 )
 
 
-def arguments_for(offer: ToolDeclaration, sent: Any) -> dict[str, Any]:
-    """Repaired and checked as any tool's are."""
-    validator, arguments = (
-        offer.form(Validator, lambda each: Validator(each.parameters)),
-        parse_arguments(sent, False, []),
-    )
-    if problems := repair(
-        arguments, validator.problems(arguments, check_json_value(arguments)), validator, []
-    ):
-        raise invalid_input(explain(problems, validator.outline))
+def arguments_for(declaration: ToolDeclaration, sent: Any) -> dict[str, Any]:
+    """Parses, repairs and validates the arguments of one of these two tools, as the pipeline does for others."""
+    validator = declaration.form(Validator, lambda tool: Validator(tool.parameters))
+    arguments = parse_arguments(sent, False, [])
+    problems = validator.problems(arguments, check_json_value(arguments))
+    if remaining := repair(arguments, problems, validator, []):
+        raise invalid_input(explain(remaining, validator.outline))
     return arguments
 
 
 def find_tools(catalog: Catalog, identity: Identity, sent: Any) -> list[ToolDeclaration]:
+    """Runs search_tools with the arguments that a model sent."""
     arguments = arguments_for(SEARCH, sent)
     return search(catalog, identity, arguments["query"], int(arguments.get("limit", 5)))

@@ -1,6 +1,6 @@
-"""Answers tool calls ahead of Django's handler.
+"""Answers tool calls and health checks without going through Django's handler.
 
-Its signals, middleware and routing serve pages and management, and would add a quarter to a call's cost.
+Django's signals, middleware and routing would add a quarter to the cost of a call, which needs none of them.
 The routes for calls are also in `gateway.urls`, with the same views.
 """
 
@@ -19,14 +19,15 @@ from gateway import health, http
 from gateway.mcp.view import answer_mcp
 from gateway.rest.invoke import invoke_tool
 
-_INVOKE = re.compile(r"/api/v1/tools/([\w-]+)/invoke", re.ASCII)
+_INVOKE_PATH = re.compile(r"/api/v1/tools/([\w-]+)/invoke", re.ASCII)
 
 
-class _Request(HttpRequest):
-    """Only what those views read."""
+class _MinimalRequest(HttpRequest):
+    """Has only the attributes that the views for calls read: META, method and body."""
 
     def __init__(self, environ: dict[str, Any]) -> None:
-        self.META, self.method = environ, environ["REQUEST_METHOD"]
+        self.META = environ
+        self.method = environ["REQUEST_METHOD"]
 
     @property
     def body(self) -> bytes:
@@ -38,21 +39,21 @@ class _Request(HttpRequest):
 
 
 @functools.lru_cache(maxsize=64)
-def _is_our_host(host: str) -> bool:
+def _is_allowed_host(host: str) -> bool:
     return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
 
 
 def try_fast_path(environ: dict[str, Any]) -> http.Response | None:
-    """None leaves the request to Django."""
+    """Returns the response, or None if Django should handle the request."""
     path = environ["PATH_INFO"]
-    if probe := health.ROUTES.get(path):
+    if health_view := health.ROUTES.get(path):
         method = environ["REQUEST_METHOD"]
-        return (
-            probe(WSGIRequest(environ)) if method in ("GET", "HEAD") else http.wrong_method(method, ["GET"])
-        )
-    if not _is_our_host(environ.get("HTTP_HOST", "")):
+        if method not in ("GET", "HEAD"):
+            return http.wrong_method(method, ["GET"])
+        return health_view(WSGIRequest(environ))
+    if not _is_allowed_host(environ.get("HTTP_HOST", "")):
         return None
     if path == "/mcp":
-        return answer_mcp(_Request(environ))
-    route = _INVOKE.fullmatch(path)
-    return invoke_tool(_Request(environ), route[1]) if route else None
+        return answer_mcp(_MinimalRequest(environ))
+    match = _INVOKE_PATH.fullmatch(path)
+    return invoke_tool(_MinimalRequest(environ), match[1]) if match else None

@@ -1,4 +1,4 @@
-"""Filters over the audit log, the same for the API and the browser."""
+"""Filters for the audit log, shared by the API, the pages and the command line."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -12,26 +12,29 @@ from registry.models import CallRecord, Change
 from registry.models.audit import NOT_ERRORS
 
 
-class _MomentField(forms.DateTimeField):
+class _UtcDateTimeField(forms.DateTimeField):
     default_error_messages = {
         "invalid": "Must be a date or a time, such as 2030-01-31 or 2030-01-31T09:30:00Z."
     }
 
     def to_python(self, value: Any) -> datetime | None:
-        # In an address that nobody escaped, the + of a time zone arrives as a space.
-        moment = super().to_python(value.replace(" ", "+") if value and "T" in value else value)
+        if value and "T" in value:
+            # In a URL that was not escaped, the + of a time zone arrives as a space.
+            value = value.replace(" ", "+")
+        parsed = super().to_python(value)
         try:
-            return moment and moment.astimezone(UTC)
+            return parsed.astimezone(UTC) if parsed else None
         except OverflowError:
             raise forms.ValidationError(self.error_messages["invalid"]) from None
 
 
-class _Moment(django_filters.Filter):  # type: ignore[misc]
-    field_class = _MomentField
+class _UtcDateTimeFilter(django_filters.Filter):  # type: ignore[misc]
+    field_class = _UtcDateTimeField
 
 
 class _Filters(django_filters.FilterSet):  # type: ignore[misc]
     def rows(self) -> QuerySet[Any]:
+        """Returns the matching rows, or raises a Failure that names each invalid filter."""
         if not self.is_valid():
             raise invalid_input([mistake(name, " ".join(errors)) for name, errors in self.errors.items()])
         rows: QuerySet[Any] = self.qs
@@ -43,15 +46,16 @@ class CallFilters(_Filters):
     parent_id = django_filters.CharFilter(method="with_parent")
     user_id = django_filters.CharFilter(method="with_label")
     session_id = django_filters.CharFilter(method="with_label")
-    since = _Moment("started_at", "gte")
-    until = _Moment("started_at", "lt")
+    since = _UtcDateTimeFilter("started_at", "gte")
+    until = _UtcDateTimeFilter("started_at", "lt")
 
     class Meta:
         model = CallRecord
         fields = ("tool", "caller", "request_id", "door")
 
     def with_label(self, calls: QuerySet[CallRecord], name: str, label: str) -> QuerySet[CallRecord]:
-        return calls.filter(**{name: label, f"{name}__gt": ""})  # The condition of its index.
+        # The column's index is partial, and the database uses it only if the query repeats its condition.
+        return calls.filter(**{name: label, f"{name}__gt": ""})
 
     def with_parent(self, calls: QuerySet[CallRecord], name: str, parent_id: str) -> QuerySet[CallRecord]:
         return calls.filter(door="nested", parent_id=parent_id)
@@ -63,8 +67,8 @@ class CallFilters(_Filters):
 
 
 class ChangeFilters(_Filters):
-    since = _Moment("at", "gte")
-    until = _Moment("at", "lt")
+    since = _UtcDateTimeFilter("at", "gte")
+    until = _UtcDateTimeFilter("at", "lt")
 
     class Meta:
         model = Change

@@ -1,4 +1,4 @@
-"""For load balancers and Prometheus."""
+"""The health checks for load balancers, and the metrics for Prometheus."""
 
 from django.http import HttpRequest, HttpResponse
 
@@ -27,7 +27,7 @@ def readyz(request: HttpRequest) -> HttpResponse:
     return http.json_response(jsontext.dumps(body), failure.status, failure)
 
 
-def scrape(request: HttpRequest) -> HttpResponse:
+def prometheus_metrics(request: HttpRequest) -> HttpResponse:
     try:
         identity = http.identify(request, current_catalog()).identity
         if identity.anonymous:
@@ -41,5 +41,5 @@ def scrape(request: HttpRequest) -> HttpResponse:
         return http.failure_response(http.as_failure(error))
 
 
-# They are asked for by a machine's address, so they answer to any host name, and also under overload.
-ROUTES = {"/healthz": healthz, "/readyz": readyz, "/metrics": scrape}
+# Monitors request these by IP address, so they are answered for any Host. They are answered in an overload too.
+ROUTES = {"/healthz": healthz, "/readyz": readyz, "/metrics": prometheus_metrics}

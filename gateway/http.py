@@ -1,4 +1,4 @@
-"""What every HTTP door shares: reading a request, knowing its sender, and answering in JSON."""
+"""What REST, MCP and the pages share: reading a request, authenticating it, and replying in JSON."""
 
 import json
 import logging
@@ -25,18 +25,22 @@ from registry.identity import Identity
 
 logger = logging.getLogger(__name__)
 
-HEARTBEAT = b":\n\n"  # A comment, since only a write can find out that a client has left.
+# Clients ignore this server-sent comment. It is sent because only a write reveals that a client has left.
+HEARTBEAT = b":\n\n"
 
+# A label is a user id or a session id.
 _LABEL = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,256}")
 _REQUEST_ID = re.compile(r"[\x21-\x7e]{1,256}")
 _LABEL_HEADERS = {"user_id": "HTTP_TOOLCRIB_USER", "session_id": "HTTP_TOOLCRIB_SESSION"}
 
 
 def address_of(request: HttpRequest) -> str:
+    """Returns the client's IP address."""
     return str(request.META.get("REMOTE_ADDR", ""))
 
 
 def identify(request: HttpRequest, catalog: Catalog) -> Credential:
+    """Authenticates the request's API key. Without a key, the client is anonymous and known by its address."""
     header = request.META.get("HTTP_AUTHORIZATION")
     if header is None:
         return Credential("", Identity.at_address(address_of(request)), None)
@@ -60,6 +64,7 @@ def read_text(request: HttpRequest) -> str:
 
 
 def parse_body(text: str) -> Any:
+    """Parses a body as JSON. An empty body counts as an empty object."""
     try:
         return jsontext.loads(text) if text.strip() else {}
     except json.JSONDecodeError as error:
@@ -70,29 +75,34 @@ def parse_body(text: str) -> Any:
 
 
 def request_id_of(request: HttpRequest) -> str | None:
-    """One that could not be sent back in a header is replaced rather than refused."""
+    """Returns the client's X-Request-ID, or None if it is missing or could not be sent back in a header."""
     sent = request.META.get("HTTP_X_REQUEST_ID")
     return sent if sent and _REQUEST_ID.fullmatch(sent) else None
 
 
 def read_call_context(call: Call, request: HttpRequest, body: dict[str, Any]) -> None:
-    """What any door may say about a call besides its arguments: the user, session, trace and idempotency key."""
+    """Sets a call's user, session, host, trace and idempotency key from the request's headers and body."""
     identity = call.identity
-    call.user_id, call.host = identity.fixed_user_id, request.META.get("HTTP_HOST", call.host)
+    call.user_id = identity.fixed_user_id  # This is set first, so that the record of a refusal has it too.
+    call.host = request.META.get("HTTP_HOST", call.host)
     call.trace = tracing.incoming(request.META.get("HTTP_TRACEPARENT"), request.META.get("HTTP_TRACESTATE"))
     call.idempotency_key = validate_idempotency_key(request.META.get("HTTP_IDEMPOTENCY_KEY"))
-    user_id, session_id = _label(request, body, "user_id"), _label(request, body, "session_id")
+    user_id = _read_label(request, body, "user_id")
+    session_id = _read_label(request, body, "session_id")
     if identity.anonymous and (user_id or session_id):
         raise Failure("forbidden", "A call without a key cannot name a user or a session.")
     if identity.fixed_user_id and user_id not in (None, identity.fixed_user_id):
         raise Failure(
             "forbidden", "This key is fixed to one user and cannot name another. Leave user_id out."
         )
-    call.user_id, call.session_id = identity.fixed_user_id or user_id, session_id
+    call.user_id = identity.fixed_user_id or user_id
+    call.session_id = session_id
 
 
-def _label(request: HttpRequest, body: dict[str, Any], name: str) -> str | None:
-    in_body, in_header = body.get(name), request.META.get(_LABEL_HEADERS[name])
+def _read_label(request: HttpRequest, body: dict[str, Any], name: str) -> str | None:
+    """Returns the user id or the session id, which may come in the body or in a header."""
+    in_body = body.get(name)
+    in_header = request.META.get(_LABEL_HEADERS[name])
     # The server blanks a header that is not ASCII. Ignoring that would merge different users into one.
     if in_header == "" and not in_body:
         message = f"Its header is empty or not ASCII. Leave the header out, or send {name} in the body."
@@ -125,12 +135,13 @@ def validate_label(name: str, value: Any) -> str | None:
 
 
 class JsonReply:
-    """A reply in JSON, cheaper to make than Django's. Its headers must be safe to send as they are."""
+    """A JSON response that is cheaper to build than Django's. Its headers are sent without any escaping."""
 
     __slots__ = ("content", "headers", "status")
 
     def __init__(self, text: str, status: int = 200, failure: Failure | None = None) -> None:
-        self.content, self.status = text.encode("utf-8", "backslashreplace"), status
+        self.content = text.encode("utf-8", "backslashreplace")
+        self.status = status
         self.headers = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff"}
         if failure and failure.retry_after is not None:
             self.headers["Retry-After"] = str(failure.retry_after)
@@ -153,14 +164,16 @@ def json_response(text: str, status: int = 200, failure: Failure | None = None) 
 
 
 def event(name: str, data: Any) -> bytes:
+    """Encodes one server-sent event."""
     return f"event: {name}\ndata: {jsontext.dumps(data)}\n\n".encode("utf-8", "backslashreplace")
 
 
-class _Events:
-    """Django closes what it streams, even if the client left before the first event."""
+class _ClosableEvents:
+    """Gives Django a `close` to call. A generator's `finally` does not run if the client leaves before it starts."""
 
     def __init__(self, events: Iterator[bytes], close: Callable[[], None]) -> None:
-        self.events, self.close = events, close
+        self.events = events
+        self.close = close
 
     def __iter__(self) -> Iterator[bytes]:
         return self.events
@@ -168,7 +181,9 @@ class _Events:
 
 def event_stream(events: Iterator[bytes], on_close: Callable[[], None]) -> StreamingHttpResponse:
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingHttpResponse(_Events(events, on_close), content_type="text/event-stream", headers=headers)
+    return StreamingHttpResponse(
+        _ClosableEvents(events, on_close), content_type="text/event-stream", headers=headers
+    )
 
 
 def failure_response(failure: Failure) -> HttpResponse:
@@ -176,6 +191,7 @@ def failure_response(failure: Failure) -> HttpResponse:
 
 
 def as_failure(error: Exception) -> Failure:
+    """Returns the Failure to report for an exception, and logs the exception if it was not one already."""
     if isinstance(error, Failure):
         return error
     if isinstance(error, DatabaseError):
@@ -186,7 +202,7 @@ def as_failure(error: Exception) -> Failure:
 
 
 def _is_outage(error: DatabaseError) -> bool:
-    """Rather than a faulty query, for which SQLite raises the same class."""
+    """Tells an unavailable database from a faulty query, for which SQLite raises the same class."""
     code = getattr(error.__cause__, "sqlite_errorcode", None)
     return isinstance(error, OperationalError | InterfaceError) and code != sqlite3.SQLITE_ERROR
 

@@ -1,4 +1,4 @@
-"""The body of a request, as it arrives."""
+"""Tracks the reading of a request's body, to notice one that is cut short or left unread."""
 
 import io
 from collections.abc import Callable
@@ -10,51 +10,64 @@ from executor.core.config import config
 
 StartResponse = Callable[..., Any]
 
-_MOST_DRAINED_BYTES = 64 * 2**20
+_DRAIN_CHUNK_BYTES = 2**20
+_MAX_DRAINED_CHUNKS = 64
 
 
 class IncompleteBody(BadRequest):
-    """Not an OSError, after which Django would go on as if the form were empty."""
+    """The body ended early. This is not an OSError, after which Django would go on as if the form were empty."""
 
 
 class RequestBody:
-    """granian tells nobody when a body breaks off, or when it drops a connection whose body went unread."""
+    """Replaces `wsgi.input`, to make up for two things that granian does silently.
 
-    __slots__ = ("_connection", "_source", "_start_response", "_unread")
+    It returns a short read when a body is cut off, and it closes a connection whose body was not read.
+    """
+
+    __slots__ = ("_connection", "_source", "_start_response", "_unread_bytes")
 
     def __init__(self, environ: dict[str, Any], start_response: StartResponse) -> None:
-        self._source = self._connection = environ["wsgi.input"]
+        self._connection = environ["wsgi.input"]
+        self._source = self._connection
         self._start_response = start_response
-        length = environ.get("CONTENT_LENGTH", "").lstrip("0") or "0"  # Python limits an integer's digits.
-        self._unread = 1 if "HTTP_TRANSFER_ENCODING" in environ else int(length)
-        environ["wsgi.input"], environ["CONTENT_LENGTH"] = self, length
+        # Leading zeros are dropped, because int() refuses a string with too many digits.
+        length = environ.get("CONTENT_LENGTH", "").lstrip("0") or "0"
+        # A chunked body's length is not known yet, so any number above zero marks it as unread.
+        self._unread_bytes = 1 if "HTTP_TRANSFER_ENCODING" in environ else int(length)
+        environ["wsgi.input"] = self
+        environ["CONTENT_LENGTH"] = length
 
     def buffer_chunked_body(self) -> int:
-        """Returns the length, which Django needs to know before it reads."""
+        """Reads a chunked body into memory and returns its length, which Django needs before it reads."""
         body = self._connection.read(config.max_request_bytes + 1)
-        # No chunks at all looks the same as a client that died first, whose call must not run on defaults.
-        self._source, self._unread = io.BytesIO(body), len(body) if body.strip() else len(body) + 1
-        return self._unread
+        self._source = io.BytesIO(body)
+        self._unread_bytes = len(body)
+        if not body.strip():
+            # This looks the same as a client that died before its first chunk, whose call must not run with
+            # default arguments. Claiming one more byte makes `read` raise IncompleteBody.
+            self._unread_bytes += 1
+        return self._unread_bytes
 
     def read(self, size: int) -> bytes:
-        piece: bytes = self._source.read(size)
-        if len(piece) < size:
+        data: bytes = self._source.read(size)
+        if len(data) < size:
             raise IncompleteBody("The body ended before it was complete.")
-        self._unread -= size
-        return piece
+        self._unread_bytes -= size
+        return data
 
     def readline(self, size: int) -> bytes:
         line: bytes = self._source.readline(size)
-        self._unread -= len(line)
+        self._unread_bytes -= len(line)
         return line
 
     def drain(self) -> None:
-        """A client that is still sending when the connection closes sees a reset instead of the refusal."""
-        for _ in range(_MOST_DRAINED_BYTES // 2**20):
-            if not self._connection.read(2**20):
+        """Discards the rest of the body, or a client that is still sending would see a reset and no reply."""
+        for _ in range(_MAX_DRAINED_CHUNKS):
+            if not self._connection.read(_DRAIN_CHUNK_BYTES):
                 return
 
-    def start_response(self, status: str, headers: list[tuple[str, str]], *more: Any) -> Any:
-        if self._unread:  # Untold, the client would lose its next request.
+    def start_response(self, status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
+        if self._unread_bytes:
+            # granian will close this connection. A client that is not told would lose its next request.
             headers = [*headers, ("Connection", "close")]
-        return self._start_response(status, headers, *more)
+        return self._start_response(status, headers, *exc_info)

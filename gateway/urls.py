@@ -1,3 +1,5 @@
+"""The routes of the REST API, its documentation, and MCP."""
+
 from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
