@@ -1,4 +1,4 @@
-"""Tools and their results in MCP's shapes."""
+"""Converts tools and their results to MCP's formats."""
 
 import bisect
 import re
@@ -10,49 +10,61 @@ from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
 from gateway.providers.loose_schemas import tidied
 from registry import jsontext
 
-_PAGE_SIZE = 1000  # Large, because some clients read only the first page.
-_CURSOR = "after:"
-# A client checks results with its own validator, which would refuse right ones over these.
-_JUDGED_DIFFERENTLY = re.compile(r'"multipleOf":[0-9]+[.e]|\\[pP]\{|\(\?<[A-Za-z]')
+_PAGE_SIZE = 1000  # This is large, because some clients read only the first page.
+_CURSOR_PREFIX = "after:"
+# A client checks results against outputSchema with its own validator, which may refuse a correct result if
+# the schema has a fractional multipleOf, or a pattern with Unicode properties or named groups.
+_UNPORTABLE_SCHEMA = re.compile(r'"multipleOf":[0-9]+[.e]|\\[pP]\{|\(\?<[A-Za-z]')
 
 
-def _has_structure(revision: str) -> bool:
+def _has_structured_content(revision: str) -> bool:
     return revision >= "2025-06-18"
 
 
-def declare(offer: ToolDeclaration, revision: str) -> dict[str, Any]:
-    reads, returns = offer.definition.effect == "read", offer.definition.returns
+def declare(declaration: ToolDeclaration, revision: str) -> dict[str, Any]:
+    """Returns a tool's entry in the result of tools/list."""
+    read_only = declaration.definition.effect == "read"
+    returns = declaration.definition.returns
     tool = {
-        "name": offer.name,
-        "description": offer.description,
-        "inputSchema": {"properties": {}} | tidied(offer.parameters),
-        "annotations": {"readOnlyHint": reads, "destructiveHint": not reads, "idempotentHint": reads},
+        "name": declaration.name,
+        "description": declaration.description,
+        "inputSchema": {"properties": {}} | tidied(declaration.parameters),
+        "annotations": {
+            "readOnlyHint": read_only,
+            "destructiveHint": not read_only,
+            "idempotentHint": read_only,
+        },
     }
-    # Before 2026, one schema that is not an object's fails the whole list.
+    # Before the 2026 revision, a client rejects the whole list if one outputSchema does not describe an object.
     if (
         isinstance(returns, dict)
-        and _has_structure(revision)
-        and not _JUDGED_DIFFERENTLY.search(jsontext.dumps(returns))
+        and _has_structured_content(revision)
+        and not _UNPORTABLE_SCHEMA.search(jsontext.dumps(returns))
         and (revision == NEWEST or returns.get("type") == "object")
     ):
         tool["outputSchema"] = tidied(returns)
     return tool
 
 
-def page_of(offers: dict[str, ToolDeclaration], cursor: Any, revision: str) -> dict[str, Any]:
-    """A cursor is a name, so it holds good across processes and while tools come and go."""
-    if cursor is not None and not (isinstance(cursor, str) and cursor.startswith(_CURSOR)):
+def page_of(declarations: dict[str, ToolDeclaration], cursor: Any, revision: str) -> dict[str, Any]:
+    """Returns one page of tools/list. A cursor holds a name, so it works in any process and survives changes."""
+    if cursor is not None and not (isinstance(cursor, str) and cursor.startswith(_CURSOR_PREFIX)):
         raise RpcError(INVALID_PARAMS, "This cursor is not one of ours. List again without it.")
-    names = list(offers)
-    start = bisect.bisect(names, cursor.removeprefix(_CURSOR)) if cursor else 0
+    names = list(declarations)
+    start = bisect.bisect(names, cursor.removeprefix(_CURSOR_PREFIX)) if cursor else 0
     page = names[start : start + _PAGE_SIZE]
-    tools = [offers[name].form(revision, lambda offer: declare(offer, revision)) for name in page]
-    return {"tools": tools} | ({"nextCursor": _CURSOR + page[-1]} if start + _PAGE_SIZE < len(names) else {})
+    tools = [
+        declarations[name].form(revision, lambda declaration: declare(declaration, revision)) for name in page
+    ]
+    if start + _PAGE_SIZE < len(names):
+        return {"tools": tools, "nextCursor": _CURSOR_PREFIX + page[-1]}
+    return {"tools": tools}
 
 
 def result_of(answer: Answer, revision: str) -> dict[str, Any]:
+    """Returns the result of tools/call."""
     result: dict[str, Any] = {"content": [{"type": "text", "text": answer.text}], "isError": not answer.ok}
-    if answer.ok and _has_structure(revision):
-        bare = revision == NEWEST or isinstance(answer.value, dict)
-        result["structuredContent"] = answer.value if bare else {"result": answer.value}
+    if answer.ok and _has_structured_content(revision):
+        needs_no_wrapper = revision == NEWEST or isinstance(answer.value, dict)
+        result["structuredContent"] = answer.value if needs_no_wrapper else {"result": answer.value}
     return result

@@ -1,4 +1,4 @@
-"""POST /mcp."""
+"""Answers POST /mcp: authenticates the request, and runs each JSON-RPC message in it."""
 
 import itertools
 from collections.abc import Iterator
@@ -28,10 +28,10 @@ from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcErr
 from gateway.providers.exchange import answer_for
 from registry import jsontext
 
-_SERVER = {"name": "toolcrib", "version": version("toolcrib")}
+_SERVER_INFO = {"name": "toolcrib", "version": version("toolcrib")}
 _CAPABILITIES: dict[str, Any] = {"tools": {}}
-# Lists differ by key, and a change applies at once.
-_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+# A client must not cache a list, because each key sees its own, and a change applies at once.
+_DO_NOT_CACHE = {"ttlMs": 0, "cacheScope": "private"}
 
 
 @csrf_exempt
@@ -46,28 +46,33 @@ def answer_mcp(request: HttpRequest) -> http.Response:
         if request.method != "POST":
             return http.wrong_method(request.method, ["POST"])
         catalog = current_catalog()
-        sender = http.identify(request, catalog)
-        if sender.identity.anonymous and not declarations_for(catalog, sender.identity):
+        credential = http.identify(request, catalog)
+        if credential.identity.anonymous and not declarations_for(catalog, credential.identity):
             raise missing_key(http.address_of(request))
         body = http.parse_body(http.read_text(request))
+        # Only the oldest revision allows a batch, and its clients need not send the header.
         if (
             isinstance(body, list)
             and body
             and request.META.get("HTTP_MCP_PROTOCOL_VERSION", "") in ("", "2025-03-26")
         ):
-            return _answer_batch([_Exchange(request, catalog, sender, message) for message in body])
-        return _Exchange(request, catalog, sender, body).respond()
+            return _answer_batch([_Exchange(request, catalog, credential, message) for message in body])
+        return _Exchange(request, catalog, credential, body).respond()
     except Exception as error:
-        failure = http.as_failure(error)
-        code = {"bad_json": protocol.PARSE_ERROR}.get(
-            failure.code, protocol.INTERNAL_ERROR if failure.status >= 500 else INVALID_REQUEST
-        )
-        reply = {
-            "jsonrpc": "2.0",
-            "id": _id_of(body),
-            "error": RpcError(code, failure.message, data=failure.document()).document,
-        }
-        return http.json_response(jsontext.dumps(reply), failure.status, failure)
+        return _failure_response(http.as_failure(error), _id_of(body))
+
+
+def _failure_response(failure: Failure, message_id: str | int | None) -> HttpResponse:
+    """Reports a failure of the whole request as a JSON-RPC error, with the failure's HTTP status."""
+    if failure.code == "bad_json":
+        code = protocol.PARSE_ERROR
+    elif failure.status >= 500:
+        code = protocol.INTERNAL_ERROR
+    else:
+        code = INVALID_REQUEST
+    error = RpcError(code, failure.message, data=failure.document())
+    reply = {"jsonrpc": "2.0", "id": message_id, "error": error.document}
+    return http.json_response(jsontext.dumps(reply), failure.status, failure)
 
 
 def _id_of(message: Any) -> str | int | None:
@@ -75,66 +80,77 @@ def _id_of(message: Any) -> str | int | None:
 
 
 def _check_origin(request: HttpRequest) -> None:
+    """Refuses a request from a web page on another host, even if ALLOWED_HOSTS has a wildcard."""
     origin = request.META.get("HTTP_ORIGIN")
-    if origin is not None:
-        try:
-            parts = urlsplit(origin)
-            host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname or ""
-        except ValueError:
-            host = ""
-        if not validate_host(host, [allowed for allowed in settings.ALLOWED_HOSTS if allowed != "*"]):
-            raise Failure(
-                "forbidden", "Requests from this Origin are refused. Add its host to TOOLCRIB_ALLOWED_HOSTS."
-            )
+    if origin is None:
+        return
+    try:
+        host = urlsplit(origin).hostname or ""
+    except ValueError:
+        host = ""
+    if ":" in host:
+        host = f"[{host}]"  # ALLOWED_HOSTS lists an IPv6 address in brackets.
+    if not validate_host(host, [allowed for allowed in settings.ALLOWED_HOSTS if allowed != "*"]):
+        raise Failure(
+            "forbidden", "Requests from this Origin are refused. Add its host to TOOLCRIB_ALLOWED_HOSTS."
+        )
 
 
 def _answer_batch(exchanges: list["_Exchange"]) -> HttpResponse:
     if len(exchanges) > config.max_batch_calls:
         raise Failure("too_large", f"A batch may hold at most {config.max_batch_calls} messages.")
-    replies = [reply for exchange in exchanges if (reply := exchange.reply()[0])]
+    replies = [reply for exchange in exchanges if (reply := exchange.reply())]
     return http.json_response(jsontext.dumps(replies)) if replies else HttpResponse(status=202)
 
 
 class _Exchange:
     """One JSON-RPC message, and its answer."""
 
-    def __init__(self, request: HttpRequest, catalog: Catalog, sender: Credential, message: Any) -> None:
-        self.request, self.catalog, self.sender = request, catalog, sender
+    def __init__(self, request: HttpRequest, catalog: Catalog, credential: Credential, message: Any) -> None:
+        self.request = request
+        self.catalog = catalog
+        self.credential = credential
         self.message = message if isinstance(message, dict) else {}
         self.id = _id_of(message)
-        self.searching = "mode=search" in request.META.get("QUERY_STRING", "").split("&")
+        self.search_mode = "mode=search" in request.META.get("QUERY_STRING", "").split("&")
         self.revision = ""
-        self.may_stream = False
-        self.events: HttpResponseBase | None = None
+        self.may_stream = False  # A message in a batch never streams.
+        self.status = 200
+        self.event_stream: HttpResponseBase | None = None  # A call that streams puts its response here.
 
     def respond(self) -> http.Response:
+        """Returns the HTTP response for a message that is not part of a batch."""
         self.may_stream = "text/event-stream" in self.request.META.get("HTTP_ACCEPT", "")
-        reply, status = self.reply()
-        if self.events is not None:
-            return self.events
-        return http.JsonReply(jsontext.dumps(reply), status) if reply else HttpResponse(status=202)
+        reply = self.reply()
+        if self.event_stream is not None:
+            return self.event_stream
+        return http.JsonReply(jsontext.dumps(reply), self.status) if reply else HttpResponse(status=202)
 
-    def reply(self) -> tuple[dict[str, Any] | None, int]:
-        method, params = self.message.get("method"), self.message.get("params")
+    def reply(self) -> dict[str, Any] | None:
+        """Returns the JSON-RPC reply, or None for a notification or a response, which get none."""
+        method = self.message.get("method")
+        params = self.message.get("params")
         try:
             if self.message.get("jsonrpc") != "2.0" or not isinstance(params, dict | None):
                 raise RpcError(INVALID_REQUEST, "The body must be one JSON-RPC 2.0 message.", 400)
             if "id" not in self.message or self.message.keys() & {"result", "error"}:
-                return None, 202
+                return None
             if self.id is None or not isinstance(method, str):
                 raise RpcError(
                     INVALID_REQUEST, "A request needs a method, and a string or an integer as its id.", 400
                 )
             self.revision = protocol.revision_of(self.request, method, params or {})
-            return self.success(self.dispatch(method, params or {})), 200
+            return self.success(self.dispatch(method, params or {}))
         except RpcError as error:
-            return {"jsonrpc": "2.0", "id": self.id, "error": error.document}, error.status
+            self.status = error.status
+            return {"jsonrpc": "2.0", "id": self.id, "error": error.document}
 
     def success(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Wraps a result in a JSON-RPC reply."""
         if self.revision == NEWEST:
             result = result | {
                 "resultType": "complete",
-                "_meta": result.get("_meta", {}) | {f"{protocol.META}serverInfo": _SERVER},
+                "_meta": result.get("_meta", {}) | {f"{protocol.META_PREFIX}serverInfo": _SERVER_INFO},
             }
         return {"jsonrpc": "2.0", "id": self.id, "result": result}
 
@@ -143,79 +159,99 @@ class _Exchange:
         if method == "tools/call":
             return self.call_tool(params)
         if method == "tools/list":
-            stand_ins = {offer.name: offer for offer in (discovery.SEARCH, discovery.CALL)}
-            offers = stand_ins if self.searching else declarations_for(self.catalog, self.sender.identity)
-            return tools.page_of(offers, params.get("cursor"), self.revision) | (_UNCACHED if newest else {})
+            return self.list_tools(params)
         if method == "server/discover":
             return {
                 "supportedVersions": [NEWEST, *protocol.WITH_HANDSHAKE],
                 "capabilities": _CAPABILITIES,
-            } | _UNCACHED
+            } | _DO_NOT_CACHE
         if method == "initialize" and not newest:
-            return {"protocolVersion": self.revision, "capabilities": _CAPABILITIES, "serverInfo": _SERVER}
+            return {
+                "protocolVersion": self.revision,
+                "capabilities": _CAPABILITIES,
+                "serverInfo": _SERVER_INFO,
+            }
         if method == "ping" and not newest:
             return {}
         raise RpcError(
             protocol.METHOD_NOT_FOUND, f"Method not found: {printable(method, 80)}", 404 if newest else 200
         )
 
+    def list_tools(self, params: dict[str, Any]) -> dict[str, Any]:
+        if self.search_mode:
+            declarations = {tool.name: tool for tool in (discovery.SEARCH, discovery.CALL)}
+        else:
+            declarations = declarations_for(self.catalog, self.credential.identity)
+        page = tools.page_of(declarations, params.get("cursor"), self.revision)
+        return page | _DO_NOT_CACHE if self.revision == NEWEST else page
+
     def call_tool(self, params: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(params.get("name"), str):
             raise RpcError(INVALID_PARAMS, "params.name must be a tool's name.")
-        asked = ModelCall(None, params["name"], params.get("arguments"))
+        model_call = ModelCall(None, params["name"], params.get("arguments"))
         try:
-            if self.searching and asked.name == discovery.SEARCH.name:
-                found = discovery.find_tools(self.catalog, self.sender.identity, asked.arguments)
-                listed = {"tools": [tools.declare(offer, self.revision) for offer in found]}
-                return tools.result_of(Answer(asked, True, listed), self.revision)
-            if self.searching and asked.name == discovery.CALL.name:
-                inner = discovery.arguments_for(discovery.CALL, asked.arguments)
-                asked = ModelCall(None, inner["name"], inner.get("arguments"))
+            if self.search_mode and model_call.name == discovery.SEARCH.name:
+                found = discovery.find_tools(self.catalog, self.credential.identity, model_call.arguments)
+                listed = {"tools": [tools.declare(declaration, self.revision) for declaration in found]}
+                return tools.result_of(Answer(model_call, True, listed), self.revision)
+            if self.search_mode and model_call.name == discovery.CALL.name:
+                inner = discovery.arguments_for(discovery.CALL, model_call.arguments)
+                model_call = ModelCall(None, inner["name"], inner.get("arguments"))
         except Failure as failure:
-            return tools.result_of(refusal_for(asked, failure), self.revision)
-        call = Call(self.sender.identity, asked.name, asked.arguments, "mcp", self.sender.key_id)
+            return tools.result_of(refusal_for(model_call, failure), self.revision)
+        meta = protocol.meta_of(params)
+        call = self.build_call(model_call, meta)
+        progress_token = meta.get("progressToken")
+        if self.may_stream and type(progress_token) in (str, int) and self.tool_streams(call):
+            stream = CallStream(self.catalog, call)
+            events = self.progress_events(stream, stream.wait_for_start(), model_call, progress_token)
+            self.event_stream = http.event_stream(events, stream.cancel)
+            return {}  # `respond` sends the stream in place of this result.
+        return self.result(model_call, invoke(self.catalog, call))
+
+    def build_call(self, model_call: ModelCall, meta: dict[str, Any]) -> Call:
+        """An idempotency key or a trace in `_meta` takes precedence over one in the headers."""
+        call = Call(
+            self.credential.identity, model_call.name, model_call.arguments, "mcp", self.credential.key_id
+        )
         call.request_id = http.request_id_of(self.request)
-        meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
         try:
             http.read_call_context(call, self.request, {})
-            call.idempotency_key = (
-                http.validate_idempotency_key(meta.get("toolcrib/idempotency_key")) or call.idempotency_key
-            )
+            if key := http.validate_idempotency_key(meta.get("toolcrib/idempotency_key")):
+                call.idempotency_key = key
         except Failure as failure:
-            call.refusal = failure
+            call.refusal = failure  # The pipeline reports it, so that the call is still recorded.
         call.trace = tracing.incoming(meta.get("traceparent"), meta.get("tracestate")) or call.trace
-        token = meta.get("progressToken")
-        entry = self.may_stream and type(token) in (str, int) and self.catalog.entry(call.identity, call.tool)
-        if entry and entry.version.plan.streams:
-            stream = CallStream(self.catalog, call)
-            self.events = http.event_stream(
-                self.progress(stream, stream.wait_for_start(), asked, token), stream.cancel
-            )
-            return {}
-        return self.result(asked, invoke(self.catalog, call))
+        return call
 
-    def result(self, asked: ModelCall, reply: CallState) -> dict[str, Any]:
-        # In search mode the name was an argument, which the model can mend.
-        if reply.failure and reply.failure.code == "unknown_tool" and not self.searching:
-            raise RpcError(INVALID_PARAMS, reply.failure.message, data=reply.failure.document())
-        return tools.result_of(answer_for(asked, reply), self.revision) | {
-            "_meta": {
-                "toolcrib/call_id": reply.outcome.replay["call_id"] if reply.outcome.replay else reply.call_id
-            }
-        }
+    def tool_streams(self, call: Call) -> bool:
+        entry = self.catalog.entry(call.identity, call.tool)
+        return entry is not None and entry.version.plan.streams
 
-    def progress(self, stream: CallStream, reply: CallState, asked: ModelCall, token: Any) -> Iterator[bytes]:
+    def result(self, model_call: ModelCall, state: CallState) -> dict[str, Any]:
+        # MCP makes an unknown tool a protocol error. In search mode the name is an argument of call_tool,
+        # so the model gets a result that it can read and correct.
+        if state.failure and state.failure.code == "unknown_tool" and not self.search_mode:
+            raise RpcError(INVALID_PARAMS, state.failure.message, data=state.failure.document())
+        call_id = state.outcome.replay["call_id"] if state.outcome.replay else state.call_id
+        result = tools.result_of(answer_for(model_call, state), self.revision)
+        return result | {"_meta": {"toolcrib/call_id": call_id}}
+
+    def progress_events(
+        self, stream: CallStream, state: CallState, model_call: ModelCall, progress_token: Any
+    ) -> Iterator[bytes]:
+        """Yields each chunk of a streaming tool as a progress notification, and then the result."""
         count = itertools.count(1)
         for chunk in stream.chunks():
             if chunk is QUIET:
                 yield http.HEARTBEAT
                 continue
             params = {
-                "progressToken": token,
+                "progressToken": progress_token,
                 "progress": next(count),
-                "message": Answer(asked, True, chunk).text,
+                "message": Answer(model_call, True, chunk).text,
             }
             yield http.event(
                 "message", {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
             )
-        yield http.event("message", self.success(self.result(asked, reply)))
+        yield http.event("message", self.success(self.result(model_call, state)))
