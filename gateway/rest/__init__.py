@@ -1,1 +1,4 @@
-"""The REST API: calls on a plain Django view, for speed, and management on Django REST framework."""
+"""The REST API. Calls use a plain Django view for speed, and the other routes use Django REST framework.
+
+A docstring on a route's class or handler is published in the OpenAPI document, so notes there are comments.
+"""

@@ -1,3 +1,5 @@
+"""The routes for roles, callers and API keys."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -12,7 +14,7 @@ class Roles(Route):
     @operation("list_roles", "List roles.", {200: shapes.page_of("Role")}, query=PAGING)
     def get(self, request: Request) -> Response:
         access.require_access_rights(self.actor)
-        return self.page(Role.objects.all(), ("name",), Role.document)
+        return self.paginated(Role.objects.all(), ("name",), Role.document)
 
 
 class OneRole(Route):
@@ -34,7 +36,7 @@ class OneRole(Route):
 class Callers(Route):
     @operation("list_callers", "List callers.", {200: shapes.page_of("Caller")}, query=PAGING)
     def get(self, request: Request) -> Response:
-        return self.page(access.visible_callers(self.actor), ("name",), Caller.document)
+        return self.paginated(access.visible_callers(self.actor), ("name",), Caller.document)
 
 
 class OneCaller(Route):
@@ -59,9 +61,9 @@ class Keys(Route):
     )
     def get(self, request: Request) -> Response:
         keys = access.visible_keys(self.actor)
-        if caller := self.text("caller"):
+        if caller := self.query_text("caller"):
             keys = keys.filter(caller__name=caller)
-        return self.page(keys, ("-created_at", "id"), ApiKey.document)
+        return self.paginated(keys, ("-created_at", "id"), ApiKey.document)
 
     @operation("create_key", "Create a key. Only this reply shows it.", {201: "NewKey"}, body="KeyRequest")
     def post(self, request: Request) -> Response:

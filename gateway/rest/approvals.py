@@ -1,3 +1,5 @@
+"""The routes that list, read and decide requests for approval."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -17,8 +19,10 @@ class Approvals(Route):
         query={"status": {"enum": list(STATES)}, **PAGING},
     )
     def get(self, request: Request) -> Response:
-        found, status = Approval.objects.readable_by(self.actor), self.choice("status", STATES)
-        return self.page(found.in_state(status) if status else found, ("-id",), Approval.document)
+        readable = Approval.objects.readable_by(self.actor)
+        if status := self.query_choice("status", STATES):
+            readable = readable.in_state(status)
+        return self.paginated(readable, ("-id",), Approval.document)
 
 
 class OneApproval(Route):
@@ -37,4 +41,5 @@ def decision_route(verb: str, state: str) -> type[Route]:
     return Decision
 
 
-Approve, Deny = decision_route("approve", APPROVED), decision_route("deny", DENIED)
+Approve = decision_route("approve", APPROVED)
+Deny = decision_route("deny", DENIED)

@@ -1,3 +1,5 @@
+"""The routes for the audit log: calls and changes."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -14,8 +16,8 @@ from registry.identity import Identity
 from registry.models import CallRecord, Change
 from registry.models.audit import RUNNING
 
-_MOMENT = shapes.TEXT | {"description": "A date or a time, such as 2030-01-31 or 2030-01-31T09:30:00Z."}
-_PERIOD = {"since": _MOMENT, "until": _MOMENT}
+_DATE_OR_TIME = shapes.TEXT | {"description": "A date or a time, such as 2030-01-31 or 2030-01-31T09:30:00Z."}
+_PERIOD = {"since": _DATE_OR_TIME, "until": _DATE_OR_TIME}
 
 
 def readable_call(reader: Identity, call_id: str) -> CallRecord:
@@ -35,7 +37,9 @@ class Calls(Route):
     def get(self, request: Request) -> Response:
         calls = CallFilters(request.query_params, CallRecord.objects.readable_by(self.actor)).rows()
         with_owners = calls.prefetch_related("subject__owner")
-        return self.page(with_owners, ("-started_at", "-sequence"), lambda call: call.document(self.actor))
+        return self.paginated(
+            with_owners, ("-started_at", "-sequence"), lambda call: call.document(self.actor)
+        )
 
 
 class OneCall(Route):
@@ -71,4 +75,4 @@ class Changes(Route):
     def get(self, request: Request) -> Response:
         require_somewhere(self.actor, "read_audit", "Reading the change log")
         changes = ChangeFilters(request.query_params, Change.objects.readable_by(self.actor)).rows()
-        return self.page(changes, ("-id",), Change.document)
+        return self.paginated(changes, ("-id",), Change.document)

@@ -1,11 +1,10 @@
-"""What the management routes share: the key, the body, lists, and the error contract."""
+"""The base class of the routes: authentication, reading the body and the query, pagination and errors."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
-from django.http import HttpResponseBase
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.negotiation import BaseContentNegotiation
@@ -24,6 +23,7 @@ from gateway import http
 from registry import jsontext
 from registry.identity import Identity
 
+DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
 
 
@@ -54,7 +54,7 @@ class Route(APIView):
     renderer_classes = [JSONRenderer]
     content_negotiation_class = _AlwaysJSON
     metadata_class = None
-    open_to_anonymous: tuple[str, ...] = ()
+    open_to_anonymous: tuple[str, ...] = ()  # These HTTP methods need no key.
 
     @property
     def credential(self) -> Credential:
@@ -67,68 +67,72 @@ class Route(APIView):
 
     def check_permissions(self, request: Request) -> None:
         if self.actor.anonymous and request.method not in self.open_to_anonymous:
-            raise self.needs_key()
+            raise self.missing_key_failure()
 
     def initial(self, request: Request, *arguments: Any, **keywords: Any) -> None:
         super().initial(request, *arguments, **keywords)
-        known = getattr(getattr(self, str(request.method).lower(), None), "query_names", None)
-        # Or a misspelt dry_run or draft would make the very change that it was meant to hold back.
-        if request.method not in ("GET", "HEAD") and known is not None:
-            advice = f"This route takes {' and '.join(known) or 'no query parameters'}."
-            if unknown := [name for name in request.query_params if name not in known]:
-                raise invalid_input(
-                    [mistake(printable(name, 100), f"Unknown. {advice}") for name in unknown[:20]]
-                )
+        if request.method not in ("GET", "HEAD"):
+            self._refuse_unknown_query_parameters(request)
 
-    def needs_key(self) -> Failure:
+    def _refuse_unknown_query_parameters(self, request: Request) -> None:
+        """Keeps a misspelt dry_run or draft from making the change that it was meant to prevent."""
+        handler = getattr(self, str(request.method).lower(), None)
+        known = getattr(handler, "query_names", None)  # The `operation` decorator sets this.
+        if known is None:
+            return
+        if unknown := [name for name in request.query_params if name not in known]:
+            message = f"Unknown. This route takes {' and '.join(known) or 'no query parameters'}."
+            raise invalid_input([mistake(printable(name, 100), message) for name in unknown[:20]])
+
+    def missing_key_failure(self) -> Failure:
         return missing_key(http.address_of(self.request))
 
     def handle_exception(self, error: Exception) -> Any:
-        response: HttpResponseBase
         if isinstance(error, exceptions.MethodNotAllowed):
-            response = http.wrong_method(
-                self.request.method, [m for m in self.allowed_methods if m != "OPTIONS"]
-            )
-        else:
-            response = http.failure_response(http.as_failure(error))
-        return response
+            allowed = [method for method in self.allowed_methods if method != "OPTIONS"]
+            return http.wrong_method(self.request.method, allowed)
+        return http.failure_response(http.as_failure(error))
 
     def body(self, schema: Schema | None = None) -> Any:
-        body = http.parse_body(http.read_text(self.request._request))
+        """Returns the parsed JSON body, after checking it against the schema if one is given."""
+        body = http.parse_body(http.read_text(self.request))
         if schema and (mistakes := documents.mistakes_in(body, schema)):
             raise invalid_input(mistakes)
         return body
 
-    def text(self, name: str) -> str:
+    def query_text(self, name: str) -> str:
         value = self.request.query_params.get(name, "")
         if "\0" in value or len(value) > 4000:
             raise invalid_input([mistake(name, "Must be at most 4,000 characters, with no NUL.")])
         return value
 
-    def choice(self, name: str, choices: Collection[str]) -> str:
-        if name in self.request.query_params and self.text(name) not in choices:
+    def query_choice(self, name: str, choices: Collection[str]) -> str:
+        if name in self.request.query_params and self.query_text(name) not in choices:
             raise invalid_input([mistake(name, f"Must be one of {', '.join(choices)}.")])
-        return self.text(name)
+        return self.query_text(name)
 
-    def flag(self, name: str) -> bool:
-        value = self.text(name).lower()
+    def query_flag(self, name: str) -> bool:
+        value = self.query_text(name).lower()
         if name in self.request.query_params and value not in ("true", "false", "1", "0"):
             raise invalid_input([mistake(name, f"Must be {name}=true or {name}=false.")])
         return value in ("true", "1")
 
-    def number(self, name: str, most: int) -> int | None:
-        value = self.text(name)
-        if name in self.request.query_params and not (value.isdecimal() and 0 < int(value) <= most):
-            raise invalid_input([mistake(name, f"Must be a whole number from 1 to {most:,}.")])
+    def query_number(self, name: str, maximum: int) -> int | None:
+        value = self.query_text(name)
+        if name in self.request.query_params and not (value.isdecimal() and 0 < int(value) <= maximum):
+            raise invalid_input([mistake(name, f"Must be a whole number from 1 to {maximum:,}.")])
         return int(value) if value else None
 
-    def page(self, rows: QuerySet[Any], ordering: tuple[str, ...], present: Callable[[Any], Any]) -> Response:
+    def paginated(
+        self, rows: QuerySet[Any], ordering: tuple[str, ...], to_document: Callable[[Any], Any]
+    ) -> Response:
         paginator = CursorPagination()
-        paginator.ordering, paginator.page_size = ordering, self.number("limit", MAX_PAGE_SIZE) or 100
+        paginator.ordering = ordering
+        paginator.page_size = self.query_number("limit", MAX_PAGE_SIZE) or DEFAULT_PAGE_SIZE
         try:
-            found = paginator.paginate_queryset(rows, self.request) or []
+            page = paginator.paginate_queryset(rows, self.request) or []
         except (exceptions.NotFound, ValueError, OverflowError, ValidationError):
             raise invalid_input(
                 [mistake("cursor", "Not one of ours. Follow the `next` address as it is.")]
             ) from None
-        return Response({"results": [present(row) for row in found], "next": paginator.get_next_link()})
+        return Response({"results": [to_document(row) for row in page], "next": paginator.get_next_link()})

@@ -1,3 +1,5 @@
+"""The routes for connections."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,7 +18,7 @@ class Connections(Route):
         query=PAGING,
     )
     def get(self, request: Request) -> Response:
-        return self.page(connections.visible_connections(self.actor), ("name",), Connection.document)
+        return self.paginated(connections.visible_connections(self.actor), ("name",), Connection.document)
 
 
 class OneConnection(Route):

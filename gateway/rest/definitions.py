@@ -1,3 +1,5 @@
+"""The routes that export and apply many definitions at once."""
+
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -26,5 +28,7 @@ class Apply(Route):
     )
     def post(self, request: Request) -> Response:
         return Response(
-            apply_bundle(self.actor, self.body(), dry_run=self.flag("dry_run"), prune=self.flag("prune"))
+            apply_bundle(
+                self.actor, self.body(), dry_run=self.query_flag("dry_run"), prune=self.query_flag("prune")
+            )
         )

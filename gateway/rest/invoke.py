@@ -1,4 +1,4 @@
-"""POST /api/v1/tools/NAME/invoke."""
+"""Answers POST /api/v1/tools/NAME/invoke with JSON, a stream of events, or the URL of a queued call."""
 
 import math
 import re
@@ -18,7 +18,7 @@ from gateway import http
 from registry import jsontext
 from registry.models.state import QUEUED
 
-_FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run"))
+_BODY_FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run"))
 _RESPOND_ASYNC = re.compile(r"(^|,)[ \t]*respond-async[ \t]*($|[,;])", re.IGNORECASE)
 
 
@@ -27,45 +27,48 @@ def invoke_tool(request: HttpRequest, name: str) -> http.Response:
         return http.wrong_method(request.method, ["POST"])
     try:
         catalog = current_catalog()
-        sender = http.identify(request, catalog)
+        credential = http.identify(request, catalog)
         call = Call(
-            sender.identity, name, None, "rest", sender.key_id, request_id=http.request_id_of(request)
+            credential.identity, name, None, "rest", credential.key_id, request_id=http.request_id_of(request)
         )
         try:
-            _read_into(call, request)
+            _read_request_into(call, request)
         except Failure as failure:
-            call.refusal = failure
-        # Without a key, nobody could read the call's address.
+            call.refusal = failure  # The pipeline reports it, so that the call is still recorded.
+        # An anonymous call is never queued, because its caller could not read the result later.
         if _RESPOND_ASYNC.search(request.META.get("HTTP_PREFER", "")) and not call.identity.anonymous:
-            reply, is_queued = accept(catalog, call)
-            return _accepted(reply) if is_queued else _as_json(reply)
+            state, is_queued = accept(catalog, call)
+            return _accepted_response(state) if is_queued else _json_response(state)
         if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
-            return _streamed(CallStream(catalog, call))
-        return _as_json(invoke(catalog, call))
+            return _streaming_response(CallStream(catalog, call))
+        return _json_response(invoke(catalog, call))
     except Exception as error:
         return http.failure_response(http.as_failure(error))
 
 
-def _read_into(call: Call, request: HttpRequest) -> None:
-    # Until the body makes sense, the record gets as much of it as could be read.
+def _read_request_into(call: Call, request: HttpRequest) -> None:
+    # Any step may raise, so each leaves what it has read in `call.arguments` for the audit record.
     call.user_id = call.identity.fixed_user_id
     call.arguments = http.read_text(request)
-    body = call.arguments = http.parse_body(call.arguments)
+    body = http.parse_body(call.arguments)
+    call.arguments = body
     if not isinstance(body, dict):
         raise invalid_input([{"path": "", "message": 'The body must be an object: {"arguments": {...}}.'}])
-    if "arguments" in body or body.keys() <= _FIELDS:
+    if "arguments" in body or body.keys() <= _BODY_FIELDS:
         call.arguments = body.get("arguments")
     http.read_call_context(call, request, body)
-    if details := _envelope_problems(body):
+    if details := _body_mistakes(body):
         raise invalid_input(details)
-    call.version, call.dry_run = body.get("version"), bool(body.get("dry_run"))
+    call.version = body.get("version")
+    call.dry_run = bool(body.get("dry_run"))
 
 
-def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
+def _body_mistakes(body: dict[str, Any]) -> list[Detail]:
     misplaced = 'Not a field of the request. Put the tool\'s arguments inside {"arguments": {...}}.'
-    details = [{"path": printable(name, 100), "message": misplaced} for name in body if name not in _FIELDS][
-        :20
-    ]
+    unknown = [name for name in body if name not in _BODY_FIELDS]
+    details = (
+        [{"path": printable(name, 100), "message": misplaced} for name in unknown[:20]] if unknown else []
+    )
     version = body.get("version")
     if version is not None and (type(version) is not int or not 0 < version < 2**31):
         details.append({"path": "version", "message": "Must be a version number, such as 3, or left out."})
@@ -74,45 +77,45 @@ def _envelope_problems(body: dict[str, Any]) -> list[Detail]:
     return details
 
 
-def _as_json(reply: CallState) -> http.Response:
-    return _with_headers(reply, http.JsonReply(reply.text(), reply.status, reply.failure))
+def _json_response(state: CallState) -> http.Response:
+    return _with_headers(state, http.JsonReply(state.text(), state.status, state.failure))
 
 
-def _accepted(reply: CallState) -> http.Response:
-    address = f"/api/v1/calls/{reply.call_id}"
+def _accepted_response(state: CallState) -> http.Response:
+    url = f"/api/v1/calls/{state.call_id}"
     body = {
         "ok": True,
-        "call_id": reply.call_id,
-        "tool": reply.tool,
-        "version": reply.resolution.version_number,
+        "call_id": state.call_id,
+        "tool": state.tool,
+        "version": state.resolution.version_number,
     }
-    response = http.JsonReply(jsontext.dumps(body | {"state": QUEUED, "url": address}), 202)
-    response.headers |= {"Location": address, "Preference-Applied": "respond-async"}
-    return _with_headers(reply, response)
+    response = http.JsonReply(jsontext.dumps(body | {"state": QUEUED, "url": url}), 202)
+    response.headers |= {"Location": url, "Preference-Applied": "respond-async"}
+    return _with_headers(state, response)
 
 
-def _streamed(stream: CallStream) -> http.Response:
-    """A call that is refused before it starts gets the usual status and JSON."""
-    reply = stream.wait_for_start()
+def _streaming_response(stream: CallStream) -> http.Response:
+    """Streams the call's chunks. A call that is refused before it starts gets the usual status and JSON."""
+    state = stream.wait_for_start()
     if stream.refused:
-        return _as_json(reply)
+        return _json_response(state)
 
     def events() -> Iterator[bytes]:
         for chunk in stream.chunks():
             yield http.HEARTBEAT if chunk is QUIET else http.event("chunk", {"data": chunk})
-        yield http.event("complete", reply.document())
+        yield http.event("complete", state.document())
 
-    return _with_headers(reply, http.event_stream(events(), stream.cancel))
+    return _with_headers(state, http.event_stream(events(), stream.cancel))
 
 
-def _with_headers(reply: CallState, response: http.Response) -> http.Response:
+def _with_headers(state: CallState, response: http.Response) -> http.Response:
     headers = response.headers
-    headers["X-Request-ID"] = reply.request_id
-    if reply.outcome.replay:
+    headers["X-Request-ID"] = state.request_id
+    if state.outcome.replay:
         headers["Idempotent-Replayed"] = "true"
     for prefix, allowance in (
-        ("X-RateLimit", reply.admission.rate_limit),
-        ("X-Quota", reply.admission.quota),
+        ("X-RateLimit", state.admission.rate_limit),
+        ("X-Quota", state.admission.quota),
     ):
         if allowance:
             headers[f"{prefix}-Limit"] = str(allowance.limit.rate.calls)

@@ -25,27 +25,29 @@ from gateway.rest.base import Route
 from gateway.rest.openapi import operation
 
 
+def _without_model_output(body: Any, model_field: str) -> Any:
+    """Returns a copy of the body with null in place of the model's message, or of each call's arguments."""
+    if not isinstance(body, dict) or model_field not in body:
+        return body
+    if model_field == "calls" and isinstance(body["calls"], list):
+        calls = [call | {"arguments": None} if isinstance(call, dict) else call for call in body["calls"]]
+        return body | {"calls": calls}
+    return body | {model_field: None}
+
+
 class _CallingRoute(Route):
-    def template(self, door: str, body: dict[str, Any]) -> Call:
-        """What all the calls of this request have in common."""
+    def call_template(self, door: str, body: dict[str, Any]) -> Call:
+        """Returns a call without a tool, which holds what all the calls of this request have in common."""
         call = Call(self.actor, "", None, door, self.credential.key_id)
         call.request_id = http.request_id_of(self.request) or new_id()
         http.read_call_context(call, self.request, body)
-        release_connection()
+        release_connection()  # The calls may take long, and this thread needs no database meanwhile.
         return call
 
-    def envelope(self, schema: Schema, payload: str) -> Any:
-        """Checks all but what a model wrote, so that one unfit argument fails only its own call."""
+    def validated_body(self, schema: Schema, model_field: str) -> Any:
+        """Returns the body, validated except for what a model wrote, where a mistake fails only its own call."""
         body = self.body()
-        hollow = body
-        if isinstance(body, dict) and payload in body:
-            calls = body[payload] if payload == "calls" and isinstance(body[payload], list) else None
-            hollow = body | {
-                payload: [c | {"arguments": None} if isinstance(c, dict) else c for c in calls]
-                if calls is not None
-                else None
-            }
-        if mistakes := mistakes_in(hollow, schema):
+        if mistakes := mistakes_in(_without_model_output(body, model_field), schema):
             raise invalid_input(mistakes)
         return body
 
@@ -53,9 +55,13 @@ class _CallingRoute(Route):
 class ToolCalls(_CallingRoute):
     @operation("answer_tool_calls", "Run the calls in a model's turn.", {200: "Messages"}, body="ModelTurn")
     def post(self, request: Request) -> Response:
-        body = self.envelope(shapes.MODEL_TURN, "message")
+        body = self.validated_body(shapes.MODEL_TURN, "message")
         return Response(
-            {"messages": answer_turn(body["provider"], body["message"], self.template("tool-calls", body))}
+            {
+                "messages": answer_turn(
+                    body["provider"], body["message"], self.call_template("tool-calls", body)
+                )
+            }
         )
 
 
@@ -64,15 +70,22 @@ class Batch(_CallingRoute):
         "run_batch", "Run several calls, which may refer to each other.", {200: "BatchResults"}, body="Batch"
     )
     def post(self, request: Request) -> Response:
-        body = self.envelope(shapes.BATCH, "calls")
-        options = {"sequential": body.get("sequential", False), "stop": body.get("on_failure") == "stop"}
-        return Response({"results": run_batch(self.template("batch", body), body["calls"], **options)})
+        body = self.validated_body(shapes.BATCH, "calls")
+        results = run_batch(
+            self.call_template("batch", body),
+            body["calls"],
+            sequential=body.get("sequential", False),
+            stop=body.get("on_failure") == "stop",
+        )
+        return Response({"results": results})
 
 
 class OneSession(_CallingRoute):
     @operation("delete_session", "Forget a session.", {204: None}, query={"user_id": shapes.TEXT})
     def delete(self, request: Request, session_id: str) -> Response:
-        delete_session(self.actor, self.template("", {"user_id": self.text("user_id")}).user_id, session_id)
+        # The user is determined as for a call: from the key, the header or the parameter.
+        user_id = self.call_template("", {"user_id": self.query_text("user_id")}).user_id
+        delete_session(self.actor, user_id, session_id)
         return Response(status=204)
 
 
@@ -80,16 +93,18 @@ class AgentRuns(_CallingRoute):
     @operation("run_agent", "Let a model answer with your tools.", {200: "AgentReply"}, body="AgentRun")
     def post(self, request: Request) -> HttpResponseBase:
         body = self.body(shapes.AGENT_RUN)
-        template, link = self.template("agent", body), find_model_connection(self.actor, body["connection"])
+        template = self.call_template("agent", body)
+        connection = find_model_connection(self.actor, body["connection"])
         if "text/event-stream" not in request.headers.get("Accept", ""):
-            document, status, replayed = run_agent(template, link, body)
+            document, status, replayed = run_agent(template, connection, body)
             return Response(document, status, headers={"Idempotent-Replayed": "true"} if replayed else None)
-        stream, outcome = Stream(), {}
+        stream = Stream()
+        outcome: dict[str, Any] = {}
         template.within = stream.within
 
-        def work() -> None:
+        def run_in_background() -> None:
             try:
-                outcome.update(run_agent(template, link, body, stream.events.put).document)
+                outcome.update(run_agent(template, connection, body, stream.events.put).document)
             except Exception as error:
                 outcome.update({"ok": False, "error": http.as_failure(error).document()})
 
@@ -98,5 +113,5 @@ class AgentRuns(_CallingRoute):
                 yield http.HEARTBEAT if call is QUIET else http.event("chunk", {"data": call})
             yield http.event("complete", outcome)
 
-        stream.start(work)
+        stream.start(run_in_background)
         return http.event_stream(events(), stream.cancel)

@@ -1,4 +1,4 @@
-"""The OpenAPI document, built by drf-spectacular from what each route declares."""
+"""Describes each route to drf-spectacular, which builds the OpenAPI document."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -8,12 +8,12 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_sche
 
 from executor.schemas.builders import Schema
 from gateway.rest import shapes
-from gateway.rest.base import MAX_PAGE_SIZE, KeyAuthentication
+from gateway.rest.base import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, KeyAuthentication
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 PAGING: dict[str, Schema] = {
-    "limit": shapes.INTEGER | {"minimum": 1, "maximum": MAX_PAGE_SIZE, "default": 100},
+    "limit": shapes.INTEGER | {"minimum": 1, "maximum": MAX_PAGE_SIZE, "default": DEFAULT_PAGE_SIZE},
     "cursor": shapes.TEXT | {"description": "Taken from `next`."},
 }
 
@@ -27,7 +27,10 @@ def operation(
     query: Mapping[str, Schema] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Callable[[Handler], Handler]:
-    """Bodies and replies are named by their entry in `shapes.components()`."""
+    """Documents a handler, and declares the query parameters that it accepts.
+
+    A string in `body` or `replies` names an entry of `shapes.components()`.
+    """
     responses: dict[Any, Any] = {
         status: OpenApiResponse(shapes.reference(reply) if isinstance(reply, str) else reply, "Done.")
         for status, reply in replies.items()
@@ -60,5 +63,6 @@ class KeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call
 
 
 def add_components(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """Adds the named schemas to the finished document. The settings list this as a hook."""
     result["components"]["schemas"] = shapes.components()
     return result

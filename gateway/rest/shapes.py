@@ -1,4 +1,4 @@
-"""The bodies of requests and replies, for the OpenAPI document."""
+"""The JSON Schemas of requests and replies. All go into the OpenAPI document, and some validate bodies."""
 
 from administration.import_export.applying import BUNDLE
 from administration.publishing import documents
@@ -9,8 +9,11 @@ from executor.kinds.step_graph import STEP_FIELDS
 from executor.schemas.builders import LABEL, Schema, record
 from registry.models.state import ENDED, QUEUED, STARTED
 
-TEXT, NUMBER, FLAG, INTEGER = ({"type": name} for name in ("string", "number", "boolean", "integer"))
-MOMENT = {"type": "string", "format": "date-time"}
+TEXT = {"type": "string"}
+NUMBER = {"type": "number"}
+FLAG = {"type": "boolean"}
+INTEGER = {"type": "integer"}
+TIMESTAMP = {"type": "string", "format": "date-time"}
 VERSION = {"type": ["integer", "null"], "minimum": 1, "maximum": 2**31 - 1}
 
 
@@ -23,7 +26,7 @@ def reference(name: str) -> Schema:
 
 
 def _reply(properties: Schema, optional: Schema | None = None) -> Schema:
-    """Open to more properties, so that a later release can add some."""
+    """Returns the schema of a reply. It allows other properties, so that a later release can add some."""
     return {"type": "object", "properties": properties | (optional or {}), "required": list(properties)}
 
 
@@ -36,10 +39,10 @@ def page_of(name: str) -> Schema:
 
 
 _ARGUMENTS = {"type": ["object", "string", "null"], "description": "An object, or the JSON text of one."}
-_WHO = {"user_id": nullable(LABEL), "session_id": nullable(LABEL)}
+_USER_AND_SESSION = {"user_id": nullable(LABEL), "session_id": nullable(LABEL)}
 PROVIDER = {"enum": list(PROVIDERS)}
 MODEL_TURN = record(
-    {"provider": PROVIDER, "message": {"description": "As its SDK returned it."}, **_WHO},
+    {"provider": PROVIDER, "message": {"description": "As its SDK returned it."}, **_USER_AND_SESSION},
     "provider",
     "message",
 )
@@ -51,7 +54,7 @@ BATCH = record(
         "calls": _list_of(record(_STEP, "tool")),
         "sequential": FLAG,
         "on_failure": {"enum": ["continue", "stop"]},
-        **_WHO,
+        **_USER_AND_SESSION,
     },
     "calls",
 )
@@ -61,12 +64,12 @@ AGENT_RUN = record(
         "input": TEXT | {"minLength": 1},
         "max_turns": INTEGER | {"minimum": 1, "maximum": 100},
     }
-    | {"tool_choice": {"enum": ["auto", "required"]}, **_WHO},
+    | {"tool_choice": {"enum": ["auto", "required"]}, **_USER_AND_SESSION},
     "connection",
 )
 DECISION = record({"reason": TEXT | {"maxLength": 2000}})
 VERSION_CHOICE = record({"version": VERSION})
-TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_WHO})
+TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_USER_AND_SESSION})
 
 _DETAIL = _reply({"path": TEXT, "message": TEXT}, {"field": TEXT, "line": INTEGER})
 _ERROR = _reply(
@@ -83,19 +86,19 @@ _KEY = {
     "id": TEXT,
     "caller": TEXT,
     "user_id": nullable(TEXT),
-    "created_at": MOMENT,
-    **dict.fromkeys(("expires_at", "revoked_at", "last_used_at"), nullable(MOMENT)),
+    "created_at": TIMESTAMP,
+    **dict.fromkeys(("expires_at", "revoked_at", "last_used_at"), nullable(TIMESTAMP)),
 }
 _OUTPUT = dict.fromkeys(("output", "traceback"), nullable(TEXT))
 _REPAIRS = _list_of(_reply({"path": TEXT, "repair": TEXT}))
 
 
 def components() -> dict[str, Schema]:
-    """The named schemas. They are built on demand, from the kinds of tool and connection that exist then."""
+    """Returns the named schemas. They are built on demand, so that they cover every registered kind."""
     return {
         "Failure": _reply({"ok": {"const": False}, "error": _ERROR}, {"call_id": TEXT, "tool": TEXT}),
         "Invocation": record(
-            {"arguments": _ARGUMENTS, **_WHO, "version": VERSION, "dry_run": nullable(FLAG)}
+            {"arguments": _ARGUMENTS, **_USER_AND_SESSION, "version": VERSION, "dry_run": nullable(FLAG)}
         ),
         "Success": _reply(
             {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}
@@ -125,7 +128,7 @@ def components() -> dict[str, Schema]:
                 "derived": _list_of(TEXT),
             }
             | {"published_version": VERSION, "draft_version": VERSION, "archived": FLAG, "revision": INTEGER}
-            | {"updated_at": MOMENT, "warnings": _list_of(TEXT), "advice": _list_of(TEXT)},
+            | {"updated_at": TIMESTAMP, "warnings": _list_of(TEXT), "advice": _list_of(TEXT)},
         ),
         "VersionChoice": VERSION_CHOICE,
         "Trial": TRIAL,
@@ -167,7 +170,12 @@ def components() -> dict[str, Schema]:
         "Approval": _reply(
             dict.fromkeys(("id", "status", "tool", "caller"), TEXT)
             | dict.fromkeys(("user_id", "session_id", "decided_by", "reason", "used_by"), nullable(TEXT))
-            | {"created_at": MOMENT, "expires_at": MOMENT, "decided_at": nullable(MOMENT), "version": VERSION}
+            | {
+                "created_at": TIMESTAMP,
+                "expires_at": TIMESTAMP,
+                "decided_at": nullable(TIMESTAMP),
+                "version": VERSION,
+            }
             | {
                 "arguments": {},
                 "covers": _list_of(_reply({"tool": TEXT, "version": INTEGER, "requires_approval": FLAG})),
@@ -179,7 +187,7 @@ def components() -> dict[str, Schema]:
                 "checks": _list_of(
                     _reply(
                         {"check": TEXT, "passes": FLAG, "message": TEXT},
-                        {"limit": INTEGER, "remaining": INTEGER, "resets_at": MOMENT, "required": FLAG},
+                        {"limit": INTEGER, "remaining": INTEGER, "resets_at": TIMESTAMP, "required": FLAG},
                     )
                 )
             }
@@ -192,7 +200,13 @@ def components() -> dict[str, Schema]:
             | dict.fromkeys(
                 ("key_id", "user_id", "session_id", "parent_id", "approval_id", "replay_of"), nullable(TEXT)
             )
-            | {"started_at": MOMENT, "version": VERSION, "arguments": {}, "repairs": _REPAIRS, "result": {}}
+            | {
+                "started_at": TIMESTAMP,
+                "version": VERSION,
+                "arguments": {},
+                "repairs": _REPAIRS,
+                "result": {},
+            }
             | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
             | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
             _OUTPUT
@@ -201,6 +215,6 @@ def components() -> dict[str, Schema]:
         ),
         "Change": _reply(
             dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)
-            | {"id": INTEGER, "at": MOMENT, "before": {}, "after": {}}
+            | {"id": INTEGER, "at": TIMESTAMP, "before": {}, "after": {}}
         ),
     }

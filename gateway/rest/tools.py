@@ -1,3 +1,5 @@
+"""The routes that list, save, publish and test tools."""
+
 import re
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +28,7 @@ from gateway.rest.invoke import invoke_tool
 from gateway.rest.openapi import PAGING, operation
 from registry.models import Tool
 
-_MOST_FOUND = 20
+_DEFAULT_SEARCH_LIMIT = 20
 _IF_MATCH = {"If-Match": "The ETag that the edit started from."}
 _CALL_HEADERS = {
     "Toolcrib-User": "The end user.",
@@ -38,19 +40,19 @@ _CALL_HEADERS = {
 }
 
 
-def _tagged(document: dict[str, Any], status: int = 200) -> Response:
-    return Response(
-        document, status, headers={"ETag": f'"{document["revision"]}"'} if "revision" in document else {}
-    )
+def _response_with_etag(document: dict[str, Any], status: int = 200) -> Response:
+    headers = {"ETag": f'"{document["revision"]}"'} if "revision" in document else {}
+    return Response(document, status, headers=headers)
 
 
-def _revision(request: Request) -> int | None:
+def _expected_revision(request: Request) -> int | None:
+    """Returns the revision that an edit starts from: 0 if the tool must not exist yet, and None if any will do."""
     if request.headers.get("If-None-Match") == "*":
         return 0
     sent = request.headers.get("If-Match", "*").strip()
     if sent == "*":
         return None
-    # A proxy that compresses may weaken the tag.
+    # A proxy that compresses replies may have put W/ before the tag.
     tag = re.fullmatch(r'(?:W/)?"?([1-9][0-9]{0,17})"?', sent)
     if tag is None:
         raise Failure("stale_edit", "If-Match must hold the ETag that GET returned for this tool.")
@@ -76,44 +78,51 @@ class Tools(Route):
     )
     def get(self, request: Request) -> Response:
         tools = Tool.objects.with_details()
-        managing = self.flag("managed") or self.flag("archived")
+        managing = self.query_flag("managed") or self.query_flag("archived")
         if managing:
-            tools = tools.managed_by(self.actor).filter(archived_at__isnull=not self.flag("archived"))
+            tools = tools.managed_by(self.actor).filter(archived_at__isnull=not self.query_flag("archived"))
         else:
             tools = tools.callable_by(self.actor)
         if self.actor.anonymous and not tools.exists():
-            raise self.needs_key()
-        if tag := self.text("tag"):
+            raise self.missing_key_failure()
+        if tag := self.query_text("tag"):
             tools = tools.tagged(tag)
-        query, provider, strict = (
-            self.text("q").strip(),
-            self.choice("provider", PROVIDERS),
-            self.flag("strict"),
-        )
+        query = self.query_text("q").strip()
+        provider = self.query_choice("provider", PROVIDERS)
+        strict = self.query_flag("strict")
         if managing or not (query or provider):
-            return self.page(
+            return self.paginated(
                 tools.mentioning(query), ("name",), lambda tool: listing.document_for(self.actor, tool)
             )
-        offers = self.offers(query, set(tools.values_list("name", flat=True)) if tag else None)
+        declarations = self.declarations(query, set(tools.values_list("name", flat=True)) if tag else None)
         if provider:
-            return Response(export_tools(provider, offers, strict=strict))
-        found = Tool.objects.with_details().in_bulk([offer.name for offer in offers], field_name="name")
+            return Response(export_tools(provider, declarations, strict=strict))
+        by_name = Tool.objects.with_details().in_bulk(
+            [declaration.name for declaration in declarations], field_name="name"
+        )
         return Response(
             {
-                "results": [listing.document_for(self.actor, found[offer.name]) for offer in offers],
+                "results": [
+                    listing.document_for(self.actor, by_name[declaration.name])
+                    for declaration in declarations
+                ],
                 "next": None,
             }
         )
 
-    def offers(self, query: str, among: set[str] | None) -> list[ToolDeclaration]:
-        catalog, limit = (
-            current_catalog(),
-            self.number("limit", MAX_PAGE_SIZE) or (_MOST_FOUND if query else None),
-        )
+    def declarations(self, query: str, tagged_names: set[str] | None) -> list[ToolDeclaration]:
+        """Returns the callable tools, ranked by the query if there is one."""
+        catalog = current_catalog()
+        limit = self.query_number("limit", MAX_PAGE_SIZE) or (_DEFAULT_SEARCH_LIMIT if query else None)
         everything = declarations_for(catalog, self.actor)
-        depth = limit if limit and among is None else len(everything)
-        offers = search(catalog, self.actor, query, depth) if query else everything.values()
-        return [offer for offer in offers if among is None or offer.name in among][:limit]
+        # The tag is applied after the search, which must then rank every tool.
+        depth = limit if limit and tagged_names is None else len(everything)
+        declarations = search(catalog, self.actor, query, depth) if query else everything.values()
+        return [
+            declaration
+            for declaration in declarations
+            if tagged_names is None or declaration.name in tagged_names
+        ][:limit]
 
 
 class OneTool(Route):
@@ -122,11 +131,11 @@ class OneTool(Route):
     @operation("get_tool", "Read a tool.", {200: "Tool"}, query={"version": shapes.INTEGER})
     def get(self, request: Request, name: str) -> Response:
         if self.actor.anonymous and not Tool.objects.callable_by(self.actor).named(name).exists():
-            raise self.needs_key()
-        if number := self.number("version", 2**31 - 1):
+            raise self.missing_key_failure()
+        if number := self.query_number("version", 2**31 - 1):
             tool = listing.managed_tool(self.actor, name)
-            return _tagged(listing.full_document(tool, listing.numbered_version(tool, number)))
-        return _tagged(listing.document_for(self.actor, listing.visible_tool(self.actor, name)))
+            return _response_with_etag(listing.full_document(tool, listing.numbered_version(tool, number)))
+        return _response_with_etag(listing.document_for(self.actor, listing.visible_tool(self.actor, name)))
 
     @operation(
         "save_tool",
@@ -138,7 +147,11 @@ class OneTool(Route):
     )
     def put(self, request: Request, name: str) -> Response:
         saved = actions.save_tool(
-            self.actor, name, self.body(), draft=self.flag("draft"), revision=_revision(request)
+            self.actor,
+            name,
+            self.body(),
+            draft=self.query_flag("draft"),
+            revision=_expected_revision(request),
         )
         definition = saved.version.definition
         notes = {
@@ -146,18 +159,18 @@ class OneTool(Route):
             "advice": advise(self.actor, name, definition, saved.version.parsed_plan),
         }
         document = listing.full_document(saved.tool, saved.version) | notes
-        return _tagged(document, 201 if saved.created else 200)
+        return _response_with_etag(document, 201 if saved.created else 200)
 
     @operation("set_policy", "Change a tool's policy alone.", {200: "Tool"}, body="Policy", headers=_IF_MATCH)
     def patch(self, request: Request, name: str) -> Response:
-        tool = actions.set_policy(self.actor, name, self.body(), revision=_revision(request))
-        return _tagged(listing.full_document(tool))
+        tool = actions.set_policy(self.actor, name, self.body(), revision=_expected_revision(request))
+        return _response_with_etag(listing.full_document(tool))
 
     @operation(
         "archive_tool", "Archive a tool. Its versions and records stay.", {204: None}, headers=_IF_MATCH
     )
     def delete(self, request: Request, name: str) -> Response:
-        actions.archive(self.actor, name, revision=_revision(request))
+        actions.archive(self.actor, name, revision=_expected_revision(request))
         return Response(status=204)
 
 
@@ -167,8 +180,10 @@ class Versions(Route):
     )
     def get(self, request: Request, name: str) -> Response:
         tool = listing.managed_tool(self.actor, name)
-        return self.page(
-            tool.versions.all(), ("-number",), lambda v: listing.version_document(tool, v) | v.history()
+        return self.paginated(
+            tool.versions.all(),
+            ("-number",),
+            lambda version: listing.version_document(tool, version) | version.history(),
         )
 
 
@@ -177,9 +192,10 @@ def version_route(action: Callable[..., Tool | version_actions.SavedVersion], su
         @operation(f"{action.__name__}_tool", summary, {200: "Tool"}, body="VersionChoice", headers=_IF_MATCH)
         def post(self, request: Request, name: str) -> Response:
             number = self.body(shapes.VERSION_CHOICE).get("version")
-            done = action(self.actor, name, number and int(number), revision=_revision(request))
-            tool, warnings = (done, []) if isinstance(done, Tool) else (done.tool, done.warnings)
-            return _tagged(listing.full_document(tool) | {"warnings": warnings})
+            outcome = action(self.actor, name, number and int(number), revision=_expected_revision(request))
+            tool = outcome if isinstance(outcome, Tool) else outcome.tool
+            warnings = [] if isinstance(outcome, Tool) else outcome.warnings
+            return _response_with_etag(listing.full_document(tool) | {"warnings": warnings})
 
     return VersionRoute
 
@@ -206,7 +222,7 @@ class Explanation(Route):
         query={"caller": shapes.TEXT},
     )
     def get(self, request: Request, name: str) -> Response:
-        return Response(explain(self.actor, name, self.text("caller")))
+        return Response(explain(self.actor, name, self.query_text("caller")))
 
 
 class Trial(Route):
@@ -231,7 +247,7 @@ class Invoke(Route):
     """`gateway.fast_path` normally answers this route before Django sees it."""
 
     def initial(self, request: Request, *arguments: Any, **keywords: Any) -> None:
-        """The view reads the key itself."""
+        """Skips the framework's authentication, because `invoke_tool` reads the key itself."""
 
     @operation(
         "invoke_tool",
@@ -241,4 +257,4 @@ class Invoke(Route):
         headers=_CALL_HEADERS,
     )
     def post(self, request: Request, name: str) -> HttpResponseBase:
-        return http.for_django(invoke_tool(request._request, name))
+        return http.for_django(invoke_tool(request, name))
