@@ -1,4 +1,4 @@
-"""Checks and runs what the editor holds now, and answers with a piece of the page."""
+"""Checks and runs the editor's unsaved definition. Each view returns a fragment of the page."""
 
 import contextlib
 import re
@@ -33,81 +33,86 @@ from registry.identity import Identity
 from registry.models import CallRecord
 
 _UNTITLED = "untitled"
+_TRACEBACK_FRAME = re.compile(r"^line (\d+), in ", re.MULTILINE)
 
 
-def _compiled(actor: Identity, editing: EditorState) -> CompiledVersion:
-    document, mistakes = editing.posted_definition()
+def _compile_form(actor: Identity, editor: EditorState) -> CompiledVersion:
+    document, mistakes = editor.posted_definition()
     if mistakes:
         raise invalid_definition(mistakes)
-    owner = editing.tool.owner_name if editing.tool.pk else editing.form.get("owner") or None
-    return trials.unsaved_definition(actor, editing.name or _UNTITLED, document | {"owner": owner})
+    owner = editor.tool.owner_name if editor.tool.pk else editor.form.get("owner") or None
+    return trials.unsaved_definition(actor, editor.name or _UNTITLED, document | {"owner": owner})
 
 
 @page("POST")
 def check(request: PageRequest, name: str | None = None) -> HttpResponse:
-    editing = EditorState(request, name)
-    context: dict[str, Any] = {"tool": editing.tool, "outdated": editing.tool.pk and editing.is_outdated}
+    """Shows the definition's mistakes, or else advice and what a model would see."""
+    editor = EditorState(request, name)
+    context: dict[str, Any] = {"tool": editor.tool, "outdated": editor.tool.pk and editor.is_outdated}
     try:
-        version = _compiled(request.actor, editing)
+        version = _compile_form(request.actor, editor)
     except Failure as failure:
         return render(
             request, "tools/check.html", context | {"failure": failure, "mistakes": failure.details}
         )
-    definition, kind = version.definition, KINDS[editing.kind]
-    offer, (provider, _, strict) = (
-        ToolDeclaration(editing.name or _UNTITLED, definition),
-        request.POST.get("provider", "").partition(" "),
-    )
+    definition = version.definition
+    kind = KINDS[editor.kind]
+    declaration = ToolDeclaration(editor.name or _UNTITLED, definition)
+    provider, _, strict = request.POST.get("provider", "").partition(" ")  # An example is "openai strict".
     context |= {
         "mistakes": kind.ask_upstream(definition.spec, current_catalog()),
         "graph": lay_out_steps(kind.steps(definition.spec)),
         "schema": jsontext.dumps(definition.parameters),
         "public_schema": jsontext.dumps(definition.public_parameters),
-        "advice": advise(request.actor, offer.name, definition, version.plan),
+        "advice": advise(request.actor, declaration.name, definition, version.plan),
     }
     if provider in ("", "mcp"):
         context |= {
-            "declared": tools.declare(offer, protocol.NEWEST),
-            "warnings": export_warnings(offer.name, definition),
+            "declared": tools.declare(declaration, protocol.NEWEST),
+            "warnings": export_warnings(declaration.name, definition),
         }
     else:
-        exported = export_tools(provider, [offer], strict=bool(strict))
+        exported = export_tools(provider, [declaration], strict=bool(strict))
         context |= {"declared": exported["tools"][0], "warnings": exported["warnings"]}
     return render(request, "tools/check.html", context)
 
 
 @page("POST")
 def run(request: PageRequest, name: str | None = None) -> HttpResponse:
-    editing, form = EditorState(request, name), request.POST
+    """Runs the definition once, or runs its saved tests. A tool that may write needs a confirmation first."""
+    editor = EditorState(request, name)
+    form = request.POST
     context: dict[str, Any]
     try:
-        call = Call(request.actor, editing.name or _UNTITLED, form.get("arguments", ""), trials.DOOR)
-        call.trial = _compiled(request.actor, editing)
+        call = Call(request.actor, editor.name or _UNTITLED, form.get("arguments", ""), trials.DOOR)
+        call.trial = _compile_form(request.actor, editor)
         read_call_context(call, request, {label: form.get(label) for label in ("user_id", "session_id")})
         if form.get("run") == "tests":
             context = {"tests": run_saved_tests(current_catalog(), call)}
         elif _may_write(call.trial, request.actor) and form.get("run") != "for-real":
             context = {"confirm": True}
         else:
-            context = _outcome(trials.try_call(call), call.trial)
+            context = _outcome_context(trials.try_call(call), call.trial)
     except Failure as failure:
         context = {"failure": failure}
     return render(request, "tools/run.html", context)
 
 
 def _may_write(version: CompiledVersion, actor: Identity) -> bool:
+    """Tells whether the tool writes, or can call a tool that does."""
     return version.writes or any(
-        each.version.writes for each in current_catalog().reachable(actor, version).values()
+        entry.version.writes for entry in current_catalog().reachable(actor, version).values()
     )
 
 
-def _outcome(reply: CallState, version: CompiledVersion) -> dict[str, Any]:
-    document = trial_document(reply)
-    lines = re.findall(r"(?m)^line (\d+), in ", document["traceback"] or "")
-    context = {"reply": document, "line": lines and lines[-1]}
+def _outcome_context(state: CallState, version: CompiledVersion) -> dict[str, Any]:
+    document = trial_document(state)
+    line_numbers = _TRACEBACK_FRAME.findall(document["traceback"] or "")
+    context = {"reply": document, "line": line_numbers[-1] if line_numbers else None}
+    # A run can be saved as a test if the tool started or refused its arguments, and its record is complete.
     with contextlib.suppress(Failure, CallRecord.DoesNotExist):
-        record = CallRecord.objects.get(id=reply.call_id)
-        if reply.effects.started or reply.status == 422:
+        record = CallRecord.objects.get(id=state.call_id)
+        if state.effects.started or state.status == 422:
             test = test_from_record(record, version.definition.bind)
             context |= {"test": jsontext.dumps(test), "secrets": masked_arguments(test)}
     return context

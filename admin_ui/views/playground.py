@@ -1,7 +1,6 @@
 """A chat with a model, which really calls the tools of the chosen role."""
 
 import dataclasses
-from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -18,29 +17,30 @@ from registry.identity import Identity
 from registry.models import Role
 
 
-def _roles_of(actor: Identity) -> list[str]:
+def _available_roles(actor: Identity) -> list[str]:
     return sorted(Role.objects.values_list("name", flat=True) if actor.admin else actor.roles)
 
 
 def _in_role(actor: Identity, role: str) -> Identity:
-    """The records still name the person."""
-    if role and role not in _roles_of(actor):
+    """Narrows the actor to one role, if one was chosen. The audit records still name the person."""
+    if role and role not in _available_roles(actor):
         raise Failure("forbidden", "You may take only a role that you hold.")
     return dataclasses.replace(actor, admin=False, roles=frozenset([role])) if role else actor
 
 
 @page("GET", "POST")
 def playground(request: PageRequest) -> HttpResponse:
-    actor, form = request.actor, request.POST
+    actor = request.actor
+    form = request.POST
     if request.method == "GET":
         models = usable_models(actor).order_by("name")
         return render(
-            request, "playground/page.html", {"models": models, "roles": _roles_of(actor), "chat": new_id()}
+            request,
+            "playground/page.html",
+            {"models": models, "roles": _available_roles(actor), "chat": new_id()},
         )
-    role, text = (
-        form.get("role", ""),
-        "" if "continue" in form else printable(form.get("input", "").strip(), 100_000),
-    )
+    role = form.get("role", "")
+    text = "" if "continue" in form else printable(form.get("input", "").strip(), 100_000)
     call = Call(_in_role(actor, role), "", None, "playground", request_id=new_id())
     # Each role has its own conversation, so that none reads what another's tools returned.
     read_call_context(
@@ -49,7 +49,6 @@ def playground(request: PageRequest) -> HttpResponse:
     if "forget" in form:
         delete_session(actor, call.user_id, call.session_id or "")
         return redirect("playground")
-    context: dict[str, Any] = {"text": text, "role": role}
-    link = find_model_connection(actor, form.get("connection", ""))
-    context["run"] = run_agent(call, link, {"input": text}).document
-    return render(request, "playground/turn.html", context)
+    connection = find_model_connection(actor, form.get("connection", ""))
+    run = run_agent(call, connection, {"input": text}).document
+    return render(request, "playground/turn.html", {"text": text, "role": role, "run": run})
