@@ -32,8 +32,8 @@ def matrix(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         return _set_grant(request)
     tools = Tool.objects.all() if actor.may_everywhere("manage_access") else Tool.objects.managed_by(actor)
-    tools = filtered_tools(request, tools).select_related("owner").prefetch_related("roles")
-    context = paginate(request, tools.order_by("name"))
+    matching = filtered_tools(request, tools).select_related("owner").prefetch_related("roles")
+    context = paginate(request, matching.order_by("name"))
     context["rows"] = [
         _MatrixRow(
             tool, granted_roles=tool.policy()["roles"], editable=actor.may("set_policy", tool.owner_name)
