@@ -1,9 +1,10 @@
+// Draws the traffic charts with uPlot.
 import uPlot from "../vendor/uplot.js";
 
 const HEIGHT = 116;
 const compact = new Intl.NumberFormat("en", { notation: "compact" });
 
-// A canvas cannot read the style sheet's colours by name.
+// Resolves a CSS variable to a colour, because a canvas cannot use the variable itself.
 function colour(name) {
   const probe = document.body.appendChild(document.createElement("span"));
   probe.style.color = `var(--${name})`;
@@ -16,12 +17,12 @@ function draw(element, series) {
   const names = element.dataset.lines.split(" ");
   const isLatency = names.length > 1;
   // A day is counted from midnight UTC, so it is named in UTC.
-  const form = series.span < 86400 ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { month: "short", day: "numeric", timeZone: "UTC" };
-  const when = (seconds) => new Date(seconds * 1000).toLocaleString("en", form);
+  const timeFormat = series.span < 86400 ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { month: "short", day: "numeric", timeZone: "UTC" };
+  const formatTime = (seconds) => new Date(seconds * 1000).toLocaleString("en", timeFormat);
   const axis = { stroke: () => colour("muted"), font: "11px system-ui, sans-serif", ticks: { show: false }, gap: 4 };
-  const readOut = ({ cursor: { idx } }) => {
+  const showValuesAtCursor = ({ cursor: { idx } }) => {
     const values = names.map((name) => (isLatency ? `${name} ${series[name][idx] ?? "—"} ms` : series[name][idx]?.toLocaleString("en")));
-    element.nextElementSibling.textContent = idx == null ? "" : [when(series.starts[idx]), ...values].join(" · ");
+    element.nextElementSibling.textContent = idx == null ? "" : [formatTime(series.starts[idx]), ...values].join(" · ");
   };
   const line = (name) => {
     const paint = () => colour(`line-${name}`);
@@ -35,14 +36,14 @@ function draw(element, series) {
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     scales: {
       x: { range: (_, first, last) => [first - series.span / 2, last + series.span / 2] },
-      y: { range: (_, __, most) => [0, Math.max(2, (most ?? 0) * 1.05)] },
+      y: { range: (_, __, max) => [0, Math.max(2, (max ?? 0) * 1.05)] },
     },
     axes: [
-      { ...axis, size: 20, space: 56, grid: { show: false }, values: (_, moments) => moments.map(when) },
+      { ...axis, size: 20, space: 56, grid: { show: false }, values: (_, times) => times.map(formatTime) },
       { ...axis, size: 36, space: 26, grid: { stroke: () => colour("line"), width: 1 }, values: (_, ticks) => ticks.map((tick) => (isLatency || Number.isInteger(tick) ? compact.format(tick) : "")) },
     ],
     series: [{}, ...names.map(line)],
-    hooks: { setCursor: [readOut] },
+    hooks: { setCursor: [showValuesAtCursor] },
   };
   const chart = new uPlot(options, [series.starts, ...names.map((name) => series[name])], element);
   new ResizeObserver(() => chart.setSize({ width: element.clientWidth, height: HEIGHT })).observe(element);

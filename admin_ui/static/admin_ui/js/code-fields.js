@@ -1,11 +1,11 @@
-// Puts CodeMirror in the place of a textarea, which goes on holding the text for the form.
+// Shows CodeMirror in place of a textarea. The hidden textarea still holds the text that the form sends.
 import * as cm from "../vendor/codemirror.js";
 import { offsetOf } from "./json-text.js";
 
 const views = new Map();
 const nonce = document.querySelector("script[nonce]").nonce;
 
-// Left to replace a selection itself, Chrome adds an inline style, which the content security policy refuses.
+// When Chrome replaces a selection itself, it adds an inline style, which the content security policy refuses.
 function typeOverSelection({ inputType, data }, view) {
   const { from, to } = view.state.selection.main;
   if (inputType !== "insertText" || !data || from === to || view.state.readOnly) return false;
@@ -14,12 +14,12 @@ function typeOverSelection({ inputType, data }, view) {
   return true;
 }
 
-export function enhance(area) {
+export function attachCodeMirror(area) {
   const { language } = area.dataset;
   const label = area.labels[0];
   label.id = `${area.id}-label`;
   label.removeAttribute("for");
-  const keep = ({ docChanged, state }) => {
+  const copyToTextarea = ({ docChanged, state }) => {
     if (!docChanged) return;
     area.value = state.doc.toString();
     area.dispatchEvent(new Event("input", { bubbles: true }));
@@ -41,7 +41,7 @@ export function enhance(area) {
     cm.EditorView.cspNonce.of(nonce),
     cm.EditorView.contentAttributes.of({ "aria-labelledby": label.id, tabindex: "0" }),
     cm.EditorView.domEventHandlers({ beforeinput: typeOverSelection }),
-    cm.EditorView.updateListener.of(keep),
+    cm.EditorView.updateListener.of(copyToTextarea),
   ];
   const view = new cm.EditorView({ doc: area.value, extensions });
   area.hidden = true;
@@ -55,14 +55,14 @@ export function setText(area, text) {
   view.dispatch({ changes: { from: 0, to: view.state.doc.length, insert: text } });
 }
 
-// A mistake names its line, or else a path below the field's own.
+// Underlines each mistake at its line number or, if it has none, at its path within the field's JSON.
 export function markMistakes(area, mistakes) {
   const view = views.get(area);
   if (!view) return;
   const { doc } = view.state;
   const diagnostics = mistakes.map(({ line, path = "", message }) => {
-    const below = path.slice(area.name.length).match(/[^.[\]]+/g) ?? [];
-    const { from, to, text } = line ? doc.line(Math.min(line, doc.lines)) : doc.lineAt(offsetOf(area.value, below));
+    const innerPath = path.slice(area.name.length).match(/[^.[\]]+/g) ?? [];
+    const { from, to, text } = line ? doc.line(Math.min(line, doc.lines)) : doc.lineAt(offsetOf(area.value, innerPath));
     return { from: from + text.length - text.trimStart().length, to, message, severity: "error" };
   });
   view.dispatch(cm.setDiagnostics(view.state, diagnostics));

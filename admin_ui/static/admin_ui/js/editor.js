@@ -1,18 +1,19 @@
+// Connects the tool editor to its live check, its console and its locally kept drafts.
 import { argumentForm } from "./argument-form.js";
-import { enhance, goToLine, markMistakes, setText } from "./code-fields.js";
+import { attachCodeMirror, goToLine, markMistakes, setText } from "./code-fields.js";
 import { keepDrafts } from "./drafts.js";
 import { pretty, readArray, writeArray } from "./json-text.js";
 import { parameterBuilder } from "./parameter-builder.js";
 
 const element = (id) => document.getElementById(id);
-const [form, definition, insight, outcome] = ["editor", "definition", "insight", "outcome"].map(element);
+const [form, definition, checkResult, outcome] = ["editor", "definition", "check-result", "outcome"].map(element);
 
 function showMistakes(mistakes) {
   for (const field of definition.querySelectorAll("[data-path]")) {
     const { path } = field.dataset;
-    const own = mistakes.filter((each) => each.path === path || each.path.startsWith(`${path}.`) || each.path.startsWith(`${path}[`));
+    const own = mistakes.filter((mistake) => mistake.path === path || mistake.path.startsWith(`${path}.`) || mistake.path.startsWith(`${path}[`));
     const lines = own.map(({ line, message }) => Object.assign(document.createElement("p"), { className: "mistake", textContent: line ? `Line ${line}: ${message}` : message }));
-    // Policy and saved tests are judged only on saving, so what was said of them stays until they are edited.
+    // Policy and saved tests are judged only on saving, so what was message of them stays until they are edited.
     if (own.length || !field.querySelector(".mistake.saved")) field.querySelector(".mistakes").replaceChildren(...lines);
     markMistakes(element(path), own);
   }
@@ -26,25 +27,25 @@ function saveAsTest(button) {
   button.textContent = tests ? "Added to the saved tests" : "Mend the saved tests first";
 }
 
-function wireConsole() {
+function setUpConsole() {
   const [showParameters, showArguments] = [parameterBuilder(element("parameters")), argumentForm(element("arguments"))];
-  const check = () => insight.dispatchEvent(new Event("edited"));
-  for (const said of definition.querySelectorAll(".field:not(.code) .mistake")) said.classList.add("saved");
+  const check = () => checkResult.dispatchEvent(new Event("edited"));
+  for (const message of definition.querySelectorAll(".field:not(.code) .mistake")) message.classList.add("saved");
   definition.addEventListener("input", ({ target }) => {
-    target.closest(".field")?.querySelectorAll(".mistake.saved").forEach((said) => said.remove());
+    target.closest(".field")?.querySelectorAll(".mistake.saved").forEach((message) => message.remove());
     check();
   });
   element("provider").addEventListener("change", check);
 
   new MutationObserver(() => {
-    const { mistakes = "[]", schema, publicSchema } = insight.firstElementChild?.dataset ?? {};
+    const { mistakes = "[]", schema, publicSchema } = checkResult.firstElementChild?.dataset ?? {};
     showMistakes(JSON.parse(mistakes));
     if (!schema) return;
     showParameters(schema);
     showArguments(publicSchema);
-  }).observe(insight, { childList: true });
+  }).observe(checkResult, { childList: true });
   htmx.process(form);
-  insight.dispatchEvent(new Event("opened"));
+  checkResult.dispatchEvent(new Event("opened"));
 
   new MutationObserver(() => {
     const { line, message } = outcome.querySelector("[data-line]")?.dataset ?? {};
@@ -65,5 +66,5 @@ function wireConsole() {
 }
 
 if (form.dataset.draft) keepDrafts(form, definition);
-for (const area of form.querySelectorAll("textarea[data-language]")) enhance(area);
-if (insight) wireConsole();
+for (const area of form.querySelectorAll("textarea[data-language]")) attachCodeMirror(area);
+if (checkResult) setUpConsole();

@@ -1,5 +1,5 @@
-// A failure of the server goes in a corner, so that what is shown stays.
-const toast = document.getElementById("trouble");
+// Shows a failed request in a toast, so that the page's content stays as it is.
+const toast = document.getElementById("error-toast");
 
 function describe(response, text) {
   if (response?.headers.has("Toolcrib-Error")) { // Otherwise it may be a proxy's page.
@@ -8,9 +8,10 @@ function describe(response, text) {
   return response ? `The request failed with HTTP status ${response.status}.` : "The server cannot be reached.";
 }
 
-// Takes nothing if no reply came. Returns whether there is trouble.
-export function reportTrouble(response, text, { showsRefusals = true } = {}) {
-  toast.hidden = response?.status < (showsRefusals ? 500 : 400);
+// Shows or hides the toast, and returns whether it is shown. Call it without arguments if no response came.
+export function updateErrorToast(response, text, { pageShowsClientErrors = true } = {}) {
+  const lowestErrorStatus = pageShowsClientErrors ? 500 : 400;
+  toast.hidden = Boolean(response) && response.status < lowestErrorStatus;
   if (!toast.hidden) toast.textContent = describe(response, text);
   return !toast.hidden;
 }

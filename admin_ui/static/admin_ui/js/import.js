@@ -1,7 +1,8 @@
+// Sends the operations that are ticked on the OpenAPI import page.
 const form = document.getElementById("import");
 const list = document.getElementById("operations");
 
-// One field, since a large document has more operations than a form may have fields.
+// The names go in one field, because a large document has more operations than a form may have fields.
 form.addEventListener("formdata", ({ formData }) => {
   formData.set("chosen", [...list.querySelectorAll("[data-name]:checked")].map((box) => box.dataset.name).join(" "));
 });

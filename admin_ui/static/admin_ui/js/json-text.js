@@ -10,7 +10,7 @@ export function isJson(text) {
   }
 }
 
-// The members of an object or array, each with its key or index, its text, and where that starts.
+// Returns the members of an object or array. Each has its key or index, its text, and the offset of that text.
 function members(text) {
   const found = [];
   let depth = 0, key = null, start = null, end = 0;
@@ -31,11 +31,11 @@ function members(text) {
   return found;
 }
 
-const begins = (text, bracket) => text?.trimStart().startsWith(bracket) && isJson(text);
+const isJsonStartingWith = (text, bracket) => text?.trimStart().startsWith(bracket) && isJson(text);
 
-// These two give null for any other text.
-export const readObject = (text) => (begins(text, "{") ? new Map(members(text).map((each) => [each.key, each.text])) : null);
-export const readArray = (text) => (begins(text, "[") ? members(text).map((each) => each.text) : null);
+// These two return null if the text is not a JSON object or array.
+export const readObject = (text) => (isJsonStartingWith(text, "{") ? new Map(members(text).map((member) => [member.key, member.text])) : null);
+export const readArray = (text) => (isJsonStartingWith(text, "[") ? members(text).map((member) => member.text) : null);
 
 export const writeObject = (map) => `{${[...map].map(([key, text]) => `${JSON.stringify(key)}:${text}`)}}`;
 export const writeArray = (texts) => `[${texts}]`;
@@ -46,14 +46,23 @@ export function pretty(text) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(depth)}`;
   const spaced = (token, index, tokens) => {
-    if ("{[".includes(token)) return "}]".includes(tokens[index + 1]) ? token : (depth++, token + newLine());
-    if ("}]".includes(token)) return "{[".includes(tokens[index - 1]) ? token : (depth--, newLine() + token);
-    return token === "," ? token + newLine() : token === ":" ? ": " : token;
+    if ("{[".includes(token)) {
+      if ("}]".includes(tokens[index + 1])) return token; // An empty object or array stays on one line.
+      depth++;
+      return token + newLine();
+    }
+    if ("}]".includes(token)) {
+      if ("{[".includes(tokens[index - 1])) return token;
+      depth--;
+      return newLine() + token;
+    }
+    if (token === ",") return token + newLine();
+    return token === ":" ? ": " : token;
   };
   return text.match(TOKEN).map(spaced).join("");
 }
 
-// Where the deepest part of a path that exists begins.
+// Where the deepest part of a path that exists isJsonStartingWith.
 export function offsetOf(text, path) {
   const found = path.length && isJson(text) && members(text).find(({ key }) => String(key) === path[0]);
   return found ? found.start + offsetOf(found.text, path.slice(1)) : 0;

@@ -1,4 +1,5 @@
-import { reportTrouble } from "./error-toast.js";
+// Saves each checkbox of the matrix of roles and tools as soon as it changes.
+import { updateErrorToast } from "./error-toast.js";
 
 const form = document.getElementById("matrix");
 const done = document.getElementById("done");
@@ -13,5 +14,5 @@ form?.addEventListener("change", async ({ target: box }) => {
   if (response?.headers.has("HX-Refresh")) return location.reload();
   if (!response?.ok) box.checked = !wanted;
   const text = await response?.text();
-  if (!reportTrouble(response, text)) done.innerHTML = text; // Escaped by the server's templates.
+  if (!updateErrorToast(response, text)) done.innerHTML = text; // The server's template has escaped it.
 });

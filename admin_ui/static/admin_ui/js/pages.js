@@ -1,8 +1,8 @@
-// What every page shares.
+// Adds the behaviour that all pages share: local times, filters, confirmations, tabs, copying and the theme.
 import "../vendor/htmx.js";
-import { reportTrouble } from "./error-toast.js";
+import { updateErrorToast } from "./error-toast.js";
 
-const local = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString();
+const toLocalIso = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString();
 const on = (type, selector, handle) =>
   document.addEventListener(type, (event) => {
     const element = event.target.closest?.(selector);
@@ -13,7 +13,7 @@ function showTimesInViewersZone() {
   for (const time of document.querySelectorAll("time")) {
     if (!time.textContent.endsWith("UTC")) continue;
     time.title = time.textContent;
-    time.textContent = local(new Date(time.dateTime)).slice(0, 19).replace("T", " ");
+    time.textContent = toLocalIso(new Date(time.dateTime)).slice(0, 19).replace("T", " ");
   }
 }
 showTimesInViewersZone();
@@ -22,14 +22,14 @@ new MutationObserver(showTimesInViewersZone).observe(document.body, { childList:
 for (const note of document.querySelectorAll(".zone")) note.textContent = `Times in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
 for (const input of document.querySelectorAll("input[data-utc]")) {
   const date = new Date(input.dataset.utc);
-  if (!Number.isNaN(date.valueOf())) input.value = local(date).slice(0, 16);
+  if (!Number.isNaN(date.valueOf())) input.value = toLocalIso(date).slice(0, 16);
 }
 
 on("change", "[data-period]", ({ value, form }) => {
   const now = new Date();
   const midnight = (days) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + days);
   const periods = { hour: [new Date(now - 3600000)], today: [midnight(0)], yesterday: [midnight(-1), midnight(0)], week: [midnight(-6)] };
-  const [since, until] = (periods[value] ?? []).map((date) => local(date).slice(0, 16));
+  const [since, until] = (periods[value] ?? []).map((date) => toLocalIso(date).slice(0, 16));
   form.elements.since.value = since ?? "";
   form.elements.until.value = until ?? "";
 });
@@ -59,7 +59,7 @@ on("click", "[data-show]", (chosen) => {
 
 on("click", "[data-copy]", async (button) => {
   const pane = button.closest(".switcher").querySelector("[data-pane]:not([hidden])");
-  getSelection().selectAllChildren(pane); // Without HTTPS there is no clipboard, and this is left to copy.
+  getSelection().selectAllChildren(pane); // Without HTTPS there is no clipboard API, so the person copies this selection.
   if (!navigator.clipboard) return;
   await navigator.clipboard.writeText(pane.textContent);
   button.textContent = "Copied";
@@ -85,8 +85,8 @@ on("keydown", "body", (_, event) => {
   search.select();
 });
 
-document.addEventListener("htmx:error", () => reportTrouble());
+document.addEventListener("htmx:error", () => updateErrorToast());
 document.addEventListener("htmx:after:request", (event) => {
-  const { response, text, select } = event.detail.ctx; // A refusal lacks the part that would be selected.
-  if (reportTrouble(response, text, { showsRefusals: !select })) event.preventDefault();
+  const { response, text, select } = event.detail.ctx; // An error page lacks the element that hx-select names, so it cannot be shown in place.
+  if (updateErrorToast(response, text, { pageShowsClientErrors: !select })) event.preventDefault();
 });

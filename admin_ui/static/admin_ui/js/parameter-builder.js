@@ -1,10 +1,11 @@
-// Rows for a schema's properties. Each edit changes one keyword in its text, and leaves the rest as written.
+// Shows a row for each property of a schema. Each edit changes one keyword in its text, and leaves the rest as written.
 import { setText } from "./code-fields.js";
 import { compact, pretty, readArray, readObject, readString, writeObject } from "./json-text.js";
 
 const element = (id) => document.getElementById(id);
-const EMPTY = '{"type":"object","properties":{},"additionalProperties":false}';
+const EMPTY_SCHEMA = '{"type":"object","properties":{},"additionalProperties":false}';
 
+// Returns a function that takes the schema derived from the definition, which is shown unless there is a custom one.
 export function parameterBuilder(area) {
   const rows = element("parameter-rows");
   let derived = null;
@@ -41,14 +42,14 @@ export function parameterBuilder(area) {
 
     part("type").onchange = ({ target }) => setKeyword("type", target.value);
     part("description").oninput = ({ target }) => setKeyword("description", target.value && JSON.stringify(target.value));
-    part("required").onchange = ({ target }) => edit((parts) => (parts.required = [...parts.required.filter((each) => each !== name), ...(target.checked ? [name] : [])]));
+    part("required").onchange = ({ target }) => edit((parts) => (parts.required = [...parts.required.filter((other) => other !== name), ...(target.checked ? [name] : [])]));
     const rename = (renamed) =>
       edit((parts) => {
         const isTaken = renamed !== name && parts.properties.has(renamed);
         element("builder-note").textContent = isTaken ? `There is already a parameter named ${renamed}.` : "";
         if (!renamed || isTaken) renamed = nameOnFocus;
         parts.properties = new Map([...parts.properties].map(([key, value]) => [key === name ? renamed : key, value]));
-        parts.required = parts.required.map((each) => (each === name ? renamed : each));
+        parts.required = parts.required.map((other) => (other === name ? renamed : other));
         row.ariaLabel = name = renamed;
       });
     let nameOnFocus = name;
@@ -57,7 +58,7 @@ export function parameterBuilder(area) {
     part("remove").onclick = () => {
       edit((parts) => {
         parts.properties.delete(name);
-        parts.required = parts.required.filter((each) => each !== name);
+        parts.required = parts.required.filter((other) => other !== name);
       });
       show();
       element("add-parameter").focus();
@@ -66,19 +67,19 @@ export function parameterBuilder(area) {
   }
 
   function show() {
-    const isOwn = area.value.trim() !== "";
-    const schema = readObject(isOwn ? area.value : (derived ?? EMPTY));
+    const isCustom = area.value.trim() !== "";
+    const schema = readObject(isCustom ? area.value : (derived ?? EMPTY_SCHEMA));
     const required = readArray(schema?.get("required"))?.map(readString) ?? [];
     const properties = readObject(schema?.get("properties")) ?? [];
     rows.replaceChildren(...[...properties].map(([name, text]) => rowFor(name, text, required.includes(name))));
-    rows.disabled = element("derive").hidden = !isOwn;
-    element("customize").hidden = isOwn;
-    element("add-parameter").hidden = !(isOwn && schema);
-    element("builder-note").textContent = !schema ? "The schema is not a JSON object. Mend it under Schema." : isOwn ? "" : "These follow the definition above.";
+    rows.disabled = element("derive").hidden = !isCustom;
+    element("customize").hidden = isCustom;
+    element("add-parameter").hidden = !(isCustom && schema);
+    element("builder-note").textContent = !schema ? "The schema is not a JSON object. Mend it under Schema." : isCustom ? "" : "These follow the definition above.";
   }
 
   element("customize").onclick = () => {
-    setText(area, pretty(derived ?? EMPTY));
+    setText(area, pretty(derived ?? EMPTY_SCHEMA));
     show();
     (rows.querySelector("input") ?? element("add-parameter")).focus();
   };

@@ -1,3 +1,4 @@
+// Sends a chat message on Enter, and tidies the page when the answer arrives.
 const input = document.getElementById("input");
 const send = document.getElementById("send");
 const chat = document.getElementById("chat");
@@ -13,7 +14,7 @@ input.form.addEventListener("keydown", (event) => event.key === "Enter" && event
 send.addEventListener("htmx:config:request", (event) => input.value.trim() || event.preventDefault());
 
 new MutationObserver(() => {
-  if (input.value.trim() === [...chat.querySelectorAll(".said")].at(-1)?.textContent) input.value = "";
+  if (input.value.trim() === [...chat.querySelectorAll(".user-message")].at(-1)?.textContent) input.value = "";
   for (const button of chat.querySelectorAll("[data-continue]")) if (!chat.lastElementChild.contains(button)) button.remove();
   input.focus();
   send.scrollIntoView({ block: "nearest" });
