@@ -1,4 +1,4 @@
-"""The yardstick: the official MCP SDK's server, with no key, sandbox, limit or record."""
+"""The baseline: the official MCP SDK's server, with no key, sandbox, limit or record."""
 
 import os
 import signal
@@ -23,13 +23,12 @@ for number in range(int(os.environ.get("MORE_TOOLS", "0"))):
 application = server.streamable_http_app(stateless_http=True, json_response=True)
 
 if __name__ == "__main__":
-    # A socket for each process, as Toolcrib has. On uvicorn's shared one, a single process may get every connection.
-    twin = os.fork()
+    # Each process has its own socket, as in Toolcrib. With a shared socket, one process may get every connection.
+    child_id = os.fork()
     with socket.create_server(("127.0.0.1", int(sys.argv[-1])), reuse_port=True) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if twin:
-            signal.signal(
-                signal.SIGTERM, lambda *_: os.kill(twin, signal.SIGTERM)
-            )  # uvicorn passes it on at its end.
+        if child_id:
+            # uvicorn raises the signal again after it has shut down, and this handler then stops the child.
+            signal.signal(signal.SIGTERM, lambda *_: os.kill(child_id, signal.SIGTERM))
         options = uvicorn.Config(application, loop="uvloop", http="httptools", log_level="error")
         uvicorn.Server(options).run([listener])

@@ -13,7 +13,7 @@ COUNT_RECORDS = "from registry.models import CallRecord as R; print(R.objects.fi
 
 
 def mcp_targets(name: str, url: str, headers: dict[str, str]) -> list[Target]:
-    """One for each era of the protocol."""
+    """Returns one target for the stateless revision of MCP, and one for a revision with a handshake."""
     call = {"name": "add", "arguments": ARGUMENTS}
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -36,6 +36,10 @@ def mcp_targets(name: str, url: str, headers: dict[str, str]) -> list[Target]:
     ]
 
 
+def _cell(value: float, baseline: float, *, decimals: int) -> str:
+    return f"{value:9.{decimals}f}{value / baseline:6.2f}x"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
@@ -46,22 +50,20 @@ def main() -> None:
         site.put("/tools/add", ADD | POLICY)
         site.add_http_tool("relay", "/add")
         bare = stack.enter_context(serving(BARE))
-        yardsticks, ours = (
-            mcp_targets("Bare MCP", bare.url, {}),
-            mcp_targets("Toolcrib MCP", site.url, site.app),
-        )
+        baselines = mcp_targets("Bare MCP", bare.url, {})
+        ours = mcp_targets("Toolcrib MCP", site.url, site.app_headers)
         ours += [site.rest("Toolcrib REST", "add"), site.rest("Toolcrib REST, HTTP tool", "relay")]
-        crowded = alternate(yardsticks + ours, 32, options.rounds, options.seconds)
-        alone = alternate(yardsticks + ours, 1, options.rounds, 1)
-        best = max((target.name for target in yardsticks), key=lambda name: crowded[name].per_second)
+        concurrent = alternate(baselines + ours, 32, options.rounds, options.seconds)
+        serial = alternate(baselines + ours, 1, options.rounds, 1)
+        best = max((target.name for target in baselines), key=lambda name: concurrent[name].per_second)
         print(f"{'':26}{'calls/s at 32':>16}{'p99 ms at 32':>16}{'p50 ms at 1':>16}")
-        rows = {name: (each.per_second, each.p99_ms, alone[name].p50_ms) for name, each in crowded.items()}
-        for name, row in rows.items():
-            figures = zip(row, rows[best], (0, 1, 2), strict=True)
-            cells = (f"{own:9.{digits}f}{own / bar:6.2f}x" for own, bar, digits in figures)
-            print(f"{name:26}{''.join(cells)}")
+        for name in concurrent:
+            rate = _cell(concurrent[name].per_second, concurrent[best].per_second, decimals=0)
+            p99 = _cell(concurrent[name].p99_ms, concurrent[best].p99_ms, decimals=1)
+            p50 = _cell(serial[name].p50_ms, serial[best].p50_ms, decimals=2)
+            print(f"{name:26}{rate}{p99}{p50}")
         print("Medians of alternating rounds. Ratios are to the bare server's faster protocol revision.")
-        answered = sum(crowded[target.name].calls + alone[target.name].calls for target in ours)
+        answered = sum(concurrent[target.name].calls + serial[target.name].calls for target in ours)
         recorded = int(site.command("shell", "-v0", "-c", COUNT_RECORDS))
         print(f"{answered:,} calls measured; {recorded:,} records, with the warm-up's.")
         if recorded < answered:

@@ -22,9 +22,9 @@ class Target:
     name: str
     url: str
     body: dict[str, Any]
-    expected: str  # Text that every right reply holds.
+    expected: str  # Every correct reply contains this text.
     headers: dict[str, str] = field(default_factory=dict)
-    spread: int = 1  # NUMBER in the address runs from 1 to this.
+    spread: int = 1  # NUMBER in the URL is replaced by a random number from 1 to this.
 
 
 class Round(NamedTuple):
@@ -35,6 +35,7 @@ class Round(NamedTuple):
 
 
 def load(target: Target, seconds: int, connections: int) -> Round:
+    """Runs wrk against a target once, and exits if any reply is wrong."""
     headers = {"Content-Type": "application/json"} | target.headers
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s"]
     command += [f"-H{name}: {value}" for name, value in headers.items()]
@@ -54,18 +55,27 @@ def load(target: Target, seconds: int, connections: int) -> Round:
 def alternate(
     targets: list[Target], connections: int = 32, rounds: int = 5, seconds: int = 4
 ) -> dict[str, Round]:
-    """For each target, its calls in all, and the medians of its rounds."""
+    """Loads the targets in turn, so that noise affects them alike. Returns each one's total calls and medians."""
     for target in targets:
-        load(target, 2, connections)
-    done = [[load(target, seconds, connections) for target in targets] for _ in range(rounds)]
-    found = {}
-    for target, own in zip(targets, zip(*done, strict=True), strict=True):
-        calls, *figures = zip(*own, strict=True)
-        found[target.name] = Round(sum(calls), *map(statistics.median, figures))
-    return found
+        load(target, 2, connections)  # This round only warms the server up.
+    results: dict[str, list[Round]] = {target.name: [] for target in targets}
+    for _ in range(rounds):
+        for target in targets:
+            results[target.name].append(load(target, seconds, connections))
+    return {name: _summarize(measured) for name, measured in results.items()}
+
+
+def _summarize(rounds: list[Round]) -> Round:
+    return Round(
+        calls=sum(result.calls for result in rounds),
+        per_second=statistics.median(result.per_second for result in rounds),
+        p50_ms=statistics.median(result.p50_ms for result in rounds),
+        p99_ms=statistics.median(result.p99_ms for result in rounds),
+    )
 
 
 def milliseconds(request: Callable[[], httpx2.Response]) -> float:
+    """Sends a request and returns how long it took."""
     began = time.perf_counter()
     request().raise_for_status()
     return (time.perf_counter() - began) * 1000
@@ -79,10 +89,11 @@ class Server(NamedTuple):
 
 @contextlib.contextmanager
 def serving(command: list[str], environment: Mapping[str, str] | None = None) -> Iterator[Server]:
-    """Runs a command with --port added."""
+    """Runs a server's command with a free --port added, and stops it afterwards."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    url, began = f"http://127.0.0.1:{port}", time.monotonic()
+    url = f"http://127.0.0.1:{port}"
+    began = time.monotonic()
     with (
         tempfile.TemporaryFile("w+", dir="/var/tmp") as log,
         subprocess.Popen([*command, "--port", str(port)], env=environment, stdout=log, stderr=log) as server,

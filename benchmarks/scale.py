@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import statistics
 import subprocess
@@ -22,7 +23,7 @@ PAGES = """
 /calls?tool=add&outcome=error /calls?tool=add&caller=nobody /calls?caller=app-0&outcome=timeout
 /calls?until={yesterday}&outcome=error /calls?before={call} /calls/{call}
 """.split()  # noqa: SIM905
-EVERYTHING = ["edit_tools", "set_policy", "approve", "read_audit", "manage_connections", "manage_access"]
+ALL_PERMISSIONS = ["edit_tools", "set_policy", "approve", "read_audit", "manage_connections", "manage_access"]
 
 
 def time_pages(site: Site, name: str) -> None:
@@ -35,9 +36,11 @@ def time_pages(site: Site, name: str) -> None:
         times = {}
         for page in PAGES:
             path = page.format(call=call, yesterday=yesterday)
-            times[page] = statistics.median(milliseconds(lambda p=path: browser.get(p)) for _ in range(5))  # type: ignore[misc]
+            times[page] = statistics.median(
+                milliseconds(functools.partial(browser.get, path)) for _ in range(5)
+            )
     print(f"{len(times)} pages as {name}: median {statistics.median(times.values()):.0f} ms. The slowest:")
-    for page in sorted(times, key=times.__getitem__)[:-7:-1]:
+    for page in sorted(times, key=lambda page: times[page], reverse=True)[:6]:
         print(f"  {times[page]:6.0f} ms  {page}")
 
 
@@ -59,7 +62,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         small, large = Site(stack), Site(stack)
         for site, tools in ((small, 10), (large, 10_000)):
-            site.put("/roles/team", {"permissions": EVERYTHING})
+            site.put("/roles/team", {"permissions": ALL_PERMISSIONS})
             site.put("/tools/add", ADD | POLICY | {"owner": "team"})
             site.seed("tools", tools)
         large.put("/callers/lead", {"roles": ["team"], "password": PASSWORD})

@@ -25,14 +25,16 @@ class Site:
     """Two server processes, an admin, and an app with the role `bench`."""
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
-        # Not in /tmp, which may be memory: the audit log's commits must reach a real disk.
+        # /tmp may be in memory, and the audit log's commits must reach a real disk.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="toolcrib-bench-", dir="/var/tmp"))
         self.environment = os.environ | {
             "TOOLCRIB_DATA_DIR": folder,
             "TOOLCRIB_ADMIN_PASSWORD": PASSWORD,
         }
-        admin, self.app = self.key("admin", "--admin"), self.key("app", "--role", "bench")
-        self.stack, self.server = stack, stack.enter_context(serving(SERVE, self.environment))
+        admin = self.key("admin", "--admin")
+        self.app_headers = self.key("app", "--role", "bench")
+        self.stack = stack
+        self.server = stack.enter_context(serving(SERVE, self.environment))
         self.url = self.server.url
         self.api = stack.enter_context(
             httpx2.Client(base_url=f"{self.url}/api/v1", headers=admin, trust_env=False, timeout=600)
@@ -42,14 +44,16 @@ class Site:
         return subprocess.check_output([*TOOLCRIB, *arguments], env=self.environment, text=True).strip()
 
     def key(self, *arguments: str) -> dict[str, str]:
+        """Creates an API key, and returns the header that carries it."""
         return {"Authorization": f"Bearer {self.command('key', 'create', *arguments)}"}
 
     def put(self, path: str, document: dict[str, Any]) -> None:
         self.api.put(path, json=document).raise_for_status()
 
     def rest(self, name: str, tool: str, spread: int = 1) -> Target:
+        """Returns a target that calls a tool over REST as the app."""
         address = f"{self.url}/api/v1/tools/{tool}/invoke"
-        return Target(name, address, {"arguments": ARGUMENTS}, '"result":5,', self.app, spread)
+        return Target(name, address, {"arguments": ARGUMENTS}, '"result":5,', self.app_headers, spread)
 
     def add_http_tool(self, name: str, path: str) -> None:
         upstream = self.stack.enter_context(serving([*UVICORN, "benchmarks.trivial_upstream:application"]))

@@ -15,6 +15,7 @@ from benchmarks.site import ADD, ARGUMENTS, POLICY, SERVE, Site
 
 
 def _variant(number: int) -> dict[str, object]:
+    """Returns a tool that adds like the others but has different code, so that it is compiled separately."""
     return {
         "kind": "python",
         "spec": {"code": f"def add(a: int, b: int) -> int:\n    return a + b + {number} * 0"},
@@ -22,16 +23,16 @@ def _variant(number: int) -> dict[str, object]:
 
 
 def _megabytes(process_id: int) -> float:
-    """The PSS of a process and all its descendants."""
+    """Returns the proportional set size (PSS) of a process and all its descendants."""
     process = Path(f"/proc/{process_id}")
     try:
-        own = re.findall(r"(?m)^Pss: +(\d+)", (process / "smaps_rollup").read_text())
+        own_kilobytes = re.findall(r"(?m)^Pss: +(\d+)", (process / "smaps_rollup").read_text())
         children = [
-            int(each) for file in process.glob("task/*/children") for each in file.read_text().split()
+            int(child) for file in process.glob("task/*/children") for child in file.read_text().split()
         ]
     except (FileNotFoundError, ProcessLookupError):
         return 0
-    return int(own[0]) / 1000 + sum(map(_megabytes, children))
+    return int(own_kilobytes[0]) / 1000 + sum(map(_megabytes, children))
 
 
 def _memory_now_and_later(site: Site) -> str:
@@ -61,7 +62,7 @@ def slow_tool(site: Site) -> None:
 
 def edits(site: Site) -> None:
     call = functools.partial(
-        site.api.post, "/tools/add/invoke", json={"arguments": ARGUMENTS}, headers=site.app
+        site.api.post, "/tools/add/invoke", json={"arguments": ARGUMENTS}, headers=site.app_headers
     )
     times = []
     for number in range(50):
@@ -83,9 +84,10 @@ def start(site: Site) -> None:
 
 
 def memory(site: Site) -> None:
-    calls, readings = 0, []
-    for mark in (10_000, 60_000, 110_000):
-        while calls < mark:
+    calls = 0
+    readings = []
+    for checkpoint in (10_000, 60_000, 110_000):
+        while calls < checkpoint:
             calls += load(site.rest("add", "add"), 2, 32).calls
         readings.append(f"{_megabytes(site.server.process_id):.0f} MB after {calls:,} calls")
     print(f"PSS of all processes: {', '.join(readings)}.")
