@@ -13,7 +13,7 @@ function showMistakes(mistakes) {
     const { path } = field.dataset;
     const own = mistakes.filter((mistake) => mistake.path === path || mistake.path.startsWith(`${path}.`) || mistake.path.startsWith(`${path}[`));
     const lines = own.map(({ line, message }) => Object.assign(document.createElement("p"), { className: "mistake", textContent: line ? `Line ${line}: ${message}` : message }));
-    // Policy and saved tests are judged only on saving, so what was message of them stays until they are edited.
+    // The policy and the saved tests are checked only on saving, so their mistakes stay until the field is edited.
     if (own.length || !field.querySelector(".mistake.saved")) field.querySelector(".mistakes").replaceChildren(...lines);
     markMistakes(element(path), own);
   }

@@ -62,7 +62,7 @@ export function pretty(text) {
   return text.match(TOKEN).map(spaced).join("");
 }
 
-// Where the deepest part of a path that exists isJsonStartingWith.
+// Returns the offset of the value at a path, or of its closest ancestor that exists.
 export function offsetOf(text, path) {
   const found = path.length && isJson(text) && members(text).find(({ key }) => String(key) === path[0]);
   return found ? found.start + offsetOf(found.text, path.slice(1)) : 0;
