@@ -25,6 +25,7 @@ def test_mistakes_are_marked_on_their_line_while_typing(page, editor):
     expect(page.get_by_label("Advice")).to_contain_text("city")
     field(page, "Provider").select_option("anthropic")
     expect(page.locator("#check-result")).to_contain_text("input_schema")
+    expect(field(page, "Provider")).to_contain_text("openai-chat strict")
 
     editor("new-tool?kind=sql")
     field(page, "Connection").select_option("catalog")
