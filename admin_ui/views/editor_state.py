@@ -23,7 +23,7 @@ class EditorState:
         """Opens the tool with this name, or a new tool if the name is None."""
         self.form = request.POST
         if name is None:
-            self._open_new(request.actor, request.GET.get("kind", "python"))
+            self._open_new(request.actor, request.GET.get("kind", next(iter(starters()))))
         else:
             self._open_stored(request.actor, name, request.GET.get("kind", ""))
         self.name = name or self.form.get("name", "").strip()

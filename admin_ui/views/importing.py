@@ -8,7 +8,7 @@ from django.shortcuts import render
 from admin_ui.views.pages import PageRequest, page
 from administration.changes import require_somewhere
 from administration.import_export import openapi
-from executor.connections.kinds.http import HttpKind
+from executor.connections.kinds.http import HttpConnectionKind
 from executor.core.errors import Failure
 from registry.models import Connection
 
@@ -20,7 +20,9 @@ def import_openapi(request: PageRequest) -> HttpResponse:
     form = request.POST
     require_somewhere(actor, "edit_tools", "Importing tools")
     if request.method == "GET":
-        connections = Connection.objects.usable_by(actor).filter(kind=HttpKind.name).order_by("name")
+        connections = (
+            Connection.objects.usable_by(actor).filter(kind=HttpConnectionKind.name).order_by("name")
+        )
         teams = [] if actor.may_everywhere("edit_tools") else sorted(actor.owners("edit_tools"))
         return render(request, "tools/import.html", {"connections": connections, "teams": teams})
     context: dict[str, Any] = {"imported": form.get("action") == "import"}

@@ -66,8 +66,8 @@ def change_version(request: PageRequest, name: str) -> HttpResponse:
         raise Failure("bad_request", "Choose a version and an action.")
     action = _ACTIONS[action_name]
     definition = listing.numbered_version(tool, number).definition
-    needs_check = action_name == "publish" and "confirmed" not in form
-    if needs_check and (warnings := breaking_changes(tool, definition)):
+    needs_confirmation = action_name == "publish" and "confirmed" not in form
+    if needs_confirmation and (warnings := breaking_changes(tool, definition)):
         return _render_versions(request, tool, breaking_changes=warnings, number=number)
     try:
         action.run(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)

@@ -14,7 +14,7 @@ from administration.import_export.openapi_operations import definition_of
 from administration.import_export.openapi_schemas import UnsupportedOperation, resolved
 from administration.publishing.definitions import check_definition
 from executor.connections.http import METHODS
-from executor.connections.kinds.http import HttpKind
+from executor.connections.kinds.http import HttpConnectionKind
 from executor.core.errors import Failure, printable, summarize
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
@@ -66,7 +66,7 @@ def preview(
     """Return each operation with its tool's name and definition, or its problem. Nothing is saved."""
     require_somewhere(actor, "edit_tools", "Importing tools")
     connection = find_connection(actor, connection_name)
-    if connection.kind != HttpKind.name:
+    if connection.kind != HttpConnectionKind.name:
         raise Failure(
             "invalid_input",
             f"{connection_name} is of kind {connection.kind}; importing needs an http connection.",

@@ -14,7 +14,7 @@ from administration.changes import changing
 from administration.publishing.saved_tests import run_saved_tests
 from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog, CatalogEntry, link_for
+from executor.catalog.lookup import Catalog, CatalogEntry, open_stored_connection
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Detail, invalid_definition, mistake
 from registry.identity import SETUP, Identity
@@ -39,9 +39,9 @@ class _PreviewCatalog(Catalog):
         self.stored_connections = {connection.name: connection for connection in Connection.objects.all()}
         self.new_entries = {
             tool.name: CatalogEntry(
-                tool_id=0,  # A new tool loses its id in the rollback. That of an old one is filled in below.
+                tool_id=0,  # A new tool loses its id in the rollback. `entry_ignoring_access` adds an old one's.
                 version=CompiledVersion(
-                    tool.shown.definition, tool.shown.parsed_plan, tool.shown.digest, None
+                    tool.shown.definition, tool.shown.parsed_plan, tool.shown.digest, number=None
                 ),
                 requires_approval=tool.requires_approval,
                 store_values=tool.store_values,
@@ -58,9 +58,9 @@ class _PreviewCatalog(Catalog):
             return stored
         return dataclasses.replace(self.new_entries[name], tool_id=stored.tool_id if stored else 0)
 
-    def load_link(self, name: str) -> OpenConnection | None:
+    def load_connection(self, name: str) -> OpenConnection | None:
         connection = self.stored_connections.get(name)
-        return link_for(name, connection.kind, connection.sealed) if connection else None
+        return open_stored_connection(name, connection.kind, connection.sealed) if connection else None
 
 
 def commit_if_tests_pass(

@@ -1,6 +1,7 @@
 """Checks a call at once, and queues it."""
 
 import time
+from typing import NamedTuple
 
 from executor.audit import leases, records
 from executor.background import runner, serialization
@@ -28,16 +29,20 @@ ON CONFLICT (id) DO NOTHING RETURNING id
 """
 
 
-def accept(catalog: Catalog, call: Call) -> tuple[CallState, bool]:
-    """The call's state, and whether it was queued. If it was not, it has ended and has its outcome."""
+class Acceptance(NamedTuple):
+    state: CallState
+    is_queued: bool  # If it is not, the call has ended and has its outcome.
+
+
+def accept(catalog: Catalog, call: Call) -> Acceptance:
     state = CallState(call)
     with stages.start_span(state, "accept") as span:
         if stages.run_stage(stages.admit, catalog, state) and stages.run_stage(_enqueue, catalog, state):
             runner.work_to_do.set()
-            return state, True
+            return Acceptance(state, is_queued=True)
         stop_clock(state)
         finalize(state, span)
-    return state, False
+    return Acceptance(state, is_queued=False)
 
 
 def _enqueue(catalog: Catalog, state: CallState) -> bool:

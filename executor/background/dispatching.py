@@ -56,4 +56,5 @@ def end_overdue() -> None:
 
 
 def count_queued() -> int:
-    return int(read(f"SELECT count(*) {_FROM_QUEUED}")[0][0])
+    [(count,)] = read(f"SELECT count(*) {_FROM_QUEUED}")
+    return int(count)

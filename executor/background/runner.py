@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from typing import NamedTuple
 
 from django.db import Error as DatabaseError
 
@@ -38,7 +39,12 @@ WHERE id = ? AND state = '{QUEUED}' RETURNING id
 """
 
 
-def claim(call_id: str) -> tuple[Catalog, CallState] | None:
+class Claim(NamedTuple):
+    catalog: Catalog
+    state: CallState
+
+
+def claim(call_id: str) -> Claim | None:
     """Only one claim ever succeeds, however often a broker delivers the call. Its holder must `finish` it."""
     queued = read(f"SELECT request FROM {TABLE} WHERE id = ? AND state = '{QUEUED}'", call_id)
     if not queued:
@@ -53,7 +59,7 @@ def claim(call_id: str) -> tuple[Catalog, CallState] | None:
         return None
     leases.acquire(call_id)
     state.call.within = in_progress[call_id] = Deadline(float("inf"))
-    return catalog, state
+    return Claim(catalog, state)
 
 
 def finish(catalog: Catalog, state: CallState) -> None:
@@ -82,9 +88,8 @@ def end_unstarted(call_id: str, failure: Failure) -> bool:
     claimed = claim(call_id)
     if claimed is None:
         return False
-    catalog, state = claimed
-    state.outcome.failure = failure
-    finish(catalog, state)
+    claimed.state.outcome.failure = failure
+    finish(*claimed)
     return True
 
 

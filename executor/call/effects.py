@@ -9,7 +9,8 @@ _STATUSES_BEFORE_ANY_WORK = (422, 503)
 
 
 class Effects:
-    """Answers two questions: may the call be tried again, and has it used up its approval, quota and key?
+    """Answers two questions: may the call be tried again, and has it used up its approval, quota and
+    idempotency key?
 
     In doubt, the answers are no and yes. The steps of a workflow report here from several threads, so every
     change takes the lock.
@@ -31,7 +32,7 @@ class Effects:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._writes = False
-        self._confined = False
+        self._confined = False  # The tool's kind lets Toolcrib see every request that it makes.
         self._attempts = 0
         self._attempts_without_effect = 0
         self._made_request = False  # It asked something of a connection or of another tool.

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from executor.call.approval import ApprovalGrant
 from executor.call.effects import Effects
@@ -71,12 +71,28 @@ class Privacy:
     reaches_unstored_tool: bool = False  # It can lead to a tool whose values are not stored.
 
 
+class Attempt(TypedDict):
+    outcome: str
+    message: NotRequired[str]
+    duration_ms: float
+
+
+class Exchange(TypedDict):
+    """A request to a connection or a tool, with its answer, in the form of a saved test's `replies`."""
+
+    to: str
+    request: dict[str, Any]
+    result: NotRequired[Any]
+    error: NotRequired[str]
+    message: NotRequired[str]
+
+
 @dataclass(slots=True)
 class RunLog:
     """What happened while the tool ran, for its record."""
 
-    attempts: list[Detail] = field(default_factory=list)
-    exchanges: list[Detail] = field(default_factory=list)  # These are its requests, with their answers.
+    attempts: list[Attempt] = field(default_factory=list)
+    exchanges: list[Exchange] = field(default_factory=list)
     output: list[str] = field(default_factory=list)
 
 

@@ -137,18 +137,18 @@ class Catalog:
         raise Failure("not_found", f"Version {number} cannot be called. Leave version out to use {current}.")
 
     def connection(self, name: str, kind: str) -> OpenConnection:
-        link = (
-            self.remember(("link", name), lambda: self.load_link(name)) if ROLE_NAME.fullmatch(name) else None
-        )
-        if link is None or link.kind != kind:
+        connection = None
+        if ROLE_NAME.fullmatch(name):
+            connection = self.remember(("connection", name), lambda: self.load_connection(name))
+        if connection is None or connection.kind != kind:
             raise Failure(
                 "tool_error", f"There is no {kind} connection named '{printable(name, 80)}'.", started=True
             )
-        return link
+        return connection
 
-    def load_link(self, name: str) -> OpenConnection | None:
-        found = Connection.objects.filter(name=name).values_list("kind", "sealed").first()
-        return link_for(name, *found) if found else None
+    def load_connection(self, name: str) -> OpenConnection | None:
+        stored = Connection.objects.filter(name=name).first()
+        return open_stored_connection(name, stored.kind, stored.sealed) if stored else None
 
     def reachable(self, identity: Identity, version: CompiledVersion) -> dict[str, CatalogEntry]:
         """Every tool that a call to this version could lead to, as things stand now."""
@@ -209,9 +209,9 @@ def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
 
 
 @functools.lru_cache(maxsize=512)
-def link_for(name: str, kind: str, sealed: str) -> OpenConnection:
+def open_stored_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:
     """Kept while the connection is unchanged, so that its open sockets outlast a generation."""
-    return CONNECTION_KINDS[kind].open(name, vault.decrypt_connection(sealed))
+    return CONNECTION_KINDS[kind].open(name, vault.decrypt_connection(ciphertext))
 
 
 def _load_entry_ignoring_access(name: str) -> CatalogEntry | None:

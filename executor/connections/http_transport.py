@@ -32,7 +32,7 @@ class Response(NamedTuple):
     body: bytes
 
 
-class _Stream(httpcore2.NetworkStream):
+class _DeadlineSocket(httpcore2.NetworkStream):
     """A socket whose reads and writes share one deadline.
 
     httpcore's own timeouts start again with every byte, so a slow trickle could hold a call for ever.
@@ -72,7 +72,7 @@ class _Stream(httpcore2.NetworkStream):
 
 
 class _Client(httpcore2.HTTP11Connection):
-    def __init__(self, origin: httpcore2.Origin, stream: _Stream) -> None:
+    def __init__(self, origin: httpcore2.Origin, stream: _DeadlineSocket) -> None:
         super().__init__(origin, stream, keepalive_expiry=30)
         self.socket_stream = stream
 
@@ -87,9 +87,8 @@ def _connect(connection: OpenConnection, origin: httpcore2.Origin, deadline: Dea
     host = origin.host.decode()
     try:
         lookup = _resolver.submit(socket.getaddrinfo, host, origin.port, type=socket.SOCK_STREAM)
-        resolved = [
-            str(entry[4][0]) for entry in lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))
-        ]
+        answers = lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))
+        resolved = [str(ip_address) for *_, (ip_address, *_) in answers]
         refusals = {
             address: addresses.reason_to_refuse(address, connection.address.allow_private)
             for address in resolved
@@ -107,7 +106,7 @@ def _connect(connection: OpenConnection, origin: httpcore2.Origin, deadline: Dea
         ) from None
     except (OSError, UnicodeError) as error:
         raise connection.unreachable(f"Connecting to {host}:{origin.port}: {error or 'timed out'}") from None
-    return _Client(origin, _Stream(connected))
+    return _Client(origin, _DeadlineSocket(connected))
 
 
 def _connect_to_first(ip_addresses: list[str], port: int, deadline: Deadline) -> socket.socket:

@@ -29,7 +29,7 @@ class ConnectionCredential:
     secrets: Mapping[str, str] = field(default_factory=dict)  # Every secret, by its place, such as "api_key".
     in_url: tuple[str, ...] = ()  # The secrets that are hidden in the address's URL, in order.
     headers: Mapping[str, str] = field(default_factory=dict)  # These go with every HTTP request.
-    query: Mapping[str, str] = field(default_factory=dict)  # So do these.
+    query: Mapping[str, str] = field(default_factory=dict)  # These go into the query of every HTTP request.
 
 
 class OpenConnection:

@@ -10,9 +10,11 @@ Detail = dict[str, Any]
 
 
 class CodeDefaults(NamedTuple):
-    status: int  # This is the HTTP status.
-    fault: str  # This says who must act: the caller, the tool, its upstream or the system.
-    retry: bool = False  # This says whether the same call may succeed later.
+    """An error code's HTTP status, whose fault it is, and whether the same call may succeed later."""
+
+    status: int
+    fault: str
+    retry: bool = False
 
 
 CODES = {

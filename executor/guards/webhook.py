@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from django.utils import timezone
 
 from executor.connections import http
-from executor.connections.kinds.http import HttpKind
+from executor.connections.kinds.http import HttpConnectionKind
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -52,10 +52,12 @@ def _deliver(approval: Approval) -> bool:
         "Toolcrib-Signature": f"t={timestamp},v1={signature}",
         "Connection": "close",
     }
-    link = HttpKind().open("webhook", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True})
+    connection = HttpConnectionKind().open(
+        "webhook", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True}
+    )
     request = http.Request("POST", address.path or "/", parse_qsl(address.query, True), headers, body)
     try:
-        status = http.fetch(link, request, Deadline(_TIMEOUT_SECONDS)).status
+        status = http.fetch(connection, request, Deadline(_TIMEOUT_SECONDS)).status
         problem = f"HTTP {status}" if status >= 300 else ""
     except (Failure, TimeoutError) as error:
         problem = str(error) or "It timed out."

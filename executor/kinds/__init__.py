@@ -8,6 +8,7 @@ from executor.kinds.python import PythonKind
 from executor.kinds.sql import SqlKind
 from executor.kinds.workflow import WorkflowKind
 
+# The editor opens a new tool as the first kind.
 KINDS: dict[str, Kind] = {
     "python": PythonKind(),
     "sql": SqlKind(),

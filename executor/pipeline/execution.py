@@ -5,10 +5,10 @@ import time
 from typing import Any
 
 from executor.call.effects import Effects
-from executor.call.state import RunLog
+from executor.call.state import Attempt, RunLog
 from executor.catalog.compiled import CompiledVersion
 from executor.core.deadline import SHUTDOWN, Deadline
-from executor.core.errors import Delivery, Detail, Failure, printable
+from executor.core.errors import Delivery, Failure, printable
 from executor.kinds import KINDS
 from executor.kinds.base import Kind
 from executor.pipeline.job import PipelineJob
@@ -58,7 +58,7 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
             raise _outcome_unknown(failure.message, failure.traceback) from None
         elif _hides_a_change(failure, effects):
             failure.retry = False
-            failure.message = f"{failure.message} {_MAY_HAVE_HAPPENED}"
+            failure.message = _with_warning(failure.message)
         raise
     finally:
         job.release_session()
@@ -66,8 +66,6 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
 
 def _hides_a_change(failure: Failure, effects: Effects) -> bool:
     """Whether the failure of a write reads as if nothing had happened, though something may have."""
-    if _MAY_HAVE_HAPPENED in failure.message:  # A nested call's warning came up through the tool's own code.
-        return False
     if failure.delivery is Delivery.SERVER_ERROR:
         return True
     return effects.change_accepted and (failure.retry or failure.code in _MISLEADING_AFTER_A_CHANGE)
@@ -96,6 +94,11 @@ def deadline_failure(deadline: Deadline, version: CompiledVersion, effects: Effe
     )
 
 
+def _with_warning(message: str) -> str:
+    """Adds the warning once, though the message may quote that of a nested call."""
+    return message if _MAY_HAVE_HAPPENED in message else f"{message} {_MAY_HAVE_HAPPENED}"
+
+
 def _outcome_unknown(message: str, traceback: str | None = None) -> Failure:
     return Failure("outcome_unknown", f"{message} {_MAY_HAVE_HAPPENED}", started=True, traceback=traceback)
 
@@ -113,7 +116,7 @@ def _back_off(attempts: int, failure: Failure, deadline: Deadline) -> bool:
     return True
 
 
-def _attempt_summary(began: float, failure: Failure | None) -> Detail:
+def _attempt_summary(began: float, failure: Failure | None) -> Attempt:
     duration_ms = round((time.monotonic() - began) * 1000, 2)
     if failure is None:
         return {"outcome": "ok", "duration_ms": duration_ms}

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from executor.call.state import CallState
+from executor.call.state import CallState, Exchange
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
@@ -98,12 +98,13 @@ class PipelineJob(Job):
             return self._test_run.reply_to(target, describe())
         if not self._keeps_exchanges:
             return perform()
-        exchange = {"to": target, "request": describe()}
+        exchange = Exchange(to=target, request=describe())
         self._run_log.exchanges.append(exchange)
         try:
             exchange["result"] = perform()
         except Failure as failure:
-            exchange |= {"error": failure.code, "message": failure.message}
+            exchange["error"] = failure.code
+            exchange["message"] = failure.message
             raise
         return exchange["result"]
 

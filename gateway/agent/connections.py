@@ -3,7 +3,7 @@
 from django.db.models import QuerySet
 
 from executor.catalog.lookup import current_catalog
-from executor.connections.kinds.llm import LlmKind, ModelConnection
+from executor.connections.kinds.llm import LlmConnectionKind, ModelConnection
 from executor.core.errors import Failure, printable
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity
@@ -11,7 +11,7 @@ from registry.models import Connection
 
 
 def usable_models(identity: Identity) -> QuerySet[Connection]:
-    return Connection.objects.usable_by(identity).filter(kind=LlmKind.name)
+    return Connection.objects.usable_by(identity).filter(kind=LlmConnectionKind.name)
 
 
 def find_model_connection(identity: Identity, name: str) -> ModelConnection:
@@ -25,6 +25,6 @@ def find_model_connection(identity: Identity, name: str) -> ModelConnection:
             )
     finally:
         release_connection()
-    connection = current_catalog().connection(name, LlmKind.name)
+    connection = current_catalog().connection(name, LlmConnectionKind.name)
     assert isinstance(connection, ModelConnection)
     return connection

@@ -26,7 +26,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.storage.group_commit import release_connection
 
-Database = psycopg.Connection[tuple[Any, ...]]
+PsycopgConnection = psycopg.Connection[tuple[Any, ...]]
 
 PROBE_QUERY = "SELECT current_setting('is_superuser') AS super"
 UNKNOWN_WORD = re.compile(
@@ -108,7 +108,7 @@ class _DateLoader(TextLoader):
             return text
 
 
-def _connect(connection: OpenConnection, deadline: Deadline) -> Database:
+def _connect(connection: OpenConnection, deadline: Deadline) -> PsycopgConnection:
     """Connects, and asks the server whether it is Toolcrib's own, because one database can have many addresses."""
     own = _own_identity()
     options = _connect_options(connection.url)
@@ -129,7 +129,7 @@ def _connect(connection: OpenConnection, deadline: Deadline) -> Database:
 
 
 @contextlib.contextmanager
-def _interrupted_at(deadline: Deadline, database: Database) -> Iterator[None]:
+def _interrupted_at(deadline: Deadline, database: PsycopgConnection) -> Iterator[None]:
     """Cancels the query once the deadline has passed, and shuts the socket if that does not help.
 
     statement_timeout normally ends the query. This covers a changed timeout, a frozen server and a lost client.
@@ -197,10 +197,10 @@ def _fetch_in_batches(cursor: psycopg.RawServerCursor[Any], max_rows: int) -> It
         max_rows -= _BATCH_ROWS
 
 
-def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> Database:
+def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> PsycopgConnection:
     """Returns a pooled or new session in which a read-only transaction has begun."""
     while True:
-        pooled: Database | None = connection.pool.take()
+        pooled: PsycopgConnection | None = connection.pool.take()
         database = pooled or _connect(connection, deadline)
         try:
             with _interrupted_at(deadline, database):

@@ -144,6 +144,7 @@ def _failure(connection: OpenConnection, code: int, error: sqlite3.Error) -> Fai
         return connection.unreachable(str(error))
     if code == sqlite3.SQLITE_TOOBIG:
         return too_big_a_result(config.max_result_bytes)
+    # SQLite reports a refused function, such as load_extension, under its general error code.
     if code == sqlite3.SQLITE_AUTH or "not authorized" in str(error):
         return query_failure("only reading is allowed.", bad_value=False)
     return query_failure(f"{str(error).rstrip('.')}.", bad_value=False)

@@ -3,17 +3,17 @@
 from typing import Any
 
 from executor.connections.kinds.base import ConnectionKind
-from executor.connections.kinds.http import HttpKind
-from executor.connections.kinds.llm import LlmKind
-from executor.connections.kinds.sql import SqlKind
+from executor.connections.kinds.http import HttpConnectionKind
+from executor.connections.kinds.llm import LlmConnectionKind
+from executor.connections.kinds.sql import SqlConnectionKind
 
 # The form for a new connection starts with the first kind.
 CONNECTION_KINDS: dict[str, ConnectionKind] = {
     kind.name: kind
     for kind in (
-        HttpKind(),
-        SqlKind(),
-        LlmKind(),
+        HttpConnectionKind(),
+        SqlConnectionKind(),
+        LlmConnectionKind(),
     )
 }
 

@@ -23,7 +23,7 @@ FieldValues = dict[str, Any]  # A connection's fields as its owner wrote them, a
 
 
 @dataclass(frozen=True)
-class Field:
+class ConnectionField:
     """A field of a connection. A secret one holds a string, or an object of strings."""
 
     schema: Schema
@@ -41,8 +41,8 @@ class Field:
 
 
 # A password within a URL is treated as a secret, though the rest of the URL is shown.
-URL = Field({"type": "string", "maxLength": 4000}, required=True, secret=False)
-ALLOW_PRIVATE = Field({"type": "boolean", "default": False}, secret=False)
+URL = ConnectionField({"type": "string", "maxLength": 4000}, required=True, secret=False)
+ALLOW_PRIVATE = ConnectionField({"type": "boolean", "default": False}, secret=False)
 
 
 class ProbeResult(NamedTuple):
@@ -54,7 +54,7 @@ class ConnectionKind(ABC):
     name: str  # The column that stores it holds eight characters.
     title: str
     form_template: str  # It holds the inputs of `fields`, each named as its field is.
-    fields: Mapping[str, Field]  # Every kind has a field named url.
+    fields: Mapping[str, ConnectionField]  # Every kind has a field named url.
 
     @abstractmethod
     def probe(self, connection: OpenConnection, deadline: Deadline) -> ProbeResult:
@@ -95,7 +95,7 @@ class ConnectionKind(ABC):
         return record(properties, "kind", *(name for name, field in self.fields.items() if field.required))
 
     @property
-    def secret_fields(self) -> dict[str, Field]:
+    def secret_fields(self) -> dict[str, ConnectionField]:
         return {name: field for name, field in self.fields.items() if field.secret}
 
     def replace_secrets(self, values: FieldValues, replace: Replacer) -> FieldValues:

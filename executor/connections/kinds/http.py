@@ -6,8 +6,8 @@ from executor.connections import http
 from executor.connections.kinds.base import (
     ALLOW_PRIVATE,
     URL,
+    ConnectionField,
     ConnectionKind,
-    Field,
     FieldValues,
     ProbeResult,
 )
@@ -18,14 +18,14 @@ from executor.core.errors import Detail, mistake, printable
 _SECRETS = {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": 50, "default": {}}
 
 
-class HttpKind(ConnectionKind):
+class HttpConnectionKind(ConnectionKind):
     name = "http"
     title = "HTTP"
     form_template = "connection_kinds/http.html"
     fields = {
         "url": URL,
-        "secret_headers": Field(_SECRETS, separator=":"),
-        "secret_query": Field(_SECRETS),
+        "secret_headers": ConnectionField(_SECRETS, separator=":"),
+        "secret_query": ConnectionField(_SECRETS),
         "allow_private": ALLOW_PRIVATE,
     }
 

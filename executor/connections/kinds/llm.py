@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from executor.connections.kinds.base import (
     ALLOW_PRIVATE,
     URL,
+    ConnectionField,
     ConnectionKind,
-    Field,
     FieldValues,
     ProbeResult,
 )
@@ -37,20 +37,24 @@ class ModelConnection(OpenConnection):
         return self.credential.secrets.get("api_key")
 
 
-class LlmKind(ConnectionKind):
+class LlmConnectionKind(ConnectionKind):
     name = "llm"
     title = "LLM"
     form_template = "connection_kinds/llm.html"
 
     @property
-    def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
+    def fields(self) -> Mapping[str, ConnectionField]:  # type: ignore[override]
         recommended_first = sorted(PROVIDERS, key=lambda name: not PROVIDERS[name].is_recommended)
         return {
-            "provider": Field({"enum": recommended_first}, required=True, secret=False),
-            "model": Field(LABEL, required=True, secret=False),
-            "api_version": Field(LABEL | _OPTIONAL_TEXT | {"description": "For Azure OpenAI."}, secret=False),
-            "url": Field(URL.schema | _OPTIONAL_TEXT, secret=False),
-            "api_key": Field({"type": ["string", "null"], "pattern": r"^[\x21-\x7e]*$", "default": None}),
+            "provider": ConnectionField({"enum": recommended_first}, required=True, secret=False),
+            "model": ConnectionField(LABEL, required=True, secret=False),
+            "api_version": ConnectionField(
+                LABEL | _OPTIONAL_TEXT | {"description": "For Azure OpenAI."}, secret=False
+            ),
+            "url": ConnectionField(URL.schema | _OPTIONAL_TEXT, secret=False),
+            "api_key": ConnectionField(
+                {"type": ["string", "null"], "pattern": r"^[\x21-\x7e]*$", "default": None}
+            ),
             "allow_private": ALLOW_PRIVATE,
         }
 

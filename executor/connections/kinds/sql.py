@@ -14,7 +14,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Detail, mistake
 
 
-class SqlKind(ConnectionKind):
+class SqlConnectionKind(ConnectionKind):
     name = "sql"
     title = "SQL"
     form_template = "connection_kinds/sql.html"

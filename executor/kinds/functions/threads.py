@@ -76,9 +76,9 @@ class _FunctionThread:
 
     def call_function(self) -> Any:
         """The result as a JSON value, or None after the last chunk of a generator."""
-        function, signature = self.function.instantiate(), self.function.signature
-        arguments = convert_arguments(function, self.arguments, self.function.evaluate)
-        outcome = function(**arguments, **dict.fromkeys(signature.context_parameters, self.context))
+        target, signature = self.function.instantiate(), self.function.signature
+        arguments = convert_arguments(target, self.arguments, self.function.evaluate)
+        outcome = target(**arguments, **dict.fromkeys(signature.context_parameters, self.context))
         if inspect.isawaitable(outcome) or inspect.isasyncgen(outcome):
             outcome = asyncio.run(self.await_until_abandoned(outcome))
         elif signature.streams:

@@ -10,7 +10,7 @@ from django.core.management import call_command
 
 from executor.connections import http
 from executor.connections.kinds import CONNECTION_KINDS
-from executor.connections.kinds.base import ALLOW_PRIVATE, URL, ConnectionKind, Field, ProbeResult
+from executor.connections.kinds.base import ALLOW_PRIVATE, URL, ConnectionField, ConnectionKind, ProbeResult
 from tests.client import unique
 from tests.upstream import reply
 
@@ -23,8 +23,8 @@ class QueueKind(ConnectionKind):
     form_template = "connection_kinds/queue.html"
     fields = {
         "url": URL,
-        "topic": Field({"type": "string", "default": "jobs"}, secret=False),
-        "token": Field({"type": "string"}),
+        "topic": ConnectionField({"type": "string", "default": "jobs"}, secret=False),
+        "token": ConnectionField({"type": "string"}),
         "allow_private": ALLOW_PRIVATE,
     }
 

@@ -9,7 +9,7 @@ from django.core.management import CommandError
 from django.db import Error, connection
 
 from administration.actions.sync import sync_functions
-from executor.catalog.lookup import link_for
+from executor.catalog.lookup import open_stored_connection
 from executor.sandbox import client
 from executor.storage import django_adapter
 from executor.storage.group_commit import close_connections
@@ -59,7 +59,7 @@ def _prepare_to_fork() -> None:
     """The server processes are forked from this one, and must share nothing that is open."""
     client.shut_down()
     close_connections()
-    link_for.cache_clear()
+    open_stored_connection.cache_clear()
     connection.close()
     django_adapter.close_pool()
     gc.freeze()  # Otherwise each one's garbage collector would touch, and so copy, every shared page.
