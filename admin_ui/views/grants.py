@@ -7,10 +7,8 @@ from django.shortcuts import render
 
 from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, query_text, render_form
 from admin_ui.views.tool_list import filtered_tools
-from administration import listing
 from administration.access_explanation import explain
 from administration.actions import tools as actions
-from administration.changes import changing
 from executor.core.errors import Failure
 from registry.identity import TOOL_PERMISSIONS
 from registry.models import Role, Tool
@@ -54,11 +52,7 @@ def _set_grant(request: PageRequest) -> HttpResponse:
     name = request.POST.get("tool", "")
     role = request.POST.get("role", "")
     granted = "granted" in request.POST
-    with changing():
-        roles = list(set(listing.managed_tool(request.actor, name).policy()["roles"]) - {role})
-        if granted:
-            roles.append(role)
-        actions.set_policy(request.actor, name, {"roles": roles})
+    actions.set_role(request.actor, name, role, may_call=granted)
     message = f"{role} may {'now' if granted else 'no longer'} call {name}."
     return render(request, "parts/success.html", {"message": message})
 

@@ -12,7 +12,6 @@ from django.urls import reverse
 
 from admin_ui.views.pages import PageRequest, page, paginate, query_text
 from administration.actions import tools as actions
-from administration.changes import changing, require_somewhere
 from administration.monitoring import traffic
 from executor.kinds import KINDS
 from registry.identity import Identity
@@ -98,12 +97,9 @@ def _select_filters(request: PageRequest, visible: QuerySet[Tool]) -> list[_Sele
 @page("POST")
 def set_enabled(request: PageRequest) -> HttpResponse:
     """Enables or disables the chosen tools, and returns to the list with its filters."""
-    require_somewhere(request.actor, "set_policy", "Enabling and disabling tools")
     names = request.POST.getlist("names")
     enabled = request.POST.get("enabled") == "true"
-    with changing():
-        for name in names:
-            actions.set_policy(request.actor, name, {"enabled": enabled})
+    actions.set_enabled(request.actor, names, enabled)
     verb = "Enabled" if enabled else "Disabled"
     messages.success(request, f"{verb} {len(names)} tool{pluralize(len(names))}.")
     return redirect(f"{reverse('tools')}?{request.GET.urlencode()}".rstrip("?"))
