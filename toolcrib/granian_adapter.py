@@ -12,6 +12,9 @@ from typing import Any
 
 from granian import Granian, _signals
 from granian._granian import WorkerSignal
+from granian.log import logger
+
+LOGGER_NAME = logger.name
 
 
 class WsgiWorker:

@@ -128,7 +128,7 @@ def serve(host: str, port: int, workers: int, on_listening: Callable[[], None]) 
         respawn_failed_workers=True,
         workers_kill_timeout=config.drain_seconds + _KILL_GRACE_SECONDS,
         log_level=LogLevels.error,
-        log_dictconfig={"loggers": {"_granian": {"propagate": True}}},
+        log_dictconfig={"loggers": {granian_adapter.LOGGER_NAME: {"propagate": True}}},
     )
     server.serve(
         spawn_target=functools.partial(_run_server_process, shutdown_pipe),
