@@ -48,7 +48,7 @@ def add_records(count: int) -> None:
     """Signed and sealed calls over the last 30 days, most of them to a few tools and by a few callers."""
     from executor.audit import records, sealing
     from executor.call.request import Call
-    from executor.call.state import Arguments, CallState, Outcome, Resolution
+    from executor.call.state import Arguments, CallState, Outcome, Privacy, Resolution
     from executor.catalog.lookup import CatalogEntry, compiled_version
     from executor.core.errors import Failure
     from executor.storage.group_commit import Database
@@ -81,6 +81,7 @@ def add_records(count: int) -> None:
             call,
             started_at=now - 30 * 86400 * (1 - number / count),
             resolution=Resolution(CatalogEntry(pk, version), version),
+            privacy=Privacy(is_known=True),
             arguments=Arguments({"a": number, "b": 3}),
             outcome=outcome,
         )

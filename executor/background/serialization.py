@@ -60,7 +60,9 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
         started_monotonic=time.monotonic() - seconds_in_queue,
         has_running_record=True,
         resolution=Resolution(catalog.entry_ignoring_access(call.tool), version),
-        privacy=Privacy(set(fields["secret_inputs"]), reaches_unstored_tool=fields["met_unstored"]),
+        privacy=Privacy(
+            set(fields["secret_inputs"]), reaches_unstored_tool=fields["met_unstored"], is_known=True
+        ),
         arguments=Arguments(fields["arguments"], fields["repairs"], are_valid=True),
         admission=Admission(
             claimed_key=fields["claimed_key"], approval_id=fields["approval_id"], grant=grant

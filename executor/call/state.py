@@ -69,6 +69,7 @@ class Privacy:
     secret_inputs: set[str] = field(default_factory=set)  # A workflow passes these arguments on as secrets.
     secrets: set[str] = field(default_factory=set)  # The tools that it called took or returned these.
     reaches_unstored_tool: bool = False  # It can lead to a tool whose values are not stored.
+    is_known: bool = False  # A call that fails before this is set has no schema to be masked by.
 
 
 class Attempt(TypedDict):
@@ -164,7 +165,8 @@ class CallState:
     @property
     def may_store_values(self) -> bool:
         """Whether the call's arguments and result may be kept anywhere."""
-        return self.policy_stores_values and not self.privacy.reaches_unstored_tool
+        privacy = self.privacy
+        return privacy.is_known and not privacy.reaches_unstored_tool and self.policy_stores_values
 
     def document(self) -> dict[str, Any]:
         """The reply, as REST sends it."""

@@ -46,6 +46,7 @@ def note_privacy(catalog: Catalog, call: Call, resolution: Resolution, privacy: 
             privacy.secret_inputs |= secret_inputs(catalog, version)
             if not all(entry.store_values for entry in catalog.reachable(call.identity, version).values()):
                 privacy.reaches_unstored_tool = True
+    privacy.is_known = True
 
 
 def refuse_if_untestable(

@@ -53,10 +53,10 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     call = state.call
     resolution = state.resolution = resolve(catalog, call)
     entry, version = resolution.entry, resolution.version
+    note_privacy(catalog, call, resolution, state.privacy)
     if version is None:
         assert resolution.refusal
         raise resolution.refusal
-    note_privacy(catalog, call, resolution, state.privacy)
 
     if entry:
         rate_limiting.count_call(call, entry, state.admission)
