@@ -1,6 +1,6 @@
 """Who is acting, and what their roles let them do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
@@ -44,6 +44,7 @@ class Identity:
     created_at: datetime | None = None
     fixed_user_id: str | None = None  # Set if its API key may act for only this user.
     anonymous: bool = False
+    only_role: str | None = None  # Set if the caller has chosen to call tools in this role alone.
 
     @classmethod
     def at_address(cls, address: str) -> "Identity":
@@ -58,6 +59,11 @@ class Identity:
         It is the caller's id where there is one, so a new caller that takes an old name inherits none of them.
         """
         return self.name if self.caller_id is None else str(self.caller_id)
+
+    def in_role(self, role: str) -> "Identity":
+        """Return this caller with only that role's tools, or with none if it is not theirs to take."""
+        roles = frozenset([role] if self.admin or role in self.roles else [])
+        return replace(self, admin=False, roles=roles, only_role=role)
 
     @cached_property
     def visibility(self) -> Visibility:

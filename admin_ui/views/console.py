@@ -88,7 +88,7 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
         call.trial = _compile_form(request.actor, editor)
         read_call_context(call, request, {label: form.get(label) for label in ("user_id", "session_id")})
         if form.get("run") == "tests":
-            context = {"tests": run_saved_tests(current_catalog(), call)}
+            context = {"tests": run_saved_tests(call)}
         elif _may_write(call.trial, request.actor) and form.get("run") != "for-real":
             context = {"confirm": True}
         else:

@@ -1,7 +1,5 @@
 """A chat with a model, which really calls the tools of the chosen role."""
 
-import dataclasses
-
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
@@ -25,7 +23,7 @@ def _in_role(actor: Identity, role: str) -> Identity:
     """Narrows the actor to one role, if one was chosen. The audit records still name the person."""
     if role and role not in _available_roles(actor):
         raise Failure("forbidden", "You may take only a role that you hold.")
-    return dataclasses.replace(actor, admin=False, roles=frozenset([role])) if role else actor
+    return actor.in_role(role) if role else actor
 
 
 @page("GET", "POST")

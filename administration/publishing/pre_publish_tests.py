@@ -100,7 +100,7 @@ def commit_if_tests_pass(
 
 def _failed_tests(actor: Identity, preview: _PreviewCatalog, name: str, path: str) -> list[Detail]:
     report = run_saved_tests(
-        preview, Call(actor, name, None, "test", trial=preview.new_entries[name].version)
+        Call(actor, name, None, "test", trial=preview.new_entries[name].version), preview
     )
     return [
         mistake(f"{path}[{index}]", f"This test fails. {result['problem']}")

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from executor.call.request import Call
 from executor.call.saved_test import TestRun
 from executor.call.state import CallState
-from executor.catalog.lookup import Catalog
+from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, printable
 from executor.pipeline.stages import invoke
 from executor.schemas.masking import MASK, Scrubber
@@ -49,17 +49,20 @@ def trial_document(reply: CallState) -> dict[str, Any]:
     return {"duration_ms": reply.outcome.duration_ms} | reply.document() | internals
 
 
-def run_saved_tests(catalog: Catalog, template: Call) -> SavedTestReport:
-    """Run each test of the version `template.trial`, as a copy of that call with the test's arguments."""
+def run_saved_tests(template: Call, preview: Catalog | None = None) -> SavedTestReport:
+    """Run each test of the version `template.trial`, as a copy of that call with the test's arguments.
+
+    With `preview`, the tests see that catalog instead of the current one.
+    """
     version = template.trial
-    entry = catalog.entry_ignoring_access(template.tool)
+    entry = (preview or current_catalog()).entry_ignoring_access(template.tool)
     assert version
     release_connection()
     # A tool that writes or needs approval gets only recorded replies, even if the test has none to give.
     must_be_isolated = version.writes or (entry is not None and entry.requires_approval)
     results = []
     for test in version.definition.tests:
-        test_run = TestRun(catalog, test.get("replies", [] if must_be_isolated else None))
+        test_run = TestRun(preview, test.get("replies", [] if must_be_isolated else None))
         call = dataclasses.replace(
             template,
             door="test",
@@ -69,7 +72,7 @@ def run_saved_tests(catalog: Catalog, template: Call) -> SavedTestReport:
             test_run=test_run,
             idempotency_key=None,
         )
-        reply = invoke(catalog, call)
+        reply = invoke(preview or current_catalog(), call)
         problem = _problem(test, reply, test_run)
         results.append(
             SavedTestResult(test=test, passed=not problem, problem=problem, reply=trial_document(reply))

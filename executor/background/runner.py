@@ -16,6 +16,7 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.guards import approvals
+from executor.guards.authentication import current_identity
 from executor.pipeline import stages
 from executor.pipeline.finalize import finalize, stop_clock
 from executor.pipeline.resolution import note_privacy
@@ -97,12 +98,7 @@ def _admit_again(catalog: Catalog, state: CallState) -> bool:
     """Repeats the checks of access, so that changes made while the call waited apply to it."""
     call, version = state.call, state.resolution.version
     assert version and version.number
-    credential = catalog.credential_with_id(call.key_id)
-    if credential is None or credential.has_expired:
-        raise Failure(
-            "forbidden", "This call's key was revoked or expired before it could start. It has not run."
-        )
-    call.identity = credential.identity
+    call.identity = current_identity(catalog, call.identity, call.key_id)
     entry = catalog.entry(call.identity, call.tool)
     if entry is None:
         raise unknown_tool(call.tool, [])

@@ -12,8 +12,10 @@ from registry import jsontext
 class TestRun:
     """With `replies`, every request of the tool is answered from them. With None, reads are made for real."""
 
-    def __init__(self, catalog: Catalog, replies: list[dict[str, Any]] | None) -> None:
-        self.catalog = catalog
+    def __init__(self, preview: Catalog | None, replies: list[dict[str, Any]] | None) -> None:
+        self.preview = (
+            preview  # Before a change is committed, this is the catalog as the change would leave it.
+        )
         self.replies = copy.deepcopy(replies)  # Each is removed once it has answered a request.
         self.problems: list[str] = []
         self.lock = threading.Lock()

@@ -105,9 +105,13 @@ class Catalog:
     def credential(self, key: str) -> Credential | None:
         digest = ApiKey.digest_of(key)
         try:
-            return self.remember(("key digest", digest), lambda: _load_credential(digest=digest))
+            return self.remember(("key digest", digest), lambda: self._load_by_digest(digest))
         except ApiKey.DoesNotExist:  # A miss is not remembered, or wrong keys could push the right ones out.
             return None
+
+    def _load_by_digest(self, digest: str) -> Credential:
+        credential = _load_credential(digest=digest)
+        return self.remember(("key id", credential.key_id), lambda: credential)  # The pipeline asks by id.
 
     def credential_with_id(self, key_id: str) -> Credential | None:
         try:

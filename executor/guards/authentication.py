@@ -7,11 +7,13 @@ import time
 from django.db import Error as DatabaseError
 from django.utils import timezone
 
+from executor.call.request import Call
 from executor.catalog.lookup import Catalog, Credential
 from executor.core.errors import Failure
 from executor.limits.rate_limits import Limit, Rate, database_counter
 from executor.storage.group_commit import release_connection
 from executor.telemetry import metrics
+from registry.identity import Identity
 from registry.models import ApiKey, RateWindow
 
 logger = logging.getLogger(__name__)
@@ -30,6 +32,33 @@ def authenticate(catalog: Catalog, key: str, address: str) -> Credential:
         raise reject(f"The API key expired at {credential.expires_at.isoformat()}. Use a new one.", address)
     _note_use(credential.key_id)
     return credential
+
+
+def current_identity(catalog: Catalog, identity: Identity, key_id: str) -> Identity:
+    """The same caller with the roles that they have now. Raises `forbidden` if they may no longer call at all.
+
+    A request is authenticated when it arrives, but may make calls long after that. So each call comes here.
+    """
+    if identity.caller_id is None:  # Anonymous callers and the system's own have nothing to revoke.
+        return identity
+    if key_id:
+        credential = catalog.credential_with_id(key_id)
+        current = credential.identity if credential and not credential.has_expired else None
+    else:
+        current = catalog.caller(identity.name)
+    if current is None or current.caller_id != identity.caller_id:
+        message = "This call has not run: its key was revoked or has expired, or its caller was disabled or deleted."
+        raise Failure("forbidden", message)
+    return current.in_role(identity.only_role) if identity.only_role else current
+
+
+def authenticate_again(catalog: Catalog, call: Call) -> Failure | None:
+    """Brings the call's identity up to date. Returns the refusal instead of raising it, for the record's sake."""
+    try:
+        call.identity = current_identity(catalog, call.identity, call.key_id)
+    except Failure as lost_access:
+        return lost_access
+    return None
 
 
 def _note_use(key_id: str) -> None:

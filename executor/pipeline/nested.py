@@ -35,7 +35,7 @@ class NestedCalls:
         self.parent.effects.note_tool_called()
         self._check_limits()
         test_run = self.parent.call.test_run
-        catalog = test_run.catalog if test_run else current_catalog()
+        catalog = test_run.preview if test_run and test_run.preview else current_catalog()
         nested = CallState(self._request(tool, arguments, refusal))
         try:
             self.process(catalog, nested)

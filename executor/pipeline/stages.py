@@ -14,6 +14,7 @@ from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards import approvals, idempotency, quotas, rate_limiting
+from executor.guards.authentication import authenticate_again
 from executor.limits.concurrency import limit_tool_concurrency
 from executor.pipeline import caching
 from executor.pipeline.arguments import prepare_arguments
@@ -51,9 +52,13 @@ def process(catalog: Catalog, state: CallState) -> None:
 def admit(catalog: Catalog, state: CallState) -> bool:
     """Makes every check. Returns False if the call is answered without a run."""
     call = state.call
+    lost_access = authenticate_again(catalog, call)
     resolution = state.resolution = resolve(catalog, call)
     entry, version = resolution.entry, resolution.version
     note_privacy(catalog, call, resolution, state.privacy)
+    # Only now is it known what to mask in the record of a refusal.
+    if lost_access:
+        raise lost_access
     if version is None:
         assert resolution.refusal
         raise resolution.refusal

@@ -2,17 +2,21 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.db import Error as DatabaseError
 
 from executor.call.request import Call
+from executor.catalog.lookup import current_catalog
 from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import ToolChoice, Turn
 from executor.core.errors import Failure, invalid_input
+from executor.guards.authentication import current_identity
 from executor.pipeline.sessions import CONVERSATION, Session
 from gateway import discovery
 from gateway.agent import history, model_client
+from gateway.agent.connections import find_model_connection
 from gateway.agent.tool_runner import ToolRunner
 from gateway.agent.tool_selection import tools_for
 from gateway.agent.transcript import (
@@ -124,6 +128,7 @@ class Run:
             self.turns += 1
             if not turn.calls:
                 return self._end_with(turn, "cut_off" if turn.cut_off else "answered")
+            self._check_access()  # A model may take long to answer.
             results = self.runner.answer(turn.calls, self.entries)
             self.failed_turns = 0 if any(result.ok for result in results) else self.failed_turns + 1
             self.entries += [AssistantMessage(turn.text, turn.calls, turn.native), ToolResults(results)]
@@ -164,6 +169,7 @@ class Run:
         within = self.template.within
         if within and within.cancelled:
             raise Failure("cancelled", f"{within.cancelled}, so the run was stopped.")
+        self._check_access()
         tools = tools_for(self.template.identity, self.prompt, self.runner.preferred_tools)
         self.runner.search_is_offered = discovery.SEARCH in tools
         transcript = history.within_budget(self.earlier + self.entries)
@@ -171,6 +177,15 @@ class Run:
         self.usage["input_tokens"] += turn.input_tokens
         self.usage["output_tokens"] += turn.output_tokens
         return turn
+
+    def _check_access(self) -> None:
+        """Ends the run if its caller has lost the key or the model. Otherwise takes over any change to either."""
+        template = self.template
+        catalog = current_catalog()
+        template.identity = current_identity(catalog, template.identity, template.key_id)
+        # A chosen role narrows the tools, but not the models that its holder may use.
+        in_all_roles = current_identity(catalog, replace(template.identity, only_role=None), template.key_id)
+        self.connection = find_model_connection(in_all_roles, self.connection.name)
 
     def _end_with(self, turn: Turn, stop_reason: str) -> _Ending:
         if turn.text:

@@ -56,7 +56,7 @@ def answer_mcp(request: HttpRequest) -> http.Response:
             and body
             and request.META.get("HTTP_MCP_PROTOCOL_VERSION", "") in ("", "2025-03-26")
         ):
-            return _answer_batch([_Exchange(request, catalog, credential, message) for message in body])
+            return _answer_batch(request, credential, body)
         return _Exchange(request, catalog, credential, body).respond()
     except Exception as error:
         return _failure_response(http.as_failure(error), _id_of(body))
@@ -96,9 +96,11 @@ def _check_origin(request: HttpRequest) -> None:
         )
 
 
-def _answer_batch(exchanges: list["_Exchange"]) -> HttpResponse:
-    if len(exchanges) > config.max_batch_calls:
+def _answer_batch(request: HttpRequest, credential: Credential, messages: list[Any]) -> HttpResponse:
+    if len(messages) > config.max_batch_calls:
         raise Failure("too_large", f"A batch may hold at most {config.max_batch_calls} messages.")
+    # Each message gets the catalog as it is when its turn comes, since earlier ones may take long.
+    exchanges = (_Exchange(request, current_catalog(), credential, message) for message in messages)
     replies = [reply for exchange in exchanges if (reply := exchange.reply())]
     return http.json_response(jsontext.dumps(replies)) if replies else HttpResponse(status=202)
 

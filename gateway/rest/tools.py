@@ -240,7 +240,7 @@ class Trial(Route):
         http.read_call_context(call, request, body)
         if "arguments" in body:
             return Response(trial_document(trials.try_call(call)))
-        return Response(run_saved_tests(current_catalog(), call))
+        return Response(run_saved_tests(call))
 
 
 class Invoke(Route):

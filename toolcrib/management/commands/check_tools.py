@@ -9,7 +9,7 @@ from administration.import_export.exporting import managed_tools
 from administration.listing import managed_tool
 from administration.publishing.saved_tests import run_saved_tests
 from executor.call.request import Call
-from executor.catalog.lookup import compiled_version, current_catalog
+from executor.catalog.lookup import compiled_version
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 
@@ -26,9 +26,7 @@ class Command(ToolcribCommand):
         for tool in tools:
             if names or tool.shown.definition.tests:
                 call = Call(COMMAND_LINE, tool.name, None, "test", trial=compiled_version(tool.shown.pk))
-                problems = [
-                    result["problem"] for result in run_saved_tests(current_catalog(), call)["results"]
-                ]
+                problems = [result["problem"] for result in run_saved_tests(call)["results"]]
                 self.stdout.write(f"{tool.name}: {problems.count(None)} of {len(problems)} pass")
                 for index, problem in enumerate(problems):
                     if problem:
