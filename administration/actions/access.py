@@ -171,6 +171,8 @@ def save_caller(actor: Identity, name: str, document: Any) -> tuple[Caller, bool
         if actor.fixed_user_id and wanted.get("password"):
             raise Failure("forbidden", "A key that is fixed to one user cannot set a password.")
         caller.admin = wanted["admin"]
+        if caller.is_active != wanted["enabled"]:
+            caller.session_epoch += 1
         caller.is_active = wanted["enabled"]
         if "password" in wanted or not before:
             caller.password = password_hash

@@ -41,12 +41,19 @@ class Caller(AbstractBaseUser):
     name = models.CharField(max_length=128, unique=True)
     admin = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)
+    # Raising this ends the person's browser sessions.
+    session_epoch = models.PositiveIntegerField(default=0, db_default=0)
     roles = models.ManyToManyField(Role, related_name="callers")
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = BaseUserManager()
 
     USERNAME_FIELD = "name"
+
+    def get_session_auth_hash(self) -> str:
+        """Django ends a browser session once this differs from what it was at signing in."""
+        password_hash = super().get_session_auth_hash()
+        return f"{password_hash}:{self.session_epoch}" if self.session_epoch else password_hash
 
     def identity(self, fixed_user_id: str | None = None) -> Identity:
         roles = list(self.roles.all())

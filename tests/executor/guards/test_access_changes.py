@@ -163,6 +163,17 @@ def test_an_admin_in_the_playground_keeps_to_the_chosen_role(in_process_server, 
     assert upstream.requests == []
 
 
+def test_a_person_who_was_disabled_signs_in_again(in_process_server, api):
+    name = api.caller(password=PASSWORD).name
+    browser = PageClient(in_process_server, name)
+    api.put(f"callers/{name}", {"roles": [api.role()]}).expect(200)
+    assert browser.get("/account").status_code == 200
+    api.put(f"callers/{name}", {"enabled": False}).expect(200)
+    api.put(f"callers/{name}", {"enabled": True}).expect(200)
+    assert browser.get("/account").status_code == 302
+    assert PageClient(in_process_server, name).get("/account").status_code == 200
+
+
 @pytest.mark.parametrize("name", ["offers", "declarations", "names", "indexed", "entry"])
 def test_calling_a_missing_tool_does_not_disturb_any_list(api, name):
     user = api.user_of("add")
