@@ -17,13 +17,14 @@ from executor.storage import vault
 from executor.storage.group_commit import Database
 from registry.identity import COMMAND_LINE
 from registry.models import Installation
-from toolcrib import data_folder, migrating
+from toolcrib import data_folder, migrating, preflight
 
 _ADVISORY_LOCK_ID = 0x746F6F6C63726962  # The word "toolcrib" in ASCII.
 
 
 def prepare() -> None:
     """Migrate the database, finish any rotation of the secret key, and check that the key is the right one."""
+    preflight.check()
     try:
         with _setup_lock():
             migrating.migrate()

@@ -1,0 +1,30 @@
+"""Refuses, at the start, a set-up on which Toolcrib would seem to work and then break its guarantees."""
+
+import sqlite3
+from collections.abc import Callable
+
+from django.core.management import CommandError
+
+from executor.storage.group_commit import IS_SQLITE
+
+_MIN_SQLITE_VERSION = (3, 35)  # The first with RETURNING, which rate limits and sealing use.
+
+
+def _old_sqlite() -> str | None:
+    if not IS_SQLITE or sqlite3.sqlite_version_info >= _MIN_SQLITE_VERSION:
+        return None
+    needed = ".".join(map(str, _MIN_SQLITE_VERSION))
+    return (
+        f"Toolcrib needs SQLite {needed} or newer, and this Python has {sqlite3.sqlite_version}. "
+        "Use a Python with a newer SQLite, or set TOOLCRIB_DATABASE_URL to a PostgreSQL database."
+    )
+
+
+# Each returns why the set-up is not supported and what to do about it, or None.
+_CHECKS: tuple[Callable[[], str | None], ...] = (_old_sqlite,)
+
+
+def check() -> None:
+    """Raise CommandError with every reason for which this set-up is not supported."""
+    if reasons := [reason for find_reason in _CHECKS if (reason := find_reason())]:
+        raise CommandError("\n".join(reasons))
