@@ -33,7 +33,7 @@ def _set_up() -> None:
     from toolcrib import installation
 
     installation.prepare()
-    atexit.register(installation.seal_what_is_left)
+    atexit.register(installation.finish)
     if config.tool_modules:
         sync_functions()
 

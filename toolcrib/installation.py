@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,12 +15,13 @@ from executor.audit import sealing
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
-from executor.storage.group_commit import Database
+from executor.storage.group_commit import Database, close_connections
 from registry.identity import COMMAND_LINE
 from registry.models import Installation
 from toolcrib import data_folder, migrating, preflight
 
 _ADVISORY_LOCK_ID = 0x746F6F6C63726962  # The word "toolcrib" in ASCII.
+_CHECKPOINT_WAIT_MILLISECONDS = 250
 
 
 def prepare() -> None:
@@ -56,10 +58,31 @@ def rotate(old_key: str, new_key: str) -> None:
             log_change(COMMAND_LINE, "rotate", "installation", "secret key", None, {"rotated": True})
 
 
-def seal_what_is_left() -> None:
-    """Seal the last audit records before this process exits. If that fails, the next process does it."""
+def finish() -> None:
+    """Seal the last audit records before this process exits, and leave an SQLite database in one whole file.
+
+    Whatever fails here is done by the next process.
+    """
     with contextlib.suppress(Error, Failure):
         sealing.seal_all()
+    if connection.vendor == "sqlite":
+        with contextlib.suppress(Error):
+            _empty_write_ahead_log()
+
+
+def _empty_write_ahead_log() -> None:
+    """Move every commit from the `-wal` file into the database file.
+
+    Otherwise a copy of the database lacks them, and a file that is copied over it has them applied to it.
+    """
+    with contextlib.closing(Database(durable=True)) as database:
+        # Writers wait while this does. If the database is busy, the process that uses it does this later.
+        database.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MILLISECONDS}")
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    connection.close()
+    # SQLite deletes the empty file with the last connection, but another thread may still be using those.
+    if threading.active_count() == 1:
+        close_connections()
 
 
 @contextlib.contextmanager

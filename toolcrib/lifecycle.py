@@ -10,7 +10,7 @@ from executor.core.deadline import Deadline
 from executor.limits import concurrency
 from executor.sandbox import client
 from executor.telemetry import logs, metrics, tracing
-from toolcrib.installation import seal_what_is_left
+from toolcrib import installation
 
 _FINAL_FLUSH_SECONDS = 3
 
@@ -39,7 +39,7 @@ def finish() -> None:
     while runner.in_progress or concurrency.requests_in_progress:
         time.sleep(0.02)
     # These run on threads, because a database or a collector that hangs must not keep the process alive.
-    flushes = [threading.Thread(target=work, daemon=True) for work in (seal_what_is_left, tracing.flush)]
+    flushes = [threading.Thread(target=work, daemon=True) for work in (installation.finish, tracing.flush)]
     until = time.monotonic() + _FINAL_FLUSH_SECONDS
     for thread in flushes:
         thread.start()

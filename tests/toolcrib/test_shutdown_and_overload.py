@@ -106,3 +106,20 @@ def test_a_full_sandbox_is_refused(new_site):
     assert refused.headers["Retry-After"] == "1"
     admin.post(f"{spinning['url']}/cancel")
     assert admin.wait_for_outcome(queued)["result"] == 2
+
+
+def test_a_clean_stop_leaves_one_whole_file(new_site):
+    database = new_site.data / "toolcrib.sqlite3"
+    server = new_site.serve("--workers", "2")
+    answers = [server.admin.call("add", {"a": 1, "b": 2}) for _ in range(20)]
+    server.stop()
+    assert list(new_site.data.glob("*-wal")) == []
+    copy = database.read_bytes()
+
+    assert new_site.command("key", "create", "later").returncode == 0
+    assert list(new_site.data.glob("*-wal")) == []
+    database.write_bytes(copy)
+    assert new_site.sql("PRAGMA integrity_check") == [("ok",)]
+    assert new_site.sql("SELECT name FROM registry_caller") == [("admin",)]
+    recorded = new_site.sql("SELECT id FROM registry_callrecord WHERE door = 'rest' ORDER BY sequence")
+    assert recorded == [(answer["call_id"],) for answer in answers]

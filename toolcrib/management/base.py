@@ -30,4 +30,4 @@ class ToolcribCommand(BaseCommand):
         except Failure as failure:
             raise CommandError(failure_text(failure)) from None
         finally:
-            installation.seal_what_is_left()
+            installation.finish()
