@@ -1,7 +1,11 @@
 """The state that a tool keeps between the calls of one session."""
 
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+from executor.audit import leases
+from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
 COUNT = """
@@ -60,3 +64,47 @@ def test_a_session_expires(new_site):
     code = "def f(context: Context):\n    raise ToolError('seen', str(context.session))"
     peek = api.tool(code)
     wait_for(lambda: api.call(peek, session_id="s").error["message"] == "{}", "the session to expire", 10)
+
+
+def holding_tool(api, upstream, gate):
+    """Publishes a tool with an hour's timeout, which holds its session until the gate is set."""
+    upstream.answers(reply_when_set(gate, 1))
+    connection = api.connection("http", upstream.url)
+    code = f"def f(context: Context):\n    context.session['n'] = 100\n    return context.http('{connection}', 'GET', '/')"
+    spec = {"code": code, "connections": [connection]}
+    return api.define("python", spec, timeout_seconds=3600).expect(201)["name"]
+
+
+def test_a_session_is_held_while_its_process_lives_and_freed_when_it_is_killed(new_site, upstream):
+    gate = threading.Event()
+    server = new_site.serve("--no-examples")
+    hold = holding_tool(server.admin, upstream, gate)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(server.admin.call, hold, session_id="s")
+        try:
+            wait_for(lambda: upstream.requests, "the call")
+            held_until = "SELECT leased_until FROM registry_sessionstate"
+            first = new_site.sql(held_until)
+            wait_for(lambda: new_site.sql(held_until) > first, "a renewal", 20)
+        finally:
+            server.kill()
+            gate.set()
+    admin = new_site.serve().admin
+    assert admin.call(admin.tool(COUNT, timeout_seconds=20), session_id="s").result == 1
+
+
+def test_a_call_that_lost_its_session_says_that_nothing_was_saved(api, upstream, monkeypatch):
+    gate = threading.Event()
+    hold = holding_tool(api, upstream, gate)
+    count = api.tool(COUNT)
+    with ThreadPoolExecutor() as threads:
+        with monkeypatch.context() as stall:
+            stall.setattr(leases, "expiry", time.time)
+            holding = threads.submit(api.call, hold, session_id=hold)
+            wait_for(lambda: upstream.requests, "the call")
+            overtaking = api.call(count, session_id=hold)
+        gate.set()
+    assert overtaking.result == 1
+    assert holding.result().refusal == (424, "unavailable")
+    assert "Nothing was saved" in holding.result().error["message"]
+    assert api.call(count, session_id=hold).result == 2
