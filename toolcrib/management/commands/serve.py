@@ -56,7 +56,7 @@ class Command(LongRunningCommand):
 
 
 def _prepare_to_fork() -> None:
-    """The server processes are forked from this one, and must share nothing that is open."""
+    """Server processes that are forked from this one must share nothing that is open."""
     client.shut_down()
     close_connections()
     open_stored_connection.cache_clear()
