@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
+from tests.collector import collecting_spans
 from tests.provider import Provider
 from tests.servers import SECRET_KEY, Postgres, Redis, Site, find_program
 from tests.upstream import Upstream
@@ -164,6 +165,13 @@ def own_site(request, new_site):
     if request.param == "postgres":
         new_site.settings["database_url"] = request.getfixturevalue("postgres").new_database()
     return new_site
+
+
+@pytest.fixture
+def spans(new_site):
+    """The spans that the servers of `new_site` have exported."""
+    with collecting_spans(new_site) as received:
+        yield received
 
 
 @pytest.fixture

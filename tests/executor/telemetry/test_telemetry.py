@@ -2,11 +2,7 @@
 
 import os
 import signal
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.client import in_parallel
@@ -88,27 +84,6 @@ def test_a_trace_is_passed_on_without_an_exporter(api, upstream):
     api.call(pay, {"cents": 1})
     sent = [{name: request.headers[name] for name in TRACED} for request in upstream.requests]
     assert sent == [TRACED, dict.fromkeys(TRACED), dict.fromkeys(TRACED)]
-
-
-@pytest.fixture
-def spans(new_site):
-    """The spans that an OTLP collector has received."""
-    received = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-            received.extend(
-                span for each in sent.resource_spans for scope in each.scope_spans for span in scope.spans
-            )
-            self.send_response(200)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
-        threading.Thread(target=collector.serve_forever, daemon=True).start()
-        new_site.variables["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{collector.server_port}"
-        yield received
-        collector.shutdown()
 
 
 def test_spans_continue_the_callers_trace(new_site, spans, upstream, provider):
