@@ -165,11 +165,16 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": "plain"},
+        "discard": {"class": "logging.NullHandler"},
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},  # Refused calls are in the audit log.
         "django.security.DisallowedHost": {"level": "CRITICAL"},  # The reply says what to set.
+        # With ANTHROPIC_LOG or OPENAI_LOG set, an SDK may log whole conversations.
+        **{name: {"handlers": ["discard"], "propagate": False} for name in ("anthropic", "openai", "httpx2")},
     },
 }

@@ -52,8 +52,8 @@ def ask(
             tool_choice=choice,
             client_options={
                 "base_url": connection.url,
-                # A key is always given, or the SDK would send the server's own from its environment.
-                "api_key": connection.api_key or "none",
+                # The transport adds the real key. Given none, the SDK would look for the server's own.
+                "api_key": "unused",
                 "timeout": _TURN_TIMEOUT_SECONDS,
                 "http_client": http_client,
             },
@@ -81,10 +81,21 @@ def ask(
         text=connection.scrubber.text(_without_lone_surrogates(str(turn.text))),
         native=_without_lone_surrogates(turn.native),
         calls=[
-            call._replace(id=_without_lone_surrogates(call.id), name=_without_lone_surrogates(call.name))
+            call._replace(
+                id=_without_lone_surrogates(call.id),
+                name=_without_lone_surrogates(call.name),
+                arguments=_without_key(connection, call.arguments),
+            )
             for call in turn.calls
         ],
     )
+
+
+def _without_key(connection: ModelConnection, arguments: Any) -> Any:
+    try:
+        return connection.scrubbed(arguments)
+    except RecursionError:  # The pipeline refuses arguments that are nested this deeply.
+        return arguments
 
 
 def _without_lone_surrogates(value: Any) -> Any:

@@ -32,10 +32,6 @@ class ModelAddress(ConnectionAddress):
 class ModelConnection(OpenConnection):
     address: ModelAddress
 
-    @property
-    def api_key(self) -> str | None:
-        return self.credential.secrets.get("api_key")
-
 
 class LlmConnectionKind(ConnectionKind):
     name = "llm"
@@ -72,14 +68,9 @@ class LlmConnectionKind(ConnectionKind):
         )
 
     def credential(self, values: FieldValues) -> ConnectionCredential:
-        """Only the probe sends these headers. The SDKs build their own from the key."""
+        provider = PROVIDERS[values["provider"]]
         api_key = values["api_key"]
-        if not api_key:
-            headers = {}
-        elif values.get("api_version"):
-            headers = {"api-key": api_key}
-        else:
-            headers = PROVIDERS[values["provider"]].key_headers(api_key)
+        headers = provider.key_headers(api_key, values.get("api_version")) if api_key else {}
         return dataclasses.replace(super().credential(values), headers=headers)
 
     def open(self, name: str, values: FieldValues) -> ModelConnection:

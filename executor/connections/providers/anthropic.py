@@ -22,6 +22,7 @@ class Anthropic(ModelApi):
     name = "anthropic"
     telemetry_name = "anthropic"
     default_url = "https://api.anthropic.com"
+    protocol_headers = {"anthropic-version": "2023-06-01"}
     parameter_name = re.compile(r"[A-Za-z0-9_.-]{1,64}")
     strict_mode = StrictMode(
         extra_keywords=frozenset({"default"}),
@@ -29,7 +30,7 @@ class Anthropic(ModelApi):
         limits_per_request={"strict tools": 20, "optional parameters": 24, "union parameters": 16},
     )
 
-    def key_headers(self, api_key: str) -> dict[str, str]:
+    def key_headers(self, api_key: str, api_version: str | None) -> dict[str, str]:
         return {"x-api-key": api_key}
 
     def declare(
@@ -78,7 +79,8 @@ class Anthropic(ModelApi):
         if request.tools:  # They stay declared even for a plain answer, because earlier turns mention them.
             choice = "any" if request.tool_choice == "required" else request.tool_choice
             tool_options = {"tools": request.tools, "tool_choice": {"type": choice}}
-        client = anthropic.Anthropic(**request.client_options)
+        # An environment variable could make the SDK's own spans hold the whole conversation.
+        client = anthropic.Anthropic(open_telemetry=False, **request.client_options)
         reply = client.messages.create(
             model=request.model,
             max_tokens=_MAX_ANSWER_TOKENS,

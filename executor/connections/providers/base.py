@@ -103,9 +103,9 @@ class Provider(ABC):
     def model_api(self) -> "ModelApi":
         """The API through which the agent asks this provider's models."""
 
-    def key_headers(self, api_key: str) -> dict[str, str]:
-        """Returns the headers that carry the key when a connection is tested."""
-        return {"Authorization": f"Bearer {api_key}"}
+    def key_headers(self, api_key: str, api_version: str | None) -> dict[str, str]:
+        """Returns the headers that carry the key. An `api_version` means that Azure serves the model."""
+        return {"api-key": api_key} if api_version else {"Authorization": f"Bearer {api_key}"}
 
     @abstractmethod
     def declare(
@@ -128,6 +128,8 @@ class Provider(ABC):
 
 class ModelApi(Provider):
     """A provider whose own API the agent speaks."""
+
+    protocol_headers: Mapping[str, str] = {}  # The API demands these of every request.
 
     @property
     def model_api(self) -> "ModelApi":
