@@ -1,6 +1,7 @@
 """Finds the subschemas that apply to each part of a value."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jsonschema_rs
@@ -12,6 +13,7 @@ from executor.schemas.values import Path
 
 # The limit keeps a pattern from taking exponential time.
 PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+_SECRET = {"writeOnly": True}
 
 
 class _Subschema(NamedTuple):
@@ -26,8 +28,11 @@ class Outline:
     property `card` as `writeOnly`.
     """
 
-    def __init__(self, parts: list[_Subschema]) -> None:
+    def __init__(self, parts: list[_Subschema], known: "dict[tuple[int, ...], Outline]") -> None:
         self.parts = parts
+        self.secret = any(part.schema.get("writeOnly") is True for part in parts)
+        # Places with the same subschemas share an outline, or a recursive schema would get one for every path.
+        self._known = known
         self._children: dict[str | int | None, Outline] = {}
         self._property_names = {name for part in parts for name in part.schema.get("properties", ())}
         self._positional_count = max((len(_positional_items(part.schema)) for part in parts), default=0)
@@ -35,7 +40,7 @@ class Outline:
     @classmethod
     def of(cls, schema: Any) -> "Outline":
         resolver = Registry().resolver_with_root(Resource.from_contents(schema, DRAFT202012))
-        return cls(list(_expand(schema, resolver, set(), resolver_is_inside=True)))
+        return cls(list(_expand(schema, resolver, set(), resolver_is_inside=True)), {})
 
     def at(self, path: Path) -> "Outline":
         outline = self
@@ -53,14 +58,14 @@ class Outline:
             slot = step if step in self._property_names else None
         if slot not in self._children:
             seen: set[int] = set()
-            self._children[slot] = Outline(
-                [
-                    subschema
-                    for part in self.parts
-                    for schema in _child_schemas(part.schema, slot)
-                    for subschema in _expand(schema, part.resolver, seen)
-                ]
-            )
+            parts = [
+                subschema
+                for part in self.parts
+                for schema in _child_schemas(part.schema, slot)
+                for subschema in _expand(schema, part.resolver, seen)
+            ]
+            identity = tuple(id(part.schema) for part in parts)
+            self._children[slot] = self._known.setdefault(identity, Outline(parts, self._known))
         return self._children[slot]
 
     def first(self, keyword: str) -> Any:
@@ -72,9 +77,9 @@ class Outline:
         values = [part.schema[keyword] for part in self.parts if keyword in part.schema]
         return [item for value in values for item in ([value] if isinstance(value, str | bool) else value)]
 
-    @property
-    def secret(self) -> bool:
-        return any(part.schema.get("writeOnly") is True for part in self.parts)
+    @cached_property
+    def types(self) -> frozenset[str]:
+        return frozenset(self.all("type"))
 
 
 def _positional_items(schema: dict[str, Any]) -> list[Any]:
@@ -119,7 +124,7 @@ def _expand(
             try:
                 target = resolver.lookup(schema[keyword])
             except Unresolvable:  # The target, such as a meta-schema, is unknown, so treat it as secret.
-                yield _Subschema({"writeOnly": True}, resolver)
+                yield _Subschema(_SECRET, resolver)
                 continue
             yield from _expand(target.contents, target.resolver, seen, resolver_is_inside=True)
     branches = [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in schema.get(keyword, ())]
