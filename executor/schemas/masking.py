@@ -8,12 +8,14 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from executor.core.config import config
+from executor.core.deadline import Deadline
+from executor.schemas.escapes import normalized, original_positions, unescaped
 from executor.schemas.outline import Outline
+from executor.schemas.text_search import MIN_LENGTH, Span, TextSearch
 
 MASK = "[masked]"
-# A shorter secret is replaced only where it is a whole value; inside text it would hit ordinary words.
-_MIN_LENGTH_IN_TEXT = 4
-_REVEALING_PREFIX_LENGTH = 20  # This much of a longer secret is masked even if the rest does not follow.
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
+_URL_ESCAPE = re.compile("%[0-9A-F]{2}")
 
 
 def has_secrets(schema: Any) -> bool:
@@ -29,7 +31,7 @@ def mask(value: Any, outline: Outline, secrets: set[str], *, checked: bool, dept
     Unless it is `checked`, meaning that it passed its schema, a value may hold a secret anywhere: under a
     misspelt name, or inside text where an object belongs. Then only what the schema expects is kept.
     """
-    types = outline.all("type")
+    types = outline.types
     expects_container = "object" in types or "array" in types or depth == 0
     is_misplaced_text = isinstance(value, str) and "string" not in types and expects_container
     is_unexpected = not outline.parts or is_misplaced_text
@@ -60,93 +62,71 @@ def _scalars_as_text(value: Any) -> Iterable[str]:
 
 
 class Scrubber:
-    """Replaces secrets wherever they turn up: raw, URL-encoded, or escaped as JSON or Python would."""
+    """Replaces secrets wherever they turn up: raw, URL-encoded, or escaped as JSON, HTML or Python would.
+
+    The work is in proportion to the size of the secrets plus that of the input. Given a deadline, the methods
+    raise TimeoutError soon after it passes.
+    """
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self.secrets = set(secrets)
-        forms = {
-            form
-            for secret in self.secrets
-            if len(secret) >= _MIN_LENGTH_IN_TEXT
-            for form in _encoded_forms(secret)
-        }
+        # A shorter secret is replaced only where it is a whole value.
+        searched = [secret for secret in self.secrets if len(secret) >= MIN_LENGTH]
+        forms = {form for secret in searched for form in _encoded_forms(secret)}
         self.forms = sorted(forms, key=len, reverse=True)
-        punctuated = [
-            secret
-            for secret in self.secrets
-            if _MIN_LENGTH_IN_TEXT <= len(secret) <= 512 and not secret.isalnum()
-        ]
-        self.mixed_encodings = (
-            re.compile("|".join(map(_pattern_for_any_encoding, punctuated)), re.IGNORECASE)
-            if punctuated
-            else None
-        )
-        self.long_forms = [form for form in self.forms if len(form) > _REVEALING_PREFIX_LENGTH]
+        self._exact = TextSearch(forms)
+        # What looks like an escape within a secret is undone with the rest, unless it was itself escaped.
+        punctuated = [secret for secret in searched if not secret.isalnum()]
+        self._escaped = TextSearch([*map(normalized, punctuated), *map(unescaped, punctuated)])
+        self._shortest = min(self._exact.shortest, self._escaped.shortest)
 
-    def text(self, text: str) -> str:
-        for form in self.forms:
-            text = text.replace(form, MASK)
-        if self.mixed_encodings:
-            text = self.mixed_encodings.sub(MASK, text)
-        for form in self.long_forms:  # Error messages often quote only the beginning of a long value.
-            if form[:_REVEALING_PREFIX_LENGTH] in text:
-                first, *rest = text.split(form[:_REVEALING_PREFIX_LENGTH])
-                tail = form[_REVEALING_PREFIX_LENGTH:]
-                text = MASK.join([first, *(_remove_common_prefix(part, tail) for part in rest)])
-        return text
+    def text(self, text: str, deadline: Deadline | None = None) -> str:
+        if len(text) < self._shortest:
+            return text
+        spans = self._exact.spans(text, deadline)
+        if len(text) >= self._escaped.shortest:
+            spans += self._escaped_spans(text, deadline)
+        return _with_masks(text, spans) if spans else text
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Any, deadline: Deadline | None = None) -> Any:
+        if deadline:
+            deadline.remaining()
+        if isinstance(value, str):
+            return MASK if value in self.secrets else self.text(value, deadline)
         if isinstance(value, dict):
-            return {self.text(key): self.value(item) for key, item in value.items()}
+            return {self.text(key, deadline): self.value(item, deadline) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            return [self.value(item, deadline) for item in value]
         if value is None or isinstance(value, bool):
             return value
-        if str(value) in self.secrets:
-            return MASK
-        return self.text(value) if isinstance(value, str) else value
+        return MASK if str(value) in self.secrets else value
+
+    def _escaped_spans(self, text: str, deadline: Deadline | None) -> list[Span]:
+        spans = self._escaped.spans(unescaped(text, deadline), deadline)
+        if not spans:
+            return []
+        originals = original_positions(text, {position for span in spans for position in span}, deadline)
+        return [Span(originals[span.start], originals[span.end]) for span in spans]
 
 
-def _pattern_for_any_encoding(secret: str) -> str:
-    """Return a regular expression for the secret in which each character may be escaped or not.
-
-    Encoders differ over which characters they escape.
-    """
-
-    return "".join(map(_pattern_for_character, secret))
-
-
-def _pattern_for_character(character: str) -> str:
-    if character.isascii() and character.isalnum():
-        return character
-    code_point = ord(character)
-    alternatives = [
-        "".join(
-            f"%(?:25)?{byte:02x}" for byte in character.encode("utf-8", "replace")
-        ),  # URL, once or twice.
-        rf"\\u{code_point:04x}",  # JSON.
-        f"&#x?0*(?:{code_point}|{code_point:x});",  # HTML.
-    ]
-    if character == "&":
-        alternatives.append("&amp;")
-    if character == " ":
-        alternatives += [r"\+", "%2b"]
-    alternatives.append(rf"\\?{re.escape(character)}")
-    return f"(?>{'|'.join(alternatives)})"
-
-
-def _remove_common_prefix(text: str, other: str) -> str:
-    for index, (character, other_character) in enumerate(zip(text, other, strict=False)):
-        if character != other_character:
-            return text[index:]
-    return text[len(other) :]
+def _with_masks(text: str, spans: list[Span]) -> str:
+    """Return the text with one mask for each span, or for each group of spans that overlap."""
+    kept = []
+    position = 0
+    for span in sorted(spans):
+        if span.start >= position:
+            kept.append(text[position : span.start])
+        position = max(position, span.end)
+    return MASK.join([*kept, text[position:]])
 
 
 def _encoded_forms(secret: str) -> set[str]:
     """Return the secret as it is, and as URLs, JSON, Python's repr and base64 would write it."""
     raw = secret.encode("utf-8", "backslashreplace")
+    forms = {secret, base64.b64encode(raw).decode().rstrip("=")}
+    if _NEVER_ESCAPED.fullmatch(secret):
+        return forms
     encoded = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
-    lowered = {re.sub("%[0-9A-F]{2}", lambda escape: escape[0].lower(), form) for form in encoded}
+    lowered = {_URL_ESCAPE.sub(lambda escape: escape[0].lower(), form) for form in encoded}
     escaped = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1]}
-    as_bytes = {repr(raw)[2:-1], base64.b64encode(raw).decode().rstrip("=")}
-    return {secret} | encoded | lowered | escaped | as_bytes
+    return forms | encoded | lowered | escaped | {repr(raw)[2:-1]}
