@@ -1,6 +1,6 @@
 """Runs a tool within its deadline, and again if that is safe."""
 
-import random
+import secrets
 import time
 from typing import Any
 
@@ -106,7 +106,7 @@ def _outcome_unknown(message: str, traceback: str | None = None) -> Failure:
 def _back_off(attempts: int, failure: Failure, deadline: Deadline) -> bool:
     """Waits before another attempt. Returns False if the deadline leaves no time for one."""
     longest = min(_FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1), _MAX_BACKOFF_SECONDS)
-    seconds = (failure.retry_after or 0) + random.uniform(longest / 2, longest)
+    seconds = (failure.retry_after or 0) + secrets.SystemRandom().uniform(longest / 2, longest)
     try:
         if seconds >= deadline.remaining():
             return False

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import os
-import random
 import secrets
 import time
 from dataclasses import dataclass
@@ -113,7 +112,7 @@ class Session:
                     return self.peek()
                 while self.rows.filter(leased_until__gte=time.time()).exists():
                     release_connection()
-                    deadline.sleep(random.uniform(0.005, 0.05))
+                    deadline.sleep(secrets.SystemRandom().uniform(0.005, 0.05))
         finally:
             release_connection()
 

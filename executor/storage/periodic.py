@@ -1,7 +1,7 @@
 """Work that a process repeats in the background."""
 
 import logging
-import random
+import secrets
 import threading
 from collections.abc import Callable
 
@@ -35,7 +35,7 @@ def run_periodically(
                 is_failing = True
             release_connection()
             # The jitter keeps processes that started together from doing the same work at the same time.
-            wake_up_event.wait(every_seconds * random.uniform(0.7, 1))
+            wake_up_event.wait(every_seconds * secrets.SystemRandom().uniform(0.7, 1))
             wake_up_event.clear()
 
     threading.Thread(target=repeat, name=task.__name__, daemon=True).start()

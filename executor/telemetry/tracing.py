@@ -29,8 +29,12 @@ def start() -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+        from executor.telemetry.trace_ids import SystemIdGenerator
+
         service = {"service.name": os.environ.get("OTEL_SERVICE_NAME") or "toolcrib"}
-        _provider = TracerProvider(resource=Resource.create(service), shutdown_on_exit=False)
+        _provider = TracerProvider(
+            resource=Resource.create(service), shutdown_on_exit=False, id_generator=SystemIdGenerator()
+        )
         _provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         _tracer = _provider.get_tracer("toolcrib", version("toolcrib"))
 
