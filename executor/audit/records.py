@@ -6,7 +6,8 @@ from executor.audit import leases
 from executor.audit.logs import CALLS, CallRow, timestamp
 from executor.audit.redaction import stored_values
 from executor.call.state import CallState
-from executor.storage.group_commit import Database, GroupCommit, Statement, placeholders
+from executor.storage.group_commit import Database, GroupCommit, placeholders
+from executor.storage.postgres_transactions import Statement
 from registry.models.audit import RUNNING
 
 _COLUMNS = (*CallRow._fields, "signature", "abandoned_after")
@@ -37,11 +38,11 @@ def store(database: Database, records: list[PendingRecord]) -> list[None]:
     if new := [pending.columns() for pending in records if not pending.replaces_running]:
         insert = _INSERT + ", ".join([_VALUES] * len(new)) + " ON CONFLICT (id) DO NOTHING"
         statements.append((insert, [value for columns in new for value in columns]))
-    database.write(statements)
+    database.write_repeatable(statements)
     return [None] * len(records)
 
 
-_group_commit = GroupCommit(store, writes=True)
+_group_commit = GroupCommit(store, writes=True, repeatable=True)
 
 
 def record(state: CallState) -> None:

@@ -31,9 +31,12 @@ class _Waiter(Generic[Item, Answer]):
 
 
 class Batcher(Generic[Item, Answer]):
-    """Collects items from many threads, and passes them to `run_batch`, which returns one answer for each."""
+    """Collects items from many threads, and passes them to `run_batch`, which returns one answer for each.
 
-    def __init__(self, run_batch: Callable[[list[Item]], Sequence[Answer]]) -> None:
+    An answer that is an exception is raised in the thread that submitted that item.
+    """
+
+    def __init__(self, run_batch: Callable[[list[Item]], Sequence[Answer | Exception]]) -> None:
         self.run_batch = run_batch
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -66,7 +69,10 @@ class Batcher(Generic[Item, Answer]):
         try:
             answers = self.run_batch([waiter.item for waiter in batch])
             for waiter, answer in zip(batch, answers, strict=True):
-                waiter.answer = answer
+                if isinstance(answer, Exception):
+                    waiter.error = answer
+                else:
+                    waiter.answer = answer
         except BaseException as error:
             for waiter in batch:
                 waiter.error = error

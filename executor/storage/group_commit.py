@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import functools
 import os
+import select
 import socket
 import sqlite3
 import threading
@@ -18,11 +19,9 @@ import psycopg
 from django.conf import settings
 from django.db import Error, OperationalError, connection
 
-from executor.storage import django_adapter, pooled
+from executor.storage import django_adapter, pooled, postgres_transactions
 from executor.storage.batching import Answer, Batcher, Item
-
-Statement = tuple[str, Sequence[Any]]
-Rows = list[tuple[Any, ...]]
+from executor.storage.postgres_transactions import Rows, Statement
 
 _MAX_PREPARED_PARAMETERS = 1000
 IS_SQLITE = "sqlite" in settings.DATABASES["default"]["ENGINE"]
@@ -39,6 +38,10 @@ def _with_numbered_parameters(sql: str) -> str:
     return first + "".join(f"${number}{text}" for number, text in enumerate(rest, 1))
 
 
+class RolledBack(OperationalError):
+    """PostgreSQL refused one statement of a transaction, so none of them took effect."""
+
+
 class Database:
     """A connection for plain SQL that both SQLite and PostgreSQL understand, with `?` for parameters.
 
@@ -46,9 +49,10 @@ class Database:
     """
 
     def __init__(self, durable: bool) -> None:
-        self.connection = django_adapter.UnpooledConnection()
         self.durable = durable
+        self.was_aborted = False  # It hung, so a new connection would hang as well.
         if IS_SQLITE:
+            self.connection = django_adapter.UnpooledConnection()
             self.lock = threading.Lock()
             self.file = os.path.realpath(settings.DATABASES["default"]["NAME"])
             self.lock_file = os.open(f"{self.file}-turn", os.O_CREAT | os.O_RDWR, 0o600)
@@ -57,23 +61,43 @@ class Database:
             self.wal_file = os.open(f"{self.file}-wal", os.O_RDONLY)
             self.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_BETWEEN_CHECKPOINTS}")
         else:
-            # Django's cursor would parse each statement in Python, and put the values into its text.
-            self.connection.driver.cursor_factory = psycopg.RawCursor
-            self.connection.driver.prepare_threshold = 0
-            if not durable:
-                self.execute("SET synchronous_commit = off")
+            self._connect_to_postgres()
+
+    def _connect_to_postgres(self) -> None:
+        self.connection = django_adapter.UnpooledConnection()
+        # Django's cursor would parse each statement in Python, and put the values into its text.
+        self.connection.driver.cursor_factory = psycopg.RawCursor
+        self.connection.driver.prepare_threshold = 0
+        self.execute(f"SET idle_in_transaction_session_timeout = '{postgres_transactions.IDLE_SECONDS}s'")
+        if not self.durable:
+            self.execute("SET synchronous_commit = off")
+
+    def _send(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        """Return the driver's cursor."""
+        if IS_SQLITE:
+            return self.connection.driver.execute(sql, parameters)
+        # A search is not prepared, because its saved plan would stop suiting the table as that grows.
+        prepare = "WHERE" not in sql and len(parameters) < _MAX_PREPARED_PARAMETERS
+        return self.connection.driver.execute(
+            _with_numbered_parameters(sql), parameters or None, prepare=prepare
+        )
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         with self.connection.translating_errors:
-            if IS_SQLITE:
-                cursor = self.connection.driver.execute(sql, parameters)
-            else:
-                # A search is not prepared, because its saved plan would stop suiting the table as that grows.
-                prepare = "WHERE" not in sql and len(parameters) < _MAX_PREPARED_PARAMETERS
-                cursor = self.connection.driver.execute(
-                    _with_numbered_parameters(sql), parameters or None, prepare=prepare
-                )
-            return list(cursor.fetchall()) if IS_SQLITE or cursor.rownumber is not None else []
+            cursor = self._send(sql, parameters)
+            return list(cursor.fetchall()) if IS_SQLITE else postgres_transactions.rows_of(cursor)
+
+    def _count_changed_rows(self, sql: str, parameters: Sequence[Any]) -> int:
+        with self.connection.translating_errors:
+            return int(self._send(sql, parameters).rowcount)
+
+    def was_dropped(self) -> bool:
+        """Return whether PostgreSQL has closed this idle connection, which is the reason why it would be readable."""
+        if self.was_aborted or self.connection.driver.closed:
+            return True
+        poller = select.poll()
+        poller.register(self.connection.driver.fileno(), select.POLLIN)
+        return bool(poller.poll(0))
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -97,17 +121,53 @@ class Database:
                 fcntl.flock(self.lock_file, fcntl.LOCK_UN)
 
     def write(self, statements: Sequence[Statement]) -> list[Rows]:
-        """Run and commit independent statements. They share a commit only on SQLite; PostgreSQL could deadlock."""
-        share_commit = IS_SQLITE and len(statements) > 1
+        """Run the statements as one transaction. It takes effect at most once, and surely did if this returns."""
+        if IS_SQLITE:
+            with self._sqlite_transaction(len(statements)):
+                return [self.execute(*statement) for statement in statements]
+        with self.connection.translating_errors:
+            return self._write_to_postgres(statements, may_try_again=True)
+
+    def write_repeatable(self, statements: Sequence[Statement]) -> int:
+        """Run statements that do no harm if they run twice, and return the number of rows that they changed.
+
+        On PostgreSQL each commits by itself, which saves a round trip. So after an error any may have taken effect.
+        """
+        with self._sqlite_transaction(len(statements)) if IS_SQLITE else contextlib.nullcontext():
+            return sum(self._count_changed_rows(*statement) for statement in statements)
+
+    def _write_to_postgres(self, statements: Sequence[Statement], may_try_again: bool) -> list[Rows]:
+        """If the connection breaks, ask on a new one what became of the commit, and repeat only what had no effect."""
+        driver = self.connection.driver
+        transaction = None
+        try:
+            transaction = postgres_transactions.begin(driver, self._send, statements)
+            driver.commit()
+            return transaction.results
+        except psycopg.Error as error:
+            if not driver.closed:
+                driver.rollback()
+                raise RolledBack(str(error)) from error
+            if self.was_aborted:
+                raise
+            self.close()
+            self._connect_to_postgres()
+            if transaction and postgres_transactions.was_committed(self._send, transaction):
+                return transaction.results
+            if not may_try_again:
+                raise
+        return self._write_to_postgres(statements, may_try_again=False)
+
+    @contextlib.contextmanager
+    def _sqlite_transaction(self, statement_count: int) -> Iterator[None]:
         with self.writing():
-            if share_commit:
+            if statement_count > 1:
                 self.execute("BEGIN IMMEDIATE")
-            results = [self.execute(*statement) for statement in statements]
-            if share_commit:
+            yield
+            if statement_count > 1:
                 self.execute("COMMIT")
-        if IS_SQLITE and self.durable:
+        if self.durable:
             self._sync_wal()
-        return results
 
     def _sync_wal(self) -> None:
         """Wait for the disk as `synchronous = FULL` would, but outside the lock, so that others can write
@@ -142,18 +202,24 @@ def _sqlite_writer() -> Database:
 
 
 class GroupCommit(Batcher[Item, Answer]):
-    """A `Batcher` whose `work` gets a connection of its own. Pass `writes` if the work changes any rows."""
+    """A `Batcher` whose `work` gets a connection of its own. Pass `writes` if the work changes any rows.
+
+    When a connection breaks, some of the work may have been committed. So work that writes is done again on a
+    new connection only if it is `repeatable`, which means that doing it twice has the effect of doing it once.
+    """
 
     def __init__(
         self,
-        work: Callable[[Database, list[Item]], Sequence[Answer]],
+        work: Callable[[Database, list[Item]], Sequence[Answer | Exception]],
         *,
         writes: bool = False,
+        repeatable: bool = False,
         durable: bool = True,
     ) -> None:
         super().__init__(self._run_with_connection)
         self.work = work
         self.writes = writes
+        self.repeatable = repeatable or not writes
         self.durable = durable
         _group_commits.append(self)
 
@@ -162,19 +228,20 @@ class GroupCommit(Batcher[Item, Answer]):
         self.busy_since: float | None = None
         self.database: Database | None = None
 
-    def _run_with_connection(self, items: list[Item]) -> Sequence[Answer]:
+    def _run_with_connection(self, items: list[Item]) -> Sequence[Answer | Exception]:
         if self.writes and IS_SQLITE:
             return self.work(_sqlite_writer(), items)
         # A kept connection to PostgreSQL may have been dropped since its last use.
+        if not self.repeatable and self.database and self.database.was_dropped():
+            self.close()
         may_be_stale = self.database is not None and not IS_SQLITE
+        database = self.database = self.database or Database(self.durable)
         try:
-            self.database = self.database or Database(self.durable)
             self.busy_since = time.monotonic()
-            return self.work(self.database, items)
+            return self.work(database, items)
         except BaseException as error:
             self.close()  # Closing also rolls back.
-            was_aborted = self.busy_since is None  # Then another try would hang as well.
-            if may_be_stale and not was_aborted and isinstance(error, Error):
+            if self.repeatable and may_be_stale and not database.was_aborted and isinstance(error, Error):
                 return self._run_with_connection(items)
             raise
         finally:
@@ -186,14 +253,39 @@ class GroupCommit(Batcher[Item, Answer]):
             self.database = None
 
 
-_writer: GroupCommit[Statement, Rows] = GroupCommit(Database.write, writes=True)
+def _write_batch(database: Database, statements: list[Statement]) -> Sequence[Rows | Exception]:
+    """Commit independent statements together, or else one by one, so that a refused one fails no other."""
+    # A first parameter is mostly a row's key. In this order, processes seldom wait for each other's locks.
+    order = sorted(range(len(statements)), key=lambda index: _lock_order(*statements[index]))
+    try:
+        results = dict(zip(order, database.write([statements[index] for index in order]), strict=True))
+        return [results[index] for index in range(len(statements))]
+    except RolledBack:
+        if len(statements) == 1:
+            raise
+    answers: list[Rows | Exception] = []
+    for statement in statements:
+        try:
+            answers += database.write([statement])
+        except RolledBack as error:
+            answers.append(error)
+        except Error as error:  # The database is out of reach, so the rest are not sent.
+            return answers + [error] * (len(statements) - len(answers))
+    return answers
+
+
+def _lock_order(sql: str, parameters: Sequence[Any]) -> tuple[str, str]:
+    return sql, str(parameters[0]) if parameters else ""
+
+
+_writer: GroupCommit[Statement, Rows] = GroupCommit(_write_batch, writes=True)
 _reader: GroupCommit[Statement, Rows] = GroupCommit(
     lambda database, queries: [database.execute(*query) for query in queries]
 )
 
 
 def write(sql: str, *parameters: Any) -> Rows:
-    """Run one statement and return its rows, once it is committed to disk."""
+    """Run one statement and return its rows, once it is committed to disk. It never takes effect twice."""
     return _writer.submit((sql, parameters))
 
 
@@ -224,6 +316,7 @@ def abort_stalled_connections() -> None:
         busy_since = group_commit.busy_since
         if database and busy_since and busy_since < time.monotonic() - _STALLED_SECONDS:
             group_commit.busy_since = None
+            database.was_aborted = True
             for stalled in (database.connection.driver, *pooled.opened):
                 _shut_down_socket(stalled)
             # Otherwise requests would find the dead ones, and the pool waits longer after each that it finds.

@@ -1,0 +1,55 @@
+"""Transactions on PostgreSQL whose fate can be looked up if the connection breaks during the commit."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import psycopg
+
+Statement = tuple[str, Sequence[Any]]
+Rows = list[tuple[Any, ...]]
+Send = Callable[..., psycopg.Cursor[Any]]  # Sends SQL, with its parameters if it has any.
+
+# PostgreSQL ends a transaction that has been idle for this long, so a frozen server cannot keep its locks.
+IDLE_SECONDS = 3
+# Two transactions of several statements can deadlock. PostgreSQL would take a second to notice that.
+_LIMIT_LOCK_WAITS = "SET LOCAL lock_timeout = '250ms'"
+_IDENTIFY = "SELECT pg_current_xact_id()::text, pg_postmaster_start_time()"
+# After a restart or a failover, the same id may belong to another transaction.
+_STATUS = "SELECT pg_xact_status(?::text::xid8) WHERE pg_postmaster_start_time() = ?"
+
+
+class Transaction(NamedTuple):
+    id: str
+    server_started_at: datetime
+    results: list[Rows]
+
+
+def rows_of(cursor: psycopg.Cursor[Any]) -> Rows:
+    return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def begin(connection: psycopg.Connection[Any], send: Send, statements: Sequence[Statement]) -> Transaction:
+    """Run the statements in one round trip, and leave their transaction open."""
+    with connection.pipeline():
+        send("BEGIN")
+        if len(statements) > 1:
+            send(_LIMIT_LOCK_WAITS)
+        cursors = [send(*statement) for statement in statements]
+        identity = send(_IDENTIFY)
+    [(transaction_id, server_started_at)] = identity.fetchall()
+    return Transaction(transaction_id, server_started_at, [rows_of(cursor) for cursor in cursors])
+
+
+def was_committed(send: Send, transaction: Transaction) -> bool:
+    """Wait for the transaction of a broken connection to end. Raises OperationalError if its fate stays unknown."""
+    give_up_at = time.monotonic() + IDLE_SECONDS + 1
+    while time.monotonic() < give_up_at:
+        status = send(_STATUS, (transaction.id, transaction.server_started_at)).fetchall()
+        if status in ([("committed",)], [("aborted",)]):
+            return status == [("committed",)]
+        if status != [("in progress",)]:
+            break
+        time.sleep(0.02)
+    raise psycopg.OperationalError("The connection broke, and it is unknown whether its commit took effect.")
