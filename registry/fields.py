@@ -14,7 +14,7 @@ class JSONTextField(models.Field):
         return "TextField"
 
     def from_db_value(self, value: str | None, *_: object) -> Any:
-        return None if value is None else jsontext.loads(value)  # NULL comes only from an outer join.
+        return None if value is None else jsontext.loads(value)
 
     def get_prep_value(self, value: Any) -> str:
         return jsontext.dumps(value)

@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from django.db import Error, connection
 
 from administration.changes import changing, log_change
-from executor.audit import sealing
+from executor.audit import records, sealing
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
@@ -63,6 +63,8 @@ def finish() -> None:
 
     Whatever fails here is done by the next process.
     """
+    with contextlib.suppress(Error, Failure):
+        records.store_delayed_records()
     with contextlib.suppress(Error, Failure):
         sealing.seal_all()
     if connection.vendor == "sqlite":

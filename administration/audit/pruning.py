@@ -19,6 +19,7 @@ from executor.audit.sealing import (
     next_seal,
     seal_all,
     seals_between,
+    without_superseded,
 )
 from executor.core.errors import Failure
 from executor.storage.group_commit import placeholders, write
@@ -81,7 +82,10 @@ def _is_intact(seal: SealRow) -> bool:
         return False
     entries = {entry.position: entry for entry in seal.unpack_entries()}
     records = CALLS.select(f"sequence IN {placeholders(len(entries))}", *entries) if entries else []
-    return len(records) == len(entries) and all(
+    missing = entries.keys() - {record.position for record in records}
+    if missing and without_superseded(entries[position] for position in missing):
+        return False
+    return all(
         CALLS.is_genuine(record) and entries[record.position].matches(record.signature) for record in records
     )
 

@@ -18,8 +18,8 @@ _KEYS_PER_QUERY = 100_000
 # A spreadsheet would run text that matches this as a formula, or round it as a number.
 _NOT_PLAIN_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[0-9]{16,}$")
 _JSON_FIELDS = ("arguments", "result", "before", "after")
-# A reader may see these fields of some calls and not of others, so the first record may lack them.
-_OPTIONAL_CALL_FIELDS = ("exchanges", "output", "traceback")
+# Some calls have these fields and others do not, or not for this reader, so the first record may lack them.
+_OPTIONAL_CALL_FIELDS = ("exchanges", "output", "traceback", "earlier_outcomes")
 
 
 def _csv_cell(name: str, value: Any) -> str:
@@ -63,7 +63,7 @@ def export(
             writer = csv.writer(chunk, quoting=csv.QUOTE_ALL)
             if not columns:
                 optional = _OPTIONAL_CALL_FIELDS if rows.model is CallRecord else ()
-                columns = list(dict.fromkeys([*documents[0], *optional]))
+                columns = [*(name for name in documents[0] if name not in optional), *optional]
                 chunk.write("\ufeff")  # Without a byte order mark, Excel does not read the file as UTF-8.
                 writer.writerow(columns)
             writer.writerows(

@@ -1,5 +1,6 @@
 """The two audit logs, of calls and of changes: the columns that a signature covers, and how to read a record."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -7,6 +8,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from executor.storage import vault
 from executor.storage.group_commit import read
 from registry.models import CallRecord, Change
+
+
+class SupersededRecord(NamedTuple):
+    """What a record keeps of an earlier one whose place it took. It is stored as JSON under these field names."""
+
+    position: int
+    outcome: str
+    cached: bool
+    duration_ms: float | None
 
 
 class CallRow(NamedTuple):
@@ -40,6 +50,15 @@ class CallRow(NamedTuple):
     traceback: str
     cached: bool
     duration_ms: float | None
+    superseded: str | None = None  # JSON text, if this record took the place of others of the same call.
+
+    def signed_values(self) -> tuple[Any, ...]:
+        """The last column was added after records had been signed without it, so it counts only if it is set."""
+        return self[:-1] if self.superseded is None else self
+
+    def superseded_records(self) -> list[SupersededRecord]:
+        """Return them oldest first. Call this only on a record that is genuine."""
+        return [SupersededRecord(**fields) for fields in json.loads(self.superseded or "[]")]
 
 
 class ChangeRow(NamedTuple):
@@ -53,6 +72,9 @@ class ChangeRow(NamedTuple):
     subject: str
     before: str  # JSON text, as is `after`.
     after: str
+
+    def signed_values(self) -> tuple[Any, ...]:
+        return self
 
 
 Row = TypeVar("Row", CallRow, ChangeRow)
@@ -75,7 +97,7 @@ class Log(Generic[Row]):
     signed_columns: tuple[str, ...]
 
     def sign(self, row: Row) -> str:
-        moment, *other_columns = row
+        moment, *other_columns = row.signed_values()
         # PostgreSQL returns a time with its zone and SQLite without, and both must sign alike.
         if isinstance(moment, datetime) and moment.tzinfo:
             moment = moment.astimezone(UTC).replace(tzinfo=None)
@@ -102,6 +124,16 @@ class Log(Generic[Row]):
 CALLS = Log("calls", CallRecord._meta.db_table, "sequence", CallRow, CallRow._fields)
 CHANGES = Log("changes", Change._meta.db_table, "id", ChangeRow, ChangeRow._fields)
 LOGS: tuple[Log[Any], ...] = (CALLS, CHANGES)
+
+
+def superseded_positions() -> dict[int, str]:
+    """Map each position whose record was superseded, and so is rightly gone, to the id of its call."""
+    return {
+        earlier.position: record.row.id
+        for record in CALLS.select("superseded IS NOT NULL")
+        if CALLS.is_genuine(record)
+        for earlier in record.row.superseded_records()
+    }
 
 
 def timestamp(unix_time: float) -> str:

@@ -57,12 +57,18 @@ class _Counts:
         return [self.calls, self.errors, self.cached, self.total_ms, *self.bands]
 
 
-def add(rows: Iterable[CallRow]) -> None:
-    """Count these calls in the tallies of their own tool and in those of all tools."""
+def add(rows: Iterable[CallRow], instead_of: Iterable[CallRow]) -> None:
+    """Count these calls in the tallies of their own tool and in those of all tools.
+
+    `instead_of` has the records that were counted before, and that some of these supersede.
+    """
     sums: dict[_TallyKey, list[float]] = {}
     now = time.time()
+    superseded = _count_by_minute_and_tool(instead_of)
     for (minute, tool_id), counts in _count_by_minute_and_tool(rows).items():
         columns = counts.columns()
+        if taken_back := superseded.get((minute, tool_id)):
+            columns = list(map(operator.sub, columns, taken_back.columns()))
         for span, subject in itertools.product(PERIODS_KEPT, {ALL_TOOLS, tool_id or ALL_TOOLS}):
             if minute > _kept_since(span, now):
                 key = _TallyKey(span, subject, start=minute // span * span)

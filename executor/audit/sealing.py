@@ -8,12 +8,20 @@ import json
 import struct
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from executor.audit import rollups
-from executor.audit.logs import CALLS, LOGS, Log, StoredRecord
+from executor.audit.logs import (
+    CALLS,
+    LOGS,
+    CallRow,
+    Log,
+    StoredRecord,
+    SupersededRecord,
+    superseded_positions,
+)
 from executor.storage import vault
 from executor.storage.group_commit import placeholders, read, write
 from registry.models import Seal
@@ -104,6 +112,14 @@ def seals_between(log: Log[Any], after: int, through: int) -> Iterator[SealRow]:
         after = seals[-1].number
 
 
+def without_superseded(entries: Iterable[SealEntry]) -> list[SealEntry]:
+    """Leave out the entries of calls whose record has been superseded, and so is rightly gone."""
+    superseded = superseded_positions()
+    return [
+        entry for entry in entries if superseded.get(entry.position) != str(uuid.UUID(bytes=entry.call_id))
+    ]
+
+
 def next_seal(head: SealRow) -> SealRow:
     """Return an unsigned seal that follows `head`, carries on its state, and lists no records."""
     # What a forged seal claims must not be carried into a genuine one.
@@ -148,7 +164,8 @@ def _seal_next_batch(log: Log[Any]) -> bool:
     genuine = [record for record in late + new if log.is_genuine(record)]
     finished = [record for record in genuine if not (log is CALLS and record.row.outcome == RUNNING)]
     running_before = {position for position, since in waiting.items() if since == STILL_RUNNING}
-    running = (running_before | _positions(genuine)) - _positions(finished)
+    superseded = {earlier.position for record in finished for earlier in _superseded_by(log, record)}
+    running = (running_before | _positions(genuine)) - _positions(finished) - superseded
     if not (finished or is_full or running != running_before):
         return False
 
@@ -168,8 +185,29 @@ def _seal_next_batch(log: Log[Any]) -> bool:
         waiting=json.dumps(gaps[:_MAX_GAPS] + [(position, STILL_RUNNING) for position in running]),
     )
     if append_seal(seal) and log is CALLS:
-        rollups.add(record.row for record in finished)
+        counted_before = _sealed_predecessors(finished, head.through, waiting)
+        rollups.add([record.row for record in finished], instead_of=counted_before)
     return is_full
+
+
+def _superseded_by(log: Log[Any], record: StoredRecord[Any]) -> list[SupersededRecord]:
+    return record.row.superseded_records() if log is CALLS and record.row.superseded else []
+
+
+def _sealed_predecessors(
+    finished: list[StoredRecord[CallRow]], through: int, waiting: dict[int, float]
+) -> Iterator[CallRow]:
+    """For each record that supersedes others, yield the last of those that was sealed, as the tallies know it."""
+    in_this_seal = _positions(finished)
+    for record in finished:
+        for earlier in reversed(_superseded_by(CALLS, record)):
+            if earlier.position in in_this_seal or (
+                earlier.position <= through and earlier.position not in waiting
+            ):
+                yield record.row._replace(
+                    outcome=earlier.outcome, cached=earlier.cached, duration_ms=earlier.duration_ms
+                )
+                break
 
 
 def _positions(records: list[StoredRecord[Any]]) -> set[int]:

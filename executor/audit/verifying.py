@@ -11,8 +11,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from executor.audit.logs import CALLS, LOGS, Log, StoredRecord
-from executor.audit.sealing import STILL_RUNNING, SealEntry, SealRow, latest_seal, seals_between
+from executor.audit.logs import CALLS, LOGS, Log, StoredRecord, superseded_positions
+from executor.audit.sealing import (
+    STILL_RUNNING,
+    SealEntry,
+    SealRow,
+    latest_seal,
+    seals_between,
+    without_superseded,
+)
 from executor.core.errors import Failure, printable
 from executor.storage.group_commit import placeholders, read
 
@@ -106,6 +113,8 @@ def _check_log(
     try:
         while entries := list(itertools.islice(remaining, _BATCH_SIZE)):
             signatures = _stored_signatures(log, [entry.position for entry in entries])
+            if log is CALLS and len(signatures) < len(entries):
+                entries = without_superseded(entries)
             verdict.sealed += len(entries)
             for entry in entries:
                 unsealed.discard(entry.position)
@@ -170,7 +179,8 @@ def _check_unsealed(log: Log[Any], head: SealRow, unsealed: _PositionSet) -> Ite
     """Find running calls whose record is gone, and the first record that the chain passed without sealing."""
     waiting = head.waiting_positions()
     running = sorted(position for position, since in waiting.items() if since == STILL_RUNNING)
-    for position in set(running) - _stored_signatures(log, running).keys():
+    missing = set(running) - _stored_signatures(log, running).keys()
+    for position in missing - superseded_positions().keys() if missing else ():
         yield Finding(position, f"Record {position} of the {log.name} was removed while its call ran.")
     # Seals at or below the floor exist only while pruning has yet to delete them and their records.
     for seal in seals_between(log, 0, head.floor):

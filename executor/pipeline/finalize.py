@@ -1,5 +1,6 @@
 """The end of every call: its record, what it gives back, and what the operators learn of it."""
 
+import contextlib
 import logging
 import time
 
@@ -42,6 +43,9 @@ def _write_record(state: CallState) -> None:
             state.outcome.failure = Failure("outcome_unknown", message, fault="system", started=True)
         else:
             state.outcome.failure = database_unavailable()
+        # The first record may have been committed after all, and the log must show what the caller is told.
+        with contextlib.suppress(DatabaseError, Failure):
+            records.record_later(state)
 
 
 def _settle_admission(state: CallState) -> None:

@@ -210,6 +210,7 @@ def components() -> dict[str, Schema]:
             | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
             | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
             _OUTPUT
+            | {"earlier_outcomes": _list_of(TEXT)}
             | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
             | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},
         ),

@@ -59,6 +59,8 @@ class CallRecord(models.Model):
     traceback = JSONTextField()
     cached = models.BooleanField()
     duration_ms = models.FloatField(null=True)
+    # The earlier records of this call, whose place this one took. It is NULL if there were none.
+    superseded = JSONTextField(null=True)
     abandoned_after = models.FloatField(null=True)  # When a running call's lease ends, in Unix time.
     signature = models.CharField(max_length=32)
 
@@ -77,6 +79,7 @@ class CallRecord(models.Model):
             models.Index(fields=["outcome", "started_at"], name="call_by_outcome"),
             models.Index(fields=["request_id"], name="call_by_request"),
             models.Index(fields=["parent_id"], name="call_by_parent", condition=Q(door="nested")),
+            models.Index(fields=["id"], name="call_superseding", condition=Q(superseded__isnull=False)),
         ]
 
     def __str__(self) -> str:
@@ -120,6 +123,8 @@ class CallRecord(models.Model):
         }
         if self.shows_internals_to(reader):
             document |= {"exchanges": self.exchanges, "output": self.output, "traceback": self.traceback}
+        if self.superseded:
+            document["earlier_outcomes"] = [earlier["outcome"] for earlier in self.superseded]
         return document
 
 
