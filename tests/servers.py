@@ -54,6 +54,17 @@ def running_process_ids():
     return {int(pid) for pid, state in map(str.split, listing.splitlines()) if state[0] != "Z"}
 
 
+@contextlib.contextmanager
+def frozen(*processes):
+    for process in processes:
+        os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            os.kill(process, signal.SIGCONT)
+
+
 class Redis:
     def __init__(self):
         self.port = free_port()

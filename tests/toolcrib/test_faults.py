@@ -14,22 +14,11 @@ from playwright.sync_api import expect
 from tests.browsing import sign_in
 from tests.client import in_parallel
 from tests.load import ADD, Load
-from tests.servers import Postgres, children, find_program, running_process_ids
+from tests.servers import Postgres, children, find_program, frozen, running_process_ids
 from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
 AS_A_BROWSER = {"Accept": "text/html", "Cookie": f"toolcrib_session={'a' * 32}"}
-
-
-@contextlib.contextmanager
-def frozen(*processes):
-    for process in processes:
-        os.kill(process, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for process in processes:
-            os.kill(process, signal.SIGCONT)
 
 
 @pytest.fixture

@@ -126,3 +126,15 @@ def test_a_statement_that_is_refused_fails_no_other_in_its_batch(site, api, upst
     answers = call_in_one_batch(site, api, [pay] * 4 + [doomed] + [pay] * 4)
     assert [answer.status for answer in answers] == [200] * 4 + [503] + [200] * 4
     assert api.call(pay, PAYMENT).headers["X-Quota-Remaining"] == "90"
+
+
+def test_the_log_ends_up_showing_what_a_caller_was_told_in_an_outage(site, api, proxy):
+    name = api.tool("def f(): return 'a rare ' + 'result'")
+    api.call("no_such_tool").expect(404)  # This opens the connection for records.
+    proxy.cut("a rare result", AFTER_COMMIT, stay_down=True)
+    answer = api.call(name)
+    proxy.is_down = False
+    assert answer.refusal == (503, "unavailable")
+    outcome = f"SELECT outcome FROM registry_callrecord WHERE id = '{answer['call_id']}'"
+    wait_for(lambda: site.sql(outcome) == [("unavailable",)], "the record", 20)
+    assert site.command("audit", "verify").returncode == 0
