@@ -1,10 +1,13 @@
 """Custom model fields."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import models
 
 from registry import jsontext
+
+_MAX_DEPTH = 200  # Formatting a value that is nested more deeply could overflow the stack.
 
 
 class JSONTextField(models.Field):
@@ -22,3 +25,46 @@ class JSONTextField(models.Field):
     def get_db_prep_save(self, value: Any, connection: Any) -> Any:
         """Store None as the JSON text "null", and pass an SQL expression on unchanged."""
         return value if hasattr(value, "as_sql") else self.get_prep_value(value)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for the value of a column that does not hold JSON."""
+
+    stored: object
+
+
+class LogJSONField(JSONTextField):
+    """A JSON column of the audit log. A damaged value is read as `Unreadable`, so that the other rows can be read."""
+
+    def from_db_value(self, value: object, *_: object) -> Any:
+        if value is None:
+            return None
+        if not isinstance(value, str):  # In SQLite, any column may hold bytes.
+            return Unreadable(value)
+        try:
+            parsed = jsontext.loads(value)
+            jsontext.dumps(parsed).encode()  # This refuses NaN, infinity and half of a surrogate pair.
+        except (ValueError, RecursionError):
+            return Unreadable(value)
+        may_be_deep = value.count("[") + value.count("{") > _MAX_DEPTH
+        return Unreadable(value) if may_be_deep and _is_too_deep(parsed) else parsed
+
+    def deconstruct(self) -> Any:
+        """Migrations see a `JSONTextField`. The column is the same, and SQLite would copy the log to alter it."""
+        name, _, arguments, options = super().deconstruct()
+        return name, "registry.fields.JSONTextField", arguments, options
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        containers = [
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        ]
+        level = [item for container in containers for item in container]
+        if not level:
+            return False
+    return True

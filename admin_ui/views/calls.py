@@ -106,7 +106,9 @@ def _nested_calls(reader: Identity, root: CallRecord) -> list[CallRecord]:
         children = CallRecord.objects.readable_by(reader).filter(
             door="nested", parent_id__in=[parent.id for parent in level]
         )
-        level = list(children.only("id", "parent_id", "tool", "outcome", "started_at", "duration_ms"))
+        # A damaged record may name itself, or a call that it made, as its parent.
+        unseen = children.exclude(pk=root.pk)
+        level = list(unseen.only("id", "parent_id", "tool", "outcome", "started_at", "duration_ms"))
         nested += level
     return nested
 

@@ -36,6 +36,8 @@ def change(request: PageRequest, number: int) -> HttpResponse:
     record = _filtered_changes(request).filter(pk=number).first()
     if record is None:
         raise Failure("not_found", "There is no such change among those that you may read.")
+    if record.unreadable:
+        return render(request, "audit/unreadable.html", {"unreadable": record.unreadable})
     return render(request, "parts/diff.html", {"diff": diff_of(record)})
 
 

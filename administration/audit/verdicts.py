@@ -58,7 +58,7 @@ def latest(reader: Identity) -> dict[str, Any] | None:
     row = Verification.objects.first()
     if row and row.verdict is None and row.alive_at > timezone.now() - _PRESUMED_DEAD_AFTER:
         return {"running": True, "started_at": row.started_at}
-    if row and row.signature == _signature(row.started_at, row.verdict):
+    if row and isinstance(row.verdict, dict) and row.signature == _signature(row.started_at, row.verdict):
         return {"started_at": row.started_at, **row.verdict}
     return None
 

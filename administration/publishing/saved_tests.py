@@ -128,6 +128,8 @@ def _recorded_replies(
 
 def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
     """Return a saved test that repeats a recorded call. `bound` is the `bind` field of the definition."""
+    if record.unreadable:
+        raise Failure("conflict", "This record is damaged, so no test can repeat it.")
     if not isinstance(record.arguments, dict) or is_truncated(record.arguments):
         raise Failure(
             "conflict", "This record does not hold its arguments as a whole object, so no test can repeat it."
@@ -139,7 +141,7 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
         test["user_id"] = record.user_id
     if record.session_id:
         test["session_id"] = record.session_id
-    if record.exchanges and not is_truncated(record.exchanges):
+    if record.exchanges and isinstance(record.exchanges, list):
         test["replies"] = _recorded_replies(record.exchanges, record.arguments, bound)
     if record.outcome == "ok":
         if not is_truncated(record.result):

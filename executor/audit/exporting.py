@@ -62,7 +62,8 @@ def export(
             chunk = io.StringIO()
             writer = csv.writer(chunk, quoting=csv.QUOTE_ALL)
             if not columns:
-                optional = _OPTIONAL_CALL_FIELDS if rows.model is CallRecord else ()
+                optional: tuple[str, ...] = _OPTIONAL_CALL_FIELDS if rows.model is CallRecord else ()
+                optional += ("unreadable",)
                 columns = [*(name for name in documents[0] if name not in optional), *optional]
                 chunk.write("\ufeff")  # Without a byte order mark, Excel does not read the file as UTF-8.
                 writer.writerow(columns)

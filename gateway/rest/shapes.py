@@ -90,6 +90,9 @@ _KEY = {
     **dict.fromkeys(("expires_at", "revoked_at", "last_used_at"), nullable(TIMESTAMP)),
 }
 _OUTPUT = dict.fromkeys(("output", "traceback"), nullable(TEXT))
+_UNREADABLE = {
+    "unreadable": {"type": "object", "description": "The stored text of each field that is damaged."}
+}
 _REPAIRS = _list_of(_reply({"path": TEXT, "repair": TEXT}))
 
 
@@ -211,11 +214,13 @@ def components() -> dict[str, Schema]:
             | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
             _OUTPUT
             | {"earlier_outcomes": _list_of(TEXT)}
+            | _UNREADABLE
             | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
             | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},
         ),
         "Change": _reply(
             dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)
-            | {"id": INTEGER, "at": TIMESTAMP, "before": {}, "after": {}}
+            | {"id": INTEGER, "at": TIMESTAMP, "before": {}, "after": {}},
+            _UNREADABLE,
         ),
     }

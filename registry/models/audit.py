@@ -6,13 +6,35 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from registry.fields import JSONTextField
+from registry.fields import LogJSONField
 from registry.identity import Identity
+from registry.models import log_rows
 from registry.models.connections import Connection
+from registry.models.log_rows import Column, LogRow, is_duration, is_id, is_list_of_objects
 from registry.models.tools import Tool
 
 RUNNING = "running"
 NOT_ERRORS = ("ok", "dry_run", "replayed", RUNNING)
+
+
+def _is_error(value: Any) -> bool:
+    if isinstance(value, dict):
+        return is_id(value.get("approval_id", ""))
+    return isinstance(value, str | None)
+
+
+def _are_attempts(value: Any) -> bool:
+    return is_list_of_objects(value, lambda attempt: is_duration(attempt.get("duration_ms")))
+
+
+def _are_exchanges(value: Any) -> bool:
+    """They are a summary, and not a list, if they were too large or not valid JSON."""
+    is_summary = isinstance(value, dict | str)
+    return is_summary or is_list_of_objects(value, lambda exchange: isinstance(exchange.get("request"), dict))
+
+
+def _are_superseded_records(value: Any) -> bool:
+    return value is None or is_list_of_objects(value, lambda earlier: "outcome" in earlier)
 
 
 class CallQuerySet(models.QuerySet["CallRecord"]):
@@ -28,7 +50,7 @@ class CallQuerySet(models.QuerySet["CallRecord"]):
         return self.filter(visible)
 
 
-class CallRecord(models.Model):
+class CallRecord(LogRow):
     """One call, whatever its outcome. Names are copied into it, so it outlives the things that it mentions."""
 
     sequence = models.BigAutoField(primary_key=True)
@@ -48,23 +70,41 @@ class CallRecord(models.Model):
     parent_id = models.CharField(max_length=36, blank=True)  # The call whose tool made this one.
     approval_id = models.CharField(max_length=36, blank=True)
     replay_of = models.CharField(max_length=36, blank=True)  # The call whose stored reply answered this one.
-    arguments = JSONTextField()
-    repairs = JSONTextField()
+    arguments = LogJSONField()
+    repairs = LogJSONField()
     outcome = models.CharField(max_length=64)
-    result = JSONTextField()
-    error = JSONTextField()
-    attempts = JSONTextField()
-    exchanges = JSONTextField()  # What a write asked of other systems, and their replies.
-    output = JSONTextField()
-    traceback = JSONTextField()
+    result = LogJSONField()
+    error = LogJSONField()
+    attempts = LogJSONField()
+    exchanges = LogJSONField()  # What a write asked of other systems, and their replies.
+    output = LogJSONField()
+    traceback = LogJSONField()
     cached = models.BooleanField()
     duration_ms = models.FloatField(null=True)
     # The earlier records of this call, whose place this one took. It is NULL if there were none.
-    superseded = JSONTextField(null=True)
+    superseded = LogJSONField(null=True)
     abandoned_after = models.FloatField(null=True)  # When a running call's lease ends, in Unix time.
     signature = models.CharField(max_length=32)
 
     objects = CallQuerySet.as_manager()
+    columns = {
+        **dict.fromkeys(("door", "tool", "caller", "key_id", "user_id", "session_id"), log_rows.TEXT),
+        **dict.fromkeys(("request_id", "outcome"), log_rows.TEXT),
+        **dict.fromkeys(("parent_id", "approval_id", "replay_of"), log_rows.OPTIONAL_ID),
+        **dict.fromkeys(("arguments", "result"), log_rows.ANY_JSON),
+        **dict.fromkeys(("output", "traceback"), log_rows.OPTIONAL_TEXT),
+        "id": Column(lambda value: bool(value) and is_id(value), "unreadable"),
+        "started_at": log_rows.TIME,
+        "subject_id": Column(lambda value: isinstance(value, int | None)),
+        "version": Column(lambda value: isinstance(value, int | None)),
+        "repairs": Column(lambda value: isinstance(value, list | str), ()),
+        "error": Column(_is_error),
+        "attempts": Column(_are_attempts, ()),
+        "exchanges": Column(_are_exchanges, ()),
+        "cached": Column(lambda value: isinstance(value, bool), False),
+        "duration_ms": Column(lambda value: value is None or is_duration(value)),
+        "superseded": Column(_are_superseded_records),
+    }
 
     class Meta:
         indexes = [
@@ -125,7 +165,7 @@ class CallRecord(models.Model):
             document |= {"exchanges": self.exchanges, "output": self.output, "traceback": self.traceback}
         if self.superseded:
             document["earlier_outcomes"] = [earlier["outcome"] for earlier in self.superseded]
-        return document
+        return self.noting_unreadable(document)
 
 
 class ChangeQuerySet(models.QuerySet["Change"]):
@@ -140,7 +180,7 @@ class ChangeQuerySet(models.QuerySet["Change"]):
         )
 
 
-class Change(models.Model):
+class Change(LogRow):
     """One change to the registry: who made it, and the subject's document before and after."""
 
     at = models.DateTimeField(default=timezone.now)
@@ -148,11 +188,16 @@ class Change(models.Model):
     action = models.CharField(max_length=32)
     subject_type = models.CharField(max_length=16)
     subject = models.CharField(max_length=128)
-    before = JSONTextField()
-    after = JSONTextField()
+    before = LogJSONField()
+    after = LogJSONField()
     signature = models.CharField(max_length=32)
 
     objects = ChangeQuerySet.as_manager()
+    columns = {
+        "at": log_rows.TIME,
+        **dict.fromkeys(("actor", "action", "subject_type", "subject"), log_rows.TEXT),
+        **dict.fromkeys(("before", "after"), log_rows.OPTIONAL_OBJECT),
+    }
 
     class Meta:
         indexes = [models.Index(fields=["subject_type", "subject", "id"], name="change_by_subject")]
@@ -161,7 +206,7 @@ class Change(models.Model):
         return f"{self.action} {self.subject_type} {self.subject}"
 
     def document(self) -> dict[str, Any]:
-        return {
+        document = {
             "id": self.pk,
             "at": self.at.isoformat(),
             "actor": self.actor,
@@ -171,6 +216,7 @@ class Change(models.Model):
             "before": self.before,
             "after": self.after,
         }
+        return self.noting_unreadable(document)
 
 
 class Seal(models.Model):
@@ -198,7 +244,7 @@ class Verification(models.Model):
 
     started_at = models.DateTimeField()
     alive_at = models.DateTimeField()  # A heartbeat, which is updated while it runs.
-    verdict = JSONTextField(default=None)  # None until it ends.
+    verdict = LogJSONField(default=None)  # None until it ends.
     signature = models.CharField(max_length=32, blank=True)
 
     def __str__(self) -> str:
