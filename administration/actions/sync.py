@@ -78,7 +78,7 @@ def _needs_saving(tool: Tool, function: discovery.Function) -> bool:
         )
     if tool.archived_at:
         return False  # Someone archived it on purpose.
-    # The spec can stay the same while a parameter's class, defined in another module, has changed.
+    # The spec can stay the same while a parameter's class, defined in a library, has changed.
     parameters = function.signature.parameters
     parameters_changed = version.derived.get("parameters", parameters) != parameters
     return tool.function_missing or version.written.get("spec") != function.spec or parameters_changed

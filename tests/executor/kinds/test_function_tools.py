@@ -212,3 +212,18 @@ def test_the_pipeline_from_python(new_site):
     assert api.record(first)["door"] == "python"
     assert api.record(first)["caller"] == app.name
     assert api.record(first)["user_id"] == "ada"
+
+
+def test_a_constant_from_another_module_makes_a_new_version(new_site):
+    new_site.settings["tool_modules"] = "shop"
+    gross = (
+        "from toolcrib import tool\nfrom shop.rates import VAT\n@tool\ndef gross(net: int): return net + VAT"
+    )
+    write(new_site, shop__prices=gross, shop__rates="VAT = 20")
+    assert new_site.command("sync").stdout == "added gross\n"
+    write(new_site, shop__rates="VAT = 7.7")
+    api = new_site.serve("--no-examples").admin
+    answer = api.call("gross", {"net": 100})
+    assert answer.result == 107.7
+    assert answer["version"] == 2
+    assert len(api.rows("changes", subject="gross")) == 2
