@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from administration.audit import pruning
-from executor.audit import leases, records, rollups, sealing
+from executor.audit import leases, overloads, records, rollups, sealing
 from executor.background import dispatching, runner
 from executor.connections.pool import close_unused_connections
 from executor.core.config import config
@@ -62,6 +62,7 @@ def start() -> None:
     run_periodically(clean_up, 30)
     run_periodically(records.store_delayed_records, 1)
     run_periodically(sealing.seal_all, 1)
+    run_periodically(overloads.store_overload_counts, 1)
     run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
     run_periodically(apply_retention, 3600)
     run_periodically(rollups.delete_old_tallies, 600)

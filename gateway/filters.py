@@ -8,7 +8,7 @@ from django import forms
 from django.db.models import QuerySet
 
 from executor.core.errors import invalid_input, mistake
-from registry.models import CallRecord, Change
+from registry.models import CallRecord, Change, Overload
 from registry.models.audit import NOT_ERRORS
 
 
@@ -73,3 +73,12 @@ class ChangeFilters(_Filters):
     class Meta:
         model = Change
         fields = ("actor", "action", "subject_type", "subject")
+
+
+class OverloadFilters(_Filters):
+    since = _UtcDateTimeFilter("minute", "gte")
+    until = _UtcDateTimeFilter("minute", "lt")
+
+    class Meta:
+        model = Overload
+        fields = ("caller",)

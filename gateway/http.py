@@ -44,10 +44,16 @@ def identify(request: HttpRequest, catalog: Catalog) -> Credential:
     header = request.META.get("HTTP_AUTHORIZATION")
     if header is None:
         return Credential("", Identity.at_address(address_of(request)), None)
-    scheme, _, key = header.strip().partition(" ")
-    if scheme.lower() != "bearer":
+    key = bearer_key(header)
+    if key is None:
         raise Failure("unauthenticated", "Send the API key as the header Authorization: Bearer KEY.")
-    return authenticate(catalog, key.strip(), address_of(request))
+    return authenticate(catalog, key, address_of(request))
+
+
+def bearer_key(authorization: str) -> str | None:
+    """Returns the key in an Authorization header, or None if the header has another scheme."""
+    scheme, _, key = authorization.strip().partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else None
 
 
 def read_text(request: HttpRequest) -> str:

@@ -30,6 +30,7 @@ _api = [
     path("approvals/<str:approval_id>/approve", approvals.Approve.as_view()),
     path("approvals/<str:approval_id>/deny", approvals.Deny.as_view()),
     path("changes", audit.Changes.as_view()),
+    path("overloads", audit.Overloads.as_view()),
     path("roles", access.Roles.as_view()),
     path("roles/<str:name>", access.OneRole.as_view()),
     path("callers", access.Callers.as_view()),

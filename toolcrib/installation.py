@@ -11,7 +11,7 @@ from django.core.management import CommandError
 from django.db import Error, connection
 
 from administration.changes import changing, log_change
-from executor.audit import records, sealing
+from executor.audit import overloads, records, sealing
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
@@ -59,14 +59,13 @@ def rotate(old_key: str, new_key: str) -> None:
 
 
 def finish() -> None:
-    """Seal the last audit records before this process exits, and leave an SQLite database in one whole file.
+    """Store and seal the last of the audit log before this process exits, and leave SQLite in one whole file.
 
-    Whatever fails here is done by the next process.
+    If sealing or the work on the file fails, the next process does it.
     """
-    with contextlib.suppress(Error, Failure):
-        records.store_delayed_records()
-    with contextlib.suppress(Error, Failure):
-        sealing.seal_all()
+    for task in (records.store_delayed_records, sealing.seal_all, overloads.store_overload_counts):
+        with contextlib.suppress(Error, Failure):
+            task()
     if connection.vendor == "sqlite":
         with contextlib.suppress(Error):
             _empty_write_ahead_log()

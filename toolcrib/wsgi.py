@@ -15,7 +15,8 @@ from executor.core.config import config
 os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
 _django = get_wsgi_application()
 
-from executor.limits import concurrency  # noqa: E402 (these need Django set up)
+from executor.audit import overloads  # noqa: E402 (these need Django set up)
+from executor.limits import concurrency  # noqa: E402
 from gateway import health, http, proxies  # noqa: E402
 from gateway.fast_path import try_fast_path  # noqa: E402
 from gateway.request_body import RequestBody, StartResponse  # noqa: E402
@@ -45,6 +46,7 @@ def application(environ: dict[str, Any], start_response: StartResponse) -> Itera
     if environ["PATH_INFO"] in health.ROUTES:  # These are answered even in an overload.
         return _answer(environ, request_body)
     if len(concurrency.requests_in_progress) >= config.threads:
+        overloads.count_request(http.bearer_key(environ.get("HTTP_AUTHORIZATION", "")))
         refusal = http.failure_response(
             concurrency.overloaded("This server has too many requests in progress.")
         )

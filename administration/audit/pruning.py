@@ -24,7 +24,7 @@ from executor.audit.sealing import (
 from executor.core.errors import Failure
 from executor.storage.group_commit import placeholders, write
 from registry.identity import Identity
-from registry.models import Approval
+from registry.models import Approval, Overload
 
 _BATCH_SIZE = 500
 
@@ -36,7 +36,7 @@ def prune(
     *,
     force: bool = False,
 ) -> int:
-    """Delete the calls and expired approvals from before a time, and return the number of calls.
+    """Delete the calls, expired approvals and counts of overload from before a time. Return the number of calls.
 
     Records that were tampered with are evidence, so they are deleted only with `force`.
     """
@@ -44,6 +44,7 @@ def prune(
     seal_all()
     removed = _delete_up_to(_raise_floor(before, force), progress)
     Approval.objects.filter(expires_at__lt=min(before, datetime.now(before.tzinfo))).delete()
+    Overload.objects.filter(minute__lt=before).delete()
     if removed or force:
         summary = {"before": before.isoformat(), "calls": removed, "forced": force}
         with changing():

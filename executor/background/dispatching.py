@@ -52,7 +52,7 @@ def end_overdue() -> None:
     for (call_id,) in read(
         f"SELECT id {_FROM_QUEUED} AND accepted_at < ?", time.time() - config.queue_seconds
     ):
-        runner.end_unstarted(call_id, Failure("unavailable", message))
+        runner.end_unstarted(call_id, concurrency.Overloaded("unavailable", message))
 
 
 def count_queued() -> int:

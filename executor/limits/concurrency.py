@@ -19,10 +19,14 @@ requests_in_progress: list[None] = []
 draining = threading.Event()  # Set once this process has been told to stop.
 
 
-def overloaded(reason: str) -> Failure:
+class Overloaded(Failure):
+    """A refusal because too much is running or waiting. Auditors see these counted by caller."""
+
+
+def overloaded(reason: str, retry_after: int = 1) -> Overloaded:
     """Count a refusal for overload in the metrics, and return the failure to raise."""
     metrics.count("limit_refusals", "overload")
-    return Failure("unavailable", f"{reason} Try again shortly.", retry_after=1)
+    return Overloaded("unavailable", f"{reason} Try again shortly.", retry_after=retry_after)
 
 
 @contextlib.contextmanager

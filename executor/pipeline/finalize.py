@@ -6,10 +6,11 @@ import time
 
 from django.db import Error as DatabaseError
 
-from executor.audit import leases, records
+from executor.audit import leases, overloads, records
 from executor.call.state import CallState
 from executor.core.errors import CODES, Failure, database_unavailable
 from executor.guards import approvals, idempotency, quotas
+from executor.limits.concurrency import Overloaded
 from executor.telemetry import logs, metrics
 from executor.telemetry.lost_records import note_lost_record
 from executor.telemetry.tracing import Span
@@ -22,6 +23,8 @@ def stop_clock(state: CallState) -> None:
 
 
 def finalize(state: CallState, span: Span) -> None:
+    if isinstance(state.outcome.failure, Overloaded):
+        overloads.count_call(state.call.identity)
     try:
         _write_record(state)
         _settle_admission(state)

@@ -1,4 +1,4 @@
-"""The routes for the audit log: calls and changes."""
+"""The routes for the audit log: calls, changes and refusals for overload."""
 
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -8,12 +8,12 @@ from administration.listing import full_document
 from administration.trials import add_test_from
 from executor.background import polling
 from executor.core.errors import Failure, printable
-from gateway.filters import CallFilters, ChangeFilters
+from gateway.filters import CallFilters, ChangeFilters, OverloadFilters
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import PAGING, operation
 from registry.identity import Identity
-from registry.models import CallRecord, Change
+from registry.models import CallRecord, Change, Overload
 from registry.models.audit import RUNNING
 
 _DATE_OR_TIME = shapes.TEXT | {"description": "A date or a time, such as 2030-01-31 or 2030-01-31T09:30:00Z."}
@@ -76,3 +76,15 @@ class Changes(Route):
         require_somewhere(self.actor, "read_audit", "Reading the change log")
         changes = ChangeFilters(request.query_params, Change.objects.readable_by(self.actor)).rows()
         return self.paginated(changes, ("-id",), Change.document)
+
+
+class Overloads(Route):
+    @operation(
+        "list_overloads",
+        "Count the refusals for overload by caller and minute, newest first.",
+        {200: shapes.page_of("Overload")},
+        query={"caller": shapes.TEXT} | _PERIOD | PAGING,
+    )
+    def get(self, request: Request) -> Response:
+        counts = OverloadFilters(request.query_params, Overload.objects.readable_by(self.actor)).rows()
+        return self.paginated(counts, ("-minute", "caller"), Overload.document)

@@ -218,6 +218,9 @@ def components() -> dict[str, Schema]:
             | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
             | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},
         ),
+        "Overload": _reply(
+            {"minute": TIMESTAMP, "caller": nullable(TEXT), "requests": INTEGER, "calls": INTEGER}
+        ),
         "Change": _reply(
             dict.fromkeys(("actor", "action", "subject_type", "subject"), TEXT)
             | {"id": INTEGER, "at": TIMESTAMP, "before": {}, "after": {}},

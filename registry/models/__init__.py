@@ -6,7 +6,7 @@ from registry.models.audit import CallRecord, Change, Seal, Verification
 from registry.models.connections import Connection
 from registry.models.state import IdempotencyKey, Installation, LongCall, RateWindow, SessionState
 from registry.models.tools import Tool, ToolVersion
-from registry.models.traffic import Tally
+from registry.models.traffic import Overload, Tally
 
 __all__ = [
     "ApiKey",
@@ -18,6 +18,7 @@ __all__ = [
     "IdempotencyKey",
     "Installation",
     "LongCall",
+    "Overload",
     "RateWindow",
     "Role",
     "Seal",

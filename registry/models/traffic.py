@@ -1,11 +1,16 @@
-"""Counts of calls over time, for the traffic charts."""
+"""Counts over time: of calls, for the traffic charts, and of refusals for overload."""
+
+from typing import Any, Self
 
 from django.db import models
+
+from registry.identity import Identity
 
 # The upper ends of the latency bands, in milliseconds. Each has a column in `Tally`.
 BANDS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000, 10_000, 30_000, 3_600_000)
 BAND_COLUMNS = tuple(f"within_{bound}" for bound in BANDS)
 ALL_TOOLS = 0
+NO_CALLER = ""
 
 
 class Tally(models.Model):
@@ -44,3 +49,41 @@ class Tally(models.Model):
 
     def __str__(self) -> str:
         return f"{self.calls} calls"
+
+
+class OverloadQuerySet(models.QuerySet["Overload"]):
+    def readable_by(self, identity: Identity) -> Self:
+        if identity.may_everywhere("read_audit"):
+            return self.all()
+        if identity.fixed_user_id:  # The counts include the caller's other users.
+            return self.none()
+        # The date keeps a new caller from reading the counts of a deleted one with the same name.
+        assert identity.created_at
+        return self.filter(
+            caller=identity.name, minute__gte=identity.created_at.replace(second=0, microsecond=0)
+        )
+
+
+class Overload(models.Model):
+    """How often one caller was refused in one minute because a server was overloaded."""
+
+    minute = models.DateTimeField()
+    caller = models.CharField(max_length=128, blank=True)  # NO_CALLER stands for all who had no valid key.
+    requests = models.BigIntegerField()  # These were turned away unread, and have no record.
+    calls = models.BigIntegerField()  # These were refused later, and have a record.
+
+    objects = OverloadQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["minute", "caller"], name="overload_per_minute")]
+
+    def __str__(self) -> str:
+        return f"{self.caller} at {self.minute}"
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "minute": self.minute.isoformat(),
+            "caller": self.caller or None,
+            "requests": self.requests,
+            "calls": self.calls,
+        }

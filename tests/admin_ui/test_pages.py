@@ -26,7 +26,7 @@ REQUESTS = [
         ("GET", path, None, EVERYONE)
         for path in ("/", "/status", "/tools", "/playground", "/account", "/explain")
     ],
-    *[("GET", path, None, EVERYONE) for path in ("/calls", "/calls/export", "/approvals")],
+    *[("GET", path, None, EVERYONE) for path in ("/calls", "/calls/export", "/overloads", "/approvals")],
     ("GET", "/new-tool", None, ("edit_tools", "other team")),
     ("GET", "/import", None, ("edit_tools", "other team")),
     ("GET", "/tools/{tool}", None, (*TOOLS, "read_audit")),

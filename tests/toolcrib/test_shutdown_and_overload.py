@@ -90,6 +90,9 @@ def test_overload_is_refused_and_not_queued(new_site, upstream):
         assert 'toolcrib_limit_refusals_total{limit="overload"} 100.0' in admin.get("/metrics").text
         gate.set()
     assert {each.result().status for each in taken} == {200}
+    wait_for(
+        lambda: sum(row["requests"] for row in admin.rows("overloads", caller="admin")) == 100, "the count"
+    )
     for _ in range(20):  # These would be refused if a finished stream still counted as in progress.
         with admin.stream("add", {"a": 1, "b": 1}) as (_, events):
             assert list(events)[-1][1]["result"] == 2

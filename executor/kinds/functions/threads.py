@@ -14,6 +14,7 @@ from executor.core.config import config
 from executor.core.errors import Failure, invalid_input, raised_by_tool
 from executor.kinds.functions.discovery import Function
 from executor.kinds.job import Job
+from executor.limits.concurrency import overloaded
 from executor.sdk.authoring import ToolError, connect, save_session
 from executor.sdk.results import NotJSON, to_json
 from executor.sdk.signatures.convert import BadArgument, convert_arguments
@@ -110,8 +111,7 @@ class _FunctionThread:
 def run_in_thread(function: Function, job: Job, answer: Callable[[str, Any], list[Any]]) -> Any:
     """Returns the function's result. `answer` serves its requests to the Context, on the calling thread."""
     if _overdue_threads[function.name] >= _MAX_OVERDUE_THREADS:
-        message = "Too many earlier calls to this tool are still stuck. Try again later."
-        raise Failure("unavailable", message, retry_after=5)
+        raise overloaded("Too many earlier calls to this tool are still stuck.", retry_after=5)
     thread = _FunctionThread(function, job)
     threading.Thread(target=thread.run, name=f"tool {function.name}", daemon=True).start()
     try:
