@@ -1,11 +1,13 @@
 """Handles the errors that no view catches. A program gets the JSON error, and a person gets a page."""
 
+from django.conf import settings
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 
 from admin_ui.views.pages import failure_page, is_htmx_request
+from executor.catalog.lookup import current_catalog
 from executor.core.config import config
 from executor.core.errors import Failure, internal_failure
 from gateway.http import as_failure, failure_response
@@ -42,6 +44,16 @@ def server_error(request: HttpRequest) -> HttpResponse:
 
 class DatabaseFailures(MiddlewareMixin):
     """Reports a database error as an outage that is worth retrying, instead of as an internal error."""
+
+    def process_view(self, request: HttpRequest, *_: object) -> HttpResponse | None:
+        """Finds an outage at once. Django's pool hides a refused connection, and waits out its whole timeout."""
+        reads_database = request.method == "POST" or settings.SESSION_COOKIE_NAME in request.COOKIES
+        if reads_database and not request.path.startswith(("/api/", "/mcp")):  # Those begin with this anyway.
+            try:
+                current_catalog()
+            except DatabaseError as error:
+                return self.process_exception(request, error)
+        return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, DatabaseError):

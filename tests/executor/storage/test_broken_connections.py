@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from tests.browsing import PageClient
 from tests.client import in_parallel, unique
 from tests.postgres_proxy import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_STATEMENT, PostgresProxy
 from tests.servers import Site
@@ -138,3 +139,19 @@ def test_the_log_ends_up_showing_what_a_caller_was_told_in_an_outage(site, api, 
     outcome = f"SELECT outcome FROM registry_callrecord WHERE id = '{answer['call_id']}'"
     wait_for(lambda: site.sql(outcome) == [("unavailable",)], "the record", 20)
     assert site.command("audit", "verify").returncode == 0
+
+
+def test_a_page_says_that_the_database_is_down_without_waiting_for_the_pool(site, proxy):
+    server = site.servers[0]
+    with contextlib.closing(PageClient(server, "admin")) as browser:
+        server.skip_log_so_far()
+        proxy.is_down = True
+        try:
+            page = browser.get("/tools", headers={"Accept": "text/html"})
+        finally:
+            proxy.is_down = False
+    assert page.status_code == 503
+    assert "cannot use its database" in page.text
+    logged = wait_for(lambda: [e for e in server.events if "database failed" in e["message"]], "the log")
+    # The pool reports only that its time is up, and never why.
+    assert "connection failed" in logged[0]["message"]
