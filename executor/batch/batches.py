@@ -19,6 +19,7 @@ from executor.kinds.step_graph import (
     run_steps,
     step_mistakes,
 )
+from executor.limits.result_budget import ResultBudget
 from executor.pipeline.stages import invoke
 from executor.schemas.repair import parse_arguments
 from executor.telemetry.tracing import Span
@@ -40,6 +41,7 @@ def run_batch(
     positions = {step.id: index for index, step in enumerate(steps)}
     ended: dict[str, CallState] = {}
     secrets: set[str] = set()
+    budget = ResultBudget()
 
     def call_step(step: Step, arguments: Any, refusal: Failure | None) -> StepOutcome:
         call = dataclasses.replace(
@@ -48,6 +50,7 @@ def run_batch(
             arguments=arguments,
             refusal=refusal,
             position=positions[step.id],
+            result_budget=budget,
             known_secrets=secrets if step.waits_for else None,
         )
         state = ended[step.id] = invoke_after(ended.values() if sequential else (), call)

@@ -9,6 +9,7 @@ from executor.call.saved_test import TestRun
 from executor.catalog.compiled import CompiledVersion
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
+from executor.limits.result_budget import ResultBudget
 from executor.telemetry.tracing import Trace
 from registry.identity import Identity
 
@@ -55,6 +56,7 @@ class Call:
 
     position: int = 0  # The calls of one request share an idempotency key, and differ in this.
     known_secrets: set[str] | None = None  # Other calls of the same request took or returned these.
+    result_budget: ResultBudget | None = None  # The request holds this call's result beside others.
     takes_aliases: bool = False  # Arguments may come under the names that a model provider was given.
     waits_for_worker: bool = False  # A long call waits for a sandbox worker, where another is refused.
 

@@ -101,6 +101,7 @@ class RunLog:
 class Outcome:
     result: Any = None
     result_text: str = "null"
+    counted_bytes: int = 0  # The result takes this much of its request's budget.
     cached: bool = False
     failure: Failure | None = None
     replay: dict[str, Any] | None = None  # This is the stored reply to an earlier call with the same key.

@@ -47,6 +47,7 @@ class Config:
     worker_memory_mb: int = 256
     max_request_bytes: int = 2**20
     max_result_bytes: int = 4 * 2**20
+    max_total_result_bytes: int = 32 * 2**20
     max_output_bytes: int = 2**20
     max_code_bytes: int = 256 * 2**10
     max_upstream_bytes: int = 16 * 2**20

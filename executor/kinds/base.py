@@ -54,6 +54,9 @@ class Kind(abc.ABC):
     from_deployment = False
     # A kind that derives a description, as from a docstring, need not demand one.
     requires_description = True
+    # The results of the tools that it calls count against the request's total until it ends. A kind that hands
+    # each one over to the tool's own code does not hold them.
+    holds_nested_results = True
 
     form_fields: Sequence[FormField] = ()
     # Without a starter, the editor does not offer the kind for a new tool.

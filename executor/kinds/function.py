@@ -13,6 +13,7 @@ from executor.kinds.signature_checks import check_signature
 class FunctionKind(Kind):
     title = "Function"
     from_deployment = True
+    holds_nested_results = False
     requires_description = False
     spec_schema = {
         "type": "object",

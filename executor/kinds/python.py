@@ -33,6 +33,7 @@ class PythonKind(Kind):
     title = "Python"
     confined = True
     requires_description = False
+    holds_nested_results = False
     spec_schema = {
         "type": "object",
         "properties": {

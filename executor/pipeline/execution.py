@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from typing import Any
 
 from executor.call.effects import Effects
@@ -17,10 +18,12 @@ _FIRST_BACKOFF_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 10
 _MAY_HAVE_HAPPENED = "The action may have happened; check before you repeat it."
 # After an accepted change, these would make a caller believe that nothing happened.
-_MISLEADING_AFTER_A_CHANGE = ("upstream_error", "not_found", "resource_limit")
+_MISLEADING_AFTER_A_CHANGE = ("upstream_error", "not_found", "resource_limit", "too_large")
 
 
-def run_with_retries(job: PipelineJob, effects: Effects, run_log: RunLog) -> Any:
+def run_with_retries(
+    job: PipelineJob, effects: Effects, run_log: RunLog, after_attempt: Callable[[], None]
+) -> Any:
     """Returns the tool's result, which for a streaming tool is the list of its chunks."""
     version = job.version
     kind = KINDS[version.definition.kind]
@@ -42,6 +45,8 @@ def run_with_retries(job: PipelineJob, effects: Effects, run_log: RunLog) -> Any
         else:
             run_log.attempts.append(_attempt_summary(began, None))
             return job.chunks if version.plan.streams else result
+        finally:
+            after_attempt()
 
 
 def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:

@@ -11,24 +11,34 @@ from typing import Any
 from executor.audit.redaction import masked_arguments, secrets_in
 from executor.call.request import Call, ParentCall
 from executor.call.state import CallState
+from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.guards import approvals
+from executor.kinds import KINDS
+from executor.limits.result_budget import ResultBudget
 
 
 class NestedCalls:
     def __init__(
-        self, parent: CallState, deadline: Deadline, process: Callable[[Catalog, CallState], None]
+        self,
+        parent: CallState,
+        version: CompiledVersion,
+        deadline: Deadline,
+        process: Callable[[Catalog, CallState], None],
     ) -> None:
         """`process` is the pipeline, which every nested call passes through from its start."""
         self.parent = parent
+        self.version = version
         self.deadline = deadline
         self.process = process
         grandparent = parent.call.parent
         self.depth = grandparent.depth + 1 if grandparent else 1
         self.call_counter = grandparent.call_counter if grandparent else itertools.count(1)
+        self.result_budget = parent.call.result_budget or ResultBudget()
+        self.held_sizes: list[int] = []  # These results count against the budget until the attempt ends.
 
     def call(self, tool: str, arguments: Any, refusal: Failure | None) -> Any:
         """Calls a tool as the original caller, under the parent's deadline, and returns its result."""
@@ -44,6 +54,11 @@ class NestedCalls:
         if nested.failure:
             raise nested.failure
         return nested.result
+
+    def release_results(self) -> None:
+        """Gives back to the request's budget what the results of an attempt took, once that has ended."""
+        while self.held_sizes:
+            self.result_budget.give_back(self.held_sizes.pop())
 
     def _check_limits(self) -> None:
         number = next(self.call_counter)
@@ -70,6 +85,7 @@ class NestedCalls:
             refusal=refusal,
             test_run=outer.test_run,
             waits_for_worker=outer.waits_for_worker,
+            result_budget=self.result_budget,
             within=self.deadline,
             parent=ParentCall(
                 call_id=parent.call_id,
@@ -83,6 +99,10 @@ class NestedCalls:
 
     def _take_over(self, nested: CallState) -> None:
         parent = self.parent
+        if KINDS[self.version.definition.kind].holds_nested_results:
+            self.held_sizes.append(nested.outcome.counted_bytes)
+        else:
+            self.result_budget.give_back(nested.outcome.counted_bytes)
         parent.effects.add_nested(
             nested.effects, nested.failure, had_approval=bool(nested.admission.approval_id)
         )

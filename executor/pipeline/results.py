@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from executor.audit.redaction import secrets_in
+from executor.call.state import CallState, Outcome
 from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
 from executor.core.errors import Failure, summarize, too_big_a_result
+from executor.limits import result_budget
 from executor.schemas.messages import explain
 from executor.schemas.values import check_json_value
 from registry import jsontext
@@ -25,6 +28,22 @@ def check_result(version: CompiledVersion, result: Any) -> str:
             message = f"The tool's result does not match its `returns` schema. {summarize(details)}"
             raise Failure("invalid_output", message, details=details, started=True)
     return text
+
+
+def count_result(state: CallState, budget: result_budget.ResultBudget) -> None:
+    """Counts a call's result against its request's total. If it does not fit, a failure takes its place."""
+    outcome = state.outcome
+    text = jsontext.dumps(outcome.result) if outcome.replay else outcome.result_text
+    size = len(text.encode())
+    if budget.take(size):
+        outcome.counted_bytes = size
+        return
+    # The tool may have printed a secret that only its result identifies.
+    state.privacy.secrets.update(secrets_in(state))
+    if outcome.cached:
+        state.outcome = Outcome(failure=result_budget.not_run())
+    else:
+        state.outcome = Outcome(failure=result_budget.result_dropped(replayed=bool(outcome.replay)))
 
 
 def json_text(result: Any) -> str:

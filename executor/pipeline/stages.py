@@ -15,6 +15,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards import approvals, idempotency, quotas, rate_limiting
 from executor.guards.authentication import authenticate_again
+from executor.limits import result_budget
 from executor.limits.concurrency import limit_tool_concurrency
 from executor.pipeline import caching
 from executor.pipeline.arguments import prepare_arguments
@@ -23,7 +24,7 @@ from executor.pipeline.finalize import finalize, stop_clock
 from executor.pipeline.job import PipelineJob
 from executor.pipeline.nested import NestedCalls
 from executor.pipeline.resolution import note_privacy, refuse_if_untestable, resolve
-from executor.pipeline.results import check_result
+from executor.pipeline.results import check_result, count_result
 from executor.telemetry.tracing import Span
 from registry.names import TOOL_NAME
 
@@ -45,6 +46,8 @@ def process(catalog: Catalog, state: CallState) -> None:
     with start_span(state) as span:
         if run_stage(admit, catalog, state):
             run_stage(perform, catalog, state)
+        if state.call.result_budget and not state.failure:
+            run_stage(_count_against_total, catalog, state)
         stop_clock(state)
         finalize(state, span)
 
@@ -76,6 +79,9 @@ def admit(catalog: Catalog, state: CallState) -> bool:
         return False
     if call.idempotency_key and idempotency.claim_or_replay(state, call.idempotency_key, version):
         return False
+    # This comes after the replay, so that a call which ran when it was first sent is never said not to have.
+    if call.result_budget and call.result_budget.is_spent:
+        raise result_budget.not_run()
     approvals.require(catalog, state, version)
     return True
 
@@ -101,12 +107,18 @@ def _run(catalog: Catalog, state: CallState, version: CompiledVersion, deadline:
         quotas.count_run(state.call, state.resolution.entry, state.admission)
     if version.writes:
         records.record_running(state)  # If the process dies, the log still shows that the write began.
-    job = PipelineJob(catalog, state, version, deadline, NestedCalls(state, deadline, process).call)
+    nested_calls = NestedCalls(state, version, deadline, process)
+    job = PipelineJob(catalog, state, version, deadline, nested_calls.call)
     if state.call.on_start:
         state.call.on_start()
-    result = run_with_retries(job, state.effects, state.run_log)
+    result = run_with_retries(job, state.effects, state.run_log, nested_calls.release_results)
     state.outcome.result_text = check_result(version, result)
     state.outcome.result = result
+
+
+def _count_against_total(catalog: Catalog, state: CallState) -> None:
+    assert state.call.result_budget
+    count_result(state, state.call.result_budget)
 
 
 def start_span(state: CallState, activity: str = "execute_tool") -> Span:

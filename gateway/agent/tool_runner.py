@@ -14,6 +14,7 @@ from executor.catalog.lookup import current_catalog
 from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure
+from executor.limits.result_budget import ResultBudget
 from executor.schemas.repair import parse_arguments
 from gateway import discovery
 from gateway.agent import history
@@ -38,6 +39,7 @@ class ToolRunner:
         self, template: Call, earlier: list[TranscriptEntry], report: Callable[[Any], None] | None
     ) -> None:
         """`earlier` is the transcript of the session's earlier runs. `report` is given each call as it ends."""
+        template.result_budget = ResultBudget()  # The reply holds the results of all the turns.
         self.template = template
         self.report = report
         self.calls: list[dict[str, Any]] = []  # The reply of each call that ran.

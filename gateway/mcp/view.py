@@ -19,6 +19,7 @@ from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.guards.authentication import missing_key
+from executor.limits import result_budget
 from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
@@ -99,8 +100,9 @@ def _check_origin(request: HttpRequest) -> None:
 def _answer_batch(request: HttpRequest, credential: Credential, messages: list[Any]) -> HttpResponse:
     if len(messages) > config.max_batch_calls:
         raise Failure("too_large", f"A batch may hold at most {config.max_batch_calls} messages.")
+    budget = result_budget.ResultBudget()
     # Each message gets the catalog as it is when its turn comes, since earlier ones may take long.
-    exchanges = (_Exchange(request, current_catalog(), credential, message) for message in messages)
+    exchanges = (_Exchange(request, current_catalog(), credential, message, budget) for message in messages)
     replies = [reply for exchange in exchanges if (reply := exchange.reply())]
     return http.json_response(jsontext.dumps(replies)) if replies else HttpResponse(status=202)
 
@@ -108,7 +110,14 @@ def _answer_batch(request: HttpRequest, credential: Credential, messages: list[A
 class _Exchange:
     """One JSON-RPC message, and its answer."""
 
-    def __init__(self, request: HttpRequest, catalog: Catalog, credential: Credential, message: Any) -> None:
+    def __init__(
+        self,
+        request: HttpRequest,
+        catalog: Catalog,
+        credential: Credential,
+        message: Any,
+        budget: result_budget.ResultBudget | None = None,
+    ) -> None:
         self.request = request
         self.catalog = catalog
         self.credential = credential
@@ -117,6 +126,7 @@ class _Exchange:
         self.search_mode = "mode=search" in request.META.get("QUERY_STRING", "").split("&")
         self.revision = ""
         self.may_stream = False  # A message in a batch never streams.
+        self.result_budget = budget  # The messages of a batch share one.
         self.status = 200
         self.event_stream: HttpResponseBase | None = None  # A call that streams puts its response here.
 
@@ -185,7 +195,16 @@ class _Exchange:
         else:
             declarations = declarations_for(self.catalog, self.credential.identity)
         page = tools.page_of(declarations, params.get("cursor"), self.revision)
+        if failure := self.count_listing(page):
+            raise RpcError(INVALID_REQUEST, failure.message, data=failure.document())
         return page | _DO_NOT_CACHE if self.revision == NEWEST else page
+
+    def count_listing(self, listing: dict[str, Any]) -> Failure | None:
+        """Counts a list of tools against a batch's total, as a result is. Returns a failure if it does not fit."""
+        budget = self.result_budget
+        if budget and (budget.is_spent or not budget.take(len(jsontext.dumps(listing).encode()))):
+            return result_budget.not_run()
+        return None
 
     def call_tool(self, params: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(params.get("name"), str):
@@ -195,6 +214,8 @@ class _Exchange:
             if self.search_mode and model_call.name == discovery.SEARCH.name:
                 found = discovery.find_tools(self.catalog, self.credential.identity, model_call.arguments)
                 listed = {"tools": [tools.declare(declaration, self.revision) for declaration in found]}
+                if refusal := self.count_listing(listed):
+                    raise refusal
                 return tools.result_of(Answer(model_call, True, listed), self.revision)
             if self.search_mode and model_call.name == discovery.CALL.name:
                 inner = discovery.arguments_for(discovery.CALL, model_call.arguments)
@@ -216,6 +237,7 @@ class _Exchange:
         call = Call(
             self.credential.identity, model_call.name, model_call.arguments, "mcp", self.credential.key_id
         )
+        call.result_budget = self.result_budget
         call.request_id = http.request_id_of(self.request)
         try:
             http.read_call_context(call, self.request, {})

@@ -13,6 +13,7 @@ from executor.connections.providers import PROVIDERS
 from executor.connections.providers.base import Answer, ModelCall, Provider, StrictMode, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_input
+from executor.limits.result_budget import ResultBudget
 from executor.schemas.aliases import IDENTIFIER
 from executor.schemas.builders import Schema
 from executor.telemetry.tracing import Span
@@ -111,6 +112,7 @@ def answer_turn(provider_name: str, message: Any, template: Call) -> list[dict[s
     asked = provider.calls_in(message)
     made = asked[: config.max_batch_calls]
     excess = asked[config.max_batch_calls :]
+    template.result_budget = ResultBudget()
     with Span("tool-calls", template.trace, "SERVER") as span:
         template.trace = span.trace
         replies = make_calls(template, made)
