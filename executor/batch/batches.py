@@ -7,7 +7,7 @@ from typing import Any
 
 from executor.audit.redaction import secrets_in
 from executor.call.request import Call
-from executor.call.state import CallState
+from executor.call.state import CallState, Outcome, RunLog
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure, invalid_input
 from executor.guards import idempotency
@@ -39,7 +39,9 @@ def run_batch(
     if mistakes := step_mistakes(steps, "calls", sequential=sequential, has_input=False):
         raise invalid_input(mistakes)
     positions = {step.id: index for index, step in enumerate(steps)}
-    ended: dict[str, CallState] = {}
+    # A call's state is not kept, because references may have expanded its arguments to megabytes.
+    replies: dict[str, dict[str, Any]] = {}
+    outcomes: list[Outcome] = []
     secrets: set[str] = set()
     budget = ResultBudget()
 
@@ -53,20 +55,24 @@ def run_batch(
             result_budget=budget,
             known_secrets=secrets if step.waits_for else None,
         )
-        state = ended[step.id] = invoke_after(ended.values() if sequential else (), call)
+        state = invoke_after(outcomes if sequential else (), call)
+        outcomes.append(state.outcome)
+        replies[step.id] = state.document()
         secrets.update(secrets_in(state))
         return StepOutcome(succeeded=state.failure is None, result=state.result)
 
     with Span("batch", template.trace, "SERVER") as span:
         template.trace = span.trace
         run_steps(steps, call_step, {}, sequential=sequential, stop_on_failure=stop)
-    return [{"id": step.id} | ended[step.id].document() for step in steps]
+    return [{"id": step.id} | replies[step.id] for step in steps]
 
 
-def invoke_after(earlier: Iterable[CallState], call: Call) -> CallState:
+def invoke_after(earlier: Iterable[Outcome], call: Call) -> CallState:
     """Makes a call that must follow these. A request that was sent again must not overtake its first sending."""
     if call.idempotency_key and any(
-        state.failure and state.failure.code == "in_progress" for state in earlier
+        outcome.failure and outcome.failure.code == "in_progress" for outcome in earlier
     ):
         call.refusal = idempotency.in_progress()
-    return invoke(current_catalog(), call)
+    state = invoke(current_catalog(), call)
+    state.run_log = RunLog()  # Its prints and exchanges are recorded, and would add up over many calls.
+    return state

@@ -32,7 +32,7 @@ def run_turn(calls: list[Call]) -> list[CallState]:
         call.position = position
         if writes[position] and any(state.failure and state.failure.code in _NOT_APPROVED for state in ended):
             call.refusal = Failure("skipped", "Not run, because an earlier call has not been approved.")
-        return invoke_after(ended.copy(), call)
+        return invoke_after([state.outcome for state in ended], call)
 
     with ThreadPoolExecutor(MAX_PARALLEL_STEPS, "turn") as threads:
         for are_writes, positions in itertools.groupby(range(len(calls)), key=writes.__getitem__):

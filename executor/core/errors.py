@@ -114,6 +114,12 @@ class Failure(Exception):
             **self.extra,
         }
 
+    def without_frames(self) -> "Failure":
+        """Lets go of the frames that it passed through, whose variables may hold megabytes. Returns itself."""
+        self.__context__ = None
+        self.__cause__ = None
+        return self.with_traceback(None)
+
     @classmethod
     def restored(cls, document: dict[str, Any], status: int) -> "Failure":
         """Rebuilds a failure from the error object of a stored reply."""

@@ -51,9 +51,12 @@ class NestedCalls:
             self.process(catalog, nested)
         finally:
             self._take_over(nested)
-        if nested.failure:
-            raise nested.failure
-        return nested.result
+        try:
+            if nested.failure:
+                raise nested.failure
+            return nested.result
+        finally:
+            del nested  # A failure refers to this frame, so only the garbage collector could free the state.
 
     def release_results(self) -> None:
         """Gives back to the request's budget what the results of an attempt took, once that has ended."""

@@ -137,7 +137,7 @@ def run_stage(stage: Callable[[Catalog, CallState], bool | None], catalog: Catal
     except Failure as failure:
         if failure.code == "unauthenticated":
             raise
-        state.outcome.failure = failure
+        state.outcome.failure = failure.without_frames()
     except DatabaseError as error:
         logger.error("The database failed during call %s: %s", state.call_id, error)
         state.outcome.failure = database_unavailable()
