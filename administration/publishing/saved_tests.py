@@ -106,6 +106,10 @@ def is_truncated(stored: Any) -> bool:
     return isinstance(stored, dict) and stored.keys() == {"truncated", "bytes", "sha256", "preview"}
 
 
+def _are_whole(exchanges: Any) -> bool:
+    return isinstance(exchanges, list) and not any("omitted" in exchange for exchange in exchanges)
+
+
 def _recorded_replies(
     exchanges: list[dict[str, Any]], arguments: dict[str, Any], bound: dict[str, str]
 ) -> list[dict[str, Any]]:
@@ -141,7 +145,7 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
         test["user_id"] = record.user_id
     if record.session_id:
         test["session_id"] = record.session_id
-    if record.exchanges and isinstance(record.exchanges, list):
+    if record.exchanges and _are_whole(record.exchanges):
         test["replies"] = _recorded_replies(record.exchanges, record.arguments, bound)
     if record.outcome == "ok":
         if not is_truncated(record.result):

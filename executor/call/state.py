@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from executor.call.approval import ApprovalGrant
 from executor.call.effects import Effects
@@ -86,6 +86,14 @@ class Exchange(TypedDict):
     result: NotRequired[Any]
     error: NotRequired[str]
     message: NotRequired[str]
+    omitted: NotRequired[Literal["answer"]]  # The answer was too large to keep.
+
+
+class OmittedRequests(TypedDict):
+    """Stands for the requests that were too large to keep."""
+
+    omitted: Literal["requests"]
+    count: int
 
 
 @dataclass(slots=True)
@@ -93,7 +101,7 @@ class RunLog:
     """What happened while the tool ran, for its record."""
 
     attempts: list[Attempt] = field(default_factory=list)
-    exchanges: list[Exchange] = field(default_factory=list)
+    exchanges: list[Exchange | OmittedRequests] = field(default_factory=list)
     output: list[str] = field(default_factory=list)
 
 

@@ -5,7 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from executor.call.state import CallState, Exchange
+from executor.call.exchanges import ExchangeRecorder
+from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
@@ -49,7 +50,8 @@ class PipelineJob(Job):
         self._on_chunk = call.on_chunk
         self._chunk_bytes = 0
         # A saved test cannot repeat these calls for real, so their record must hold the answers.
-        self._keeps_exchanges = version.writes or bool(state.admission.approval_id)
+        keeps_exchanges = version.writes or bool(state.admission.approval_id)
+        self._recorder = ExchangeRecorder(state.run_log.exchanges) if keeps_exchanges else None
         # Without a session id, and in a saved test, the session lasts only for this call.
         self._temporary_session: dict[str, Any] = {}
         self._session: Session | None = None
@@ -96,17 +98,7 @@ class PipelineJob(Job):
         """Makes a request to a connection or a tool, unless a saved test answers it."""
         if self._test_run and self._test_run.replies is not None:
             return self._test_run.reply_to(target, describe())
-        if not self._keeps_exchanges:
-            return perform()
-        exchange = Exchange(to=target, request=describe())
-        self._run_log.exchanges.append(exchange)
-        try:
-            exchange["result"] = perform()
-        except Failure as failure:
-            exchange["error"] = failure.code
-            exchange["message"] = failure.message
-            raise
-        return exchange["result"]
+        return self._recorder.record(target, describe(), perform) if self._recorder else perform()
 
     def take_session(self) -> dict[str, Any]:
         self._effects.note_session_used()

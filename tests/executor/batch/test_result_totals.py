@@ -139,3 +139,24 @@ def test_code_may_read_any_number_of_results_one_after_another(api, pay):
     )
     name = api.define("python", {"code": code, "tools": [pay]})["name"]
     assert api.call(name).result == 50_000
+
+
+def poster(api, upstream, body):
+    """Publishes a tool that posts this body four times."""
+    connection = api.connection("http", upstream.url)
+    request = f"context.http('{connection}', 'POST', '/', json={body})"
+    code = f"def f(context: Context):\n    for _ in range(4): {request}"
+    return api.define("python", {"code": code, "connections": [connection]}).expect(201)["name"]
+
+
+def test_a_record_says_which_answers_were_too_large_to_keep(api, upstream):
+    upstream.answers(reply(body=RESULT))
+    exchanges = api.record(api.call(poster(api, upstream, "1")).expect(200))["exchanges"]
+    assert exchanges[0]["result"] == RESULT
+    assert [exchange.get("omitted") for exchange in exchanges] == [None, "answer", "answer", "answer"]
+
+
+def test_a_record_counts_the_requests_that_were_too_large_to_keep(api, upstream):
+    exchanges = api.record(api.call(poster(api, upstream, "'x' * 10_000")).expect(200))["exchanges"]
+    assert exchanges[1:] == [{"omitted": "requests", "count": 3}]
+    assert len(upstream.requests) == 4
