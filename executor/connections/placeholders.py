@@ -10,6 +10,7 @@ _TOKEN = re.compile(
     | '[^']*+'? | "[^"]*+"? | `[^`]*+`?
     | --[^\n]*+ | /\*.*?(?:\*/|\Z)
     | (?<!\w)\$(?P<tag>[A-Za-z_]\w*+|)\$.*?(?:\$(?P=tag)\$|\Z)
+    | ;
     | ::+                                          # A cast.
     | (?<![\w\]]):(?P<name>[^\W\d]\w*+)(?P<null_test>(?=\s+IS\s+(?:NOT\s+)?NULL\b))?
     """,
@@ -19,6 +20,19 @@ _TOKEN = re.compile(
 
 def names_in(query: str) -> list[str]:
     return list(dict.fromkeys(token["name"] for token in _TOKEN.finditer(query) if token["name"]))
+
+
+def without_final_semicolon(query: str) -> str:
+    """Returns the query in a form that can stand in parentheses: without a `;` that only comments follow."""
+    end = len(query)
+    rest = len(query)  # From here on there is only space, comments and semicolons.
+    for token in reversed(list(_TOKEN.finditer(query))):
+        if query[token.end() : rest].strip() or not token[0].startswith((";", "--", "/*")):
+            break
+        rest = token.start()
+        if token[0] == ";":
+            end = rest
+    return query[:end]
 
 
 def rewrite(query: str, placeholder: Callable[[str, bool], str]) -> str:

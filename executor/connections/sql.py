@@ -58,7 +58,7 @@ def query(
 
 def find_syntax_error(connection: OpenConnection, text: str) -> QueryMistake | None:
     """Returns the database's complaint about a word of the query, without fetching a row."""
-    wrapped = f"SELECT * FROM (\n{text.rstrip().rstrip(';')}\n) AS checked LIMIT 0"
+    wrapped = f"SELECT * FROM (\n{placeholders.without_final_semicolon(text)}\n) AS checked LIMIT 0"
     try:
         query(connection, wrapped, dict.fromkeys(placeholders.names_in(text)), {}, Deadline(2))
     except TimeoutError:

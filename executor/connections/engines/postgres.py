@@ -8,9 +8,9 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from datetime import date, datetime
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from django.db import connection as own_connection
@@ -22,8 +22,9 @@ from executor.connections import placeholders
 from executor.connections.engines.base import OWN_DATABASE
 from executor.connections.engines.rows import collect_rows, query_failure
 from executor.connections.open_connection import OpenConnection
+from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure
+from executor.core.errors import Failure, too_big_a_result
 from executor.storage.group_commit import release_connection
 
 PsycopgConnection = psycopg.Connection[tuple[Any, ...]]
@@ -33,7 +34,15 @@ UNKNOWN_WORD = re.compile(
     r'syntax error at or near "([^"]+)"|(?:column|relation|function) "?([^\s"(]+)\S* does not exist'
 )
 
+_CURSOR_NAME = "toolcrib"
 _BATCH_ROWS = 100
+# The driver takes in a whole row, of up to a gigabyte, before it can be refused. So the database measures each row,
+# and sends NULLs in place of one that is too large. The first column tells the two apart.
+_WITH_SIZE_CHECK = """WITH toolcrib_rows AS MATERIALIZED (
+{query}
+) SELECT fitting.* FROM toolcrib_rows LEFT JOIN LATERAL (
+    SELECT true, toolcrib_rows.* WHERE octet_length(ROW(toolcrib_rows.*)::text) <= {max_bytes} OFFSET 0
+) AS fitting ON true"""
 # Classes of SQLSTATE: none, connection, rollback, resources, operator intervention and system error.
 _UNREACHABLE_CLASSES = ("", "08", "40", "53", "57", "58")
 # PostgreSQL refuses a statement that is not one SELECT with one of these.
@@ -188,13 +197,36 @@ def _to_parameter(value: Any) -> Any:
     return value
 
 
-def _fetch_in_batches(cursor: psycopg.RawServerCursor[Any], max_rows: int) -> Iterator[tuple[Any, ...]]:
-    while max_rows > 0:
-        batch = cursor.fetchmany(min(max_rows, _BATCH_ROWS))
-        yield from batch
-        if len(batch) < _BATCH_ROWS:
+def _run_query(
+    database: PsycopgConnection, text: str, parameters: list[Any], max_rows: int
+) -> list[dict[str, Any]]:
+    query = placeholders.without_final_semicolon(text)
+    checked = _WITH_SIZE_CHECK.format(query=query, max_bytes=config.max_upstream_bytes)
+    # A cursor can only be declared for a single SELECT or VALUES, and sends rows as they are asked for.
+    with psycopg.RawServerCursor(database, _CURSOR_NAME) as cursor:
+        cursor.execute(checked.encode(), parameters)
+        _, *columns = (column.name for column in cursor.description or ())
+        with contextlib.closing(_fetch_rows(database, max_rows)) as rows:
+            return collect_rows(columns, rows)
+
+
+def _fetch_rows(database: PsycopgConnection, max_rows: int) -> Generator[list[Any], None, None]:
+    """Yields the cursor's rows. They are asked for in batches, but the driver holds only one at a time."""
+    fetched = 0
+    while fetched < max_rows:
+        wanted = min(fetched + _BATCH_ROWS, max_rows)
+        statement = f"FETCH {wanted - fetched} FROM {_CURSOR_NAME}".encode()
+        # The stream holds the session's lock until it is closed.
+        with contextlib.closing(
+            cast(Generator[Any, None, None], database.cursor().stream(statement))
+        ) as batch:
+            for fits, *row in batch:
+                if not fits:
+                    raise too_big_a_result(config.max_result_bytes)
+                fetched += 1
+                yield row
+        if fetched < wanted:
             return
-        max_rows -= _BATCH_ROWS
 
 
 def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> PsycopgConnection:
@@ -224,15 +256,9 @@ def fetch(
     except psycopg.Error as error:
         raise connection.unreachable(str(error)) from None
     try:
-        # A cursor can only be declared for a single SELECT or VALUES, and sends rows as they are asked for.
         with _interrupted_at(deadline, database):
             try:
-                with psycopg.RawServerCursor(database, "toolcrib") as cursor:
-                    cursor.execute(text.encode(), parameters)
-                    return collect_rows(
-                        [column.name for column in cursor.description or ()],
-                        _fetch_in_batches(cursor, max_rows),
-                    )
+                return _run_query(database, text, parameters, max_rows)
             finally:
                 with contextlib.suppress(psycopg.Error):
                     database.execute("ROLLBACK; SELECT pg_advisory_unlock_all()")

@@ -15,6 +15,9 @@ def collect_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[
     collected = []
     size = 0
     for row in rows:
+        # JSON is never shorter than the text or bytes in it, so such a row is refused without being converted.
+        if size + sum(len(cell) for cell in row if isinstance(cell, str | bytes)) > config.max_result_bytes:
+            raise too_big_a_result(config.max_result_bytes)
         collected.append(dict(zip(names, map(_cell_to_json, row), strict=True)))
         size += len(jsontext.dumps(collected[-1]))
         if size > config.max_result_bytes:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 import sqlite3
+import weakref
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -15,7 +16,7 @@ from executor.connections.engines.rows import collect_rows, query_failure
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure, too_big_a_result
+from executor.core.errors import Failure
 from registry import jsontext
 
 PROBE_QUERY = "SELECT count(*) AS n FROM sqlite_master WHERE type = 'table'"
@@ -45,6 +46,9 @@ _UNREACHABLE_CODES = {
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_NOTADB,
 }
+_MAX_REMEMBERED_QUERIES = 128
+_MAX_COLUMNS = 2000  # SQLite's own limit.
+_LARGEST_VALUES_IN_A_ROW = 8  # A row may hold as many bytes as this many values of the largest size.
 
 
 def describe_probe(row: dict[str, Any]) -> str:
@@ -80,6 +84,7 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 class _Database(sqlite3.Connection):
     file_identity: tuple[int, int]  # The device and the inode.
+    column_counts: dict[str, int]  # These are remembered by query.
 
 
 def _open(connection: OpenConnection) -> _Database:
@@ -106,23 +111,73 @@ def _open(connection: OpenConnection) -> _Database:
         uri=True,
     )
     database.file_identity = (status.st_dev, status.st_ino)
+    database.column_counts = {}
     database.text_factory = lambda raw: raw.decode(errors="replace")
     database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-    database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, config.max_upstream_bytes)
     database.setlimit(sqlite3.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)  # One LIKE cannot be interrupted.
     database.set_authorizer(_authorize)
+    _replace_printf(database)
     return database
+
+
+def _replace_printf(database: _Database) -> None:
+    """Makes a text that is too long an error. SQLite's own printf gives NULL for it, which is a wrong answer."""
+    original = sqlite3.connect(":memory:", check_same_thread=False)
+    original.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, config.max_upstream_bytes)
+
+    def printf(*arguments: Any) -> str | None:
+        if not arguments or arguments[0] in (None, ""):
+            return None
+        # With a first character, the text is NULL only if it is too long.
+        statement = f"SELECT printf('.' || {', '.join('?' * len(arguments))})"
+        with contextlib.suppress(sqlite3.DataError):
+            if text := original.execute(statement, arguments).fetchone()[0]:
+                return str(text[1:])
+        raise OverflowError  # SQLite reports this as a value that is too large.
+
+    for name in ("printf", "format"):
+        database.create_function(name, -1, printf, deterministic=True)
+    weakref.finalize(database, original.close)
+
+
+def _column_count(database: _Database, query: str, bound: dict[str, Any]) -> int:
+    """Returns how many values each row of the query has, without running it."""
+    try:
+        with contextlib.closing(database.execute(f"EXPLAIN {query}", bound)) as program:
+            return next((count for _, opcode, _, count, *_ in program if opcode == "ResultRow"), 1)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+            raise
+        return _MAX_COLUMNS  # Running the query itself reports what is wrong with it.
+
+
+def _limit_row_size(database: _Database, query: str, bound: dict[str, Any]) -> int:
+    """Gives each column an equal share of what a row may hold, and returns that share in bytes.
+
+    SQLite loads a whole row before Python sees any of it, and can only limit the size of each value.
+    """
+    largest = config.max_upstream_bytes
+    if query not in database.column_counts:
+        if len(database.column_counts) >= _MAX_REMEMBERED_QUERIES:
+            database.column_counts.clear()
+        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, largest)
+        database.column_counts[query] = _column_count(database, query, bound)
+    share = min(largest, largest * _LARGEST_VALUES_IN_A_ROW // database.column_counts[query])
+    database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, share)
+    return share
 
 
 def fetch(
     connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
     bound = {name: jsontext.dumps(v) if isinstance(v, list | dict) else v for name, v in values.items()}
+    max_value_bytes = config.max_upstream_bytes
     while True:
         try:
             database = _open(connection)
             try:
                 database.set_progress_handler(lambda: deadline.passed, 2000)
+                max_value_bytes = _limit_row_size(database, query, bound)
                 with contextlib.closing(database.execute(query, bound)) as cursor:
                     return collect_rows(
                         [column[0] for column in cursor.description or ()], itertools.islice(cursor, max_rows)
@@ -135,15 +190,23 @@ def fetch(
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the primary code.
             if code == sqlite3.SQLITE_INTERRUPT:
                 raise TimeoutError from None
+            if code == sqlite3.SQLITE_TOOBIG:
+                raise _too_large_a_value(max_value_bytes) from None
             if code != sqlite3.SQLITE_BUSY or deadline.passed:  # While a writer has the file, try again.
                 raise _failure(connection, code, error) from None
+
+
+def _too_large_a_value(limit: int) -> Failure:
+    message = (
+        f"A value is larger than {limit:,} bytes, the most for a query with this many columns. "
+        "Ask for less at a time."
+    )
+    return Failure("resource_limit", message, started=True)
 
 
 def _failure(connection: OpenConnection, code: int, error: sqlite3.Error) -> Failure:
     if code in _UNREACHABLE_CODES:
         return connection.unreachable(str(error))
-    if code == sqlite3.SQLITE_TOOBIG:
-        return too_big_a_result(config.max_result_bytes)
     # SQLite reports a refused function, such as load_extension, under its general error code.
     if code == sqlite3.SQLITE_AUTH or "not authorized" in str(error):
         return query_failure("only reading is allowed.", bad_value=False)

@@ -8,6 +8,9 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
+from executor.connections.engines import postgres as postgres_engine
+from executor.connections.engines import rows
+from executor.core.config import config
 from tests.servers import Postgres
 from tests.waiting import wait_for
 
@@ -272,3 +275,42 @@ def test_a_client_that_leaves_cancels_the_query(api, pg):
     with api.stream(pg.tool("SELECT pg_sleep(200)", {"timeout_seconds": 300})):
         wait_for(lambda: pg.execute(sleeping), "the query to begin")
     wait_for(lambda: not pg.execute(sleeping), "the query to stop", 20)
+
+
+@pytest.mark.parametrize("value", ["zeroblob(15000000)", "printf('%.*c', 15000000, 'x')"])
+def test_sqlite_refuses_to_load_a_row_of_many_large_values(lite, value):
+    refused = lite.run(f"SELECT {', '.join([value] * 20)}")
+    assert refused.refusal == (424, "resource_limit")
+    assert "A value is larger than 6,710,886 bytes" in refused.error["message"]
+    assert lite.run(f"SELECT length({value}) AS n", rows="one").result == {"n": 15_000_000}
+
+
+def test_printf_gives_what_sqlite_gives(lite):
+    query = (
+        "SELECT printf('%05.1f %s %d', 2.5, 'é', 7), printf('%s', ''), printf(''), printf(NULL), printf(5)"
+    )
+    assert [tuple(lite.run(query, rows="one").result.values())] == lite.execute(query)
+
+
+def test_a_row_that_is_too_large_is_refused_before_it_is_converted(database, monkeypatch):
+    converted = []
+    monkeypatch.setattr(rows, "_cell_to_json", converted.append)
+    monkeypatch.setitem(vars(config), "max_result_bytes", 10_000)
+    assert database.run(f"SELECT '{'x' * 6000}', '{'y' * 6000}'").refusal == (424, "resource_limit")
+    assert converted == []
+    monkeypatch.undo()
+    assert database.run("SELECT 1 AS n", rows="one").result == {"n": 1}
+
+
+def test_postgresql_holds_back_a_row_that_is_too_large(pg, monkeypatch):
+    received = []
+    monkeypatch.setattr(postgres_engine, "collect_rows", lambda columns, fetched: received.extend(fetched))
+    monkeypatch.setitem(vars(config), "max_upstream_bytes", 10_000)
+    query = "SELECT repeat('x', n) FROM (VALUES (1), (10001), (1)) AS sizes(n)"
+    assert pg.run(query).refusal == (424, "resource_limit")
+    assert received == [["x"]]
+
+
+def test_rows_keep_their_order_and_their_nulls(database):
+    query = "SELECT nullif(id, 2) AS id FROM scratch ORDER BY name DESC; -- The last; /* first */"
+    assert database.run(query).result["rows"] == [{"id": 3}, {"id": None}, {"id": 1}]
