@@ -11,7 +11,7 @@ from administration.actions.connections import find_connection
 from administration.changes import require_somewhere
 from administration.import_export import yamltext
 from administration.import_export.openapi_operations import definition_of
-from administration.import_export.openapi_schemas import UnsupportedOperation, resolved
+from administration.import_export.openapi_schemas import DocumentSchemas, UnsupportedOperation, resolved
 from administration.publishing.definitions import check_definition
 from executor.connections.http import METHODS
 from executor.connections.kinds.http import HttpConnectionKind
@@ -75,11 +75,12 @@ def preview(
         raise Failure("invalid_input", "The prefix must be a letter, then up to 29 letters, digits, _ or -.")
     connection_has_path = bool(urlsplit(connection.shown["url"]).path.strip("/"))
     base_path = "" if connection_has_path else _server_path(document)
+    schemas = DocumentSchemas(document)
     operations = [
         operation
         for path, item in document["paths"].items()
         if not path.startswith("x-")
-        for operation in _read_path(document, path, item, base_path)
+        for operation in _read_path(schemas, path, item, base_path)
     ]
     _assign_names(actor, operations, connection_name, prefix)
     for operation in operations:
@@ -141,10 +142,10 @@ def _server_path(document: dict[str, Any]) -> str:
     return path if path.startswith("/") else ""
 
 
-def _read_path(document: dict[str, Any], path: str, item: Any, base_path: str) -> list[Operation]:
+def _read_path(schemas: DocumentSchemas, path: str, item: Any, base_path: str) -> list[Operation]:
     """Return an operation for each method of one entry under `paths`."""
     try:
-        item = dict(resolved(document, item))
+        item = dict(resolved(schemas.document, item))
     except (TypeError, ValueError) as error:
         problem = str(error) if isinstance(error, UnsupportedOperation) else "It is malformed."
         return [Operation(route=path, identifier=path, problem=problem)]
@@ -155,7 +156,7 @@ def _read_path(document: dict[str, Any], path: str, item: Any, base_path: str) -
         operations.append(operation)
         try:
             operation.identifier = str(item[method.lower()].get("operationId") or operation.route)
-            operation.definition = definition_of(document, method, path, item, base_path)
+            operation.definition = definition_of(schemas, method, path, item, base_path)
         except UnsupportedOperation as reason:
             operation.problem = printable(str(reason), 500)
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:

@@ -3,7 +3,12 @@
 import re
 from typing import Any
 
-from administration.import_export.openapi_schemas import SchemaConverter, UnsupportedOperation, resolved
+from administration.import_export.openapi_schemas import (
+    DocumentSchemas,
+    SchemaConverter,
+    UnsupportedOperation,
+    resolved,
+)
 from executor.connections.encoding import STYLES
 from executor.connections.http import RESERVED_HEADERS
 from executor.schemas.aliases import identifier_for
@@ -29,8 +34,9 @@ _PATH_PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 class _DefinitionBuilder:
     """Collects an operation's parameters and body as the parameters and the spec of one tool."""
 
-    def __init__(self, document: dict[str, Any], method: str, path: str) -> None:
-        self.document = document
+    def __init__(self, schemas: DocumentSchemas, method: str, path: str) -> None:
+        self.schemas = schemas
+        self.document = schemas.document
         self.spec: dict[str, Any] = {"method": method, "path": path, "body": "none"}
         self.properties: dict[str, Any] = {}
         self.required: list[str] = []
@@ -99,7 +105,7 @@ class _DefinitionBuilder:
             self.add_property("body", schema, required=required, placement={"in": "whole_body"})
 
     def add_body_properties(self, schema: dict[str, Any], encodings: dict[str, Any]) -> None:
-        schema = SchemaConverter(self.document).without_read_only(schema)
+        schema = self.schemas.without_read_only(schema)
         for name, item in schema["properties"].items():
             placement = {"in": "body"} | _style(encodings.get(name, {}), None)
             self.add_property(name, item, required=name in schema.get("required", ()), placement=placement)
@@ -133,7 +139,7 @@ class _DefinitionBuilder:
             "required": self.required,
             "additionalProperties": False,
         }
-        return SchemaConverter(self.document).self_contained(schema)
+        return SchemaConverter(self.schemas).self_contained(schema)
 
 
 def _with_description(schema: Any, description: Any) -> Any:
@@ -158,9 +164,10 @@ def _description(operation: dict[str, Any]) -> str:
 
 
 def definition_of(
-    document: dict[str, Any], method: str, path: str, path_item: dict[str, Any], base_path: str
+    schemas: DocumentSchemas, method: str, path: str, path_item: dict[str, Any], base_path: str
 ) -> dict[str, Any]:
     """Return the definition for one method of an entry under `paths`. It does not name a connection yet."""
+    document = schemas.document
     operation = path_item[method.lower()]
     if (operation.get("servers") or path_item.get("servers")) not in (None, [], document.get("servers")):
         raise UnsupportedOperation(
@@ -173,7 +180,7 @@ def definition_of(
     # The operation's own parameters come last, so they override those that the whole path shares.
     parameters = {(parameter["in"], parameter["name"]): parameter for parameter in listed}
 
-    builder = _DefinitionBuilder(document, method, path)
+    builder = _DefinitionBuilder(schemas, method, path)
     aliases = {}
     for name in dict.fromkeys(_PATH_PLACEHOLDER.findall(path)):
         undeclared = {"in": "path", "name": name, "schema": {"type": "string"}}

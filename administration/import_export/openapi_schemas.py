@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from executor.schemas.subschemas import LIST_KEYWORDS, SUBSCHEMA_KEYWORDS, map_subschemas
@@ -59,40 +59,50 @@ def resolved(document: Any, part: Any) -> Any:
     raise UnsupportedOperation("Its references go round in a circle.")
 
 
-class SchemaConverter:
-    """Converts the parameters of one tool.
+class _Placement(NamedTuple):
+    """Where one use of a $ref put its target."""
 
-    A schema that is used once is written in place, which models read best. The others go under $defs.
-    """
+    reference: str
+    depth: int
+    def_name: str | None  # With None, the target was written in place.
+
+
+class _Conversion(NamedTuple):
+    schema: Any
+    placements: list[_Placement]  # It holds for any tool that places these references in the same way.
+
+
+class DocumentSchemas:
+    """The schemas of one document, with the work on them that its operations share."""
 
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
-        self.use_counts: Counter[str] = Counter()
-        self.def_names: dict[str, str] = {}  # The name under $defs of each reference that goes there.
+        # Both of these are keyed by reference.
+        self.conversions: dict[str, _Conversion] = {}
+        self._references_in_targets: dict[str, list[str]] = {}
 
-    def self_contained(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """Return the schema converted, with everything that it refers to inside it."""
-        self.count_references(schema)
-        converted = self.convert(schema)
-        definitions: dict[str, Any] = {}
-        # Converting one definition can add the names of more.
-        while missing := {ref: name for ref, name in self.def_names.items() if name not in definitions}:
-            definitions |= {name: self.convert(look_up(self.document, ref)) for ref, name in missing.items()}
-        return dict(converted | {"$defs": definitions} if definitions else converted)
-
-    def count_references(self, schema: dict[str, Any]) -> None:
-        """Count how often each $ref is used, in the schema and in all that it leads to."""
+    def references_in(self, schema: Any) -> list[str]:
+        """Return each $ref in a schema and its subschemas, as often as it is used, without following it."""
+        references = []
         pending = [schema]
         while pending:
             part = pending.pop()
-            if not isinstance(part, dict):
-                continue
-            map_subschemas(_to_json_schema(self.without_read_only(part)), pending.append)
-            if "$ref" in part:
-                target = look_up(self.document, part["$ref"])
-                self.use_counts[part["$ref"]] += 1
-                if self.use_counts[part["$ref"]] == 1:
-                    pending.append(target)
+            if isinstance(part, dict):
+                map_subschemas(_to_json_schema(self.without_read_only(part)), pending.append)
+                if "$ref" in part:
+                    look_up(self.document, part["$ref"])  # This raises if the reference cannot be used.
+                    references.append(part["$ref"])
+        return references
+
+    def references_in_target(self, reference: str) -> list[str]:
+        if reference not in self._references_in_targets:
+            self._references_in_targets[reference] = self.references_in(look_up(self.document, reference))
+        return self._references_in_targets[reference]
+
+    def is_leaf(self, reference: str) -> bool:
+        """Return whether the reference's target holds no other schema."""
+        target = look_up(self.document, reference)
+        return not isinstance(target, dict) or target.keys().isdisjoint(("$ref", *SUBSCHEMA_KEYWORDS))
 
     def without_read_only(self, schema: dict[str, Any]) -> dict[str, Any]:
         """Return the schema without its readOnly properties, which only replies have."""
@@ -108,27 +118,77 @@ class SchemaConverter:
         names = {name for name, item in targets.items() if isinstance(item, dict) and item.get("readOnly")}
         return names.union(*(self.read_only_names(part, depth + 1) for part in schema.get("allOf", ())))
 
-    def convert(self, schema: Any, depth: int = 0) -> Any:
-        """Convert a schema and its subschemas. Each $ref is inlined, or pointed at $defs."""
+
+class SchemaConverter:
+    """Converts the parameters of one tool.
+
+    A schema that is used once is written in place, which models read best. The others go under $defs.
+    """
+
+    def __init__(self, schemas: DocumentSchemas) -> None:
+        self.schemas = schemas
+        self.use_counts: Counter[str] = Counter()
+        self.def_names: dict[str, str] = {}  # The name under $defs of each reference that goes there.
+
+    def self_contained(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """Return the schema converted, with everything that it refers to inside it."""
+        self.count_references(schema)
+        converted = self.convert(schema, [])
+        definitions: dict[str, Any] = {}
+        # Converting one definition can add the names of more.
+        while missing := {ref: name for ref, name in self.def_names.items() if name not in definitions}:
+            definitions |= {name: self.definition(ref) for ref, name in missing.items()}
+        return dict(converted | {"$defs": definitions} if definitions else converted)
+
+    def count_references(self, schema: dict[str, Any]) -> None:
+        """Count how often each $ref is used, in the schema and in all that it leads to."""
+        pending = self.schemas.references_in(schema)
+        while pending:
+            reference = pending.pop()
+            self.use_counts[reference] += 1
+            if self.use_counts[reference] == 1:
+                pending += self.schemas.references_in_target(reference)
+
+    def definition(self, reference: str) -> Any:
+        """Return what goes under $defs for a reference. Tools share it, so it must not be changed."""
+        known = self.schemas.conversions.get(reference)
+        if known is None or any(self.place(used.reference, used.depth) != used for used in known.placements):
+            placements: list[_Placement] = []
+            converted = self.convert(look_up(self.schemas.document, reference), placements)
+            known = self.schemas.conversions[reference] = _Conversion(converted, placements)
+        return known.schema
+
+    def convert(self, schema: Any, placements: list[_Placement], depth: int = 0) -> Any:
+        """Convert a schema and its subschemas. Each $ref is inlined or pointed at $defs, as `placements` notes."""
         if not isinstance(schema, dict):
             return schema
         converted = map_subschemas(
-            _to_json_schema(self.without_read_only(schema)), lambda part: self.convert(part, depth + 1)
+            _to_json_schema(self.schemas.without_read_only(schema)),
+            lambda part: self.convert(part, placements, depth + 1),
         )
         if reference := converted.pop("$ref", None):
-            target = look_up(self.document, reference)
-            is_leaf = not isinstance(target, dict) or target.keys().isdisjoint(("$ref", *SUBSCHEMA_KEYWORDS))
-            if is_leaf or (self.use_counts[reference] == 1 and depth < _MAX_INLINE_DEPTH):
-                converted = _inline(self.convert(target, depth + 1), converted)
+            placement = self.place(reference, depth)
+            placements.append(placement)
+            if placement.def_name is None:
+                target = look_up(self.schemas.document, reference)
+                converted = _inline(self.convert(target, placements, depth + 1), converted)
             else:
-                converted["$ref"] = f"#/$defs/{self.def_name(reference)}"
+                converted["$ref"] = f"#/$defs/{placement.def_name}"
         return _allowing_null(converted) if schema.get("nullable") is True else converted
+
+    def place(self, reference: str, depth: int) -> _Placement:
+        is_used_once = self.use_counts[reference] == 1 and depth < _MAX_INLINE_DEPTH
+        if is_used_once or (reference not in self.def_names and self.schemas.is_leaf(reference)):
+            return _Placement(reference, depth, None)
+        return _Placement(reference, depth, self.def_name(reference))
 
     def def_name(self, reference: str) -> str:
         """Return the reference's name under $defs, choosing a free one on its first use."""
-        name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
-        taken = name in self.def_names.values()
-        return self.def_names.setdefault(reference, f"{name}_{len(self.def_names)}" if taken else name)
+        if reference not in self.def_names:
+            name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
+            is_taken = name in self.def_names.values()
+            self.def_names[reference] = f"{name}_{len(self.def_names)}" if is_taken else name
+        return self.def_names[reference]
 
 
 def _inline(target: Any, siblings: dict[str, Any]) -> dict[str, Any]:

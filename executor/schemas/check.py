@@ -1,6 +1,7 @@
 """Checks that a schema which someone wrote is valid, and can be compiled without fetching anything."""
 
 import contextlib
+import functools
 from typing import Any
 
 import jsonschema
@@ -33,8 +34,17 @@ def schema_mistakes(schema: Any, field: str) -> list[Detail]:
     return []
 
 
+@functools.cache
+def _default_meta_schema() -> jsonschema_rs.Validator:
+    reference = {"$ref": jsonschema.Draft202012Validator.META_SCHEMA["$id"]}
+    return jsonschema_rs.validator_for(reference, offline=True, validate_formats=False)
+
+
 def _meta_schema_mistakes(schema: Any, field: str) -> list[Detail]:
     declared = schema.get("$schema") if isinstance(schema, dict) else None
+    # The library below words mistakes better, but takes a hundred times as long to find that there are none.
+    if declared is None and _default_meta_schema().is_valid(schema):
+        return []
     is_standard = isinstance(declared, str) and not _unknown_dialect({"$schema": declared})
     dialect = jsonschema.validators.validator_for(
         {"$schema": declared} if is_standard else {}, jsonschema.Draft202012Validator
