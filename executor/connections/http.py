@@ -15,12 +15,11 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
 import httpcore2
 
+from executor.connections import json_replies
 from executor.connections.http_transport import Response, exchange
 from executor.connections.open_connection import OpenConnection
-from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Delivery, Failure, printable
-from executor.sdk.results import NotJSON, to_json
 from registry import jsontext
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
@@ -90,8 +89,8 @@ def send(connection: OpenConnection, request: Request, deadline: Deadline) -> An
     with connection.scrubbing_failures():
         response = fetch(connection, request, deadline)
         if response.status >= 300:
-            raise _status_failure(connection, response, request.method in SAFE_METHODS)
-        return connection.scrubbed(_decode_body(connection, response))
+            raise _status_failure(connection, response, request.method in SAFE_METHODS, deadline)
+        return connection.scrubbed(_decode_body(connection, response, deadline), deadline)
 
 
 def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> Response:
@@ -185,7 +184,7 @@ def _body_text(response: Response) -> str | None:
         return response.body.decode(errors="replace") if re.search("text/|json|xml", content_type) else None
 
 
-def _decode_body(connection: OpenConnection, response: Response) -> Any:
+def _decode_body(connection: OpenConnection, response: Response, deadline: Deadline) -> Any:
     """Returns the body as JSON if it is that, as base64 if it is binary, and otherwise as text."""
     text = _body_text(response)
     if text is None:
@@ -200,7 +199,7 @@ def _decode_body(connection: OpenConnection, response: Response) -> Any:
     opens_like_json = text.lstrip()[0] in "{["
     if labelled_json or opens_like_json:
         try:
-            return to_json(json.loads(text), config.max_nesting)
+            return json_replies.parse(text, deadline)
         except json.JSONDecodeError as error:
             if labelled_json and opens_like_json and response.status < 300:
                 raise Failure(
@@ -208,20 +207,20 @@ def _decode_body(connection: OpenConnection, response: Response) -> Any:
                     f"The upstream's JSON is malformed or cut off: {error.msg}.",
                     started=True,
                 ) from None
-        except (NotJSON, RecursionError, ValueError):
+        except (RecursionError, ValueError):
             message = "The upstream's JSON is nested too deeply, or holds too long a number."
             raise Failure("upstream_error", message, started=True) from None
     return text
 
 
-def _body_excerpt(connection: OpenConnection, response: Response) -> str:
+def _body_excerpt(connection: OpenConnection, response: Response, deadline: Deadline) -> str:
     """Returns the start of the body for an error message.
 
     Secrets are masked before it is cut, or half of one could survive.
     """
     try:
-        body = connection.scrubbed(_decode_body(connection, response))
-    except Failure:
+        body = connection.scrubbed(_decode_body(connection, response, deadline), deadline)
+    except (Failure, TimeoutError):  # The status is known, and says enough by itself.
         return ""
     if body is None or _body_text(response) is None:
         return ""
@@ -242,10 +241,12 @@ def _retry_after(response: Response) -> int | None:
     return min(max(0, math.ceil(seconds)), 86400)
 
 
-def _status_failure(connection: OpenConnection, response: Response, safe: bool) -> Failure:
+def _status_failure(
+    connection: OpenConnection, response: Response, safe: bool, deadline: Deadline
+) -> Failure:
     """Turns a reply that is no success into a failure. `safe` says that the method changes nothing."""
     status = response.status
-    excerpt = _body_excerpt(connection, response)
+    excerpt = _body_excerpt(connection, response, deadline)
     message = f"The upstream answered HTTP {status}" + (f": {excerpt}" if excerpt else ".")
     code = "upstream_error"
     fault = "upstream"

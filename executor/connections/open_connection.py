@@ -7,6 +7,7 @@ from typing import Any
 
 from executor.connections.credentials import restore_url_secrets, sensitive_parts
 from executor.connections.pool import ConnectionPool
+from executor.core.deadline import Deadline
 from executor.core.errors import Delivery, Failure
 from executor.schemas.masking import Scrubber
 
@@ -52,9 +53,9 @@ class OpenConnection:
         parts = {part for secret in credential.secrets.values() for part in sensitive_parts(secret)}
         self.scrubber = Scrubber(part for part in parts if len(part) >= _SHORTEST_MASKED)
 
-    def scrubbed(self, result: Any) -> Any:
-        """Returns the result with every secret masked."""
-        return self.scrubber.value(result) if self.scrubber.forms else result
+    def scrubbed(self, result: Any, deadline: Deadline) -> Any:
+        """Returns the result with every secret masked. Raises TimeoutError at the deadline."""
+        return self.scrubber.value(result, deadline) if self.scrubber.forms else result
 
     @contextlib.contextmanager
     def scrubbing_failures(self) -> Iterator[None]:

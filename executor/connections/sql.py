@@ -45,7 +45,8 @@ def query(
     span = tracing.Span(f"query {connection.name}", tracing.current(), "CLIENT")
     span.set_attributes({"db.system.name": engine.telemetry_name})
     with span, connection.scrubbing_failures(), connection.pool.slot(deadline):
-        rows = connection.scrubbed(engine.driver.fetch(connection, text, values, rows_to_fetch, deadline))
+        rows = engine.driver.fetch(connection, text, values, rows_to_fetch, deadline)
+    rows = connection.scrubbed(rows, deadline)
     deadline.remaining()  # This raises if the query overran: one slow function in SQLite cannot be interrupted.
     if not wants_one:
         return {"rows": rows[:max_rows], "truncated": len(rows) > max_rows}

@@ -125,7 +125,7 @@ class HttpKind(Kind):
             except MissingPath as missing:
                 message = f"The upstream's reply has no {missing}"
                 raise Failure("upstream_error", message, started=True) from None
-        return keep_fields(reply, spec.fields) if spec.fields else reply
+        return keep_fields(reply, spec.fields, job.deadline) if spec.fields else reply
 
 
 def _path_mistakes(spec: HttpSpec, parameters: Schema) -> Iterator[Detail]:

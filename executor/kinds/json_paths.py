@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from executor.core.deadline import Deadline
 from executor.core.errors import printable
 
 
@@ -29,18 +30,19 @@ def pick(value: Any, path: str) -> Any:
     return value
 
 
-def keep_fields(value: Any, paths: list[str]) -> Any:
+def keep_fields(value: Any, paths: list[str], deadline: Deadline) -> Any:
     """A copy of the value with only these fields. A path applies to each item of an array that it meets."""
-    return _filtered(value, [_keys(path) for path in paths])
+    return _filtered(value, [_keys(path) for path in paths], deadline)
 
 
-def _filtered(value: Any, paths: list[list[str]]) -> Any:
+def _filtered(value: Any, paths: list[list[str]], deadline: Deadline) -> Any:
+    deadline.remaining()
     if isinstance(value, list):
-        return [_filtered(item, paths) for item in value]
+        return [_filtered(item, paths, deadline) for item in value]
     if not isinstance(value, dict) or [] in paths:  # A path that ends here keeps everything below.
         return value
     kept = {}
     for key, item in value.items():
         if paths_below := [path[1:] for path in paths if path[0] == key]:
-            kept[key] = _filtered(item, paths_below)
+            kept[key] = _filtered(item, paths_below, deadline)
     return kept
