@@ -18,10 +18,10 @@ from registry.models import Change
 def changing() -> Iterator[None]:
     """Open the transaction for one change. Changes happen one at a time, on all servers.
 
-    It increments the generation, so every process drops its cached lookups.
+    It renews the generation, so every process drops its cached lookups.
     """
     with transaction.atomic():
-        generation.increment()
+        generation.renew()
         yield
 
 

@@ -1,9 +1,8 @@
 """Tools as they are declared to a model. Each version is read once, and kept when the catalog is replaced."""
 
-import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from executor.catalog.lookup import Catalog
 from registry.definitions import Definition, Schema
@@ -38,7 +37,14 @@ class ToolDeclaration:
         return form
 
 
-_by_version_id: dict[int, ToolDeclaration] = {}
+class _Content(NamedTuple):
+    """All that a declaration depends on. A version's id would not do, since it can come again after a restore."""
+
+    name: str
+    digest: str
+
+
+_by_content: dict[_Content, ToolDeclaration] = {}
 
 
 def declarations_for(catalog: Catalog, identity: Identity) -> dict[str, ToolDeclaration]:
@@ -47,16 +53,24 @@ def declarations_for(catalog: Catalog, identity: Identity) -> dict[str, ToolDecl
 
 
 def _load(identity: Identity) -> dict[str, ToolDeclaration]:
-    version_ids = dict(sorted(Tool.objects.callable_by(identity).values_list("name", "published_id")))
-    if len(_by_version_id) > _MAX_KEPT:
-        _by_version_id.clear()
-    # This is a copy, because another thread may clear the shared one meanwhile.
-    loaded = {pk: declaration for pk in version_ids.values() if (declaration := _by_version_id.get(pk))}
-    missing = iter(set(version_ids.values()) - loaded.keys())
-    while ids := list(itertools.islice(missing, _VERSIONS_PER_QUERY)):
-        rows = ToolVersion.objects.filter(pk__in=ids).values_list("pk", "tool__name", "written", "derived")
-        for pk, name, written, derived in rows:
+    published = Tool.objects.callable_by(identity).values_list("name", "published__digest", "published_id")
+    if len(_by_content) > _MAX_KEPT:
+        _by_content.clear()
+    declarations = {}
+    missing_ids = []
+    for name, digest, version_id in published:
+        if declaration := _by_content.get(_Content(name, digest)):
+            declarations[name] = declaration
+        else:
+            missing_ids.append(version_id)
+    for start in range(0, len(missing_ids), _VERSIONS_PER_QUERY):
+        versions = ToolVersion.objects.filter(pk__in=missing_ids[start : start + _VERSIONS_PER_QUERY])
+        for name, digest, written, derived in versions.values_list(
+            "tool__name", "digest", "written", "derived"
+        ):
             # No model sees the code or the tests, and they would take most of the memory.
             definition = Definition.from_document(written | derived | {"spec": {}, "tests": []})
-            loaded[pk] = _by_version_id.setdefault(pk, ToolDeclaration(name, definition))
-    return {name: loaded[pk] for name, pk in version_ids.items()}
+            declarations[name] = _by_content.setdefault(
+                _Content(name, digest), ToolDeclaration(name, definition)
+            )
+    return dict(sorted(declarations.items()))

@@ -1,6 +1,6 @@
 """What this process has loaded from the registry, and how it knows that to be current.
 
-Every change raises one generation number in its own transaction. Each request reads that number and
+Every change replaces one generation number in its own transaction. Each request reads that number and
 uses only what was loaded under it. After a change, a tool or key is loaded again when it is next used.
 """
 
@@ -21,7 +21,7 @@ from executor.limits.rate_limits import Limit, Rate
 from executor.storage import generation, vault
 from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
-from registry.models import ApiKey, Caller, Connection, Installation, Tool, ToolVersion
+from registry.models import ApiKey, Caller, Connection, Tool, ToolVersion
 from registry.names import ROLE_NAME, TOOL_NAME
 
 Loaded = TypeVar("Loaded")
@@ -75,10 +75,18 @@ class CatalogEntry:
         return limits
 
 
-@functools.lru_cache(maxsize=2048)
 def compiled_version(version_id: int) -> CompiledVersion:
-    """Versions never change, so these are kept when the catalog is replaced."""
-    version = ToolVersion.objects.get(pk=version_id)
+    created_at = ToolVersion.objects.values_list("created_at", flat=True).get(pk=version_id)
+    return _compile(version_id, created_at)
+
+
+@functools.lru_cache(maxsize=2048)
+def _compile(version_id: int, created_at: datetime) -> CompiledVersion:
+    """Versions never change, so these are kept when the catalog is replaced.
+
+    The time is part of the key, because the id may go to another version after a backup is restored.
+    """
+    version = ToolVersion.objects.get(pk=version_id, created_at=created_at)
     return CompiledVersion(version.definition, version.parsed_plan, version.digest, version.number)
 
 
@@ -220,9 +228,8 @@ def open_stored_connection(name: str, kind: str, ciphertext: str) -> OpenConnect
 
 def _load_entry_ignoring_access(name: str) -> CatalogEntry | None:
     tool = Tool.objects.filter(name=name).first()
-    return (
-        CatalogEntry.from_tool(tool, compiled_version(tool.published_id or tool.latest_id)) if tool else None
-    )
+    version_id = (tool.published_id or tool.latest_id) if tool else None
+    return CatalogEntry.from_tool(tool, compiled_version(version_id)) if tool and version_id else None
 
 
 def _load_names(identity: Identity) -> dict[str, str]:
@@ -236,14 +243,13 @@ def _load_pinnable(tool_id: int) -> dict[int, int]:
     return dict(versions.values_list("number", "pk"))
 
 
-_READ_GENERATION = f"SELECT generation FROM {Installation._meta.db_table}"
 _current = Catalog(-1)
 
 
 def _read_generation(database: Database, requests: list[None]) -> list[Catalog]:
     """Reads the number once for all the requests that are waiting, and replaces the catalog if it has changed."""
     global _current
-    [(number,)] = database.execute(_READ_GENERATION)
+    number = generation.read(database)
     if number != _current.generation:
         _current = Catalog(number)
     return [_current] * len(requests)

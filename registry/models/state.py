@@ -10,7 +10,7 @@ from registry.fields import JSONTextField
 class Installation(models.Model):
     """The single row that describes this database."""
 
-    generation = models.BigIntegerField(default=0)  # Rises with every change that a call must see.
+    generation = models.BigIntegerField(default=0)  # Replaced by every change that a call must see.
     secret_fingerprint = models.CharField(max_length=64)
     lasting_key = models.TextField()  # Encrypted. Unlike the secret key, it is never rotated. See `vault`.
     first_served_at = models.DateTimeField(null=True)

@@ -1,0 +1,65 @@
+"""Row ids and counters come again in a restored database. Nothing that was kept under them does."""
+
+import contextlib
+import shutil
+import sqlite3
+import subprocess
+import time
+
+import pytest
+
+from tests.client import unique
+from tests.servers import Site
+
+CACHED = {"ttl_seconds": 600}
+RETURNS_A_NEW_VALUE = "import uuid\ndef fresh(): return uuid.uuid4()"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, redis):
+    site = Site(tmp_path_factory.mktemp("restored"), redis_url=redis.url)
+    site.serve("--no-examples")
+    yield site
+    site.stop()
+
+
+@pytest.fixture
+def admin(site):
+    return site.servers[0].admin
+
+
+def back_up(site):
+    backup = site.folder / unique("backup")
+    site.sql(f"VACUUM INTO '{backup}'")
+    return backup
+
+
+def restore(site, backup):
+    """Restores as SQLite's own shell would, without telling the server."""
+    with (
+        contextlib.closing(sqlite3.connect(backup)) as source,
+        contextlib.closing(sqlite3.connect(site.data / "toolcrib.sqlite3", timeout=30)) as live,
+    ):
+        source.backup(live)
+
+
+def test_a_server_reloads_when_its_database_goes_back_and_forward_again(site, admin):
+    start = back_up(site)
+    admin.tool("def f(): return 'first'", "forked")
+    first = back_up(site)
+    restore(site, start)
+    admin.tool("def f(): return 'second'", "forked")
+    assert admin.call("forked").result == "second"
+    restore(site, first)
+    time.sleep(1)  # This is how long a server may take to notice.
+    assert admin.call("forked").result == "first"
+
+
+def test_a_tool_does_not_inherit_the_code_or_the_declaration_of_one_with_its_id(site, admin):
+    backup = back_up(site)
+    for animal in ("walrus", "penguin"):
+        restore(site, backup)
+        admin.tool(f"def f(): return '{animal}'", animal, description=f"Finds a {animal}.")
+        assert admin.call(animal).result == animal
+        found = admin.get("definitions", q=animal).expect(200)
+        assert f"Finds a {animal}." in found.text
