@@ -54,7 +54,7 @@ class Identity:
 
     @property
     def scope(self) -> str:
-        """The key under which this caller's limits, cached results and workers are kept.
+        """The key under which the database keeps this caller's limits, sessions and approvals.
 
         It is the caller's id where there is one, so a new caller that takes an old name inherits none of them.
         """
@@ -64,6 +64,14 @@ class Identity:
         """Return this caller with only that role's tools, or with none if it is not theirs to take."""
         roles = frozenset([role] if self.admin or role in self.roles else [])
         return replace(self, admin=False, roles=roles, only_role=role)
+
+    @cached_property
+    def unique_scope(self) -> str:
+        """The key for what is kept outside the database: cached results, counts in Redis, and workers.
+
+        After a backup is restored, another caller may get the same id, but not the same time of creation.
+        """
+        return f"{self.scope}@{self.created_at.timestamp():.6f}" if self.created_at else self.scope
 
     @cached_property
     def visibility(self) -> Visibility:

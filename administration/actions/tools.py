@@ -1,6 +1,7 @@
 """Saving a tool, setting its policy, archiving it and clearing its cache."""
 
 import dataclasses
+import secrets
 from collections.abc import Collection
 from typing import Any
 
@@ -180,7 +181,7 @@ def clear_cache(actor: Identity, name: str) -> None:
     """Make the tool's cached results unreachable, by changing a number that is part of their keys."""
     with changing():
         tool = managed_tool(actor, name)
-        tool.cache_epoch += 1
+        tool.cache_epoch = secrets.randbits(31)  # A counter would repeat itself after a restore.
         tool.save(update_fields=["cache_epoch"])
         log_change(actor, "clear_cache", "tool", name, None, {"cache_cleared": True})
 

@@ -6,6 +6,7 @@ uses only what was loaded under it. After a change, a tool or key is loaded agai
 
 import difflib
 import functools
+import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import datetime
@@ -54,6 +55,7 @@ class CatalogEntry:
     requires_approval: bool = False
     store_values: bool = True
     cache_epoch: int = 0
+    name: str = ""
 
     @classmethod
     def from_tool(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
@@ -66,12 +68,17 @@ class CatalogEntry:
             requires_approval=tool.requires_approval,
             store_values=tool.store_values,
             cache_epoch=tool.cache_epoch,
+            name=tool.name,
         )
 
     def limits(self, identity: Identity) -> list[Limit]:
-        limits = [Limit(f"{self.tool_id}:{identity.scope}", self.rate)] if self.rate else []
+        limits = []
+        if self.rate:
+            redis_key = f"tool:{self.name}:{identity.unique_scope}"
+            limits.append(Limit(f"{self.tool_id}:{identity.scope}", self.rate, redis_key=redis_key))
         if self.total_rate:
-            limits.append(Limit(f"{self.tool_id}:all", self.total_rate, "all callers together"))
+            redis_key = f"tool:{self.name}:all"
+            limits.append(Limit(f"{self.tool_id}:all", self.total_rate, "all callers together", redis_key))
         return limits
 
 
@@ -173,13 +180,13 @@ class Catalog:
                 unvisited += entry.version.plan.tools
         return entries
 
-    def connection_revisions(self) -> dict[str, list[int]]:
-        """Each connection's id and revision, which together change whenever the connection does."""
+    def connection_digests(self) -> dict[str, str]:
+        """A hash of each connection's encrypted fields, which changes whenever the connection does."""
         return self.remember(
-            ("connection revisions",),
+            ("connection digests",),
             lambda: {
-                name: [pk, revision]
-                for name, pk, revision in Connection.objects.values_list("name", "pk", "revision")
+                name: hashlib.sha256(sealed.encode()).hexdigest()
+                for name, sealed in Connection.objects.values_list("name", "sealed")
             },
         )
 

@@ -18,7 +18,9 @@ def count_call(call: Call, entry: CatalogEntry, admission: Admission) -> None:
     if not limits:
         return
     if call.dry_run:
-        allowance = rate_limits.admit([Limit(f"dry-runs:{call.identity.scope}", _DRY_RUN_RATE)])
+        redis_key = f"dry-runs:{call.identity.unique_scope}"
+        dry_runs = Limit(f"dry-runs:{call.identity.scope}", _DRY_RUN_RATE, redis_key=redis_key)
+        allowance = rate_limits.admit([dry_runs])
         if not allowance.admitted:
             raise allowance.refusal("A dry run")
     else:

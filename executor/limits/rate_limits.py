@@ -43,6 +43,8 @@ class Limit(NamedTuple):
     key: str
     rate: Rate
     applies_to: str = "you"  # How a refusal names those who share the limit.
+    # A key that holds a row's id needs another in Redis, whose counts outlast a restore of the database.
+    redis_key: str | None = None
 
     @property
     def window(self) -> str:
@@ -108,7 +110,7 @@ def _open_window(limit: Limit, now: float) -> tuple[int, float] | None:
 
 
 def _redis_key(limit: Limit) -> str:
-    return f"toolcrib:{namespace()}:limit:{limit.window}"
+    return f"toolcrib:{namespace()}:limit:{limit.redis_key or limit.key}:{limit.rate.period}"
 
 
 # Counts a batch of calls, which are grouped by the limits that apply to them.

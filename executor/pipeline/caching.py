@@ -27,15 +27,15 @@ def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arg
     # A tool that calls others is not cached, or their permissions and limits would be skipped.
     if caching is None or entry is None or call.trial or call.test_run or plan.tools:
         return None
-    audience: list[Any] = [] if caching.scope == "shared" else [call.identity.scope, call.user_id]
+    audience: list[Any] = [] if caching.scope == "shared" else [call.identity.unique_scope, call.user_id]
     if plan.context_parameters:  # The code can see these too, so its result may depend on them.
         audience += [sorted(call.identity.roles), call.session_id]
-    # An unconfined tool may use any connection, so every revision is part of its key.
-    revisions = catalog.connection_revisions()
+    # An unconfined tool may use any connection, so every connection is part of its key.
+    connections = catalog.connection_digests()
     if KINDS[version.definition.kind].confined:
-        revisions = {name: revisions[name] for name in plan.connections if name in revisions}
+        connections = {name: connections[name] for name in plan.connections if name in connections}
     return result_cache.result_key(
-        call.tool, entry.cache_epoch, version.number, version.digest, revisions, arguments.values, audience
+        call.tool, entry.cache_epoch, version.number, version.digest, connections, arguments.values, audience
     )
 
 

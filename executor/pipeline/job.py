@@ -36,7 +36,7 @@ class PipelineJob(Job):
         self.context = Context(
             identity.name, tuple(sorted(identity.roles)), call.user_id, call.session_id, state.request_id
         )
-        self.caller_scope = identity.scope
+        self.caller_scope = identity.unique_scope
         self.is_nested = call.parent is not None
         self.waits_for_worker = call.waits_for_worker
         self.deadline = deadline

@@ -198,14 +198,16 @@ def test_a_half_spent_quota_runs_out(upgraded):
 
 
 def test_a_half_spent_rate_limit_runs_out(upgraded):
+    if "redis_url" in upgraded.site.settings:  # Counts in Redis start again after an upgrade.
+        assert upgraded.app.call("with_limit", BO).status == 200
     assert upgraded.app.call("with_limit", BO).status == 200
     assert upgraded.app.call("with_limit", BO).error["code"] == "rate_limited"
 
 
-def test_a_cached_result_outlasts_the_upgrade_only_in_redis(upgraded):
+def test_a_result_that_was_cached_under_row_ids_is_not_used(upgraded):
     answer = upgraded.app.call("cached", BO)
     assert answer.result == "Hi, Bo"
-    assert answer["cached"] == ("redis_url" in upgraded.site.settings)
+    assert answer["cached"] is False
 
 
 def test_a_session_keeps_its_state(upgraded):

@@ -63,3 +63,47 @@ def test_a_tool_does_not_inherit_the_code_or_the_declaration_of_one_with_its_id(
         assert admin.call(animal).result == animal
         found = admin.get("definitions", q=animal).expect(200)
         assert f"Finds a {animal}." in found.text
+
+
+@pytest.mark.parametrize(
+    ("code", "policy"),
+    [
+        pytest.param(RETURNS_A_NEW_VALUE, {"cache": CACHED}, id="cached result"),
+        pytest.param(RETURNS_A_NEW_VALUE, {"rate_limit": "1/hour"}, id="rate limit"),
+        pytest.param("import uuid\nkept = uuid.uuid4()\ndef f(): return kept", {}, id="warm worker"),
+    ],
+)
+def test_a_caller_inherits_nothing_from_one_with_its_id(site, admin, code, policy):
+    role = admin.role()
+    name = admin.tool(code, roles=[role], **policy)
+    backup = back_up(site)
+    earlier = admin.caller(role).call(name).result
+    restore(site, backup)
+    assert admin.caller(role).call(name).result != earlier
+
+
+def test_a_tool_does_not_inherit_the_counts_of_one_with_its_id(site, admin):
+    backup = back_up(site)
+    for _ in range(2):
+        restore(site, backup)
+        assert admin.run(RETURNS_A_NEW_VALUE, rate_limit="1/hour", total_rate_limit="1/hour").status == 200
+
+
+def test_clearing_the_cache_works_again_after_a_restore(site, admin):
+    name = admin.tool(RETURNS_A_NEW_VALUE, cache=CACHED)
+    backup = back_up(site)
+    for _ in range(2):
+        restore(site, backup)
+        admin.delete(f"tools/{name}/cache").expect(200, 204)
+        assert admin.call(name)["cached"] is False
+
+
+def test_a_result_is_not_reused_for_another_connection_with_the_same_revision(site, admin, upstream):
+    connection = admin.connection("http", upstream.url)
+    name = admin.define("http", {"connection": connection, "path": "/"}, cache=CACHED).expect(201)["name"]
+    backup = back_up(site)
+    for region in ("east", "west"):
+        restore(site, backup)
+        fields = {"kind": "http", "url": f"{upstream.url}/{region}", "allow_private": True}
+        admin.put(f"connections/{connection}", fields).expect(200)
+        assert admin.call(name)["cached"] is False
