@@ -11,7 +11,7 @@ from executor.background import runner
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.limits import concurrency
-from executor.storage.result_cache import namespace
+from executor.storage.namespace import namespace
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from executor.core.errors import Failure
 from executor.storage import shared_redis
 from executor.storage.batching import Batcher
 from executor.storage.group_commit import IS_SQLITE, Database, GroupCommit
-from executor.storage.result_cache import namespace
+from executor.storage.namespace import namespace
 from executor.storage.shared_redis import RedisDown
 from executor.telemetry import metrics
 from registry.models import RateWindow

@@ -2,30 +2,19 @@
 
 import contextlib
 import functools
-import hmac
 from typing import Any
 
-from django.conf import settings
 from django.core.cache import caches
 from django.core.cache.backends.base import BaseCache
 
 from executor.core.config import config
 from executor.storage import shared_redis
+from executor.storage.namespace import database_address, keyed_hash, namespace
 from executor.storage.shared_redis import RedisDown
 from registry import jsontext
 
 # Local memory is bounded by its number of entries, so each entry needs a bound too.
 _MAX_LOCAL_ENTRY_CHARACTERS = 256 * 1024
-
-
-def _keyed_hash(text: str) -> str:
-    return hmac.digest(settings.SECRET_KEY.encode(), text.encode(), "sha256").hex()
-
-
-@functools.cache
-def namespace() -> str:
-    """Return the prefix that keeps this installation's keys apart from another's on the same Redis."""
-    return _keyed_hash("redis namespace")[:8]
 
 
 @functools.cache
@@ -35,7 +24,8 @@ def _backend() -> BaseCache:
 
 def result_key(tool: str, *key_parts: Any) -> str:
     # The hash is keyed, so that someone who can read Redis cannot guess secret arguments from it.
-    return f"{namespace()}:result:{tool}:{_keyed_hash(jsontext.canonical(key_parts))}"
+    digest = keyed_hash(database_address() + jsontext.canonical(key_parts))
+    return f"{namespace()}:result:{tool}:{digest}"
 
 
 def read(key: str) -> str | None:

@@ -7,9 +7,11 @@ import subprocess
 import time
 
 import pytest
+from redis import Redis
 
 from tests.client import unique
 from tests.servers import Site
+from tests.waiting import wait_for
 
 CACHED = {"ttl_seconds": 600}
 RETURNS_A_NEW_VALUE = "import uuid\ndef fresh(): return uuid.uuid4()"
@@ -107,3 +109,35 @@ def test_a_result_is_not_reused_for_another_connection_with_the_same_revision(si
         fields = {"kind": "http", "url": f"{upstream.url}/{region}", "allow_private": True}
         admin.put(f"connections/{connection}", fields).expect(200)
         assert admin.call(name)["cached"] is False
+
+
+def test_a_staging_copy_shares_no_result_count_or_queue(own_site, postgres, own_redis):
+    own_site.settings |= {"redis_url": own_redis.url, "broker_url": own_redis.url}
+    production = own_site.serve("--no-examples").admin
+    name = production.tool(RETURNS_A_NEW_VALUE, cache=CACHED | {"scope": "shared"}, rate_limit="2/hour")
+    copy = {"data_dir": own_site.folder / "staging"}
+    copy["data_dir"].mkdir()
+    shutil.copy(own_site.data / "secret-key", copy["data_dir"])
+    if url := own_site.settings.get("database_url"):
+        copy["database_url"] = postgres.new_database()
+        dump = subprocess.check_output([postgres.bin / "pg_dump", "--format=custom", url])
+        subprocess.run(
+            [postgres.bin / "pg_restore", "--dbname", copy["database_url"]], input=dump, check=True
+        )
+    else:
+        shutil.copy(back_up(own_site), copy["data_dir"] / "toolcrib.sqlite3")
+    staging = own_site.serve(**copy).admin
+
+    for installation in (staging, production):
+        assert installation.call(name).expect(200)["cached"] is False
+        installation.call_async(name).expect(202)
+    wait_for(lambda: len(Redis(port=own_redis.port).keys("toolcrib-*")) == 2, "a queue for each")
+
+
+def test_servers_that_spell_the_database_differently_share_their_limits(new_site, postgres, redis):
+    url = postgres.new_database()
+    new_site.settings |= {"database_url": url, "redis_url": redis.url}
+    first = new_site.serve("--no-examples").admin
+    second = new_site.serve(database_url=url.replace("127.0.0.1", "localhost")).admin
+    name = first.tool(RETURNS_A_NEW_VALUE, rate_limit="1/hour")
+    assert [first.call(name).status, second.call(name).status] == [200, 429]
