@@ -41,7 +41,7 @@ services:
 
   redis:
     image: redis:8
-    command: [redis-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, volatile-lru]
+    command: [redis-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, noeviction]
     restart: unless-stopped
 
 volumes:

@@ -6,7 +6,8 @@ from django.db import connection
 
 from executor.core.config import config
 from executor.sandbox import client
-from executor.storage import result_cache
+from executor.storage import redis_results
+from executor.storage.shared_redis import RedisDown
 
 _SANDBOX_LAYER_TITLES = {
     "resource_limits": "Memory and CPU limits",
@@ -44,7 +45,10 @@ def storage_status() -> list[ComponentStatus]:
 def _redis_status() -> ComponentStatus:
     if not config.redis_url:
         return ComponentStatus("Redis", healthy=True, note="Not configured, and not needed")
-    if result_cache.is_reachable():
-        return ComponentStatus("Redis", healthy=True, note="Holds the cache and the rate limits")
-    note = "Not answering. The cache misses, and limits count in the database."
+    try:
+        if redis_results.reports_its_memory():
+            return ComponentStatus("Redis", healthy=True, note="Holds the cache and the rate limits")
+        note = "Refuses the INFO command. No result is cached, since results could push out the rate limits."
+    except RedisDown:
+        note = "Not answering. The cache misses, and limits count in the database."
     return ComponentStatus("Redis", healthy=False, note=note)

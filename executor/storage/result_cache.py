@@ -8,7 +8,7 @@ from django.core.cache import caches
 from django.core.cache.backends.base import BaseCache
 
 from executor.core.config import config
-from executor.storage import shared_redis
+from executor.storage import redis_results, shared_redis
 from executor.storage.namespace import database_address, keyed_hash, namespace
 from executor.storage.shared_redis import RedisDown
 from registry import jsontext
@@ -18,33 +18,37 @@ _MAX_LOCAL_ENTRY_CHARACTERS = 256 * 1024
 
 
 @functools.cache
-def _backend() -> BaseCache:
+def _local_cache() -> BaseCache:
     return caches["default"]  # Looked up once: Django would build one for each thread.
 
 
 def result_key(tool: str, *key_parts: Any) -> str:
     # The hash is keyed, so that someone who can read Redis cannot guess secret arguments from it.
     digest = keyed_hash(database_address() + jsontext.canonical(key_parts))
-    return f"{namespace()}:result:{tool}:{digest}"
+    return f"toolcrib:{namespace()}:result:{tool}:{digest}"
 
 
 def read(key: str) -> str | None:
+    if not config.redis_url:
+        cached: str | None = _local_cache().get(key)
+        return cached
     try:
-        cached = shared_redis.attempt(lambda: _backend().get(key))
+        return redis_results.read(key)
     except RedisDown:
         return None
-    return cached if isinstance(cached, str) else None
 
 
 def write(key: str, result_text: str, ttl_seconds: float) -> None:
-    if config.redis_url or len(result_text) <= _MAX_LOCAL_ENTRY_CHARACTERS:
+    if config.redis_url:
         with contextlib.suppress(RedisDown):
-            shared_redis.attempt(lambda: _backend().set(key, result_text, ttl_seconds))
+            redis_results.write(key, result_text, ttl_seconds)
+    elif len(result_text) <= _MAX_LOCAL_ENTRY_CHARACTERS:
+        _local_cache().set(key, result_text, ttl_seconds)
 
 
 def is_reachable() -> bool:
     try:
-        shared_redis.attempt(lambda: _backend().get("probe"))
+        shared_redis.attempt(lambda: shared_redis.client().get("toolcrib:probe"))
     except RedisDown:
         return False
     return True

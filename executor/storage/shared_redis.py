@@ -34,6 +34,13 @@ def client() -> Any:
     return django_redis.get_redis_connection("default")
 
 
+def new_client(url: str) -> Any:
+    """Return a client with connections of its own."""
+    from redis import Redis
+
+    return Redis.from_url(url, socket_connect_timeout=1, socket_timeout=1)
+
+
 def attempt(operation: Callable[[], Result]) -> Result:
     """Run an operation on Redis, or raise RedisDown.
 

@@ -37,4 +37,6 @@ class LongRunningCommand(ToolcribCommand):
             raise CommandError(f"TOOLCRIB_REQUIRE_CONFINEMENT is set, but: {' '.join(missing)}")
         for weakness in missing:
             logger.warning("The sandbox is weaker than it should be. %s", weakness)
-        status.storage_status()  # Logs a warning if Redis does not answer.
+        for part in status.storage_status():
+            if not part.healthy:
+                logger.warning("%s: %s", part.name, part.note)

@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
 from redis import Redis
 
+from tests import servers
+from tests.client import in_parallel
 from tests.waiting import wait_for
 
 RETURNS_A_NEW_VALUE = "import uuid\ndef fresh(a: int = 0, b: int = 0): return uuid.uuid4()"
@@ -76,5 +79,50 @@ def test_redis_holds_json_and_no_secrets(production_server, redis):
         assert answers[1]["cached"] != echo
     store = Redis.from_url(redis.url)
     [key] = store.keys(f"*:{name}:*")
-    assert json.loads(json.loads(store.get(key))) == "fine"
+    assert json.loads(store.get(key)) == "fine"
     assert b"s3cr3t" not in key
+
+
+@pytest.fixture(scope="module")
+def small_redis_server(tmp_path_factory):
+    """Gives an admin's client for a server whose Redis has 8 MiB, and a client for that Redis."""
+    redis = servers.Redis()
+    site = servers.Site(tmp_path_factory.mktemp("small"), redis_url=redis.url)
+    try:
+        store = Redis(port=redis.port)
+        store.config_set("maxmemory", "8mb")
+        yield site.serve("--no-examples").admin, store
+    finally:
+        site.stop()
+        redis.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["volatile-lru", "allkeys-lru", "noeviction"])
+def test_results_do_not_push_a_spent_limit_out_of_redis(small_redis_server, policy):
+    api, store = small_redis_server
+    store.flushall()
+    store.config_set("maxmemory-policy", policy)
+    limited = api.tool("def f(): return 1", rate_limit="1/hour")
+    api.call(limited).expect(200)
+    large = api.tool("def f(n: int, size: int): return 'é' * size", cache=CACHED, store_values=False)
+
+    for number in range(60):
+        api.call(large, {"n": number, "size": 100_000}).expect(200)
+    hits = in_parallel(20, lambda _: api.call(large, {"n": 59, "size": 100_000}))
+    too_large = [api.call(large, {"n": 0, "size": 600_000}) for _ in range(2)]
+
+    assert api.call(limited).status == 429
+    assert store.info("stats")["evicted_keys"] == 0
+    assert {(hit["cached"], hit.result) for hit in hits} == {(True, "é" * 100_000)}
+    assert [answer["cached"] for answer in too_large] == [False, False]
+
+
+def test_a_redis_that_hides_its_memory_holds_limits_but_no_results(new_site, own_redis):
+    Redis(port=own_redis.port).execute_command("ACL SETUSER default -info")
+    server = new_site.serve("--no-examples", redis_url=own_redis.url)
+    name = server.admin.tool(RETURNS_A_NEW_VALUE, cache=CACHED, rate_limit="2/hour")
+    assert "Refuses the INFO command" in server.log
+    assert [server.admin.call(name)["cached"] for _ in range(2)] == [False, False]
+    assert server.admin.call(name).status == 429
+    assert "Redis failed" not in server.log
