@@ -63,8 +63,8 @@ def test_a_tool_does_not_inherit_the_code_or_the_declaration_of_one_with_its_id(
         restore(site, backup)
         admin.tool(f"def f(): return '{animal}'", animal, description=f"Finds a {animal}.")
         assert admin.call(animal).result == animal
-        found = admin.get("definitions", q=animal).expect(200)
-        assert f"Finds a {animal}." in found.text
+        [declared] = admin.get("tools", q=animal, provider="anthropic")["tools"]
+        assert declared["description"] == f"Finds a {animal}."
 
 
 @pytest.mark.parametrize(
