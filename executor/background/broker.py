@@ -1,6 +1,9 @@
 """Celery. A message holds only a call's id, so the broker never sees an argument and cannot forge a call."""
 
 import logging
+import ssl
+from typing import Any
+from urllib.parse import urlsplit
 
 from celery import Celery
 from django.db import Error as DatabaseError
@@ -15,6 +18,17 @@ from executor.storage.namespace import namespace
 
 logger = logging.getLogger(__name__)
 
+
+def _tls_options(url: str) -> dict[str, Any] | None:
+    """By itself, Celery accepts any certificate from Redis, and one for any host from RabbitMQ."""
+    address = urlsplit(url)
+    if address.scheme == "rediss":
+        return {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+    if address.scheme == "amqps":
+        return {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": address.hostname}
+    return None
+
+
 application = Celery("toolcrib", broker=config.broker_url, set_as_current=False, fixups=[])
 application.conf.update(
     accept_content=["json"],
@@ -23,6 +37,7 @@ application.conf.update(
     task_publish_retry_policy={"max_retries": 1},
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
+    broker_use_ssl=_tls_options(config.broker_url),
     broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 5},
     worker_prefetch_multiplier=1,
     worker_enable_remote_control=False,
