@@ -32,7 +32,6 @@ def _tls_options(url: str) -> dict[str, Any] | None:
 application = Celery("toolcrib", broker=config.broker_url, set_as_current=False, fixups=[])
 application.conf.update(
     accept_content=["json"],
-    task_default_queue=f"toolcrib-{namespace()}",
     task_ignore_result=True,
     task_publish_retry_policy={"max_retries": 1},
     broker_connection_retry_on_startup=True,
@@ -55,6 +54,10 @@ def _run_call(call_id: str) -> None:
         logger.warning("Call %s could not be started: %s", call_id, error)
 
 
+def queue_name() -> str:
+    return f"toolcrib-{namespace()}"
+
+
 def is_reachable() -> bool:
     try:
         with application.connection_for_write() as connection:
@@ -67,6 +70,6 @@ def is_reachable() -> bool:
 def publish(call_id: str) -> None:
     """Tells the Celery workers that this call is waiting."""
     try:
-        _run_call.apply_async([call_id])
+        _run_call.apply_async([call_id], queue=queue_name())
     except (OperationalError, RedisError, OSError) as error:
         raise Failure("unavailable", f"The broker cannot be reached, so long calls wait: {error}") from None

@@ -36,7 +36,7 @@ class Command(LongRunningCommand):
             )
         from celery import signals
 
-        from executor.background.broker import application
+        from executor.background.broker import application, queue_name
 
         self.check_sandbox_and_redis()
         discovery.functions()  # A module that cannot be imported stops the start.
@@ -51,6 +51,7 @@ class Command(LongRunningCommand):
         signals.worker_ready.connect(lambda **_: print(ready, flush=True), weak=False)
         signals.worker_shutting_down.connect(lambda **_: lifecycle.begin_draining(), weak=False)
         worker = application.Worker(
+            queues=[queue_name()],
             pool_cls="threads",
             concurrency=config.long_call_threads,
             quiet=True,
