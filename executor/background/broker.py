@@ -37,7 +37,13 @@ application.conf.update(
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     broker_use_ssl=_tls_options(config.broker_url),
-    broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 5},
+    broker_transport_options={
+        "socket_timeout": 5,
+        "socket_connect_timeout": 5,
+        # An acknowledgement that fails to reach Redis would keep its place in the worker's prefetch count for
+        # ever. None needs to reach it, since an id is published again until its call starts.
+        "ack_emulation": False,
+    },
     worker_prefetch_multiplier=1,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,

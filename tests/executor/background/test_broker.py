@@ -1,14 +1,19 @@
 """The connection to Celery's broker."""
 
 import contextlib
+import json
 import socket
 import ssl
 import subprocess
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from redis import Redis
 
 from tests.servers import find_program, free_port
+from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -54,3 +59,30 @@ def test_a_broker_needs_a_trusted_certificate_for_its_host(new_site, certificate
             wait_for(lambda visit=visit: admin.get("/readyz") and visit.done(), "the check of the broker")
             spoken_to[name] = visit.result()
     assert spoken_to == {"untrusted": False, "misnamed": False, "right": True}
+
+
+def test_a_busy_worker_goes_on_after_its_broker_restarts(cluster, own_redis, upstream):
+    gate = threading.Event()
+    upstream.answers(reply_when_set(gate))
+    admin = cluster.serve("--no-examples").admin
+    worker = cluster.worker(long_call_threads=4)
+    pay = admin.payment_tool(upstream)
+    accepted = [admin.call_async(pay, {"cents": cents}) for cents in range(8)]
+    wait_for(lambda: len(upstream.requests) == 4, "every thread to be busy")
+    broker = Redis(port=own_redis.port)
+
+    def count_fetched():
+        published = broker.info("commandstats")["cmdstat_lpush"]["calls"]
+        return published - sum(broker.llen(queue) for queue in broker.keys("toolcrib-*"))
+
+    wait_for(lambda: count_fetched() >= 8, "the worker to fetch a second message for each thread")
+
+    own_redis.stop()
+    gate.set()
+    wait_for(lambda: worker.log.count('"outcome":"ok"') == 8, "the calls to finish")
+    time.sleep(1)  # The broker stays down while the worker acknowledges the messages that it holds.
+    own_redis.start()
+    accepted += [admin.call_async(pay, {"cents": cents}) for cents in range(8, 16)]
+
+    assert {admin.wait_for_outcome(each)["outcome"] for each in accepted} == {"ok"}
+    assert sorted(json.loads(request.body)["cents"] for request in upstream.requests) == list(range(16))
