@@ -67,21 +67,25 @@ def test_a_tool_does_not_inherit_the_code_or_the_declaration_of_one_with_its_id(
         assert declared["description"] == f"Finds a {animal}."
 
 
-@pytest.mark.parametrize(
-    ("code", "policy"),
-    [
-        pytest.param(RETURNS_A_NEW_VALUE, {"cache": CACHED}, id="cached result"),
-        pytest.param(RETURNS_A_NEW_VALUE, {"rate_limit": "1/hour"}, id="rate limit"),
-        pytest.param("import uuid\nkept = uuid.uuid4()\ndef f(): return kept", {}, id="warm worker"),
-    ],
-)
-def test_a_caller_inherits_nothing_from_one_with_its_id(site, admin, code, policy):
+@pytest.mark.parametrize("policy", [{"cache": CACHED}, {"rate_limit": "1/hour"}], ids=["result", "count"])
+def test_a_caller_inherits_nothing_from_one_with_its_id(site, admin, policy):
     role = admin.role()
-    name = admin.tool(code, roles=[role], **policy)
+    name = admin.tool(RETURNS_A_NEW_VALUE, roles=[role], **policy)
     backup = back_up(site)
     earlier = admin.caller(role).call(name).result
     restore(site, backup)
     assert admin.caller(role).call(name).result != earlier
+
+
+def test_a_caller_does_not_get_the_warm_worker_of_one_with_its_id(site, admin):
+    role = admin.role()
+    name = admin.tool(RETURNS_A_NEW_VALUE, roles=[role])
+    backup = back_up(site)
+    admin.caller(role).call(name).expect(200)
+    warm_workers = site.servers[0].sandbox_workers()
+    restore(site, backup)
+    admin.caller(role).call(name).expect(200)
+    assert site.servers[0].sandbox_workers() - warm_workers
 
 
 def test_a_tool_does_not_inherit_the_counts_of_one_with_its_id(site, admin):
