@@ -22,6 +22,7 @@ class ParentCall:
 
     call_id: str
     depth: int  # This is 1 if the parent came in by a door, and one more for each call above it.
+    holds_worker: bool  # The parent, or a call above it, keeps a sandbox worker while it waits.
     stores_values: bool
     secrets: Callable[[], set[str]]  # The parent may learn more from its other calls meanwhile.
     approval: InheritedApproval | None

@@ -50,6 +50,8 @@ class Kind(abc.ABC):
     # A confined tool reaches other systems and tools only through its Job, and only those in its plan. Toolcrib
     # then knows all that it did, can stop it at the deadline, and can run its saved tests without side effects.
     confined = False
+    # It keeps a sandbox worker while it waits for the tools that it calls.
+    holds_worker = False
     # The spec is set by `toolcrib sync` from the deployment's code, and not through the API, the editor or a file.
     from_deployment = False
     # A kind that derives a description, as from a docstring, need not demand one.

@@ -19,7 +19,7 @@ class Job(abc.ABC):
     arguments: dict[str, Any]
     context: Context
     caller_scope: str  # This tells callers apart, even a new one that has an old one's name.
-    is_nested: bool
+    parent_holds_worker: bool
     waits_for_worker: bool
     deadline: Deadline
 

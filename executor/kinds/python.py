@@ -32,6 +32,7 @@ _STARTER_CODE = '''def greet(name: str, excited: bool = False) -> str:
 class PythonKind(Kind):
     title = "Python"
     confined = True
+    holds_worker = True
     requires_description = False
     holds_nested_results = False
     spec_schema = {
@@ -98,9 +99,9 @@ def _source(name: str, spec: dict[str, Any]) -> client.Source:
 def _request_to_run(job: Job, services: ContextServices) -> client.WorkerRequest:
     version, plan = job.version, job.version.plan
     # Code can keep state in its worker between calls, so a worker serves one version, caller and user.
-    owner = (version.digest, version.number, job.caller_scope, job.context.user_id)
+    owner = (version.digest, version.number, job.context.user_id)
     return client.WorkerRequest(
-        WorkerKey(job.name, owner, version.definition.timeout_seconds),
+        WorkerKey(job.name, job.caller_scope, owner, version.definition.timeout_seconds),
         source=functools.partial(_source, job.name, version.definition.spec),
         request={
             "arguments": job.arguments,
@@ -113,7 +114,7 @@ def _request_to_run(job: Job, services: ContextServices) -> client.WorkerRequest
         on_print=job.add_output,
         on_chunk=job.emit,
         on_ask=services.answer,
-        nested=job.is_nested,
+        parent_holds_worker=job.parent_holds_worker,
         waits_for_worker=job.waits_for_worker,
     )
 
@@ -162,7 +163,7 @@ def _load_in_worker(source: client.Source) -> list[Any]:
     """Has a worker, used only for this, load the code and describe its function."""
     answer = client.exchange(
         client.WorkerRequest(
-            WorkerKey(f"check {source.name}", None, _LOADING_SECONDS),
+            WorkerKey(f"check {source.name}", "editors", None, _LOADING_SECONDS),
             source=lambda: source,
             request={},
             deadline=Deadline(_LOADING_SECONDS),

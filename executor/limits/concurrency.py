@@ -2,17 +2,15 @@
 
 import contextlib
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from executor.core.config import config
 from executor.core.errors import Failure
+from executor.limits.fair_slots import FairSlots
 from executor.telemetry import metrics
 
-_lock = threading.Lock()
-_calls_by_tool: Counter[str] = Counter()
-
+_thread_slots = FairSlots(config.threads)
 
 # A counter, as a list with one item for each request: append and pop are atomic, so it needs no lock.
 requests_in_progress: list[None] = []
@@ -29,20 +27,21 @@ def overloaded(reason: str, retry_after: int = 1) -> Overloaded:
     return Overloaded("unavailable", f"{reason} Try again shortly.", retry_after=retry_after)
 
 
-@contextlib.contextmanager
-def limit_tool_concurrency(tool: str) -> Iterator[None]:
-    """Refuse a call if its tool holds three quarters of the threads, so that a slow tool cannot starve the
-    rest.
-    """
-    with _lock:
-        if _calls_by_tool[tool] >= max(1, config.threads * 3 // 4):
-            raise overloaded(f"Too many calls to {tool} are in progress.")
-        _calls_by_tool[tool] += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _calls_by_tool[tool] -= 1
+class ThreadSlot:
+    """While it is entered, counts one thread against the shares of its caller and its tool."""
+
+    __slots__ = ("caller", "tool")
+
+    def __init__(self, caller: str, tool: str) -> None:
+        self.caller = caller
+        self.tool = tool
+
+    def __enter__(self) -> None:
+        if not _thread_slots.try_acquire(self.caller, self.tool):
+            raise overloaded(f"Too many of your calls, or too many calls to {self.tool}, are in progress.")
+
+    def __exit__(self, *error: object) -> None:
+        _thread_slots.release(self.caller, self.tool)
 
 
 @dataclass

@@ -37,8 +37,9 @@ class PipelineJob(Job):
             identity.name, tuple(sorted(identity.roles)), call.user_id, call.session_id, state.request_id
         )
         self.caller_scope = identity.unique_scope
-        self.is_nested = call.parent is not None
-        self.waits_for_worker = call.waits_for_worker
+        self.parent_holds_worker = call.parent is not None and call.parent.holds_worker
+        # Refusing a nested call would stop its parent halfway.
+        self.waits_for_worker = call.waits_for_worker or call.parent is not None
         self.deadline = deadline
         self.chunks: list[Any] = []
 

@@ -74,6 +74,8 @@ class NestedCalls:
 
     def _request(self, tool: str, arguments: Any, refusal: Failure | None) -> Call:
         parent, outer = self.parent, self.parent.call
+        assert parent.resolution.version
+        kind = KINDS[parent.resolution.version.definition.kind]
         return Call(
             outer.identity,
             tool,
@@ -93,6 +95,7 @@ class NestedCalls:
             parent=ParentCall(
                 call_id=parent.call_id,
                 depth=self.depth,
+                holds_worker=kind.holds_worker or bool(outer.parent and outer.parent.holds_worker),
                 stores_values=parent.policy_stores_values,
                 secrets=lambda: masked_arguments(parent).secrets,
                 approval=approvals.inherited_from(parent),

@@ -16,7 +16,7 @@ from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards import approvals, idempotency, quotas, rate_limiting
 from executor.guards.authentication import authenticate_again
 from executor.limits import result_budget
-from executor.limits.concurrency import limit_tool_concurrency
+from executor.limits.concurrency import ThreadSlot
 from executor.pipeline import caching
 from executor.pipeline.arguments import prepare_arguments
 from executor.pipeline.execution import run_with_retries
@@ -94,7 +94,7 @@ def perform(catalog: Catalog, state: CallState) -> None:
     cache_key = caching.key_for(catalog, call, state.resolution, state.arguments)
     if cache_key and caching.look_up(cache_key, state.outcome):
         return
-    with limit_tool_concurrency(call.tool):
+    with ThreadSlot(call.identity.scope, call.tool):
         if cache_key:
             run = functools.partial(_run, catalog, state, version, deadline)
             caching.run_once_for_identical_calls(cache_key, state, deadline, run)

@@ -71,7 +71,9 @@ class WorkerRequest:
     on_print: Callable[[str], None]
     on_chunk: Callable[[Any], None] | None = None
     on_ask: Callable[[str, Any], list[Any]] | None = None  # Answers a request of the tool's Context.
-    nested: bool = False  # Another tool is making this call.
+    parent_holds_worker: bool = (
+        False  # Stored code is waiting for this call, directly or through other tools.
+    )
     waits_for_worker: bool = False  # If the pool is full, wait until the deadline and not just briefly.
     reuse: bool = True  # Keep the worker for later calls.
 
@@ -107,10 +109,13 @@ def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
     while True:
         try:
             worker = _pool.take(
-                worker_key, deadline, nested=work.nested, waits_for_worker=work.waits_for_worker
+                worker_key,
+                deadline,
+                parent_holds_worker=work.parent_holds_worker,
+                waits_for_worker=work.waits_for_worker,
             )
         except PoolBusy:
-            raise overloaded("Every sandbox worker is busy.") from None
+            raise overloaded("No sandbox worker is free for this call.") from None
         except OSError as error:
             logger.error("The sandbox is unavailable: %s", error)
             raise Failure("unavailable", "The sandbox could not be started.", retry_after=1) from None

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from executor.core.deadline import Deadline
+from executor.limits.fair_slots import FairSlots
 from executor.sandbox.launcher import Launcher, Worker
 from executor.telemetry import metrics
 
@@ -24,7 +25,8 @@ class WorkerKey(NamedTuple):
     """What a worker is reserved for. Two calls share a worker only if their keys are equal."""
 
     tool: str
-    holder: Hashable  # It identifies the version, the caller and the user.
+    caller: str
+    holder: Hashable  # It identifies the version and the user.
     timeout_seconds: float
 
 
@@ -33,72 +35,75 @@ class PoolBusy(Exception):
 
 
 class Pool:
-    """Lends out at most `size` workers at a time. Each `take` must be followed by `give_back` or `discard`."""
+    """Keeps at most three times `size` workers alive. Each `take` is followed by `give_back` or `discard`."""
 
     def __init__(self, launcher: Launcher, size: int) -> None:
         self.launcher = launcher
-        self.size = size
-        self.max_alive = size * 3  # Busy and idle workers together.
-        self.max_per_tool = max(1, size * 3 // 4)  # One slow tool leaves room for the others.
+        self.slots = FairSlots(size)
+        # Code that calls a tool keeps its own worker meanwhile. If both drew on the same slots, parents could
+        # take them all and wait for each other's.
+        self.nested_slots = FairSlots(2 * size)
+        self.max_alive = self.slots.capacity + self.nested_slots.capacity
         self.lock = threading.Lock()
-        self.room_made = threading.Condition(self.lock)
         self.idle: dict[WorkerKey, list[Worker]] = {}
         self.idle_by_age: OrderedDict[Worker, WorkerKey] = OrderedDict()
-        self.busy_by_tool: dict[str, int] = {}
-        self.busy_count = 0
-        self.waiting = 0
-        self.refusing_until = 0.0
+        self.slots_of_busy: dict[Worker, FairSlots] = {}
+        self.refusing_until: dict[str, float] = {}  # By caller.
+
+    @property
+    def busy_count(self) -> int:
+        return self.slots.used + self.nested_slots.used
+
+    @property
+    def waiting(self) -> int:
+        return self.slots.waiting + self.nested_slots.waiting
 
     def take(
-        self, worker_key: WorkerKey, deadline: Deadline, *, nested: bool, waits_for_worker: bool
+        self, worker_key: WorkerKey, deadline: Deadline, *, parent_holds_worker: bool, waits_for_worker: bool
     ) -> Worker:
-        """Return an idle worker with this key, or start one. Raises PoolBusy if there is no room in time.
+        """Return an idle worker with this key, or start one. Raises PoolBusy if there is no room in time."""
+        slots = self.nested_slots if parent_holds_worker else self.slots
+        if not slots.try_acquire(worker_key.caller, worker_key.tool):
+            # Deeply nested calls can still wait for each other's slots, so they must give up soon.
+            self._wait_for_slot(
+                slots, worker_key, deadline, briefly=parent_holds_worker or not waits_for_worker
+            )
+        try:
+            worker = self._reuse_or_start(worker_key)
+        except BaseException:
+            slots.release(worker_key.caller, worker_key.tool)
+            raise
+        self.slots_of_busy[worker] = slots
+        return worker
 
-        A nested call never waits, since its parent holds a worker and the two could deadlock. The limit on the
-        depth of calls bounds how far that exceeds `size`.
-        """
+    def _wait_for_slot(
+        self, slots: FairSlots, worker_key: WorkerKey, deadline: Deadline, *, briefly: bool
+    ) -> None:
+        """Once a call has given up waiting, its caller's next ones are refused at once, so no queue builds up."""
+        caller = worker_key.caller
+        if briefly and time.monotonic() < self.refusing_until.get(caller, 0):
+            raise PoolBusy
+        try:
+            slots.acquire(caller, worker_key.tool, Deadline(_WAIT_SECONDS, deadline) if briefly else deadline)
+        except TimeoutError:
+            if deadline.cancelled:
+                raise
+            if not deadline.passed:
+                now = time.monotonic()
+                still_refused = {name: until for name, until in self.refusing_until.items() if until > now}
+                self.refusing_until = still_refused | {caller: now + _WAIT_SECONDS}
+            raise PoolBusy from None
+
+    def _reuse_or_start(self, worker_key: WorkerKey) -> Worker:
         with self.lock:
-            if not nested and self._is_full_for(worker_key.tool):
-                self._wait_for_room(worker_key.tool, deadline, waits_for_worker)
-            self.busy_by_tool[worker_key.tool] = self.busy_by_tool.get(worker_key.tool, 0) + 1
-            self.busy_count += 1
             if warm := self.idle.get(worker_key):
                 return self._remove_idle(warm[-1])
             must_evict = self.idle_by_age and self.busy_count + len(self.idle_by_age) > self.max_alive
             oldest = self._remove_idle(next(iter(self.idle_by_age))) if must_evict else None
-        try:
-            if oldest:
-                self.launcher.stop(oldest)
-            metrics.count("sandbox_starts")
-            cpu_seconds = math.ceil(worker_key.timeout_seconds) + _RETIRE_AFTER_SECONDS + 1
-            return self.launcher.start(cpu_seconds)
-        except BaseException:
-            self._free_slot(worker_key)
-            raise
-
-    def _is_full_for(self, tool: str) -> bool:
-        return self.busy_count >= self.size or self.busy_by_tool.get(tool, 0) >= self.max_per_tool
-
-    def _wait_for_room(self, tool: str, deadline: Deadline, waits_for_worker: bool) -> None:
-        """Once one call has given up waiting, later ones are refused at once for a while, so no queue builds
-        up.
-        """
-        now = time.monotonic()
-        if now < self.refusing_until and not waits_for_worker:
-            raise PoolBusy
-        self.waiting += 1
-        try:
-            while self._is_full_for(tool):
-                if not waits_for_worker and time.monotonic() > now + _WAIT_SECONDS:
-                    self.refusing_until = time.monotonic() + _WAIT_SECONDS
-                    raise PoolBusy
-                self.room_made.wait(deadline.next_wait())
-        except TimeoutError:
-            if deadline.cancelled:
-                raise
-            raise PoolBusy from None
-        finally:
-            self.waiting -= 1
+        if oldest:
+            self.launcher.stop(oldest)
+        metrics.count("sandbox_starts")
+        return self.launcher.start(math.ceil(worker_key.timeout_seconds) + _RETIRE_AFTER_SECONDS + 1)
 
     def stop_idle_workers(self) -> None:
         """Stop the workers that have been idle for too long."""
@@ -114,34 +119,23 @@ class Pool:
             self.launcher.stop(oldest)
 
     def give_back(self, worker_key: WorkerKey, worker: Worker) -> None:
-        """Keep the worker for another call, unless it is due to retire or too many are alive."""
-        if (
-            worker.busy_seconds > _RETIRE_AFTER_SECONDS
-            or self.busy_count + len(self.idle_by_age) > self.max_alive
-        ):
+        """Keep the worker for another call, unless it is due to retire."""
+        if worker.busy_seconds > _RETIRE_AFTER_SECONDS:
             self.discard(worker_key, worker)
-        else:
-            self._free_slot(worker_key, worker)
+            return
+        slots = self.slots_of_busy.pop(worker)
+        with self.lock:
+            self.idle.setdefault(worker_key, []).append(worker)
+            self.idle_by_age[worker] = worker_key
+            worker.used_at = time.monotonic()
+            slots.release(worker_key.caller, worker_key.tool)
 
     def discard(self, worker_key: WorkerKey, worker: Worker) -> int | None:
         """Stop the worker, and return its exit code if that is known."""
         try:
             return self.launcher.stop(worker)
         finally:
-            self._free_slot(worker_key)
-
-    def _free_slot(self, worker_key: WorkerKey, keep: Worker | None = None) -> None:
-        with self.lock:
-            if keep:
-                self.idle.setdefault(worker_key, []).append(keep)
-                self.idle_by_age[keep] = worker_key
-                keep.used_at = time.monotonic()
-            self.busy_count -= 1
-            self.busy_by_tool[worker_key.tool] -= 1
-            if not self.busy_by_tool[worker_key.tool]:
-                del self.busy_by_tool[worker_key.tool]
-            if self.waiting:
-                self.room_made.notify_all()
+            self.slots_of_busy.pop(worker).release(worker_key.caller, worker_key.tool)
 
     def _remove_idle(self, worker: Worker) -> Worker:
         worker_key = self.idle_by_age.pop(worker)

@@ -13,6 +13,7 @@ from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import ToolChoice, Turn
 from executor.core.errors import Failure, invalid_input
 from executor.guards.authentication import current_identity
+from executor.limits.concurrency import ThreadSlot
 from executor.pipeline.sessions import CONVERSATION, Session
 from gateway import discovery
 from gateway.agent import history, model_client
@@ -173,7 +174,9 @@ class Run:
         tools = tools_for(self.template.identity, self.prompt, self.runner.preferred_tools)
         self.runner.search_is_offered = discovery.SEARCH in tools
         transcript = history.within_budget(self.earlier + self.entries)
-        turn = model_client.ask(self.connection, system, transcript, tools, choice, within)
+        # Waiting for a model holds a thread, just as waiting for a tool does.
+        with ThreadSlot(self.template.identity.scope, f"the model {self.connection.name}"):
+            turn = model_client.ask(self.connection, system, transcript, tools, choice, within)
         self.usage["input_tokens"] += turn.input_tokens
         self.usage["output_tokens"] += turn.output_tokens
         return turn

@@ -80,7 +80,7 @@ def test_overload_is_refused_and_not_queued(new_site, upstream):
     admin = new_site.serve(threads=8).admin
     tools = [admin.payment_tool(upstream) for _ in range(2)]
     with ThreadPoolExecutor(8) as threads:
-        taken = [threads.submit(admin.call, name, {"cents": 1}) for name in tools * 4]
+        taken = [threads.submit(admin.user_of(name).call, name, {"cents": 1}) for name in tools * 4]
         wait_for(lambda: len(upstream.requests) == 8, "every thread to be taken")
         refused = in_parallel(100, lambda _: admin.call("add", {"a": 1, "b": 1}))
         assert {(each.refusal, each.headers["Retry-After"]) for each in refused} == {
