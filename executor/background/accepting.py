@@ -19,12 +19,12 @@ from executor.storage.group_commit import read, write
 from registry.models.state import QUEUED
 
 _NEVER = 1e12  # This is a Unix time that no server will see.
-# The row is added only if both the whole queue and the caller's share of it have room.
+# A caller who holds three times as many places as are free gets no more, which leaves room for the others.
 _INSERT = f"""
 INSERT INTO {TABLE}
     (id, scope, state, request, reply, may_act, cancelled_by, accepted_at, offer_at, held_until, expires_at)
 SELECT ?, ?, '{QUEUED}', ?, '', ?, '', ?, 0, {_NEVER}, {_NEVER}
-WHERE (SELECT count(*) < ? AND count(*) FILTER (WHERE scope = ?) < ? FROM {TABLE} WHERE state = '{QUEUED}')
+WHERE (SELECT count(*) FILTER (WHERE scope = ?) < 3 * (? - count(*)) FROM {TABLE} WHERE state = '{QUEUED}')
 ON CONFLICT (id) DO NOTHING RETURNING id
 """
 
@@ -61,9 +61,8 @@ def _enqueue(catalog: Catalog, state: CallState) -> bool:
     # The lease ends before the row exists, or this could end the lease of the thread that starts the call.
     leases.release(state.call_id)
     scope = call.identity.scope
-    callers_share = max(1, config.max_queued_calls * 3 // 4)  # One caller leaves room for the others.
     row = (state.call_id, scope, serialization.serialize(state), may_act, time.time())
-    added = write(_INSERT, *row, config.max_queued_calls, scope, callers_share)
+    added = write(_INSERT, *row, scope, config.max_queued_calls)
     # A statement that was repeated on a new connection may have succeeded the first time.
     if not (added or read(f"SELECT 1 FROM {TABLE} WHERE id = ?", state.call_id)):
         raise concurrency.overloaded("Too many long calls are waiting to start.")

@@ -10,10 +10,9 @@ from django.db import Error as DatabaseError
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from executor.background import runner
+from executor.background import scheduling
 from executor.core.config import config
-from executor.core.errors import Failure, printable
-from executor.limits import concurrency
+from executor.core.errors import Failure
 from executor.storage.namespace import namespace
 
 logger = logging.getLogger(__name__)
@@ -54,10 +53,10 @@ application.conf.update(
 @application.task(name="toolcrib.call", shared=False)  # type: ignore[untyped-decorator]
 def _run_call(call_id: str) -> None:
     try:
-        if not concurrency.draining.is_set():
-            runner.run(printable(call_id, 36))
+        # The message only says that there is work. The broker's order would let one caller hold up the others.
+        scheduling.run_until_idle()
     except DatabaseError as error:  # It is still queued, and will be published again.
-        logger.warning("Call %s could not be started: %s", call_id, error)
+        logger.warning("A long call could not be started: %s", error)
 
 
 def queue_name() -> str:

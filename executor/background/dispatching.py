@@ -3,7 +3,7 @@
 import threading
 import time
 
-from executor.background import runner
+from executor.background import runner, scheduling
 from executor.background.runner import TABLE
 from executor.core.config import config
 from executor.core.errors import Failure
@@ -19,13 +19,11 @@ _MAX_REPUBLISH_SECONDS = 120
 def dispatch() -> None:
     if concurrency.draining.is_set():
         return
-    free_threads = config.long_call_threads - len(runner.in_progress)
     if config.broker_url:
         _publish_to_broker()
-    elif free_threads > 0:
-        for (call_id,) in read(f"SELECT id {_FROM_QUEUED} ORDER BY accepted_at LIMIT ?", free_threads):
-            if claimed := runner.claim(call_id):
-                threading.Thread(target=runner.finish, args=claimed, name="long call", daemon=True).start()
+        return
+    while call := scheduling.claim_next():
+        threading.Thread(target=call.run, name="long call", daemon=True).start()
 
 
 def _publish_to_broker() -> None:

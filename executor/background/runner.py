@@ -75,13 +75,6 @@ def finish(catalog: Catalog, state: CallState) -> None:
     finally:
         leases.release(state.call_id)
         del in_progress[state.call_id]
-        work_to_do.set()
-
-
-def run(call_id: str) -> None:
-    """Runs a queued call on this thread, unless it has been started already."""
-    if claimed := claim(call_id):
-        finish(*claimed)
 
 
 def end_unstarted(call_id: str, failure: Failure) -> bool:
