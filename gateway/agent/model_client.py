@@ -93,7 +93,7 @@ def ask(
 
 def _without_key(connection: ModelConnection, arguments: Any) -> Any:
     try:
-        return connection.scrubbed(arguments)
+        return connection.scrubber.value(arguments)
     except RecursionError:  # The pipeline refuses arguments that are nested this deeply.
         return arguments
 
