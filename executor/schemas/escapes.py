@@ -3,6 +3,7 @@
 Encoders differ over which characters they escape, so the encoded forms of a text are too many to list.
 """
 
+import html
 import io
 import re
 import sys
@@ -11,14 +12,15 @@ from collections.abc import Iterable, Iterator
 from executor.core.deadline import Deadline
 
 _PERCENT = "%(?:25)?"  # A URL may have been encoded twice.
+_UNICODE = r"\\++u"  # JSON within JSON doubles the backslash.
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = re.compile(
     rf"{_PERCENT}[c-fC-F]{_HEX}(?:{_PERCENT}[89abAB]{_HEX}){{1,3}}"  # The bytes of one character in UTF-8.
     rf"|{_PERCENT}{_HEX}{{2}}"
-    rf"|\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"  # A surrogate pair.
-    rf"|\\u{_HEX}{{4}}"
-    rf"|&#0*+[0-9]{{1,7}};|&#[xX]0*+{_HEX}{{1,6}};|&amp;"
-    r"|\\"
+    rf"|{_UNICODE}[dD][89abAB]{_HEX}{{2}}{_UNICODE}[dD][c-fC-F]{_HEX}{{2}}"  # A surrogate pair.
+    rf"|{_UNICODE}{_HEX}{{4}}"
+    rf"|&#0*+[0-9]{{1,7}};|&#[xX]0*+{_HEX}{{1,6}};|&(?:amp|lt|gt|quot|apos);"
+    r"|\\++"
 )
 
 
@@ -67,12 +69,12 @@ def _meaning(escape: str) -> str:
     if escape.startswith("%"):
         digits = "".join(byte[-2:] for byte in escape.split("%"))
         character = bytes.fromhex(digits).decode(errors="replace")[0]
-    elif escape.startswith("\\u"):
-        character = bytes.fromhex(escape.replace("\\u", "")).decode("utf-16-be", "replace")
+    elif escape.startswith("\\"):
+        character = bytes.fromhex(escape.replace("\\", "").replace("u", "")).decode("utf-16-be", "replace")
     elif escape.startswith("&#"):
         digits = escape[2:-1].lower()
         code_point = int(digits[1:], 16) if digits.startswith("x") else int(digits.lstrip("0"))
         character = chr(min(code_point, sys.maxunicode))
     else:
-        character = escape[0]
+        character = html.unescape(escape)
     return "" if character == "\\" else character

@@ -36,7 +36,7 @@ def mask(value: Any, outline: Outline, secrets: set[str], *, checked: bool, dept
     is_misplaced_text = isinstance(value, str) and "string" not in types and expects_container
     is_unexpected = not outline.parts or is_misplaced_text
     if outline.secret or (is_unexpected and not checked) or depth > config.max_nesting:
-        secrets.update(_scalars_as_text(value))
+        secrets.update(_texts_in(value, outline))
         return MASK
     if isinstance(value, dict):
         return {
@@ -51,14 +51,26 @@ def mask(value: Any, outline: Outline, secrets: set[str], *, checked: bool, dept
     return value
 
 
-def _scalars_as_text(value: Any) -> Iterable[str]:
-    pending = [value]
+def _texts_in(value: Any, outline: Outline) -> Iterable[str]:
+    """Yield each scalar as text. In a `writeOnly` value, a key that the schema does not name is data too."""
+    keys_are_secret = outline.secret
+    pending = [(value, outline)]
     while pending:
-        item = pending.pop()
-        if isinstance(item, dict | list):
-            pending.extend(item.values() if isinstance(item, dict) else item)
-        elif item not in (None, "") and not isinstance(item, bool):
+        item, place = pending.pop()
+        if isinstance(item, dict):
+            pending += [(child, place.child(key)) for key, child in item.items()]
+            if keys_are_secret:
+                yield from (key for key in item if key and not place.has_property(key))
+        elif isinstance(item, list):
+            pending += [(child, place.child(index)) for index, child in enumerate(item)]
+        elif item not in (None, "", MASK) and not isinstance(item, bool):
             yield str(item)
+
+
+def with_secret_properties(schema: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Return a copy of an object's schema in which these properties are `writeOnly` too."""
+    marks = {"properties": {name: {"writeOnly": True} for name in names}}
+    return schema | {"allOf": [*schema.get("allOf", ()), marks]}
 
 
 class Scrubber:
@@ -68,16 +80,20 @@ class Scrubber:
     raise TimeoutError soon after it passes.
     """
 
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: Iterable[str], *, finds_cut_secrets: bool = False) -> None:
+        """Pass `finds_cut_secrets` if messages may have been shortened in the middle of a secret."""
         self.secrets = set(secrets)
         # A shorter secret is replaced only where it is a whole value.
         searched = [secret for secret in self.secrets if len(secret) >= MIN_LENGTH]
         forms = {form for secret in searched for form in _encoded_forms(secret)}
         self.forms = sorted(forms, key=len, reverse=True)
-        self._exact = TextSearch(forms)
+        self._exact = TextSearch(forms, finds_cut_secrets)
         # What looks like an escape within a secret is undone with the rest, unless it was itself escaped.
         punctuated = [secret for secret in searched if not secret.isalnum()]
-        self._escaped = TextSearch([*map(normalized, punctuated), *map(unescaped, punctuated)])
+        rewritten = {form for secret in punctuated for form in _rewritten_forms(secret)}
+        self._escaped = TextSearch(
+            [*map(normalized, rewritten), *map(unescaped, rewritten)], finds_cut_secrets
+        )
         self._shortest = min(self._exact.shortest, self._escaped.shortest)
 
     def text(self, text: str, deadline: Deadline | None = None) -> str:
@@ -118,6 +134,11 @@ def _with_masks(text: str, spans: list[Span]) -> str:
             kept.append(text[position : span.start])
         position = max(position, span.end)
     return MASK.join([*kept, text[position:]])
+
+
+def _rewritten_forms(secret: str) -> set[str]:
+    """Return the secret with its white space as it is, as JSON writes it, and as an excerpt of a reply has it."""
+    return {secret, json.dumps(secret, ensure_ascii=False)[1:-1], " ".join(secret.split())}
 
 
 def _encoded_forms(secret: str) -> set[str]:

@@ -68,6 +68,10 @@ class Outline:
             self._children[slot] = self._known.setdefault(identity, Outline(parts, self._known))
         return self._children[slot]
 
+    def has_property(self, name: str) -> bool:
+        """Return whether any of the subschemas names this property."""
+        return name in self._property_names
+
     def first(self, keyword: str) -> Any:
         """Return the keyword's value in the first subschema that has it, or None."""
         return next((part.schema[keyword] for part in self.parts if keyword in part.schema), None)
