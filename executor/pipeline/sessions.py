@@ -14,6 +14,7 @@ from executor.audit import leases
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
+from executor.storage import vault
 from executor.storage.group_commit import placeholders, release_connection, write
 from executor.storage.periodic import run_periodically
 from registry import jsontext
@@ -86,11 +87,11 @@ class Session:
     def peek(self) -> dict[str, Any]:
         """Reads the value without taking the lease."""
         try:
-            return dict(
-                self.rows.filter(expires_at__gt=time.time()).values_list("value", flat=True).first() or {}
-            )
+            stored = self.rows.filter(expires_at__gt=time.time()).values_list("value", flat=True).first()
         finally:
             release_connection()
+        # A new row holds an empty object, and release 0.1.0 stored every value as a plain one.
+        return dict(vault.decrypt_json(stored) if isinstance(stored, str) else stored or {})
 
     def take(self, deadline: Deadline) -> dict[str, Any]:
         """Waits for the lease, and returns the value. Raises TimeoutError at the deadline."""
@@ -123,7 +124,8 @@ class Session:
                 "resource_limit", f"A session holds at most {limit:,} bytes. Nothing was saved.", started=True
             )
         lease = self.lease
-        was_saved = self._end_lease(value=value, expires_at=time.time() + config.session_seconds)
+        encrypted = vault.encrypt_json(value)  # Nobody can tell which parts of it are secret.
+        was_saved = self._end_lease(value=encrypted, expires_at=time.time() + config.session_seconds)
         if lease and not was_saved and lease.expires_at < time.time():
             message = (
                 "The server stalled during this call, and lost its lock on the session. Nothing was saved."

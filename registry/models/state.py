@@ -34,7 +34,7 @@ class SessionState(models.Model):
     """What tools have stored in `context.session` for one session."""
 
     key = models.CharField(max_length=64, primary_key=True)  # A hash of the caller, user and session id.
-    value = JSONTextField()
+    value = JSONTextField()  # An object, encrypted as a string.
     expires_at = models.FloatField(default=0, db_index=True)  # Unix time, as is leased_until.
     lease = models.CharField(max_length=16, blank=True)  # A random token of the call that holds the session.
     leased_until = models.FloatField(default=0)
