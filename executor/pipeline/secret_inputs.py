@@ -1,47 +1,87 @@
 """Finds which inputs of a workflow are secret: those that a step passes to a secret parameter of its tool."""
 
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.kinds import KINDS
 from executor.kinds.step_references import references_in
-from executor.schemas.masking import mask
+from executor.schemas.masking import has_secrets
+from executor.schemas.outline import Outline
+from registry import jsontext
+from registry.definitions import Definition
 
-_INPUT_REFERENCE = re.compile(r"input(?:\.(?P<name>[^.\[]+)|$)")
+_INPUT_REFERENCE = re.compile(r"input[.\[\]]*(?P<name>[^.\[\]]*)")
+
+FindDefinition = Callable[[str], Definition | None]
 
 
 def secret_inputs(catalog: Catalog, version: CompiledVersion) -> set[str]:
     """The names of those parameters. A tool without steps has none."""
-    return catalog.remember(("secret inputs", version.digest), lambda: _find(catalog, version, {}))
+
+    def find_definition(name: str) -> Definition | None:
+        entry = catalog.entry_ignoring_access(name)
+        return entry.version.definition if entry else None
+
+    return catalog.remember(
+        ("secret inputs", version.digest), lambda: find_secret_inputs(version.definition, find_definition)
+    )
 
 
-def _find(catalog: Catalog, version: CompiledVersion, visited: dict[str, set[str]]) -> set[str]:
-    """`visited` holds the answers so far by digest, which ends the search where workflows call each other."""
-    if version.digest in visited:
-        return visited[version.digest]
-    names = visited[version.digest] = set()
-    definition = version.definition
-    for step in KINDS[definition.kind].steps(definition.spec):
-        entry = catalog.entry_ignoring_access(step.tool)
-        if entry is None:
-            continue
-        secret_parts = _secret_parts(
-            step.arguments or {}, entry.version, _find(catalog, entry.version, visited)
-        )
-        for path in references_in(secret_parts):
-            if reference := _INPUT_REFERENCE.match(path):
-                # A bare {{input}} passes on every input.
-                name = reference["name"]
-                names.update([name] if name else definition.parameters.get("properties", ()))
-    return names
+def find_secret_inputs(definition: Definition, find_definition: FindDefinition) -> set[str]:
+    """Like `secret_inputs`, for someone who looks up the steps' tools by name in another way."""
+    by_tool: dict[str, set[str]] = {}
+
+    def inputs_of(workflow: Definition) -> set[str]:
+        names: set[str] = set()
+        for step in KINDS[workflow.kind].steps(workflow.spec):
+            callee = find_definition(step.tool)
+            if callee is None:  # Nobody knows yet which of its parameters are secret.
+                names.update(_inputs_in(step.arguments, workflow))
+                continue
+            if step.tool not in by_tool:
+                by_tool[step.tool] = set()  # This ends the search where workflows call each other.
+                by_tool[step.tool] = inputs_of(callee)
+            names.update(_inputs_in(_secret_parts(step.arguments, callee, by_tool[step.tool]), workflow))
+        return names
+
+    return inputs_of(definition)
 
 
-def _secret_parts(arguments: Any, callee: CompiledVersion, callee_inputs: set[str]) -> list[Any]:
+def _inputs_in(template: Any, workflow: Definition) -> Iterator[str]:
+    """The inputs that the template refers to. A bare {{input}} passes on every one."""
+    for path in references_in(template):
+        if reference := _INPUT_REFERENCE.match(path):
+            name = reference["name"]
+            yield from [name] if name else workflow.parameters.get("properties", ())
+
+
+def _secret_parts(arguments: Any, callee: Definition, callee_inputs: set[str]) -> list[Any]:
     """The parts of a step's arguments that end up in a secret parameter, or in a secret input of a workflow."""
-    if not isinstance(arguments, dict):  # One reference stands for all the arguments.
-        return [arguments] if callee_inputs or callee.takes_secrets else []
-    in_secret_parameters: set[str] = set()
-    mask(arguments, callee.parameters.outline, in_secret_parameters, checked=True)
-    return [*in_secret_parameters, *(arguments.get(name) for name in callee_inputs)]
+    parts = []
+    if callee_inputs:
+        # Unless the arguments are an object, one reference stands for all of them.
+        is_object = isinstance(arguments, dict)
+        parts += [arguments.get(name) for name in callee_inputs] if is_object else [arguments]
+    if has_secrets(callee.parameters):
+        parts += _parts_at_secrets(arguments, Outline.of(callee.parameters))
+    return parts
+
+
+def _parts_at_secrets(template: Any, outline: Outline) -> Iterator[Any]:
+    """Yields each part that stands in a secret's place, or may expand to a value with a secret inside."""
+    if outline.secret:
+        yield template
+    elif isinstance(template, dict | list):
+        for step, item in template.items() if isinstance(template, dict) else enumerate(template):
+            yield from _parts_at_secrets(item, outline.child(step))
+    elif any(map(_may_hold_a_secret, (part.schema for part in outline.parts))):
+        yield template
+
+
+def _may_hold_a_secret(schema: dict[str, Any]) -> bool:
+    """A reference further down is not followed, but taken to lead to a secret."""
+    below = jsontext.dumps([value for keyword, value in schema.items() if keyword != "$ref"])
+    return has_secrets(schema) or '"$ref"' in below or '"$dynamicRef"' in below
