@@ -1,19 +1,22 @@
 """A call's values as they may be stored: without secrets, and cut to size."""
 
 import contextlib
+import difflib
 import hashlib
 import json
 from typing import Any, NamedTuple
 
 from executor.call.state import CallState
+from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
 from executor.core.errors import Failure, printable
-from executor.schemas.masking import MASK, Scrubber, mask
+from executor.schemas.masking import MASK, Scrubber, mask, with_secret_properties
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
 from registry import jsontext
 
 _MAX_REPAIRS = 100
+_MAX_NAMES_COMPARED = 100
 _NOT_STORED = "This tool's values are not stored."
 
 
@@ -36,26 +39,58 @@ class StoredValues(NamedTuple):
 
 
 def masked_arguments(state: CallState) -> MaskedArguments:
-    call, resolution, privacy = state.call, state.resolution, state.privacy
+    call, privacy = state.call, state.privacy
     arguments = _as_parsed_as_possible(state)
     secrets: set[str] = set()
     # A secret is masked if any schema that the caller may have had in mind says that it is one.
-    published = resolution.entry.version if resolution.entry else None
-    for version in (resolution.version, published, *(entry.version for entry in resolution.lookalikes)):
-        if version and version.takes_secrets:
-            arguments = mask(
-                arguments, version.parameters.outline, secrets, checked=state.arguments.are_valid
-            )
-    if privacy.secret_inputs:
-        schema = {"properties": {name: {"writeOnly": True} for name in privacy.secret_inputs}}
-        is_object = isinstance(arguments, dict)
-        arguments = mask(arguments, Outline.of(schema), secrets, checked=True) if is_object else MASK
+    for version in dict.fromkeys(privacy.versions_with_secrets):
+        outline = _outline_for(arguments, version, privacy.secret_inputs)
+        arguments = mask(arguments, outline, secrets, checked=state.arguments.are_valid)
     if privacy.secrets or call.known_secrets or call.parent:
-        from_parent = call.parent.secrets() if call.parent else ()
-        if from_other_calls := privacy.secrets.union(call.known_secrets or (), from_parent):
-            arguments = Scrubber(from_other_calls).value(arguments)
-            secrets |= from_other_calls
+        secrets.update(
+            privacy.secrets, call.known_secrets or (), call.parent.secrets() if call.parent else ()
+        )
+    if secrets:
+        arguments = _without_repeats(arguments, secrets, state.resolution.version)
     return MaskedArguments(arguments, secrets)
+
+
+def _outline_for(arguments: Any, version: CompiledVersion, secret_inputs: set[str]) -> Outline:
+    """The version's parameters, with a workflow's secret inputs and misspelt secret names marked as secret too."""
+    outline = version.parameters.outline
+    names = secret_inputs
+    if isinstance(arguments, dict):
+        names = names | _misspelt_secret_names(arguments, outline, secret_inputs)
+    return Outline.of(with_secret_properties(version.definition.parameters, names)) if names else outline
+
+
+def _misspelt_secret_names(arguments: dict[str, Any], outline: Outline, secret_inputs: set[str]) -> set[str]:
+    """A schema that allows any name accepts a misspelt one, so such a call is not refused."""
+    declared = set(outline.all("properties"))
+    undeclared = [name for name in arguments if name not in declared][:_MAX_NAMES_COMPARED]
+    if not undeclared:
+        return set()
+    missing = [
+        name.casefold()
+        for name in declared - arguments.keys()
+        if name in secret_inputs or outline.child(name).secret
+    ]
+    return {name for name in undeclared if difflib.get_close_matches(name[:64].casefold(), missing, 1)}
+
+
+def _without_repeats(arguments: Any, secrets: set[str], version: CompiledVersion | None) -> Any:
+    """Masks the secrets in the other arguments too. A parameter's own name is public, so it stays readable."""
+    scrubber = Scrubber(secrets, finds_cut_secrets=True)
+    declared = set(version.parameters.outline.all("properties")) if version else set()
+    try:
+        if not isinstance(arguments, dict):
+            return scrubber.value(arguments)
+        return {
+            name if name in declared else scrubber.text(name): scrubber.value(value)
+            for name, value in arguments.items()
+        }
+    except RecursionError:
+        return MASK
 
 
 def _as_parsed_as_possible(state: CallState) -> Any:
@@ -70,9 +105,13 @@ def _as_parsed_as_possible(state: CallState) -> Any:
 
 def secrets_in(state: CallState) -> set[str]:
     """The secrets in a call's arguments and in its result."""
-    secrets, version = masked_arguments(state).secrets, state.resolution.version
+    return masked_arguments(state).secrets | secrets_in_result(state.result, state.resolution.version)
+
+
+def secrets_in_result(result: Any, version: CompiledVersion | None) -> set[str]:
+    secrets: set[str] = set()
     if version and version.returns_secrets and version.returns:
-        mask(state.result, version.returns.outline, secrets, checked=True)
+        mask(result, version.returns.outline, secrets, checked=True)
     return secrets
 
 
@@ -108,7 +147,7 @@ def _masked_values(state: CallState) -> StoredValues:
         if outcome.failure:
             exchanges = []  # They may hold the secret, and without a result nobody knows what it is.
     if secrets:
-        scrubber = Scrubber(secrets)
+        scrubber = Scrubber(secrets, finds_cut_secrets=True)
         output = output and scrubber.text(output)
         traceback = traceback and scrubber.text(traceback)
         if error:
@@ -123,6 +162,7 @@ def _masked_values(state: CallState) -> StoredValues:
         if has_result:
             result_text = jsontext.dumps(scrubber.value(result))
         exchanges = scrubber.value(exchanges)
+        repairs = [repair | {"path": scrubber.value(repair["path"])} for repair in repairs[:_MAX_REPAIRS]]
 
     if error:
         error["message"] = _truncated_text(error["message"])

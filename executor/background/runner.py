@@ -19,7 +19,7 @@ from executor.guards import approvals
 from executor.guards.authentication import current_identity
 from executor.pipeline import stages
 from executor.pipeline.finalize import finalize, stop_clock
-from executor.pipeline.resolution import note_privacy
+from executor.pipeline.privacy import note_privacy
 from executor.storage import vault
 from executor.storage.group_commit import read, write
 from registry.models import LongCall

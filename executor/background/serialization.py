@@ -52,6 +52,16 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
     grant = None
     if fields["covered"] is not None:
         grant = ApprovalGrant(fields["approval_id"], versions=fields["covered"], permits=fields["permits"])
+    entry = catalog.entry_ignoring_access(call.tool)
+    known_versions = [version, entry.version] if entry else [version]
+    privacy = Privacy(
+        secret_inputs=set(fields["secret_inputs"]),
+        versions_with_secrets=[
+            known for known in known_versions if known.takes_secrets or fields["secret_inputs"]
+        ],
+        reaches_unstored_tool=fields["met_unstored"],
+        is_known=True,
+    )
     seconds_in_queue = max(0, time.time() - fields["started_at"])
     return CallState(
         call,
@@ -59,10 +69,8 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
         started_at=fields["started_at"],
         started_monotonic=time.monotonic() - seconds_in_queue,
         has_running_record=True,
-        resolution=Resolution(catalog.entry_ignoring_access(call.tool), version),
-        privacy=Privacy(
-            set(fields["secret_inputs"]), reaches_unstored_tool=fields["met_unstored"], is_known=True
-        ),
+        resolution=Resolution(entry, version),
+        privacy=privacy,
         arguments=Arguments(fields["arguments"], fields["repairs"], are_valid=True),
         admission=Admission(
             claimed_key=fields["claimed_key"], approval_id=fields["approval_id"], grant=grant

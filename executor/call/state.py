@@ -64,10 +64,12 @@ class Admission:
 
 @dataclass(slots=True)
 class Privacy:
-    """What must stay out of the call's record, beyond the secrets that its own schemas name."""
+    """What must stay out of the call's record."""
 
     secret_inputs: set[str] = field(default_factory=set)  # A workflow passes these arguments on as secrets.
     secrets: set[str] = field(default_factory=set)  # The tools that it called took or returned these.
+    # The caller may have meant any of these, and each takes secrets or passes them on.
+    versions_with_secrets: list[CompiledVersion] = field(default_factory=list)
     reaches_unstored_tool: bool = False  # It can lead to a tool whose values are not stored.
     is_known: bool = False  # A call that fails before this is set has no schema to be masked by.
 

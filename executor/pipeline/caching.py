@@ -100,7 +100,5 @@ def _use_result(text: str | None, outcome: Outcome) -> bool:
 def _result_holds_a_secret(state: CallState, version: CompiledVersion) -> bool:
     if version.returns_secrets:
         return True
-    if not (version.has_secrets or state.call.parent or state.call.known_secrets):
-        return False
     secrets = masked_arguments(state).secrets
     return bool(secrets) and Scrubber(secrets).value(state.result) != state.result

@@ -2,13 +2,15 @@
 
 from executor.call.request import Call
 from executor.call.saved_test import TestRun
-from executor.call.state import Privacy, Resolution
+from executor.call.state import Resolution
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry, unknown_tool
 from executor.core.errors import Failure
 from executor.guards.authentication import missing_key
 from executor.kinds import KINDS
-from executor.pipeline.secret_inputs import secret_inputs
+from registry.identity import Identity
+
+_SEES_EVERY_TOOL = Identity(name="", admin=True)
 
 
 def resolve(catalog: Catalog, call: Call) -> Resolution:
@@ -30,23 +32,16 @@ def _unknown(catalog: Catalog, call: Call) -> Resolution:
     if call.identity.anonymous and call.parent is None:
         raise missing_key(call.identity.name)
     similar = catalog.similar_names(call.identity, call.tool)
+    hidden = catalog.entry_ignoring_access(call.tool)
+    # The caller is told only of its own tools, but its secrets may have been meant for any.
+    meant = dict.fromkeys(similar)
+    if hidden is None and not call.identity.admin:
+        meant |= dict.fromkeys(catalog.similar_names(_SEES_EVERY_TOOL, call.tool))
     return Resolution(
-        entry=catalog.entry_ignoring_access(call.tool),
-        lookalikes=tuple(entry for name in similar if (entry := catalog.entry_ignoring_access(name))),
+        entry=hidden,
+        lookalikes=tuple(entry for name in meant if (entry := catalog.entry_ignoring_access(name))),
         refusal=unknown_tool(call.tool, similar),
     )
-
-
-def note_privacy(catalog: Catalog, call: Call, resolution: Resolution, privacy: Privacy) -> None:
-    """What the tools that this one can call keep out of their records must stay out of this record too."""
-    # The published version counts beside a pinned one, since it may treat more values as secret.
-    published = resolution.entry.version if resolution.entry and not call.trial else None
-    for version in {resolution.version, published}:
-        if version and version.plan.tools:
-            privacy.secret_inputs |= secret_inputs(catalog, version)
-            if not all(entry.store_values for entry in catalog.reachable(call.identity, version).values()):
-                privacy.reaches_unstored_tool = True
-    privacy.is_known = True
 
 
 def refuse_if_untestable(

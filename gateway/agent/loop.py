@@ -85,6 +85,7 @@ class Run:
         self.runner.preferred_tools = [result.tool for result in results_in(self.earlier + self.entries)]
         if paused:
             self.runner.secrets = paused.secrets
+            template.known_secrets = set(paused.secrets)
             if not prompt:
                 self.runner.last_succeeded = paused.last_succeeded
         self.usage = {"input_tokens": 0, "output_tokens": 0}

@@ -122,6 +122,9 @@ class ToolRunner:
         arguments = redaction.masked_arguments(state).value
         secrets = redaction.secrets_in(state)
         self.secrets |= secrets
+        # The model may pass a secret on. What was masked in a refused call may have been a mere mistake.
+        if secrets and state.arguments.are_valid:
+            self.template.known_secrets = secrets.union(self.template.known_secrets or ())
         self.took_effect |= state.effects.took_effect
         self.calls.append(state.document() | {"arguments": redaction.storable(arguments)})
         if self.report:
