@@ -2,6 +2,7 @@
 Django.
 """
 
+import sys
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from registry import jsontext
 
 HELP = {
     "apply": "Make tools, roles and connections match YAML or JSON files: all of them, or nothing.",
-    "export": "Print tools, roles and connections. Secrets appear as ${VARIABLE}.",
+    "export": "Print tools, roles and connections. A connection's secrets appear as ${VARIABLE}.",
 }
 
 
@@ -28,8 +29,10 @@ def add_arguments(command: str, parser: ArgumentParser) -> None:
     parser.add_argument("--url", help="Work on this running server, with the key in TOOLCRIB_API_KEY.")
 
 
-def exported_text(bundle: Any, file_format: str) -> str:
-    return jsontext.pretty(bundle) if file_format == "json" else yamltext.dump(bundle).rstrip("\n")
+def print_export(bundle: Any, warning: str | None, file_format: str) -> None:
+    print(jsontext.pretty(bundle) if file_format == "json" else yamltext.dump(bundle).rstrip("\n"))
+    if warning:
+        print(f"warning: {warning}", file=sys.stderr)
 
 
 def applied_text(applied: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import ssl
 from argparse import ArgumentParser
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpcore2
 
@@ -16,22 +16,28 @@ from toolcrib import definition_commands
 _TIMEOUTS = {"timeout": {"connect": 10, "read": 600, "write": 60}}
 
 
+class _Reply(NamedTuple):
+    body: Any
+    warning: str | None
+
+
 def main(command: str, arguments: list[str]) -> None:
     parser = ArgumentParser(f"toolcrib {command}", description=definition_commands.HELP[command])
     definition_commands.add_arguments(command, parser)
     options = parser.parse_args(arguments)
     try:
         if command == "export":
-            print(definition_commands.exported_text(_request(options.url, "GET", "export"), options.format))
+            exported = _request(options.url, "GET", "export")
+            definition_commands.print_export(exported.body, exported.warning, options.format)
         else:
             route = f"apply?dry_run={options.dry_run:d}&prune={options.prune:d}"
             applied = _request(options.url, "POST", route, read_bundle(options.paths))
-            print(definition_commands.applied_text(applied))
+            print(definition_commands.applied_text(applied.body))
     except Failure as failure:
         raise SystemExit(f"toolcrib: {definition_commands.failure_text(failure)}") from None
 
 
-def _request(url: str, method: str, route: str, body: Any = None) -> Any:
+def _request(url: str, method: str, route: str, body: Any = None) -> _Reply:
     key = os.environ.get("TOOLCRIB_API_KEY", "").strip()
     if not re.fullmatch(r"\w+", key, re.ASCII):
         raise Failure("unauthenticated", "With --url, set TOOLCRIB_API_KEY to an API key.")
@@ -61,4 +67,5 @@ def _request(url: str, method: str, route: str, body: Any = None) -> Any:
         raise Failure(
             "unavailable", f"{url} answered HTTP {response.status}, and not as Toolcrib does."
         ) from None
-    return reply
+    received = {name.lower(): value.decode("latin-1") for name, value in response.headers}
+    return _Reply(reply, received.get(b"toolcrib-warning"))

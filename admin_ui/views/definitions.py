@@ -8,7 +8,7 @@ from django.http import HttpResponse, HttpResponseBase
 from admin_ui.views.pages import PageRequest, download, page, render_form
 from administration.import_export import yamltext
 from administration.import_export.applying import apply_bundle
-from administration.import_export.exporting import export_bundle
+from administration.import_export.exporting import export_bundle, export_warning
 from administration.import_export.files import bundle_of
 from executor.core.errors import Failure
 from registry.identity import TOOL_PERMISSIONS
@@ -32,6 +32,7 @@ def definitions(request: PageRequest) -> HttpResponse:
             context["applied"] = apply_bundle(request.actor, bundle, dry_run=dry_run, prune=context["prune"])
         except Failure as failure:
             context["failure"] = failure
+    context["export_warning"] = export_warning(request.actor)
     return render_form(request, "definitions.html", context)
 
 

@@ -61,7 +61,11 @@ def sync_functions() -> SyncReport:
         try:
             publish(SYNC, name, number)
         except Failure as failure:
-            logger.warning("The new version of %s stays a draft. %s", name, failure.message)
+            # The details are left out, since a failed test quotes values, which may be secret.
+            places = ", ".join(detail["path"] for detail in failure.details) or failure.code
+            logger.warning(
+                "The new version of %s stays a draft, because of %s. Open it in the editor.", name, places
+            )
             report.held_back.append(name)
     return report
 

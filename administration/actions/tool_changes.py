@@ -8,9 +8,8 @@ from django.utils import timezone
 
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.listing import full_document, managed_tool
+from administration.publishing.saved_test_secrets import masked_tests
 from executor.core.errors import Failure
-from executor.schemas.masking import Scrubber, has_secrets, mask
-from executor.schemas.outline import Outline
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 
@@ -58,15 +57,6 @@ def logged_document(tool: Tool, version: ToolVersion | None = None) -> dict[str,
     """Return the tool as the change log stores it: without secrets, or the fields that every save changes."""
     document = full_document(tool, version)
     del document["revision"], document["updated_at"]
-    if has_secrets(document["parameters"]):
-        outline = Outline.of(document["parameters"])
-        document["tests"] = [_masked_test(test, outline) for test in document["tests"]]
+    document["tests"] = masked_tests((version or tool.shown).definition)
     withdrawn = tool.versions.filter(withdrawn_at__isnull=False).order_by("number")
     return document | {"withdrawn_versions": list(withdrawn.values_list("number", flat=True))}
-
-
-def _masked_test(test: dict[str, Any], outline: Outline) -> dict[str, Any]:
-    """Return a saved test with its secret arguments masked, wherever in the test their values appear."""
-    secrets: set[str] = set()
-    masked = test | {"arguments": mask(test.get("arguments", {}), outline, secrets, checked=False)}
-    return dict(Scrubber(secrets).value(masked))

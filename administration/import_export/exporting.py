@@ -5,11 +5,14 @@ from typing import Any
 
 from administration.import_export.files import VARIABLE
 from administration.publishing import documents
+from administration.publishing.saved_test_secrets import has_secrets_in_tests
 from executor.connections.kinds import CONNECTION_KINDS
 from executor.core.errors import Failure
 from executor.kinds import is_from_deployment
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Connection, Role, Tool
+
+_MAX_NAMED_TOOLS = 20  # The warning must fit into an HTTP header.
 
 
 def managed_roles(actor: Identity) -> list[Role]:
@@ -43,6 +46,20 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
     if not bundle:
         raise Failure("forbidden", "Exporting needs a permission to manage tools, connections or access.")
     return bundle
+
+
+def export_warning(actor: Identity) -> str | None:
+    """Return a warning if the export holds secrets. They cannot be left out, or `apply` would change the tests."""
+    names = [tool.name for tool in managed_tools(actor) if has_secrets_in_tests(tool.shown.definition)]
+    if not names:
+        return None
+    listed = ", ".join(names[:_MAX_NAMED_TOOLS])
+    if len(names) > _MAX_NAMED_TOOLS:
+        listed += f" and {len(names) - _MAX_NAMED_TOOLS:,} more"
+    return (
+        f"The saved tests of {listed} hold secret values, which an export shows in clear. "
+        "Make sure that they are made up before you share it."
+    )
 
 
 def _tool_entry(tool: Tool) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from administration.import_export.applying import apply_bundle
-from administration.import_export.exporting import export_bundle
+from administration.import_export.exporting import export_bundle, export_warning
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import operation
@@ -15,7 +15,10 @@ class Export(Route):
         "export_definitions", "The tools, roles and connections that you manage.", {200: "Definitions"}
     )
     def get(self, request: Request) -> Response:
-        return Response(export_bundle(self.actor))
+        bundle = export_bundle(self.actor)
+        # The warning is a header, because the body must stay a document that `apply` takes.
+        warning = export_warning(self.actor)
+        return Response(bundle, headers={"Toolcrib-Warning": warning} if warning else None)
 
 
 class Apply(Route):

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from administration.import_export.exporting import export_bundle
+from administration.import_export.exporting import export_bundle, export_warning
 from registry.identity import COMMAND_LINE
 from toolcrib import definition_commands
 from toolcrib.management.base import ToolcribCommand
@@ -17,4 +17,5 @@ class Command(ToolcribCommand):
         definition_commands.add_arguments("export", parser)
 
     def handle(self, **options: Any) -> None:
-        self.stdout.write(definition_commands.exported_text(export_bundle(COMMAND_LINE), options["format"]))
+        bundle = export_bundle(COMMAND_LINE)
+        definition_commands.print_export(bundle, export_warning(COMMAND_LINE), options["format"])
