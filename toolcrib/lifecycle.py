@@ -10,12 +10,13 @@ from executor.core.deadline import Deadline
 from executor.limits import concurrency
 from executor.sandbox import client
 from executor.telemetry import logs, metrics, tracing
-from toolcrib import installation
+from toolcrib import allocator, installation
 
 _FINAL_FLUSH_SECONDS = 3
 
 
 def start() -> None:
+    allocator.return_large_blocks()
     logs.start()
     metrics.start()
     tracing.start()

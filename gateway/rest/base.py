@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponseBase
 from rest_framework import exceptions
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.negotiation import BaseContentNegotiation
@@ -64,6 +65,15 @@ class Route(APIView):
     @property
     def actor(self) -> Identity:
         return self.credential.identity
+
+    def dispatch(self, request: HttpRequest, *arguments: Any, **keywords: Any) -> HttpResponseBase:
+        """Takes the reply out of the framework's reference cycles, in which a large one would outlive its request."""
+        response = super().dispatch(request, *arguments, **keywords)
+        del self.response
+        if isinstance(response, Response):
+            response.render()
+            del response.renderer_context
+        return response
 
     def check_permissions(self, request: Request) -> None:
         if self.actor.anonymous and request.method not in self.open_to_anonymous:
