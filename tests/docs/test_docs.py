@@ -18,6 +18,10 @@ from tests.servers import ROOT
 from toolcrib.cli import COMMANDS
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+# Every setting that is a whole number is a limit.
+LIMITS = {
+    setting.name.upper(): setting.default for setting in dataclasses.fields(Config) if setting.type is int
+}
 
 
 def text_of(name):
@@ -44,14 +48,15 @@ def test_everything_is_listed(page, names):
 def test_settings_and_commands():
     text = text_of("docs/settings.md")
     listed = dict(re.findall(r"^\| `TOOLCRIB_(\w+)` \| (.*?) \|", text, re.MULTILINE))
-    settings = {setting.name.upper(): setting for setting in dataclasses.fields(Config)}
-    assert listed.keys() == settings.keys()
-    assert all(
-        listed[name] == str(setting.default) for name, setting in settings.items() if setting.type is int
-    )
+    assert listed.keys() == {setting.name.upper() for setting in dataclasses.fields(Config)} - LIMITS.keys()
     commands = {path.stem for path in (ROOT / "toolcrib/management/commands").glob("[a-z]*.py")}
     assert set(re.findall(r"^\| `toolcrib (\w+)", text, re.MULTILINE)) == COMMANDS.keys()
     assert commands == COMMANDS.keys()
+
+
+def test_every_limit_is_listed_once_with_its_default():
+    listed = re.findall(r"\| ([^|]*) \| `TOOLCRIB_(\w+)` \|", text_of("docs/limits.md"))
+    assert sorted(listed) == sorted((str(default), name) for name, default in LIMITS.items())
 
 
 def test_routes(api):
