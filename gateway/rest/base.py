@@ -72,7 +72,7 @@ class Route(APIView):
         del self.response
         if isinstance(response, Response):
             response.render()
-            del response.renderer_context
+            del response.renderer_context  # type: ignore[attr-defined]
         return response
 
     def check_permissions(self, request: Request) -> None:
