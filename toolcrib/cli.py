@@ -15,6 +15,7 @@ COMMANDS = {
     "sync": "Register the functions of TOOLCRIB_TOOL_MODULES.",
     "check_tools": "Run the tools' saved tests.",
     "audit": "Verify, export or prune the audit log.",
+    "backup": "Copy the SQLite database to a file, while servers run.",
     "eval": "Check that a model chooses the expected tools.",
     "rotate_secret": "Replace the secret key, and encrypt every connection anew.",
     "password": "Give someone a new password for the browser.",

@@ -49,6 +49,11 @@ def new_secret_key() -> str:
     return secrets.token_urlsafe(48)
 
 
+def secret_key_source() -> str:
+    """Return the name of the variable or the file that holds the key in use."""
+    return "TOOLCRIB_SECRET_KEY" if config.secret_key else str(SECRET_FILE)
+
+
 def secret_keys() -> list[str]:
     """Return the key in use, followed by any that stored secrets may still be encrypted with."""
     former = [config.old_secret_key] if config.old_secret_key else []

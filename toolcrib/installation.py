@@ -12,7 +12,6 @@ from django.db import Error, connection
 
 from administration.changes import changing, log_change
 from executor.audit import overloads, records, sealing
-from executor.core.config import config
 from executor.core.errors import Failure
 from executor.storage import vault
 from executor.storage.group_commit import Database, close_connections
@@ -40,11 +39,22 @@ def prepare() -> None:
     except (Error, OSError) as error:
         raise CommandError(f"The database cannot be used: {error}") from None
     if installation.secret_fingerprint != fingerprint:
-        source = "TOOLCRIB_SECRET_KEY" if config.secret_key else data_folder.SECRET_FILE
+        source = data_folder.secret_key_source()
         raise CommandError(
             f"This database was set up with another secret key than the one in {source}. "
             "Give every server the same TOOLCRIB_SECRET_KEY, or restore the secret-key file."
         )
+
+
+def configure_sqlite() -> None:
+    """Set what SQLite keeps in the file's header."""
+    with connection.cursor() as cursor:
+        cursor.execute("PRAGMA application_id")
+        if cursor.fetchone() != (
+            0,
+        ):  # A backup that is put to use loses its mark, since its checksum goes stale.
+            cursor.execute("PRAGMA application_id = 0")
+        cursor.execute("PRAGMA journal_mode = WAL")
 
 
 def rotate(old_key: str, new_key: str) -> None:
@@ -92,7 +102,7 @@ def _setup_lock() -> Iterator[None]:
     if connection.vendor == "sqlite":
         with data_folder.locked():
             os.close(data_folder.private_file(Path(connection.settings_dict["NAME"])))
-            connection.cursor().execute("PRAGMA journal_mode = WAL")
+            configure_sqlite()
             yield
     else:
         with contextlib.closing(Database(durable=True)) as database:

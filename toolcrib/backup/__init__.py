@@ -1,0 +1,1 @@
+"""Backs up and restores an SQLite database, while servers may be using it."""
