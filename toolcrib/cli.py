@@ -16,6 +16,7 @@ COMMANDS = {
     "check_tools": "Run the tools' saved tests.",
     "audit": "Verify, export or prune the audit log.",
     "backup": "Copy the SQLite database to a file, while servers run.",
+    "restore": "Replace the SQLite database with a backup, while servers run.",
     "eval": "Check that a model chooses the expected tools.",
     "rotate_secret": "Replace the secret key, and encrypt every connection anew.",
     "password": "Give someone a new password for the browser.",

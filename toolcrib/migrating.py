@@ -15,7 +15,7 @@ _HISTORY_TABLE = "django_migrations"
 
 def migrate() -> None:
     """Bring the database up to date. Raises CommandError if a newer release has migrated it."""
-    if _has_unknown_migrations():
+    if has_unknown_migrations():
         raise CommandError(
             "This database has been upgraded by a newer Toolcrib. Run that version, or restore a backup."
         )
@@ -23,7 +23,7 @@ def migrate() -> None:
         _apply_in_one_transaction()
 
 
-def _has_unknown_migrations() -> bool:
+def has_unknown_migrations() -> bool:
     if _HISTORY_TABLE not in connection.introspection.table_names():
         return False
     known = {module.name for module in pkgutil.iter_modules(registry.migrations.__path__)}
