@@ -27,6 +27,8 @@ from registry.identity import Identity
 from registry.models import Approval, Overload
 
 _BATCH_SIZE = 500
+# A restore may lower the floor at any moment, so each deletion checks that its seal is still at or below it.
+_IS_PRUNED = f"? <= (SELECT floor FROM {SEALS_TABLE} WHERE log = '{CALLS.name}' ORDER BY number DESC LIMIT 1)"
 
 
 def prune(
@@ -74,6 +76,8 @@ def _raise_floor(before: datetime, force: bool) -> int:
         waiting = _waiting_without_removed_calls(head) if force else head.waiting
         if append_seal(next_seal(head)._replace(floor=max(floor, head.floor), waiting=waiting)):
             return floor
+        if head.number and list(seals_between(CALLS, head.number - 1, head.number)) != [head]:
+            return 0  # A restore has replaced the chain that was checked, or another process has pruned it.
         head = latest_seal(CALLS)
 
 
@@ -111,9 +115,11 @@ def _delete_up_to(floor: int, progress: Callable[[int], None]) -> int:
             positions += [entry.position for entry in seal.unpack_entries()]
         if len(positions) >= _BATCH_SIZE or seal.number == floor:
             if positions:
-                condition = f"sequence IN {placeholders(len(positions))}"
-                removed += len(write(f"DELETE FROM {CALLS.table} WHERE {condition} RETURNING 1", *positions))
-            write(f"DELETE FROM {SEALS_TABLE} WHERE log = ? AND number <= ?", CALLS.name, seal.number)
+                condition = f"sequence IN {placeholders(len(positions))} AND {_IS_PRUNED}"
+                delete_records = f"DELETE FROM {CALLS.table} WHERE {condition} RETURNING 1"
+                removed += len(write(delete_records, *positions, seal.number))
+            delete_seals = f"DELETE FROM {SEALS_TABLE} WHERE log = ? AND number <= ? AND {_IS_PRUNED}"
+            write(delete_seals, CALLS.name, seal.number, seal.number)
             positions.clear()
             progress(removed)
     return removed

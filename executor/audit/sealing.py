@@ -135,12 +135,20 @@ def next_seal(head: SealRow) -> SealRow:
 
 
 def append_seal(seal: SealRow) -> bool:
-    """Sign and store a seal. Return False if another process stored one with this number first."""
+    """Sign and store a seal. Return False if it does not follow the latest one.
+
+    Another process may have stored one with this number first, or a restore may have replaced the chain.
+    """
     signed = seal._replace(signature=seal.expected_signature())
     inserted = write(
-        f"INSERT INTO {SEALS_TABLE} ({_SEAL_COLUMNS}) VALUES {placeholders(len(signed))} "
+        f"INSERT INTO {SEALS_TABLE} ({_SEAL_COLUMNS}) SELECT {', '.join('?' * len(signed))} "
+        f"WHERE ? OR EXISTS (SELECT 1 FROM {SEALS_TABLE} WHERE log = ? AND number = ? AND signature = ?) "
         "ON CONFLICT (log, number) DO NOTHING RETURNING number",
         *signed,
+        seal.number == 1,
+        seal.log,
+        seal.number - 1,
+        seal.previous,
     )
     return bool(inserted)
 
