@@ -22,7 +22,7 @@ from executor.pipeline.finalize import finalize, stop_clock
 from executor.pipeline.privacy import note_privacy
 from executor.storage import vault
 from executor.storage.group_commit import read, write
-from registry.models import LongCall
+from registry.models import LongCall, ToolVersion
 from registry.models.audit import RUNNING
 from registry.models.state import ENDED, QUEUED, STARTED
 
@@ -38,6 +38,11 @@ _CLAIM = f"""
 UPDATE {TABLE} SET state = '{STARTED}', request = '', held_until = ?, expires_at = ?
 WHERE id = ? AND state = '{QUEUED}' RETURNING id
 """
+# With no lease, the call is then recorded as one that was lost before it could act.
+_ABANDON = f"""
+UPDATE {TABLE} SET state = '{STARTED}', request = '', may_act = FALSE, held_until = 0, expires_at = ?
+WHERE id = ? AND state = '{QUEUED}'
+"""
 
 
 class Claim(NamedTuple):
@@ -52,7 +57,11 @@ def claim(call_id: str) -> Claim | None:
         return None
     [(encrypted,)] = queued
     catalog = current_catalog()
-    state = serialization.deserialize(catalog, encrypted)
+    try:
+        state = serialization.deserialize(catalog, encrypted)
+    except ToolVersion.DoesNotExist:  # A restore has removed it. The call must not hold up the queue.
+        write(_ABANDON, time.time() + config.reply_seconds, call_id)
+        return None
     # If the database failed while the call was being queued, its caller was told so, and it must not run.
     was_accepted = read(f"SELECT 1 FROM {CALLS.table} WHERE id = ? AND outcome = '{RUNNING}'", call_id)
     expiry = time.time() + _MAX_RUN_SECONDS + config.reply_seconds
