@@ -122,7 +122,7 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
         context["waterfall"] = waterfall_rows(record, nested)
     if record.outcome == RUNNING and (state := polling.progress(actor, record).get("state")):
         context |= {"state": state, "cancellable": polling.may_cancel(actor, record)}
-    if record.subject and actor.may("edit_tools", record.subject.owner_name):
+    if record.stored_tool and actor.may("edit_tools", record.owner_name):
         # A call can be rerun only if its record holds enough to make a test.
         with contextlib.suppress(Failure):
             context["repeatable"] = test_from_record(record, {})

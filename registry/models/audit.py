@@ -126,8 +126,17 @@ class CallRecord(LogRow):
         return self.id
 
     @property
+    def stored_tool(self) -> Tool | None:
+        """The tool that was called. A call that ran during a restore may name one that no longer exists."""
+        try:
+            return self.subject
+        except Tool.DoesNotExist:
+            return None
+
+    @property
     def owner_name(self) -> str | None:
-        return self.subject.owner_name if self.subject else None
+        tool = self.stored_tool
+        return tool.owner_name if tool else None
 
     def shows_internals_to(self, identity: Identity) -> bool:
         """Return whether a reader may see the prints, traceback and exchanges.

@@ -117,6 +117,7 @@ def test_calls_in_progress_are_recorded_and_nothing_runs_twice(new_site, upstrea
     assert app.call(guarded, {"cents": 0}).refusal == (403, "approval_required")
     assert admin.call(pay, {"cents": 3}, {"Idempotency-Key": "once"}).result == 7
     assert admin.wait_for_outcome(of_later_tool)["outcome"] == "unavailable"
+    assert later_tool in [record["tool"] for record in admin.rows("calls")]
     assert len(upstream.requests) == 7
     assert "The log is intact" in output_of(new_site, "audit", "verify")
 
