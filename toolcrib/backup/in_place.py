@@ -76,7 +76,9 @@ def _keep_unfinished_calls() -> None:
     _execute(
         f"UPDATE staged.{_CALLS} AS record "
         f"SET ({columns}) = (SELECT {columns} FROM main.{_CALLS} WHERE id = record.id) "
-        f"WHERE outcome = '{RUNNING}' AND EXISTS (SELECT 1 FROM main.{_CALLS} WHERE id = record.id)"
+        f"WHERE outcome = '{RUNNING}' "
+        # One that supersedes another names positions, which would be wrong here. Its call ends as abandoned.
+        f"AND EXISTS (SELECT 1 FROM main.{_CALLS} WHERE id = record.id AND superseded IS NULL)"
     )
     _execute(
         f"INSERT INTO staged.{_CALLS} ({columns}) SELECT {columns} FROM main.{_CALLS} AS record "
