@@ -7,10 +7,14 @@ class Migration(migrations.Migration):
     dependencies = [("registry", "0002_caller_session_epoch")]
 
     operations = [
-        migrations.AddField(
-            model_name="callrecord",
-            name="superseded",
-            field=registry.fields.JSONTextField(null=True),
+        # The JSON field would fill the existing rows with the text "null", which their signatures do not cover.
+        migrations.SeparateDatabaseAndState(
+            database_operations=[
+                migrations.AddField("callrecord", "superseded", models.TextField(null=True))
+            ],
+            state_operations=[
+                migrations.AddField("callrecord", "superseded", registry.fields.JSONTextField(null=True))
+            ],
         ),
         migrations.AddIndex(
             model_name="callrecord",
