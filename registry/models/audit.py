@@ -30,7 +30,9 @@ def _are_attempts(value: Any) -> bool:
 def _are_exchanges(value: Any) -> bool:
     """They are a summary, and not a list, if they were too large or not valid JSON."""
     is_summary = isinstance(value, dict | str)
-    return is_summary or is_list_of_objects(value, lambda exchange: isinstance(exchange.get("request"), dict))
+    return is_summary or is_list_of_objects(
+        value, lambda exchange: "omitted" in exchange or isinstance(exchange.get("request"), dict)
+    )
 
 
 def _are_superseded_records(value: Any) -> bool:
