@@ -12,6 +12,7 @@ _IDLE = b"Z\x00\x00\x00\x05I"  # PostgreSQL ends an answer with this if no trans
 BEFORE_STATEMENT = "before the statement"
 BEFORE_COMMIT = "before the commit"
 AFTER_COMMIT = "after the commit"
+FROZEN = "frozen"  # The connection stays open, but nothing after the statement reaches PostgreSQL.
 
 
 class PostgresProxy(ThreadingTCPServer):
@@ -71,6 +72,8 @@ class _Relay(BaseRequestHandler):
                     if moment == AFTER_COMMIT and _IDLE in data:
                         return True
                     client.sendall(data)
+                    continue
+                if moment == FROZEN:
                     continue
                 if proxy.marker and proxy.marker in data:
                     moment = proxy.moment

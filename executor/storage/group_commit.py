@@ -141,7 +141,7 @@ class Database:
         driver = self.connection.driver
         transaction = None
         try:
-            transaction = postgres_transactions.begin(driver, self._send, statements)
+            transaction = postgres_transactions.begin(driver, statements)
             driver.commit()
             return transaction.results
         except psycopg.Error as error:
@@ -152,7 +152,7 @@ class Database:
                 raise
             self.close()
             self._connect_to_postgres()
-            if transaction and postgres_transactions.was_committed(self._send, transaction):
+            if transaction and postgres_transactions.was_committed(self.connection.driver, transaction):
                 return transaction.results
             if not may_try_again:
                 raise

@@ -1,7 +1,7 @@
 """Transactions on PostgreSQL whose fate can be looked up if the connection breaks during the commit."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ import psycopg
 
 Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]
-Send = Callable[..., psycopg.Cursor[Any]]  # Sends SQL, with its parameters if it has any.
 
 # PostgreSQL ends a transaction that has been idle for this long, so a frozen server cannot keep its locks.
 IDLE_SECONDS = 3
@@ -17,7 +16,7 @@ IDLE_SECONDS = 3
 _LIMIT_LOCK_WAITS = "SET LOCAL lock_timeout = '250ms'"
 _IDENTIFY = "SELECT pg_current_xact_id()::text, pg_postmaster_start_time()"
 # After a restart or a failover, the same id may belong to another transaction.
-_STATUS = "SELECT pg_xact_status(?::text::xid8) WHERE pg_postmaster_start_time() = ?"
+_STATUS = "SELECT pg_xact_status(%s::xid8) WHERE pg_postmaster_start_time() = %s"
 
 
 class Transaction(NamedTuple):
@@ -30,23 +29,30 @@ def rows_of(cursor: psycopg.Cursor[Any]) -> Rows:
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
-def begin(connection: psycopg.Connection[Any], send: Send, statements: Sequence[Statement]) -> Transaction:
-    """Run the statements in one round trip, and leave their transaction open."""
-    with connection.pipeline():
-        send("BEGIN")
-        if len(statements) > 1:
-            send(_LIMIT_LOCK_WAITS)
-        cursors = [send(*statement) for statement in statements]
-        identity = send(_IDENTIFY)
-    [(transaction_id, server_started_at)] = identity.fetchall()
-    return Transaction(transaction_id, server_started_at, [rows_of(cursor) for cursor in cursors])
+def begin(connection: psycopg.Connection[Any], statements: Sequence[Statement]) -> Transaction:
+    """Run the statements in one round trip, and leave their transaction open.
+
+    They travel as one message. A server that froze halfway through a pipeline would hold locks without being idle.
+    """
+    opening = ["BEGIN", _LIMIT_LOCK_WAITS] if len(statements) > 1 else ["BEGIN"]
+    cursor = psycopg.ClientCursor(connection)
+    filled_in = [
+        cursor.mogrify(sql.replace("%", "%%").replace("?", "%s"), values) for sql, values in statements
+    ]
+    cursor.execute(";\n".join([*opening, *filled_in, _IDENTIFY]))
+    results = [rows_of(cursor)]
+    while cursor.nextset():
+        results.append(rows_of(cursor))
+    [(transaction_id, server_started_at)] = results.pop()
+    return Transaction(transaction_id, server_started_at, results[len(opening) :])
 
 
-def was_committed(send: Send, transaction: Transaction) -> bool:
+def was_committed(connection: psycopg.Connection[Any], transaction: Transaction) -> bool:
     """Wait for the transaction of a broken connection to end. Raises OperationalError if its fate stays unknown."""
     give_up_at = time.monotonic() + IDLE_SECONDS + 1
+    cursor = psycopg.ClientCursor(connection)
     while time.monotonic() < give_up_at:
-        status = send(_STATUS, (transaction.id, transaction.server_started_at)).fetchall()
+        status = cursor.execute(_STATUS, (transaction.id, transaction.server_started_at)).fetchall()
         if status in ([("committed",)], [("aborted",)]):
             return status == [("committed",)]
         if status != [("in progress",)]:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.browsing import PageClient
 from tests.client import in_parallel, unique
-from tests.postgres_proxy import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_STATEMENT, PostgresProxy
+from tests.postgres_proxy import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_STATEMENT, FROZEN, PostgresProxy
 from tests.servers import Site
 from tests.waiting import wait_for
 
@@ -77,6 +77,14 @@ def test_a_call_is_recorded_once(api, proxy, upstream, moment):
     api.call(pay, PAYMENT, user_id=user).expect(200)
     assert proxy.cuts == 1
     assert [record["outcome"] for record in api.rows("calls", user_id=user)] == ["ok"]
+
+
+def test_a_server_that_freezes_before_its_commit_does_not_keep_its_locks(api, proxy, upstream):
+    pay = api.payment_tool(upstream, quota="10/month")
+    api.call(pay, PAYMENT).expect(200)
+    proxy.cut("quota:", FROZEN)
+    # This succeeds only once PostgreSQL has ended the first transaction, since the second needs the same row.
+    assert api.call(pay, PAYMENT).expect(200).headers["X-Quota-Remaining"] == "8"
 
 
 def test_a_rate_limit_never_counts_a_call_twice(api, proxy, upstream):
