@@ -15,7 +15,7 @@ from executor.kinds import KINDS
 from executor.limits import concurrency
 from executor.pipeline import stages
 from executor.pipeline.finalize import finalize, stop_clock
-from executor.storage.group_commit import read, write
+from executor.storage.group_commit import write
 from registry.models.state import QUEUED
 
 _NEVER = 1e12  # This is a Unix time that no server will see.
@@ -62,8 +62,6 @@ def _enqueue(catalog: Catalog, state: CallState) -> bool:
     leases.release(state.call_id)
     scope = call.identity.scope
     row = (state.call_id, scope, serialization.serialize(state), may_act, time.time())
-    added = write(_INSERT, *row, scope, config.max_queued_calls)
-    # A statement that was repeated on a new connection may have succeeded the first time.
-    if not (added or read(f"SELECT 1 FROM {TABLE} WHERE id = ?", state.call_id)):
+    if not write(_INSERT, *row, scope, config.max_queued_calls):
         raise concurrency.overloaded("Too many long calls are waiting to start.")
     return True
