@@ -89,7 +89,7 @@ class Scrubber:
         self.forms = sorted(forms, key=len, reverse=True)
         self._exact = TextSearch(forms, finds_cut_secrets)
         # What looks like an escape within a secret is undone with the rest, unless it was itself escaped.
-        punctuated = [secret for secret in searched if not secret.isalnum()]
+        punctuated = [secret for secret in searched if not (secret.isascii() and secret.isalnum())]
         rewritten = {form for secret in punctuated for form in _rewritten_forms(secret)}
         self._escaped = TextSearch(
             [*map(normalized, rewritten), *map(unescaped, rewritten)], finds_cut_secrets

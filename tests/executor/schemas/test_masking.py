@@ -1,5 +1,6 @@
 """Masking finds a secret however it is written, with work in proportion to its input."""
 
+import html
 import json
 import random
 from urllib.parse import quote
@@ -83,3 +84,9 @@ def test_masking_by_a_recursive_schema_costs_the_same_for_paths_not_seen_before(
 
     calls_for_a_new_path()
     assert calls_for_a_new_path() < 40 * 25
+
+
+@pytest.mark.parametrize("secret", ["größe2024", 'one "two"\n<three>'])
+def test_a_secret_is_found_as_upstreams_rewrite_it(secret):
+    rewritten = [json.dumps(json.dumps(secret))[3:-3], html.escape(secret), " ".join(secret.split())]
+    assert Scrubber([secret]).value([f"({text})" for text in rewritten]) == ["([masked])"] * 3
