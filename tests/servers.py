@@ -66,7 +66,8 @@ def frozen(*processes):
 
 
 class Redis:
-    def __init__(self):
+    def __init__(self, *options):
+        self.options = options
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.start()
@@ -80,6 +81,7 @@ class Redis:
             str(self.port),
             "--save",
             "",
+            *self.options,
         ]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         wait_for(lambda: is_listening(self.port), "Redis")

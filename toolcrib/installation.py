@@ -25,8 +25,8 @@ _CHECKPOINT_WAIT_MILLISECONDS = 250
 
 def prepare() -> None:
     """Migrate the database, finish any rotation of the secret key, and check that the key is the right one."""
-    preflight.check()
     try:
+        preflight.check()
         with _setup_lock():
             migrating.migrate()
             fingerprint = vault.fingerprint(settings.SECRET_KEY)

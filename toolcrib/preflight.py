@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from django.core.management import CommandError
 
+from executor.core.config import config
+from executor.storage import pooler, shared_redis
 from executor.storage.group_commit import IS_SQLITE
 
 _MIN_SQLITE_VERSION = (3, 35)  # The first with RETURNING, which rate limits and sealing use.
@@ -20,8 +22,30 @@ def _old_sqlite() -> str | None:
     )
 
 
+def _transaction_pooler() -> str | None:
+    if IS_SQLITE or not pooler.shares_sessions():
+        return None
+    return (
+        "TOOLCRIB_DATABASE_URL leads to a pooler in transaction or statement mode, which is not supported: "
+        "Toolcrib keeps locks and settings in its sessions. Use session mode, or connect to PostgreSQL itself."
+    )
+
+
+def _redis_cluster() -> str | None:
+    for variable, url in {
+        "TOOLCRIB_REDIS_URL": config.redis_url,
+        "TOOLCRIB_BROKER_URL": config.broker_url,
+    }.items():
+        if url.startswith(("redis", "unix")) and shared_redis.is_cluster(url):
+            return (
+                f"{variable} leads to a Redis in cluster mode, which is not supported: "
+                "Toolcrib changes several keys in one step. Use a Redis with cluster mode disabled."
+            )
+    return None
+
+
 # Each returns why the set-up is not supported and what to do about it, or None.
-_CHECKS: tuple[Callable[[], str | None], ...] = (_old_sqlite,)
+_CHECKS: tuple[Callable[[], str | None], ...] = (_old_sqlite, _transaction_pooler, _redis_cluster)
 
 
 def check() -> None:

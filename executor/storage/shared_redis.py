@@ -22,6 +22,12 @@ if config.redis_url:  # Importing the client takes 100 ms and 10 MB, so it is do
     _REDIS_ERRORS += (RedisError, django_redis.exceptions.ConnectionInterrupted)
 
 
+# The probe needs all that counting needs: a script, a write, and keys that a cluster would keep apart.
+# A ping would also succeed on a Redis that is full or read-only.
+_PROBE_KEYS = ("toolcrib:probe", "toolcrib:second-probe")
+_PROBE_SCRIPT = "redis.call('SET', KEYS[1], 1, 'EX', 5)"
+
+
 class RedisDown(Exception):
     """Redis failed, either in this operation or in an earlier one that it has not recovered from."""
 
@@ -34,11 +40,28 @@ def client() -> Any:
     return django_redis.get_redis_connection("default")
 
 
-def new_client(url: str) -> Any:
-    """Return a client with connections of its own."""
-    from redis import Redis
+def new_client(url: str, **overrides: Any) -> Any:
+    """Return a client with connections of its own. The overrides take precedence over the URL."""
+    from redis import ConnectionPool, Redis
 
-    return Redis.from_url(url, socket_connect_timeout=1, socket_timeout=1)
+    pool = ConnectionPool.from_url(url, socket_connect_timeout=1, socket_timeout=1)
+    pool.connection_kwargs.update(overrides)
+    return Redis.from_pool(pool)
+
+
+def is_cluster(url: str) -> bool:
+    """Return whether this Redis answers, and refuses a command whose keys belong to different shards."""
+    from redis import exceptions
+
+    try:
+        with new_client(url, db=0) as connection:  # A cluster has no other database.
+            connection.exists(*_PROBE_KEYS)
+    except (exceptions.ClusterCrossSlotError, exceptions.ClusterDownError):
+        return True
+    # The last two come from a broker's URL with options that only Celery understands.
+    except (exceptions.RedisError, OSError, TypeError, ValueError):
+        return False
+    return False
 
 
 def attempt(operation: Callable[[], Result]) -> Result:
@@ -66,8 +89,7 @@ def _wait_for_recovery() -> None:
     while is_down:
         time.sleep(1)
         with contextlib.suppress(*_REDIS_ERRORS):
-            # The probe is a write, since a full or read-only Redis still answers a ping.
-            client().set("toolcrib:probe", 1, ex=5)
+            client().eval(_PROBE_SCRIPT, len(_PROBE_KEYS), *_PROBE_KEYS)
             logger.warning("Redis is back.")
             is_down = False
 
