@@ -1,6 +1,7 @@
 """Celery. A message holds only a call's id, so the broker never sees an argument and cannot forge a call."""
 
 import logging
+import socket
 import ssl
 from typing import Any
 from urllib.parse import urlsplit
@@ -39,6 +40,9 @@ application.conf.update(
     broker_transport_options={
         "socket_timeout": 5,
         "socket_connect_timeout": 5,
+        # A waiting worker only listens, so it would never learn that the broker's machine has vanished.
+        "socket_keepalive": True,
+        "socket_keepalive_options": {socket.TCP_KEEPIDLE: 10} if hasattr(socket, "TCP_KEEPIDLE") else {},
         # An acknowledgement that fails to reach Redis would keep its place in the worker's prefetch count for
         # ever. None needs to reach it, since an id is published again until its call starts.
         "ack_emulation": False,
