@@ -144,4 +144,5 @@ def test_servers_that_spell_the_database_differently_share_their_limits(new_site
     first = new_site.serve("--no-examples").admin
     second = new_site.serve(database_url=url.replace("127.0.0.1", "localhost")).admin
     name = first.tool(RETURNS_A_NEW_VALUE, rate_limit="1/hour")
-    assert [first.call(name).status, second.call(name).status] == [200, 429]
+    assert first.call(name).status == 200
+    assert second.call(name).status == 429
