@@ -1,5 +1,7 @@
 """What a call did decides whether it may be tried again, and whether it uses up its approval."""
 
+import threading
+
 import pytest
 
 from executor.call.effects import Effects
@@ -83,3 +85,21 @@ def test_a_write_far_below_reaches_the_outermost_call():
     middle.add_nested(running(writes=True), None, had_approval=False)
     outermost.add_nested(middle, unavailable(), had_approval=False)
     assert not outermost.may_retry(unavailable())
+
+
+def test_two_steps_that_report_at_once_lose_no_change():
+    workflow = running()
+    writing_step = threading.Thread(target=workflow.note_change_accepted)
+
+    class InterruptedRead:
+        """A read that, while it is being added to the workflow, lets the writing step report."""
+
+        def __getattr__(self, name):
+            if name == "change_accepted":
+                writing_step.start()
+                writing_step.join(0.1)
+            return False
+
+    workflow.add_nested(InterruptedRead(), None, had_approval=False)
+    writing_step.join()
+    assert workflow.change_accepted
