@@ -31,7 +31,7 @@ NEED_ONLY_A_SERVER = [
 START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
 HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "python-tools", "tutorial"]
 # The benchmarks take too long for a test, and the other pages have no example for a user to run.
-NOT_RUN = ["architecture", "contributing", "glossary", "performance"]
+NOT_RUN = ["architecture", "contributing", "glossary", "guarantees", "performance"]
 
 
 def opening_of(page):
