@@ -112,7 +112,7 @@ def _open(connection: OpenConnection) -> _Database:
     )
     database.file_identity = (status.st_dev, status.st_ino)
     database.column_counts = {}
-    database.text_factory = lambda raw: raw.decode(errors="replace")
+    database.text_factory = _decode
     database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
     database.setlimit(sqlite3.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)  # One LIKE cannot be interrupted.
     database.set_authorizer(_authorize)
@@ -120,9 +120,14 @@ def _open(connection: OpenConnection) -> _Database:
     return database
 
 
+def _decode(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
 def _replace_printf(database: _Database) -> None:
     """Makes a text that is too long an error. SQLite's own printf gives NULL for it, which is a wrong answer."""
     original = sqlite3.connect(":memory:", check_same_thread=False)
+    original.text_factory = _decode  # A precision counts bytes, so it can cut a character in half.
     original.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, config.max_upstream_bytes)
 
     def printf(*arguments: Any) -> str | None:

@@ -292,6 +292,10 @@ def test_printf_gives_what_sqlite_gives(lite):
     assert [tuple(lite.run(query, rows="one").result.values())] == lite.execute(query)
 
 
+def test_printf_may_cut_a_character_in_half(lite):
+    assert lite.run("SELECT printf('%.3s', 'ééé') AS text", rows="one").result == {"text": "é\ufffd"}
+
+
 def test_a_row_that_is_too_large_is_refused_before_it_is_converted(database, monkeypatch):
     converted = []
     monkeypatch.setattr(rows, "_cell_to_json", converted.append)
