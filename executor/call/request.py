@@ -1,5 +1,6 @@
 """What a door hands to the pipeline."""
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,7 @@ class ParentCall:
     call_id: str
     depth: int  # This is 1 if the parent came in by a door, and one more for each call above it.
     holds_worker: bool  # The parent, or a call above it, keeps a sandbox worker while it waits.
+    thread_slot: threading.Lock  # The nested call that runs in the parent's share of the threads holds this.
     stores_values: bool
     secrets: Callable[[], set[str]]  # The parent may learn more from its other calls meanwhile.
     approval: InheritedApproval | None

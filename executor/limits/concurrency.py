@@ -44,6 +44,19 @@ class ThreadSlot:
         _thread_slots.release(self.caller, self.tool)
 
 
+@contextlib.contextmanager
+def nested_thread_slot(caller: str, tool: str, parents_slot: threading.Lock) -> Iterator[None]:
+    """A parent only waits for its calls, so it lends its slot to one at a time, and is not stopped halfway."""
+    if parents_slot.acquire(blocking=False):
+        try:
+            yield
+        finally:
+            parents_slot.release()
+    else:
+        with ThreadSlot(caller, tool):
+            yield
+
+
 @dataclass
 class SharedRun:
     """One run of a cached tool, which identical calls wait for."""

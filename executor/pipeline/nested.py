@@ -5,6 +5,7 @@ once that has ended.
 """
 
 import itertools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -31,12 +32,13 @@ class NestedCalls:
     ) -> None:
         """`process` is the pipeline, which every nested call passes through from its start."""
         self.parent = parent
-        self.version = version
+        self.kind = KINDS[version.definition.kind]
         self.deadline = deadline
         self.process = process
         grandparent = parent.call.parent
         self.depth = grandparent.depth + 1 if grandparent else 1
         self.call_counter = grandparent.call_counter if grandparent else itertools.count(1)
+        self.thread_slot = threading.Lock()
         self.result_budget = parent.call.result_budget or ResultBudget()
         self.held_sizes: list[int] = []  # These results count against the budget until the attempt ends.
 
@@ -74,8 +76,6 @@ class NestedCalls:
 
     def _request(self, tool: str, arguments: Any, refusal: Failure | None) -> Call:
         parent, outer = self.parent, self.parent.call
-        assert parent.resolution.version
-        kind = KINDS[parent.resolution.version.definition.kind]
         return Call(
             outer.identity,
             tool,
@@ -95,7 +95,8 @@ class NestedCalls:
             parent=ParentCall(
                 call_id=parent.call_id,
                 depth=self.depth,
-                holds_worker=kind.holds_worker or bool(outer.parent and outer.parent.holds_worker),
+                holds_worker=self.kind.holds_worker or bool(outer.parent and outer.parent.holds_worker),
+                thread_slot=self.thread_slot,
                 stores_values=parent.policy_stores_values,
                 secrets=lambda: masked_arguments(parent).secrets,
                 approval=approvals.inherited_from(parent),
@@ -105,7 +106,7 @@ class NestedCalls:
 
     def _take_over(self, nested: CallState) -> None:
         parent = self.parent
-        if KINDS[self.version.definition.kind].holds_nested_results:
+        if self.kind.holds_nested_results:
             self.held_sizes.append(nested.outcome.counted_bytes)
         else:
             self.result_budget.give_back(nested.outcome.counted_bytes)

@@ -1,5 +1,6 @@
 """The one path that every call takes, whichever door it came in by. Read it from top to bottom."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from executor.core.errors import Failure, database_unavailable, internal_failure
 from executor.guards import approvals, idempotency, quotas, rate_limiting
 from executor.guards.authentication import authenticate_again
 from executor.limits import result_budget
-from executor.limits.concurrency import ThreadSlot
+from executor.limits.concurrency import ThreadSlot, nested_thread_slot
 from executor.pipeline import caching
 from executor.pipeline.arguments import prepare_arguments
 from executor.pipeline.execution import run_with_retries
@@ -96,12 +97,20 @@ def perform(catalog: Catalog, state: CallState) -> None:
     cache_key = caching.key_for(catalog, call, state.resolution, state.arguments)
     if cache_key and caching.look_up(cache_key, state.outcome):
         return
-    with ThreadSlot(call.identity.scope, call.tool):
+    with _thread_slot(call):
         if cache_key:
             run = functools.partial(_run, catalog, state, version, deadline)
             caching.run_once_for_identical_calls(cache_key, state, deadline, run)
         else:
             _run(catalog, state, version, deadline)
+
+
+def _thread_slot(call: Call) -> contextlib.AbstractContextManager[None]:
+    if call.parent:
+        return nested_thread_slot(call.identity.scope, call.tool, call.parent.thread_slot)
+    if call.waits_for_worker:  # A long call has been given one of the threads that are kept for those.
+        return contextlib.nullcontext()
+    return ThreadSlot(call.identity.scope, call.tool)
 
 
 def _run(catalog: Catalog, state: CallState, version: CompiledVersion, deadline: Deadline) -> None:

@@ -70,6 +70,21 @@ def test_one_caller_cannot_take_every_thread(new_site, upstream, gate, way):
         gate.set()
 
 
+def test_a_call_that_was_let_in_is_not_refused_a_thread_later(new_site, upstream, gate):
+    admin = new_site.serve(threads=8).admin
+    pay = admin.payment_tool(upstream)
+    step = {"tool": pay, "arguments": {"cents": 1}}
+    workflow = admin.define("workflow", {"steps": [step]}).expect(201)["name"]
+    with ThreadPoolExecutor(6) as threads:
+        sent = [threads.submit(admin.call, workflow) for _ in range(6)]
+        wait_for(lambda: len(upstream.requests) + sum(one.done() for one in sent) == 6, "all to arrive")
+        long_call = admin.call_async(workflow)
+        wait_for(lambda: admin.record(long_call)["state"] != "queued", "the long call to start")
+        gate.set()
+    assert [one.result().status for one in sent] == [200] * 6
+    assert admin.wait_for_outcome(long_call)["outcome"] == "ok"
+
+
 @pytest.mark.parametrize("runner", ["server", "celery"])
 def test_one_callers_long_calls_do_not_hold_up_anothers(request, upstream, gate, runner):
     site = request.getfixturevalue("cluster" if runner == "celery" else "new_site")
