@@ -38,22 +38,25 @@ class LogJSONField(JSONTextField):
     """A JSON column of the audit log. A damaged value is read as `Unreadable`, so that the other rows can be read."""
 
     def from_db_value(self, value: object, *_: object) -> Any:
-        if value is None:
-            return None
-        if not isinstance(value, str):  # In SQLite, any column may hold bytes.
-            return Unreadable(value)
-        try:
-            parsed = jsontext.loads(value)
-            jsontext.dumps(parsed).encode()  # This refuses NaN, infinity and half of a surrogate pair.
-        except (ValueError, RecursionError):
-            return Unreadable(value)
-        may_be_deep = value.count("[") + value.count("{") > _MAX_DEPTH
-        return Unreadable(value) if may_be_deep and _is_too_deep(parsed) else parsed
+        return None if value is None else parse_log_json(value)
 
     def deconstruct(self) -> Any:
         """Migrations see a `JSONTextField`. The column is the same, and SQLite would copy the log to alter it."""
         name, _, arguments, options = super().deconstruct()
         return name, "registry.fields.JSONTextField", arguments, options
+
+
+def parse_log_json(stored: object) -> Any:
+    """Return the value, or `Unreadable` if a page or an export could not show it."""
+    if not isinstance(stored, str):  # In SQLite, any column may hold bytes.
+        return Unreadable(stored)
+    try:
+        parsed = jsontext.loads(stored)
+        jsontext.dumps(parsed).encode()  # This refuses NaN, infinity and half of a surrogate pair.
+    except (ValueError, RecursionError):
+        return Unreadable(stored)
+    may_be_deep = stored.count("[") + stored.count("{") > _MAX_DEPTH
+    return Unreadable(stored) if may_be_deep and _is_too_deep(parsed) else parsed
 
 
 def _is_too_deep(value: Any) -> bool:

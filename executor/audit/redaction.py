@@ -14,10 +14,12 @@ from executor.schemas.masking import MASK, Scrubber, mask, with_secret_propertie
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
 from registry import jsontext
+from registry.fields import Unreadable, parse_log_json
 
 _MAX_REPAIRS = 100
 _MAX_NAMES_COMPARED = 100
 _NOT_STORED = "This tool's values are not stored."
+_TOO_DEEP = '"[nested too deeply to be stored]"'
 
 
 class MaskedArguments(NamedTuple):
@@ -166,10 +168,14 @@ def _masked_values(state: CallState) -> StoredValues:
 
     if error:
         error["message"] = _truncated_text(error["message"])
+    arguments_text = _truncated_json(_as_json(arguments))
+    # Refused arguments may be nested so deeply that a reader would take the record for damaged.
+    if not state.arguments.are_valid and isinstance(parse_log_json(arguments_text), Unreadable):
+        arguments_text = _TOO_DEEP
     return StoredValues(
         error=_as_json(error),
         attempts=_as_json(attempts),
-        arguments=_truncated_json(_as_json(arguments)),
+        arguments=arguments_text,
         repairs=_as_json(repairs[:_MAX_REPAIRS]) if repairs else "[]",
         result=_truncated_json(result_text),
         exchanges=_truncated_json(_as_json(exchanges)) if exchanges else "[]",
@@ -192,7 +198,7 @@ def _as_json(value: Any) -> str:
         if not text.isascii():
             text.encode()
     except RecursionError:
-        return '"[nested too deeply to be stored]"'
+        return _TOO_DEEP
     except ValueError:  # The value holds NaN, or half of a surrogate pair.
         return jsontext.dumps(json.dumps(value, default=str))
     return text

@@ -116,6 +116,14 @@ def test_a_damaged_change_shows_as_unreadable(api, browser_of_admin, tool, value
         assert verify(None, lambda count: None).findings == [f"Change {number} was altered."]
 
 
+@pytest.mark.parametrize("depth", [100, 199, 200, 300])
+def test_no_caller_can_make_its_record_look_damaged(api, depth):
+    name = api.tool("def f(net: int): return net")
+    refused = api.call(name, {"net": json.loads("[" * depth + "]" * depth)})
+    assert refused.error["code"] == "too_large"
+    assert "unreadable" not in api.record(refused)
+
+
 def test_a_damaged_call_is_left_out_of_the_check_for_breaking_changes(api):
     name = api.tool("def f(net: int): return net")
     first, _ = [api.call(name, {"net": net})["call_id"] for net in range(2)]
