@@ -66,3 +66,8 @@ class Call:
     within: Deadline | None = None  # The call ends early if this passes or is cancelled.
     on_start: Callable[[], None] | None = None
     on_chunk: Callable[[Any], None] | None = None
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it was taken from the queue. The calls that its tool makes wait for workers too, but are not long."""
+        return self.waits_for_worker and self.parent is None

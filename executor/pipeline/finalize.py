@@ -40,15 +40,20 @@ def _write_record(state: CallState) -> None:
     except (DatabaseError, Failure) as error:
         note_lost_record()
         logger.error("Call %s could not be recorded: %s", state.call_id, error)
-        state.outcome.replay = None
-        if state.effects.may_have_written:
-            message = "The tool ran, but its outcome could not be recorded. The action may have happened."
-            state.outcome.failure = Failure("outcome_unknown", message, fault="system", started=True)
-        else:
-            state.outcome.failure = database_unavailable()
+        if not state.call.is_long:  # The caller of a long call gets no reply until the record has ended.
+            _withhold_result(state)
         # The first record may have been committed after all, and the log must show what the caller is told.
         with contextlib.suppress(DatabaseError, Failure):
             records.record_later(state)
+
+
+def _withhold_result(state: CallState) -> None:
+    state.outcome.replay = None
+    if state.effects.may_have_written:
+        message = "The tool ran, but its outcome could not be recorded. The action may have happened."
+        state.outcome.failure = Failure("outcome_unknown", message, fault="system", started=True)
+    else:
+        state.outcome.failure = database_unavailable()
 
 
 def _settle_admission(state: CallState) -> None:

@@ -108,7 +108,7 @@ def perform(catalog: Catalog, state: CallState) -> None:
 def _thread_slot(call: Call) -> contextlib.AbstractContextManager[None]:
     if call.parent:
         return nested_thread_slot(call.identity.scope, call.tool, call.parent.thread_slot)
-    if call.waits_for_worker:  # A long call has been given one of the threads that are kept for those.
+    if call.is_long:  # It has been given one of the threads that are kept for long calls.
         return contextlib.nullcontext()
     return ThreadSlot(call.identity.scope, call.tool)
 
@@ -137,7 +137,7 @@ def _count_against_total(catalog: Catalog, state: CallState) -> None:
 def start_span(state: CallState, activity: str = "execute_tool") -> Span:
     call = state.call
     name = f"{activity} {call.tool}" if TOOL_NAME.fullmatch(call.tool) else activity
-    answers_a_request = call.door in ("rest", "mcp") and not call.waits_for_worker
+    answers_a_request = call.door in ("rest", "mcp") and not call.is_long
     span = Span(name, call.trace, "SERVER" if answers_a_request else "INTERNAL")
     state.trace = span.trace
     return span

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
+from django.db import OperationalError
 
 from administration.audit import pruning
-from executor.audit import leases, sealing
+from executor.audit import leases, records, sealing
 from executor.audit.logs import CALLS
 from executor.audit.verifying import verify
 from executor.storage.group_commit import read, write
@@ -17,7 +18,7 @@ from registry.identity import COMMAND_LINE
 from tests.browsing import PageClient
 from tests.client import unique
 from tests.servers import children, frozen
-from tests.upstream import reply_when_set
+from tests.upstream import reply, reply_when_set
 from tests.waiting import wait_for
 
 PAYMENT = {"cents": 1}
@@ -148,6 +149,18 @@ def test_a_long_call_and_its_idempotency_key_give_the_late_reply(api, upstream):
     assert api.get(accepted["url"])["reply"]["result"] == 7
     wait_for(lambda: api.call(pay, PAYMENT, key).status == 200, "the stored reply", 10)
     assert len(upstream.requests) == 1
+
+
+def test_a_long_call_keeps_its_result_if_its_record_is_delayed(api, upstream, monkeypatch):
+    def fail(state):
+        raise OperationalError("The connection broke.")
+
+    pay = api.payment_tool(upstream)
+    upstream.answers(reply(body=7))
+    monkeypatch.setattr(records, "record", fail)
+    ended = api.wait_for_outcome(api.call_async(pay, PAYMENT))
+    assert ended["outcome"] == "ok"
+    assert ended["reply"]["result"] == 7
 
 
 def test_a_call_whose_id_is_taken_is_not_acknowledged(api, upstream, monkeypatch):
