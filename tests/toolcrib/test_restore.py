@@ -129,6 +129,22 @@ def test_calls_in_progress_are_recorded_and_nothing_runs_twice(new_site, upstrea
     assert ("queued",) not in states
 
 
+def test_it_lists_exactly_the_keys_that_work_again(running):
+    admin = running.admin
+    keys = {}
+    for name in ("disabled-later", "disabled-before", "expired"):
+        admin.put(f"callers/{name}", {}).expect(201)
+        keys[name] = admin.post("keys", {"caller": name}).expect(201)["id"]
+    admin.put("callers/disabled-before", {"enabled": False}).expect(200)
+    running.site.sql(f"UPDATE registry_apikey SET expires_at = '2001-01-01' WHERE id = '{keys['expired']}'")
+    output_of(running.site, "backup", "with-keys")
+    admin.put("callers/disabled-later", {"enabled": False}).expect(200)
+    for name in ("disabled-before", "expired"):
+        admin.delete(f"keys/{keys[name]}").expect(200, 204)
+    output = output_of(running.site, "restore", "with-keys")
+    assert [name for name, key_id in keys.items() if key_id in output] == ["disabled-later"]
+
+
 def test_a_restore_can_be_undone_and_no_id_comes_again(running):
     site = running.site
     first = running.admin.caller()

@@ -12,7 +12,16 @@ from administration.changes import changing
 from executor.audit import leases
 from executor.audit.logs import CALLS, LOGS
 from executor.storage.group_commit import Database
-from registry.models import ApiKey, Approval, CallRecord, IdempotencyKey, LongCall, RateWindow, SessionState
+from registry.models import (
+    ApiKey,
+    Approval,
+    Caller,
+    CallRecord,
+    IdempotencyKey,
+    LongCall,
+    RateWindow,
+    SessionState,
+)
 from registry.models.approvals import USED
 from registry.models.audit import RUNNING
 from toolcrib.backup import files
@@ -24,7 +33,7 @@ _RUNNING_IN_BACKUP = f"SELECT id FROM staged.{_CALLS} WHERE outcome = '{RUNNING}
 
 
 def replace_rows(database: Path, staged: Path, kept: Path) -> list[str]:
-    """Back the database up to `kept`, and replace its rows. Return the ids of revoked keys that work again."""
+    """Back the database up to `kept`, and replace its rows. Return the ids of the keys that work again."""
     try:
         _execute("PRAGMA foreign_keys = OFF")  # The tables are replaced one by one.
         _execute("ATTACH DATABASE %s AS staged", str(staged))
@@ -51,11 +60,14 @@ def _execute(sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
 
 
 def _keys_that_work_again() -> list[str]:
-    keys = ApiKey._meta.db_table
-    rows = _execute(
-        f"SELECT id FROM staged.{keys} WHERE revoked_at IS NULL "
-        f"EXCEPT SELECT id FROM main.{keys} WHERE revoked_at IS NULL"
-    )
+    def working_keys(schema: str) -> str:
+        return (
+            f"SELECT id FROM {schema}.{ApiKey._meta.db_table} "
+            "WHERE revoked_at IS NULL AND (expires_at IS NULL OR expires_at > datetime('now')) "
+            f"AND caller_id IN (SELECT id FROM {schema}.{Caller._meta.db_table} WHERE is_active)"
+        )
+
+    rows = _execute(f"{working_keys('staged')} EXCEPT {working_keys('main')}")
     return [key_id for (key_id,) in rows]
 
 

@@ -35,6 +35,6 @@ class Command(SqliteFileCommand):
             self.stdout.write(f"The database that it replaced is kept in {restored.kept}")
         if restored.unrevoked_key_ids:
             self.stdout.write(
-                "These keys were revoked or deleted after the backup, and work again: "
+                "These keys were revoked, disabled or deleted after the backup, and work again: "
                 + ", ".join(restored.unrevoked_key_ids)
             )
