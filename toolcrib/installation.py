@@ -49,10 +49,9 @@ def prepare() -> None:
 def configure_sqlite() -> None:
     """Set what SQLite keeps in the file's header."""
     with connection.cursor() as cursor:
+        # A backup that is put to use loses its mark, since its checksum goes stale.
         cursor.execute("PRAGMA application_id")
-        if cursor.fetchone() != (
-            0,
-        ):  # A backup that is put to use loses its mark, since its checksum goes stale.
+        if cursor.fetchone() != (0,):
             cursor.execute("PRAGMA application_id = 0")
         cursor.execute("PRAGMA journal_mode = WAL")
 

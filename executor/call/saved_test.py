@@ -13,9 +13,8 @@ class TestRun:
     """With `replies`, every request of the tool is answered from them. With None, reads are made for real."""
 
     def __init__(self, preview: Catalog | None, replies: list[dict[str, Any]] | None) -> None:
-        self.preview = (
-            preview  # Before a change is committed, this is the catalog as the change would leave it.
-        )
+        # Before a change is committed, this is the catalog as the change would leave it.
+        self.preview = preview
         self.replies = copy.deepcopy(replies)  # Each is removed once it has answered a request.
         self.problems: list[str] = []
         self.lock = threading.Lock()

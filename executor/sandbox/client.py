@@ -71,9 +71,8 @@ class WorkerRequest:
     on_print: Callable[[str], None]
     on_chunk: Callable[[Any], None] | None = None
     on_ask: Callable[[str, Any], list[Any]] | None = None  # Answers a request of the tool's Context.
-    parent_holds_worker: bool = (
-        False  # Stored code is waiting for this call, directly or through other tools.
-    )
+    # Stored code is waiting for this call, directly or through other tools.
+    parent_holds_worker: bool = False
     waits_for_worker: bool = False  # If the pool is full, wait until the deadline and not just briefly.
     reuse: bool = True  # Keep the worker for later calls.
 

@@ -64,7 +64,6 @@ def is_current(number: int) -> bool:
     if _mapped_number is None:
         if not IS_SQLITE or os.fstat(_number_file()).st_size < _NUMBER_BYTES:
             return False
-        _mapped_number = memoryview(mmap.mmap(_number_file(), _NUMBER_BYTES, access=mmap.ACCESS_READ)).cast(
-            "q"
-        )
+        mapped = mmap.mmap(_number_file(), _NUMBER_BYTES, access=mmap.ACCESS_READ)
+        _mapped_number = memoryview(mapped).cast("q")
     return time.monotonic() < _trust_file_until and _mapped_number[0] == _last_read == number
