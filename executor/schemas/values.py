@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -20,6 +21,14 @@ _TYPE_NAMES = {
     list: "array",
     dict: "object",
 }
+
+
+@dataclass(slots=True)
+class Size:
+    """What the cost of validating a value depends on."""
+
+    parts: int = 0  # Each value is one part, and a long string, name or integer is several.
+    long_integers: int = 0
 
 
 def json_type(value: Any) -> str:
