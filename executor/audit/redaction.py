@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
-from executor.core.errors import Failure, printable
+from executor.core.errors import Detail, Failure, printable
 from executor.schemas.masking import MASK, Scrubber, mask, with_secret_properties
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
 from registry import jsontext
 from registry.fields import Unreadable, parse_log_json
 
-_MAX_REPAIRS = 100
 _MAX_NAMES_COMPARED = 100
 _NOT_STORED = "This tool's values are not stored."
 _TOO_DEEP = '"[nested too deeply to be stored]"'
@@ -164,10 +163,11 @@ def _masked_values(state: CallState) -> StoredValues:
         if has_result:
             result_text = jsontext.dumps(scrubber.value(result))
         exchanges = scrubber.value(exchanges)
-        repairs = [repair | {"path": scrubber.value(repair["path"])} for repair in repairs[:_MAX_REPAIRS]]
+        repairs = [repair | {"path": scrubber.value(repair["path"])} for repair in repairs]
 
     if error:
         error["message"] = _truncated_text(error["message"])
+        error["details"] = _truncated_list(error["details"], "message")
     arguments_text = _truncated_json(_as_json(arguments))
     # Refused arguments may be nested so deeply that a reader would take the record for damaged.
     if not state.arguments.are_valid and isinstance(parse_log_json(arguments_text), Unreadable):
@@ -176,7 +176,7 @@ def _masked_values(state: CallState) -> StoredValues:
         error=_as_json(error),
         attempts=_as_json(attempts),
         arguments=arguments_text,
-        repairs=_as_json(repairs[:_MAX_REPAIRS]) if repairs else "[]",
+        repairs=_as_json(_truncated_list(repairs, "repair")) if repairs else "[]",
         result=_truncated_json(result_text),
         exchanges=_truncated_json(_as_json(exchanges)) if exchanges else "[]",
         output=_as_json(output and _truncated_text(output)),
@@ -212,6 +212,16 @@ def _truncated_json(text: str) -> str:
     beginning = encoded[: config.audit_value_bytes // 2].decode(errors="ignore")
     digest = hashlib.sha256(encoded).hexdigest()
     return jsontext.dumps({"truncated": True, "bytes": len(encoded), "sha256": digest, "preview": beginning})
+
+
+def _truncated_list(entries: list[Detail], text_field: str) -> list[Detail]:
+    """A list of details or repairs that is too long is cut, and ends with an entry that says so."""
+    size = 0
+    for count, entry in enumerate(entries):
+        size += len(_as_json(entry).encode())
+        if size > config.audit_value_bytes:
+            return [*entries[:count], {"path": "", text_field: f"[cut: {len(entries) - count:,} more]"}]
+    return entries
 
 
 def _truncated_text(text: str) -> str:

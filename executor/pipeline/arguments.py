@@ -8,8 +8,8 @@ from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, invalid_input
 from executor.schemas.messages import explain
 from executor.schemas.outline import Outline
+from executor.schemas.problems import Problem
 from executor.schemas.repair import parse_arguments, repair
-from executor.schemas.validator import Problem
 from executor.schemas.values import check_json_value
 
 # What a parameter can be bound to, with advice for a call that lacks it. Every call has the last two.

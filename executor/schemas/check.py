@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from typing import Any
 
 import jsonschema
@@ -14,6 +15,7 @@ from executor.schemas.validator import Validator
 from executor.schemas.values import path_text
 
 _NO_FETCHING = "Toolcrib fetches no other documents."
+_MAX_ERRORS_READ = 500  # The meta-schema reports one mistake several times.
 
 
 def schema_mistakes(schema: Any, field: str) -> list[Detail]:
@@ -50,7 +52,9 @@ def _meta_schema_mistakes(schema: Any, field: str) -> list[Detail]:
         {"$schema": declared} if is_standard else {}, jsonschema.Draft202012Validator
     )
     errors = dialect(dialect.META_SCHEMA, registry=Registry()).iter_errors(schema)
-    distinct = dict.fromkeys(_path_and_message(error, field) for error in errors)
+    distinct = dict.fromkeys(
+        _path_and_message(error, field) for error in itertools.islice(errors, _MAX_ERRORS_READ)
+    )
     return [mistake(path, message) for path, message in list(distinct)[:50]]
 
 

@@ -1,14 +1,18 @@
 """Turns validation problems into messages that tell the sender what to send instead."""
 
 import difflib
+import heapq
+from collections.abc import Iterator
 from typing import Any
 
 from executor.core.errors import Detail, printable
 from executor.schemas.outline import Outline
-from executor.schemas.validator import Problem
-from executor.schemas.values import json_type, path_text, short_json
+from executor.schemas.problems import MAX_REPORTED, Problem
+from executor.schemas.values import MORE_PROBLEMS, json_type, path_text, short_json, within_size
 
-_MAX_DETAILS = 100
+_MAX_MESSAGE_LENGTH = 4000
+_MAX_ALTERNATIVES_LENGTH = 1500
+_MAX_NAMES_COMPARED = 20  # An unknown name is compared closely with this many of the known ones.
 _TYPE_PHRASES = {
     "string": "a string",
     "integer": "an integer",
@@ -43,31 +47,43 @@ _FIXED_MESSAGES = {
     "contains": "Must hold an item of the form that the schema gives under `contains`.",
     "additionalItems": "Has too many items.",
     "unevaluatedItems": "Has items that the schema does not allow.",
+    "more": MORE_PROBLEMS,
 }
 
 
 def explain(problems: list[Problem], outline: Outline, hide_values: bool = False) -> list[Detail]:
-    """Return a path and a message for each problem.
+    """Return a path and a message for each of the first problems.
 
     Pass `hide_values` if the schema takes secrets. Then no value is quoted, since a secret may have been put
     anywhere.
     """
-    # A list of allowed values says all that a wrong type would.
+    if not problems:
+        return []
+    if len(problems) > MAX_REPORTED:
+        problems = [*problems[:MAX_REPORTED], Problem((), "more", {}, None)]
+    return within_size(_details(problems, outline, hide_values))
+
+
+def _without_needless_types(problems: list[Problem]) -> list[Problem]:
+    """A list of allowed values says all that a wrong type would."""
     enum_paths = {problem.path for problem in problems if problem.keyword == "enum"}
-    reported = [
-        problem for problem in problems if problem.keyword != "type" or problem.path not in enum_paths
-    ]
-    pairs = dict.fromkeys(
-        (path_text(problem.path), _message(problem, outline, hide_values))
-        for problem in reported[:_MAX_DETAILS]
-    )
-    details = [{"path": path, "message": message} for path, message in pairs]
-    if len(reported) > _MAX_DETAILS:
-        details.append({"path": "", "message": f"There are {len(reported) - _MAX_DETAILS:,} more problems."})
-    return details
+    return [problem for problem in problems if problem.keyword != "type" or problem.path not in enum_paths]
 
 
-def _message(problem: Problem, outline: Outline, hide_values: bool) -> str:
+def _details(problems: list[Problem], outline: Outline, hide_values: bool) -> Iterator[Detail]:
+    told = []
+    for problem in _without_needless_types(problems):
+        message = printable(
+            _message(problem, outline, hide_values, _MAX_ALTERNATIVES_LENGTH), _MAX_MESSAGE_LENGTH
+        )
+        detail = {"path": path_text(problem.path), "message": message}
+        if detail not in told:
+            told.append(detail)
+            yield detail
+
+
+def _message(problem: Problem, outline: Outline, hide_values: bool, room: int) -> str:
+    """`room` is how many characters a list of alternatives may take."""
     keyword = problem.keyword
     facts = problem.facts
     path = problem.path
@@ -94,21 +110,27 @@ def _message(problem: Problem, outline: Outline, hide_values: bool) -> str:
             f", such as {_FORMAT_EXAMPLES[facts['format']]}" if facts["format"] in _FORMAT_EXAMPLES else ""
         )
         return f"Must be a valid {facts['format']}{example}" + ("." if hide_values else f"; got {sent}.")
+    if keyword == "tooCostly":
+        return _too_costly_message(facts.get("pattern"))
     if keyword == "pattern":
-        if "pattern" not in facts:  # The match was given up at the limit on backtracking.
-            return "Is too costly to match against its pattern. Send a shorter, simpler value."
         examples = outline.at(path).first("examples")
         example = f", such as {short_json(examples[0])}" if examples else ""
         return f"Must match the pattern {facts['pattern']}{example}" + (
             "." if hide_values else f"; got {sent}."
         )
     if keyword == "propertyNames":
-        return f"This name is not allowed: {printable(facts['reason'], 200)}."
+        return f"This name is not allowed. {_message(facts['reason'], outline, hide_values, room)}"
     if keyword == "not":
         return f"Must not match {short_json(facts['schema'], 200)}."
     if keyword == "alternatives":
-        return _alternatives_message(facts["branches"], outline, hide_values)
+        return _alternatives_message(facts["branches"], outline, hide_values, room)
     return _FIXED_MESSAGES.get(keyword, f"Breaks the schema's `{keyword}` rule.")
+
+
+def _too_costly_message(pattern: str | None) -> str:
+    if pattern is None:
+        return "The value is too costly to check against its schema. Send less at a time, or nest it less deeply."
+    return f"Is too costly to match against the pattern {printable(pattern, 200)}. Send a shorter, simpler value."
 
 
 def _describe_value(value: Any) -> str:
@@ -141,15 +163,27 @@ def _missing_message(outline: Outline) -> str:
 def _unknown_name_message(name: str, known: list[str]) -> str:
     known = list(dict.fromkeys(known))
     by_lowercase = {candidate.casefold(): candidate for candidate in known}
-    if close := difflib.get_close_matches(name[:100].casefold(), by_lowercase, 1):
+    wanted = name[:100].casefold()
+    letters = set(wanted)
+    likeliest = heapq.nsmallest(
+        _MAX_NAMES_COMPARED, by_lowercase, key=lambda candidate: len(letters.symmetric_difference(candidate))
+    )
+    if close := difflib.get_close_matches(wanted, likeliest, 1):
         return f"Unknown name. Did you mean {by_lowercase[close[0]]}?"
     return "Unknown name. Leave it out" + (f"; the names are {', '.join(known[:50])}." if known else ".")
 
 
-def _alternatives_message(branches: list[list[Problem]], outline: Outline, hide_values: bool) -> str:
-    ways = []
+def _alternatives_message(
+    branches: list[list[Problem]], outline: Outline, hide_values: bool, room: int
+) -> str:
+    """Alternatives can hold alternatives, so only as many are put into words as there is room for."""
+    message = "Fits none of the allowed forms. Mend one of these:"
     for number, branch in enumerate(branches[:5], 1):
-        details = explain(branch[:3], outline, hide_values)
-        sentences = [f"{detail['path']}: {detail['message']}".lstrip(": ") for detail in details]
-        ways.append(f"({number}) {' '.join(sentences)}")
-    return printable("Fits none of the allowed forms. Mend one of these: " + " ".join(ways), 1500)
+        message += f" ({number})"
+        for problem in _without_needless_types(branch[:3]):
+            path = path_text(problem.path)
+            message += f" {path}: " if path else " "
+            if len(message) >= room:
+                return printable(f"{message}…", room)
+            message += _message(problem, outline, hide_values, room - len(message))
+    return printable(message, room)

@@ -82,6 +82,10 @@ class Outline:
         return [item for value in values for item in ([value] if isinstance(value, str | bool) else value)]
 
     @cached_property
+    def optional_names(self) -> frozenset[str]:
+        return frozenset(self._property_names).difference(self.all("required"))
+
+    @cached_property
     def types(self) -> frozenset[str]:
         return frozenset(self.all("type"))
 

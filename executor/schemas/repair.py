@@ -3,17 +3,22 @@
 A value is changed only where the schema has rejected it, and only if it can be read in just one way.
 """
 
+import contextlib
 import json
 import re
 from typing import Any
 
-from executor.core.errors import Detail, Failure, invalid_input
-from executor.schemas.validator import Problem, Validator
-from executor.schemas.values import check_json_value, json_type, path_text, short_json, too_deep
+from executor.core.errors import Detail, Failure, invalid_input, printable
+from executor.schemas.problems import Problem
+from executor.schemas.validator import Validator
+from executor.schemas.values import check_json_value, json_type, path_text, too_deep
 from registry import jsontext
 
 _MAX_NESTED_ENCODINGS = 3
 _MAX_ROUNDS = 8
+_MAX_REPAIRS = 20_000
+_MAX_NOTES = 100
+_MAX_NOTED_PATH_LENGTH = 200
 _OPENING_FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
 _LEAVE_OUT: Any = object()
 _NO_REPAIR: Any = object()
@@ -70,17 +75,26 @@ def parse_arguments(sent: Any, strict: bool, repairs: list[Detail]) -> dict[str,
 def repair(
     arguments: dict[str, Any], problems: list[Problem], validator: Validator, repairs: list[Detail]
 ) -> list[Problem]:
-    """Repair `arguments` in place, note each change in `repairs`, and return the problems that remain."""
+    """Repair `arguments` in place, note the first changes in `repairs`, and return the problems that remain."""
+    budget = None
+    count = 0
     for _ in range(_MAX_ROUNDS):  # Reading a list from text can reveal numbers as text inside it.
-        repaired = False
-        for problem in problems:
+        count_before = count
+        for problem in problems[: _MAX_REPAIRS - count]:
             replacement = _replacement(problem, validator)
             if replacement is not _NO_REPAIR and _replace(arguments, problem, replacement):
-                repairs.append({"path": path_text(problem.path), "repair": _describe(replacement)})
-                repaired = True
-        if not repaired:
+                count += 1
+                if count <= _MAX_NOTES:
+                    path = printable(path_text(problem.path), _MAX_NOTED_PATH_LENGTH)
+                    repairs.append({"path": path, "repair": _describe(replacement)})
+        if count == count_before:
             break
-        problems = validator.problems(arguments, check_json_value(arguments))
+        size = check_json_value(arguments)
+        # All the rounds share one budget. They look past the problems that can be reported, to repair them too.
+        budget = budget or validator.budget_for(size)
+        problems = validator.problems(arguments, size, limit=_MAX_REPAIRS, budget=budget)
+    if count > _MAX_NOTES:
+        repairs.append({"path": "", "repair": f"Made {count - _MAX_NOTES:,} more repairs."})
     return problems
 
 
@@ -97,7 +111,7 @@ def _replacement(problem: Problem, validator: Validator) -> Any:
     if problem.value is None:
         parent = validator.outline.at(problem.path[:-1])
         name = problem.path[-1]
-        optional = name in parent.all("properties") and name not in parent.all("required")
+        optional = name in parent.optional_names
         return _LEAVE_OUT if optional else _NO_REPAIR
     if not isinstance(problem.value, str):
         return _NO_REPAIR
@@ -109,9 +123,20 @@ def _replacement(problem: Problem, validator: Validator) -> Any:
     if value_type in allowed_types or (value_type == "integer" and "number" in allowed_types):
         return value
     is_scalar = value_type not in ("array", "object")
-    if is_scalar and short_json(value) in map(short_json, problem.facts.get("options", ())):
+    if is_scalar and _is_among(value, problem.facts.get("options", [])):
         return value
     return _NO_REPAIR
+
+
+def _is_among(value: Any, options: list[Any]) -> bool:
+    """Return whether an option has the same value and type. Python takes 1, 1.0 and True to be equal."""
+    position = -1
+    with contextlib.suppress(ValueError):
+        while True:
+            position = options.index(value, position + 1)
+            if type(options[position]) is type(value):
+                return True
+    return False
 
 
 def _decode_text(text: str) -> Any:

@@ -1,132 +1,81 @@
-"""Validates a value against a compiled schema, and turns the library's errors into `Problem`s."""
+"""Validates a value against a schema, with a bound on the work and on the number of problems.
 
-from collections.abc import Iterable, Iterator
+The library answers for a valid value, if that is sure to be quick. Any other value is walked in Python.
+"""
+
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jsonschema_rs
 
+from executor.schemas.assertions import PatternTooCostly
+from executor.schemas.budget import MAX_LIBRARY_CALL, Budget, TooCostly
+from executor.schemas.costs import Costs
+from executor.schemas.graph import Graph
 from executor.schemas.outline import PATTERNS, Outline
-from executor.schemas.values import Path
-
-# Finding every problem takes about ten microseconds for each, so for a larger value only the first is reported.
-_MAX_SIZE_FOR_ALL_PROBLEMS = 20_000
-_MISMATCH_KEYWORDS = ("type", "enum", "const")
-
-
-class Problem(NamedTuple):
-    """One way in which a value breaks its schema. `messages.explain` puts it into words."""
-
-    path: Path
-    keyword: str  # The schema's keyword, or one of ours: "unknown", "ambiguous" or "alternatives".
-    facts: dict[str, Any]  # What the rule asks for, such as its "limit", "types" or "options".
-    value: Any
+from executor.schemas.patterns import QUICK_PATTERNS
+from executor.schemas.problems import MAX_REPORTED, Problem
+from executor.schemas.shortcuts import Shortcuts
+from executor.schemas.values import Size
+from executor.schemas.walk import Findings, Walk
 
 
 class Validator:
     def __init__(self, schema: Any) -> None:
         """Raises jsonschema_rs.ValidationError for a reference or pattern that cannot be used."""
         self.schema = schema
-        self.compiled = jsonschema_rs.validator_for(
-            schema, offline=True, validate_formats=True, pattern_options=PATTERNS
-        )
+        self._compiled = _compile(schema, QUICK_PATTERNS)
 
     @cached_property
     def outline(self) -> Outline:
         return Outline.of(self.schema)
 
-    def problems(self, value: Any, size: int = 0) -> list[Problem]:
-        """Return what is wrong with a value. `size` is the count that `check_json_value` returned for it."""
-        if self.compiled.is_valid(value):
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(self.schema)
+
+    @cached_property
+    def _costs(self) -> Costs:
+        return Costs(self._graph)
+
+    def budget_for(self, size: Size) -> Budget:
+        return Budget(size, self._costs.weight)
+
+    def problems(
+        self, value: Any, size: Size, *, limit: int = MAX_REPORTED, budget: Budget | None = None
+    ) -> list[Problem]:
+        """Return what is wrong with a value. `size` is what `check_json_value` returned for it.
+
+        The list is empty only for a valid value. If it is not complete, its last problem says so.
+        """
+        cost = self._costs.of_whole(size)
+        if cost <= MAX_LIBRARY_CALL and self._compiled.is_valid(value):
             return []
-        if size <= _MAX_SIZE_FOR_ALL_PROBLEMS:
-            return list(_flatten(self.compiled.iter_errors(value), value))
+        budget = budget or self.budget_for(size)
+        found = Findings(limit + 1)
+        shortcuts = Shortcuts(self._graph, self._costs, budget, size)
         try:
-            self.compiled.validate(value)
-        except jsonschema_rs.ValidationError as error:
-            return list(_flatten([error], value))
-        raise AssertionError("the validator contradicted itself")
+            Walk(budget, shortcuts.is_surely_valid).run(self._graph.root, value, found)
+        except PatternTooCostly as error:
+            return [*found.problems, error.problem]
+        except (TooCostly, RecursionError):
+            return [*found.problems, Problem((), "more" if found.problems else "tooCostly", {}, None)]
+        problems = found.problems
+        if len(problems) > limit:
+            problems[limit] = Problem((), "more", {}, None)
+        if self._graph.is_exact:
+            return problems
+        # The walk has shown that the value is affordable, but only the library follows such references exactly.
+        if self._thorough.is_valid(value):
+            return []
+        return problems or [Problem((), "$dynamicRef", {}, value)]
+
+    @cached_property
+    def _thorough(self) -> jsonschema_rs.Validator:
+        return _compile(self.schema, PATTERNS)
 
 
-def _flatten(errors: Iterable[jsonschema_rs.ValidationError], root: Any) -> Iterator[Problem]:
-    for error in errors:
-        keyword, facts = error.kind.name, dict(error.kind.as_dict())
-        path = _exact_path(root, error.instance_path, error.instance)
-        if keyword in ("anyOf", "oneOf"):
-            branches: Any = facts["context"]
-            yield from _from_branches(
-                [list(_flatten(branch, root)) for branch in branches], path, error.instance
-            )
-        elif keyword == "required":
-            yield Problem((*path, str(facts["property"])), keyword, {}, None)
-        elif keyword in ("additionalProperties", "unevaluatedProperties"):
-            unexpected: Any = facts["unexpected"]
-            yield from (Problem((*path, name), "unknown", {}, None) for name in unexpected)
-        elif keyword == "const":
-            yield Problem(path, "enum", {"options": [facts["expected_value"]]}, error.instance)
-        elif keyword == "propertyNames":
-            cause: Any = facts["error"]
-            yield Problem((*path, cause.instance), keyword, {"reason": cause.message}, None)
-        else:
-            yield Problem(path, keyword, facts, error.instance)
-
-
-def _from_branches(branches: list[list[Problem]], path: Path, value: Any) -> list[Problem]:
-    """Explain a failed anyOf or oneOf by the problems of the branch that the sender meant, if that is clear."""
-    if not all(branches):  # A branch without problems means that a oneOf matched more than once.
-        return [Problem(path, "ambiguous", {}, value)]
-    mismatches = [
-        [problem for problem in branch if problem.path == path and problem.keyword in _MISMATCH_KEYWORDS]
-        for branch in branches
-    ]
-    candidates = [branch for branch, mismatch in zip(branches, mismatches, strict=True) if not mismatch]
-    if not candidates:
-        # Where a branch fails on both, "enum" says more than "type", and it also sorts first.
-        narrowest = [min(mismatch, key=lambda problem: problem.keyword) for mismatch in mismatches]
-        facts = {
-            name: [item for problem in narrowest for item in problem.facts.get(name, ())]
-            for name in ("types", "options")
-        }
-        return [Problem(path, "enum" if facts["options"] else "type", facts, value)]
-    # A property such as {"kind": {"const": "circle"}} tells objects apart.
-    tag_matches = [
-        branch
-        for branch in candidates
-        if not any(_is_wrong_discriminator(problem, path) for problem in branch)
-    ]
-    if len(candidates) == 1 or len(tag_matches) == 1:
-        return (tag_matches or candidates)[0]
-    return [Problem(path, "alternatives", {"branches": tag_matches or candidates}, value)]
-
-
-def _is_wrong_discriminator(problem: Problem, path: Path) -> bool:
-    return (
-        problem.keyword == "enum"
-        and len(problem.path) == len(path) + 1
-        and len(problem.facts["options"]) == 1
+def _compile(schema: Any, pattern_options: jsonschema_rs.FancyRegexOptions) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(
+        schema, offline=True, validate_formats=True, pattern_options=pattern_options
     )
-
-
-def _exact_path(root: Any, reported: list[str | int], instance: Any) -> Path:
-    """Correct the library's path, which gives the key "007" as the number 7 and leaves an empty key out."""
-    path: Path = ()
-    node = root
-    for step in reported:
-        if isinstance(node, dict) and str(step) not in node:
-            numeric_keys = [
-                key for key in node if key.isascii() and key.isdigit() and key.lstrip("0") == str(step)
-            ]
-            if numeric_keys:
-                step = numeric_keys[0]
-            elif "" in node:
-                path += ("",)
-                node = node[""]
-        if isinstance(node, dict):
-            step = str(step)
-        path += (step,)
-        try:
-            node = node[step]
-        except (LookupError, TypeError):
-            return path
-    ends_at_empty_key = isinstance(node, dict) and "" in node and node != instance
-    return (*path, "") if ends_at_empty_key else path

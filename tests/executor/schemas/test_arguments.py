@@ -176,7 +176,7 @@ def test_a_pattern_cannot_hang_the_server(api):
 def test_a_flood_of_problems_is_summarised(api):
     name = api.tool("def total(values: list[int]): return sum(values)")
     assert len(api.call(name, {"values": ["x"] * 5000}).error["details"]) == 101
-    assert api.call(name, {"values": ["x"] * 100_000}).paths == ["values[0]"]
+    assert api.call(name, {"values": [1] * 100_000 + ["x"]}).paths == ["values[100000]"]
 
 
 def test_request_limits(server):
