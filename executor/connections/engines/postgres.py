@@ -204,7 +204,13 @@ def _run_query(
     checked = _WITH_SIZE_CHECK.format(query=query, max_bytes=config.max_upstream_bytes)
     # A cursor can only be declared for a single SELECT or VALUES, and sends rows as they are asked for.
     with psycopg.RawServerCursor(database, _CURSOR_NAME) as cursor:
-        cursor.execute(checked.encode(), parameters)
+        try:
+            cursor.execute(checked.encode(), parameters)
+        except (psycopg.errors.SyntaxError, psycopg.errors.FeatureNotSupported):
+            # The complaint may be about the words around the query, so ask for one about the query alone.
+            database.execute("ROLLBACK; BEGIN READ ONLY")
+            cursor.execute(text.encode(), parameters)
+            raise
         _, *columns = (column.name for column in cursor.description or ())
         with contextlib.closing(_fetch_rows(database, max_rows)) as rows:
             return collect_rows(columns, rows)

@@ -285,6 +285,18 @@ def test_sqlite_refuses_to_load_a_row_of_many_large_values(lite, value):
     assert lite.run(f"SELECT length({value}) AS n", rows="one").result == {"n": 15_000_000}
 
 
+@pytest.mark.parametrize(
+    ("query", "complaint"),
+    [
+        ("SELECT id FROM scratch WHERE", "syntax error at end of input"),
+        ("SELECT (1", "syntax error at end of input"),
+        ("UPDATE scratch SET id = 1", 'syntax error at or near "UPDATE"'),
+    ],
+)
+def test_postgres_complains_only_of_words_that_the_author_wrote(pg, query, complaint):
+    assert complaint in pg.run(query).error["message"]
+
+
 def test_printf_gives_what_sqlite_gives(lite):
     query = (
         "SELECT printf('%05.1f %s %d', 2.5, 'é', 7), printf('%s', ''), printf(''), printf(NULL), printf(5)"
