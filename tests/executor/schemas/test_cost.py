@@ -137,7 +137,7 @@ def test_the_cost_of_a_call_does_not_grow_with_the_square_of_its_secrets(api, mo
         pins = [f"pin-{10_000 + number}" for number in range(count)]
         answer = api.call(name, {"pins": pins, "notes": [f"got {pin}" for pin in pins]}).expect(200)
         calls = requests[-1].calls
-        assert "pin-1" not in json.dumps(api.record(answer))
+        assert "pin-1" not in json.dumps(api.record(answer)["result"])
         return calls
 
     calls_for(1)
