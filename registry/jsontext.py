@@ -6,11 +6,8 @@ import secrets
 from decimal import Decimal
 from typing import Any
 
-# Built once, where json.dumps would build an encoder for each value.
-# Without the check for cycles, a value that contains itself raises RecursionError.
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
-).encode
+from registry.json_adapter import compact
+
 _MAX_INT_DIGITS = 4300  # Python's own limit for converting text to an int.
 
 
@@ -31,7 +28,7 @@ def _parse_integer(digits: str) -> int | Decimal:
 def dumps(value: Any) -> str:
     """Return compact JSON. Raises ValueError for NaN and infinity."""
     try:
-        return _encode(value)
+        return compact(value)
     except TypeError:
         return _dumps_with_long_integers(value, separators=(",", ":"))
 
