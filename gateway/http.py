@@ -109,6 +109,8 @@ def _read_label(request: HttpRequest, body: dict[str, Any], name: str) -> str | 
     """Returns the user id or the session id, which may come in the body or in a header."""
     in_body = body.get(name)
     in_header = request.META.get(_LABEL_HEADERS[name])
+    if in_body is None and in_header is None:
+        return None
     # The server blanks a header that is not ASCII. Ignoring that would merge different users into one.
     if in_header == "" and not in_body:
         message = f"Its header is empty or not ASCII. Leave the header out, or send {name} in the body."

@@ -5,6 +5,7 @@ superseded: deleted, and named in a new record at the end of the log.
 """
 
 import collections
+import itertools
 import logging
 from datetime import UTC
 from typing import Any, NamedTuple
@@ -60,7 +61,7 @@ def _completion(pending: PendingRecord) -> Statement:
 
 def _insertion(records: list[PendingRecord]) -> Statement:
     sql = _INSERT + ", ".join([_VALUES] * len(records)) + " ON CONFLICT (id) DO NOTHING"
-    return sql, [value for pending in records for value in pending.columns()]
+    return sql, list(itertools.chain.from_iterable(map(PendingRecord.columns, records)))
 
 
 def _reconcile(database: Database, pending: PendingRecord) -> IntegrityError | None:

@@ -158,6 +158,8 @@ def _sentence(detail: Detail) -> str:
 
 def printable(text: str, limit: int) -> str:
     """Cuts text to `limit` characters, and escapes NUL and lone surrogates, so that any column or log can hold it."""
+    if len(text) <= limit and text.isprintable():
+        return text
     text = text[: limit + 1].encode("utf-8", "backslashreplace").decode().replace("\0", "\\u0000")
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
