@@ -99,6 +99,8 @@ def test_a_damaged_call_shows_as_unreadable(api, browser_of_admin, tool, values)
         assert set(api.get(f"calls/{call_id}")["unreadable"]) == set(values)
         for address in (f"/calls?tool={tool}", f"/calls/{call_id}", f"/tools/{tool}"):
             assert "unreadable" in text_of(browser_of_admin, address)
+        shown_as_unreadable = text_of(browser_of_admin, f"/calls/{call_id}").count("This is unreadable.")
+        assert shown_as_unreadable == len({"arguments", "result"} & set(values))
         assert api.post(f"calls/{call_id}/test").refusal == (409, "conflict")
         [finding] = verify(None, lambda count: None).findings
         assert call_id in finding
