@@ -60,7 +60,7 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
             if failure.delivery is Delivery.SERVER_ERROR:
                 failure.retry = True
         elif failure.delivery is Delivery.INTERRUPTED:
-            raise _outcome_unknown(failure.message, failure.traceback) from None
+            raise outcome_unknown(failure.message, failure.traceback) from None
         elif _hides_a_change(failure, effects):
             failure.retry = False
             failure.message = _with_warning(failure.message)
@@ -87,16 +87,14 @@ def deadline_failure(deadline: Deadline, version: CompiledVersion, effects: Effe
             warning = f" {_MAY_HAVE_HAPPENED}" if effects.may_have_written else ""
             return Failure("cancelled", message + warning, started=True)
         if effects.may_have_written:
-            return _outcome_unknown(message)
+            return outcome_unknown(message)
         return Failure("unavailable", message, started=True, retry_after=1)
 
     if deadline.parent and deadline.parent.passed:
         message = "The tool did not finish in the time that its caller had left."
     else:
         message = f"The tool did not finish within {version.definition.timeout_seconds:g} s."
-    return (
-        _outcome_unknown(message) if effects.may_have_written else Failure("timeout", message, started=True)
-    )
+    return outcome_unknown(message) if effects.may_have_written else Failure("timeout", message, started=True)
 
 
 def _with_warning(message: str) -> str:
@@ -104,7 +102,7 @@ def _with_warning(message: str) -> str:
     return message if _MAY_HAVE_HAPPENED in message else f"{message} {_MAY_HAVE_HAPPENED}"
 
 
-def _outcome_unknown(message: str, traceback: str | None = None) -> Failure:
+def outcome_unknown(message: str, traceback: str | None = None) -> Failure:
     return Failure("outcome_unknown", f"{message} {_MAY_HAVE_HAPPENED}", started=True, traceback=traceback)
 
 

@@ -21,7 +21,7 @@ from executor.limits import result_budget
 from executor.limits.concurrency import ThreadSlot, nested_thread_slot
 from executor.pipeline import caching
 from executor.pipeline.arguments import prepare_arguments
-from executor.pipeline.execution import run_with_retries
+from executor.pipeline.execution import outcome_unknown, run_with_retries
 from executor.pipeline.finalize import finalize, stop_clock
 from executor.pipeline.job import PipelineJob
 from executor.pipeline.nested import NestedCalls
@@ -153,7 +153,10 @@ def run_stage(stage: Callable[[Catalog, CallState], bool | None], catalog: Catal
         state.outcome.failure = failure.without_frames()
     except DatabaseError as error:
         logger.error("The database failed during call %s: %s", state.call_id, error)
-        state.outcome.failure = database_unavailable()
+        if state.effects.may_have_written:
+            state.outcome.failure = outcome_unknown("Toolcrib's database failed while the tool ran.")
+        else:
+            state.outcome.failure = database_unavailable()
     except Exception:
         logger.exception("Call %s failed inside Toolcrib.", state.call_id)
         state.outcome.failure = internal_failure()

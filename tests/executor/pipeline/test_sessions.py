@@ -4,7 +4,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from executor.audit import leases
+from executor.storage.group_commit import write
 from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
@@ -32,6 +35,19 @@ def test_a_session_is_private_deletable_and_never_cached(admin):
     assert one.call(name, headers={"Toolcrib-Session": "s/1"}).result == 4
     one.delete("sessions/s/1").expect(204)
     assert one.call(name, session_id="s/1").result == 1
+
+
+@pytest.mark.parametrize(("effect", "code"), [("read", "unavailable"), ("write", "outcome_unknown")])
+def test_a_database_fault_during_a_write_does_not_invite_a_repeat(api, effect, code):
+    name = api.tool(COUNT, effect=effect)
+    refuse = "SELECT RAISE(ABORT, 'The disk is full.')"
+    write(f"CREATE TRIGGER full_disk BEFORE UPDATE OF value ON registry_sessionstate BEGIN {refuse}; END")
+    try:
+        error = api.call(name, session_id=name)["error"]
+    finally:
+        write("DROP TRIGGER full_disk")
+    assert error["code"] == code
+    assert error["retry"] == (effect == "read")
 
 
 def test_a_failed_or_oversized_call_changes_nothing(api):
