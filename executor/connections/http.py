@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from email.message import Message
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlencode, urljoin, urlsplit
 
 import httpcore2
 
@@ -24,6 +24,7 @@ from registry import jsontext
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+FORM = "application/x-www-form-urlencoded"
 HEADER_NAME = r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"
 HEADER_VALUE = r"^[\x20-\x7e]*$"
 # A tool may not set these, because they decide where a request goes or where it ends.
@@ -40,9 +41,10 @@ _EXCERPT_CHARACTERS = 500
 class Request:
     method: str
     path: str  # This is appended to the connection's URL.
-    query: list[tuple[str, str]] = field(default_factory=list)
+    query: str = ""  # This is already escaped.
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
+    cookies: str = ""  # These are sent beside those of any Cookie header.
     resendable: bool = True  # Whether a GET may be sent again if a pooled socket breaks.
     # A request that changes something calls this once the upstream has accepted it.
     on_accepted: Callable[[], None] | None = None
@@ -51,12 +53,18 @@ class Request:
         """Returns the request in the form that a saved test matches against."""
         described: dict[str, Any] = {"method": self.method, "path": self.path}
         if self.query:
-            described["query"] = urlencode(self.query)
+            described["query"] = _in_one_spelling(self.query)
         if self.body is not None:
             described["body"] = self.body.decode()
+            if self.headers.get("Content-Type") == FORM:
+                described["body"] = _in_one_spelling(described["body"])
             with contextlib.suppress(ValueError):
                 described["body"] = jsontext.loads(described["body"])
         return described
+
+
+def _in_one_spelling(query: str) -> str:
+    return urlencode(parse_qsl(query, keep_blank_values=True))
 
 
 def has_dot_segment(path: str) -> bool:
@@ -102,7 +110,7 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
     path = quote(base.path.rstrip("/") + request.path, _PATH_CHARACTERS)
     for hop in range(_MAX_REDIRECTS + 1):
         try:
-            outgoing = _build_request(connection, method, path, query, request.headers, body)
+            outgoing = _build_request(connection, method, path, query, request, body)
             response = exchange(connection, outgoing, deadline, method == "GET" and request.resendable)
         except Failure as failure:
             if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
@@ -126,7 +134,7 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
                 traceback=re.split("[?#]", response.headers["location"])[0],
             )
         path = quote(target.path or "/", _PATH_CHARACTERS)
-        query = parse_qsl(target.query, keep_blank_values=True)
+        query = quote(target.query, _PATH_CHARACTERS + "?[]", encoding="latin-1")
         if response.status == 303 or (response.status in (301, 302) and method == "POST"):
             method, body = "GET", None
     raise Failure(
@@ -143,31 +151,46 @@ def _build_request(
     connection: OpenConnection,
     method: str,
     path: str,
-    query: list[tuple[str, str]],
-    headers: dict[str, str],
+    query: str,
+    request: Request,
     body: bytes | None,
 ) -> httpcore2.Request:
     """The connection's credentials go in last, so that no argument can replace them."""
     url = connection.url
-    secret_query = connection.credential.query
-    query = [
-        (name, value)
-        for name, value in query
-        if name not in secret_query and name.partition("[")[0] not in secret_query
-    ]
-    query += secret_query.items()
+    if connection.credential.query:
+        query = _with_secret_query(query, connection.credential.query)
     layers: list[Mapping[str, str]] = [
         {"Host": urlsplit(url).netloc, "Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"},
         {"User-Agent": "toolcrib"},
-        headers,
+        request.headers,
         connection.credential.headers,
         {} if body is None and method in ("GET", "HEAD") else {"Content-Length": str(len(body or b""))},
     ]
     merged = {name.lower(): (name, value.strip()) for layer in layers for name, value in layer.items()}
+    if request.cookies:
+        merged["cookie"] = ("Cookie", _with_cookies(merged.get("cookie", ("", ""))[1], request.cookies))
     scheme, host, port = _origin(url)
-    target = f"{path}?{urlencode(query, quote_via=quote, safe=',')}" if query else path
+    target = f"{path}?{query}" if query else path
     address = httpcore2.URL(scheme=scheme, host=host, port=port, target=target)
     return httpcore2.Request(method, address, headers=list(merged.values()), content=body)
+
+
+def _with_secret_query(query: str, secrets: Mapping[str, str]) -> str:
+    def is_free(parameter: str) -> bool:
+        name = unquote_plus(parameter.partition("=")[0])
+        return name not in secrets and name.partition("[")[0] not in secrets
+
+    kept = filter(is_free, query.split("&") if query else ())
+    return "&".join([*kept, urlencode(secrets, quote_via=quote, safe=",")])
+
+
+def _with_cookies(header: str, cookies: str) -> str:
+    """Adds to a Cookie header the cookies whose names it does not have."""
+    fixed = [cookie.strip() for cookie in header.split(";") if cookie.strip()]
+    taken = {cookie.partition("=")[0] for cookie in fixed}
+    return "; ".join(
+        fixed + [cookie for cookie in cookies.split("; ") if cookie.partition("=")[0] not in taken]
+    )
 
 
 def _body_text(response: Response) -> str | None:

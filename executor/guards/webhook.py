@@ -2,9 +2,10 @@
 
 import hmac
 import logging
+import string
 import time
 from datetime import timedelta
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import quote, urlsplit
 
 from django.utils import timezone
 
@@ -55,7 +56,9 @@ def _deliver(approval: Approval) -> bool:
     connection = HttpConnectionKind().open(
         "webhook", {"url": f"{address.scheme}://{address.netloc}", "allow_private": True}
     )
-    request = http.Request("POST", address.path or "/", parse_qsl(address.query, True), headers, body)
+    request = http.Request(
+        "POST", address.path or "/", quote(address.query, string.punctuation), headers, body
+    )
     try:
         status = http.fetch(connection, request, Deadline(_TIMEOUT_SECONDS)).status
         problem = f"HTTP {status}" if status >= 300 else ""

@@ -2,7 +2,6 @@
 
 from collections.abc import Container
 from typing import Any
-from urllib.parse import urlencode
 
 from executor.connections import encoding, http, sql
 from executor.core.errors import Delivery, Failure, printable, summarize
@@ -102,20 +101,22 @@ def _misuse(service: str, message: str) -> Failure:
 
 
 def _http_request(asked: dict[str, Any], job: Job) -> http.Request:
-    headers = {name: encoding.as_text(value) for name, value in (asked["headers"] or {}).items()}
+    given_headers = (asked["headers"] or {}).items()
+    headers = {name: encoding.as_text(value) for name, value in given_headers if value is not None}
     if problem := http.path_problem(asked["path"]):
         raise _misuse("http", f"path: {problem}")
     for name, value in headers.items():
         if problem := http.header_problem(name, value):
             raise _misuse("http", f"headers: {problem}")
-    request = http.Request(asked["method"], asked["path"], encoding.all_pairs(asked["query"] or {}))
+    query = encoding.query_string(encoding.all_pairs(asked["query"] or {}))
+    request = http.Request(asked["method"], asked["path"], query)
     if job.version.writes and asked["method"] not in http.SAFE_METHODS:
         request.on_accepted = job.note_change_accepted
     request.resendable = not job.version.writes
     request.headers["X-Request-ID"] = job.context.request_id
     if asked["form"] is not None:
-        request.body = urlencode(encoding.all_pairs(asked["form"])).encode()
-        request.headers["Content-Type"] = "application/x-www-form-urlencoded"
+        request.body = encoding.form_body(encoding.all_pairs(asked["form"]))
+        request.headers["Content-Type"] = http.FORM
     elif asked["json"] is not None:
         request.body = jsontext.dumps(asked["json"]).encode()
         request.headers["Content-Type"] = "application/json"

@@ -1,7 +1,7 @@
 """One request to an HTTP connection."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from executor.connections import encoding, http
@@ -15,12 +15,17 @@ from registry.definitions import Plan, Schema
 
 _ARRAY_INDEX = re.compile(r"(^|[.\[])[0-9]+($|[.\]])")
 _TEXT = {"type": "string", "minLength": 1}
+# A header sends the styles of a query as `simple`.
+_STYLES_BY_LOCATION: dict[str, Collection[str]] = {
+    "path": encoding.PATH_STYLES,
+    "header": ("simple", *encoding.STYLES),
+}
 _PLACEMENT = {
     "type": "object",
     "properties": {
-        "in": {"enum": ["query", "header", "body", "whole_body"]},
+        "in": {"enum": ["query", "header", "body", "whole_body", "path", "cookie"]},
         "name": _TEXT | {"description": "Its name in the request, if that differs."},
-        "style": {"enum": list(encoding.STYLES)},
+        "style": {"enum": list(dict.fromkeys([*encoding.STYLES, *encoding.PATH_STYLES]))},
         "explode": {"type": "boolean"},
     },
     "additionalProperties": False,
@@ -154,8 +159,15 @@ def _placement_mistakes(spec: HttpSpec, written_parameters: Schema | None) -> It
         path, placement = f"spec.arguments.{printable(argument, 80)}", spec.placement_of(argument)
         if written_parameters is not None and argument not in written_parameters.get("properties", ()):
             yield mistake(path, "The tool has no such parameter.")
+        elif placement.style and placement.style not in _STYLES_BY_LOCATION.get(
+            placement.location, encoding.STYLES
+        ):
+            yield mistake(path, f"The style {placement.style} is not for the {placement.location}.")
+        elif placement.location == "path":
+            if argument not in spec.path_parameters:
+                yield mistake(path, "The path has no placeholder of this name.")
         elif placement.location == "header":
             if problem := http.header_problem(placement.name, ""):
                 yield mistake(path, problem)
-        elif placement.location != "query" and spec.body_format == "none":
+        elif placement.location in ("body", "whole_body") and spec.body_format == "none":
             yield mistake(path, "The request has no body. Set body to json or form.")

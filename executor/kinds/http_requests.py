@@ -3,31 +3,26 @@
 import re
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote, urlencode
 
 from executor.connections import encoding, http
+from executor.connections.encoding import AmbiguousItem, Pair
 from executor.core.errors import Detail, invalid_input
 from registry import jsontext
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
-
-Pair = tuple[str, str]  # A name and a value, in a query or a form.
 
 
 @dataclass(frozen=True)
 class Placement:
     """Where one argument goes in the request."""
 
-    location: str  # query, header, body or whole_body
+    location: str  # path, query, header, cookie, body or whole_body
     name: str
     style: str | None
     explode: bool | None
 
     def pairs(self, value: Any) -> list[Pair]:
-        """The value as a query or a form holds it, by OpenAPI's rules for `style` and `explode`."""
-        style = self.style or ("deepObject" if isinstance(value, dict) and self.explode is None else "form")
-        explode = style in ("form", "deepObject") if self.explode is None else self.explode
-        return list(encoding.pairs(self.name, value, style, explode))
+        return list(encoding.pairs(self.name, value, self.style, self.explode))
 
 
 @dataclass(frozen=True)
@@ -61,80 +56,142 @@ class HttpSpec:
 
 def build_request(spec: HttpSpec, arguments: dict[str, Any], bound: dict[str, str]) -> http.Request:
     """Raises `invalid_input` for arguments that cannot be sent where they belong."""
-    problems: list[Detail] = []
-    request = http.Request(spec.method, _filled_path(spec.path, arguments, problems))
-    # The keys are added first, so that the query keeps the order in which the arguments were sent.
-    query: dict[str, list[Pair]] = {spec.placement_of(name).name: [] for name in arguments}
-    body_fields: dict[str, Any] = {}
-    whole_body: str | None = None  # This is the name of the argument that is the body.
+    builder = _RequestBuilder(spec, arguments, bound)
+    path = builder.filled_path()
     in_path = spec.path_parameters
-    reserved = {*spec.query, *(spec.placement_of(name).name for name in bound)}
-
     # Later ones overwrite earlier ones, so no argument can pass itself off as one that is placed or bound.
     for name in sorted(arguments, key=lambda name: (name in bound, name in spec.arguments)):
-        if name in in_path and name not in spec.arguments:
-            continue
-        value, placement = arguments[name], spec.placement_of(name)
-        pairs = placement.pairs(value) if placement.location == "query" or spec.body_format == "form" else []
-        if name not in bound:
+        if name not in in_path or name in spec.arguments:
+            try:
+                builder.place(name)
+            except AmbiguousItem as error:
+                builder.refuse(name, str(error))
+    return builder.finish(path)
+
+
+class _RequestBuilder:
+    """Collects the parts of one request. Pairs are kept by name, so that a name's values are replaced together."""
+
+    def __init__(self, spec: HttpSpec, arguments: dict[str, Any], bound: dict[str, str]) -> None:
+        self.spec = spec
+        self.arguments = arguments
+        self.bound = bound
+        self.reserved = {*spec.query, *(spec.placement_of(name).name for name in bound)}
+        self.problems: list[Detail] = []
+        # The keys are added first, so that the query keeps the order in which the arguments were sent.
+        self.query: dict[str, list[Pair]] = {spec.placement_of(name).name: [] for name in arguments}
+        self.cookies: dict[str, list[Pair]] = {}
+        self.headers: dict[str, str] = {}
+        self.form_fields: dict[str, list[Pair]] = {}
+        self.json_fields: dict[str, Any] = {}
+        self.whole_body: str | None = None  # This is the name of the argument that is the body.
+
+    def refuse(self, argument: str, message: str) -> None:
+        self.problems.append({"path": argument, "message": message})
+
+    def filled_path(self) -> str:
+        """Fills in the placeholders, and refuses an argument that would lead to another address."""
+        return "/".join(map(self._filled_segment, self.spec.path.split("/")))
+
+    def _filled_segment(self, segment: str) -> str:
+        texts = {}
+        for name in PLACEHOLDER.findall(segment):
+            placement = self.spec.placement_of(name)
+            style = (placement.style, placement.explode) if placement.location == "path" else ()
+            try:
+                texts[name] = encoding.path_text(placement.name, self.arguments[name], *style)
+            except AmbiguousItem as error:
+                self.refuse(name, str(error))
+                return segment
+        if not texts:
+            return segment
+        filled = PLACEHOLDER.sub(lambda match: texts[match[1]], segment)
+        if not all(texts.values()) or http.has_dot_segment(filled):
+            message = "Goes into an address, so it cannot be empty, . or .., or hold them as a step."
+            self.refuse(next(iter(texts)), message)
+        return filled
+
+    def place(self, name: str) -> None:
+        """Puts an argument where it belongs. Raises AmbiguousItem."""
+        value, placement = self.arguments[name], self.spec.placement_of(name)
+        match placement.location:
+            case "query":
+                self.query |= self._pairs_of(name, placement)
+            case "cookie":
+                self.cookies |= self._pairs_of(name, placement)
+            case "body" if self.spec.body_format == "form":
+                self.form_fields |= self._pairs_of(name, placement)
+            case "body":
+                self.json_fields[placement.name] = value
+            case "whole_body":
+                self.whole_body = name
+            case "header":
+                text = encoding.header_text(value, placement.style, placement.explode)
+                if text is not None:
+                    self.headers[placement.name] = text
+                    if problem := http.header_problem(placement.name, text):
+                        self.refuse(name, problem)
+
+    def _pairs_of(self, name: str, placement: Placement) -> dict[str, list[Pair]]:
+        pairs = placement.pairs(self.arguments[name])
+        if name not in self.bound:
             # Many servers read status[ne] or customer[] as status or customer.
-            pairs = [(key, text) for key, text in pairs if key.partition("[")[0] not in reserved]
-        if placement.location == "query":
-            query |= _grouped(pairs)
-        elif placement.location == "whole_body":
-            whole_body = name
-        elif placement.location == "body":
-            body_fields |= {placement.name: value} if spec.body_format == "json" else _grouped(pairs)
-        elif value is not None:
-            text = request.headers[placement.name] = encoding.joined(value)
-            if problem := http.header_problem(placement.name, text):
-                problems.append({"path": name, "message": problem})
+            pairs = [pair for pair in pairs if pair.name.partition("[")[0] not in self.reserved]
+        return _grouped(pairs)
 
-    body = {} if whole_body is None else arguments[whole_body]
-    if body_fields and not isinstance(body, dict):
-        message = "Must be an object, because other fields are added to it."
-        problems.append({"path": whole_body, "message": message})
-    if problems:
-        raise invalid_input(problems)
+    def finish(self, path: str) -> http.Request:
+        body = self._form_body() if self.spec.body_format == "form" else self._json_body()
+        if self.problems:
+            raise invalid_input(self.problems)
+        if body is not None:
+            self.headers["Content-Type"] = (
+                http.FORM if self.spec.body_format == "form" else "application/json"
+            )
+        query = _flattened(self.query | _grouped(encoding.all_pairs(self.spec.query)))
+        request = http.Request(self.spec.method, path, encoding.query_string(query), body=body)
+        request.headers = self.headers | self.spec.headers
+        request.cookies = encoding.cookie_header(_flattened(self.cookies))
+        return request
 
-    request.query = _flattened(query | _grouped(encoding.all_pairs(spec.query)))
-    # If the body is one optional argument and that was left out, no JSON body is sent.
-    body_is_an_argument = any(place.get("in") == "whole_body" for place in spec.arguments.values())
-    if spec.body_format == "form":
-        given = encoding.all_pairs(body) if isinstance(body, dict) else []
-        request.body = urlencode(_flattened(_grouped(given) | body_fields)).encode()
-        request.headers["Content-Type"] = "application/x-www-form-urlencoded"
-    elif spec.body_format == "json" and (whole_body is not None or body_fields or not body_is_an_argument):
-        request.body = jsontext.dumps(body | body_fields if isinstance(body, dict) else body).encode()
-        request.headers["Content-Type"] = "application/json"
-    request.headers |= spec.headers
-    return request
+    def _form_body(self) -> bytes:
+        given: list[Pair] = []
+        if self.whole_body is not None:
+            value, placement = self.arguments[self.whole_body], self.spec.placement_of(self.whole_body)
+            if value is not None and not isinstance(value, dict):
+                self.refuse(self.whole_body, "Must be an object, because it is sent as a form.")
+                return b""
+            try:
+                given = encoding.all_pairs(value or {}, placement.style, placement.explode)
+            except AmbiguousItem as error:
+                self.refuse(self.whole_body, str(error))
+        placements = map(self.spec.placement_of, self.bound)
+        bound_fields = {placement.name for placement in placements if placement.location == "body"}
+        given = [pair for pair in given if pair.name.partition("[")[0] not in bound_fields]
+        return encoding.form_body(_flattened(_grouped(given) | self.form_fields))
+
+    def _json_body(self) -> bytes | None:
+        if self.spec.body_format == "none":
+            return None
+        if self.whole_body is None:
+            # If the body is one optional argument and that was left out, no body is sent.
+            is_an_argument = any(place.get("in") == "whole_body" for place in self.spec.arguments.values())
+            return (
+                None if is_an_argument and not self.json_fields else jsontext.dumps(self.json_fields).encode()
+            )
+        body = self.arguments[self.whole_body]
+        if isinstance(body, dict):
+            body = body | self.json_fields
+        elif self.json_fields:
+            self.refuse(self.whole_body, "Must be an object, because other fields are added to it.")
+        return jsontext.dumps(body).encode()
 
 
 def _grouped(pairs: list[Pair]) -> dict[str, list[Pair]]:
-    """Pairs by name, so that all the values of one name can be replaced together."""
     groups: dict[str, list[Pair]] = {}
-    for name, value in pairs:
-        groups.setdefault(name, []).append((name, value))
+    for pair in pairs:
+        groups.setdefault(pair.name, []).append(pair)
     return groups
 
 
 def _flattened(groups: dict[str, list[Pair]]) -> list[Pair]:
     return [pair for group in groups.values() for pair in group]
-
-
-def _filled_path(template: str, arguments: dict[str, Any], problems: list[Detail]) -> str:
-    """Fills in the placeholders. An argument that would lead to another address is added to `problems`."""
-
-    def text_of(name: str) -> str:
-        return "" if arguments[name] is None else encoding.joined(arguments[name])
-
-    segments = []
-    for segment in template.split("/"):
-        names = PLACEHOLDER.findall(segment)
-        filled = PLACEHOLDER.sub(lambda match: quote(text_of(match[1]), safe=","), segment)
-        if names and (not all(map(text_of, names)) or http.has_dot_segment(filled)):
-            message = "Goes into an address, so it cannot be empty, . or .., or hold them as a step."
-            problems.append({"path": names[0], "message": message})
-        segments.append(filled)
-    return "/".join(segments)
