@@ -7,7 +7,7 @@ from django.shortcuts import render
 
 from admin_ui.views.pages import PageRequest, page
 from administration.changes import require_somewhere
-from administration.import_export import openapi
+from administration.import_export.openapi import importing
 from executor.connections.kinds.http import HttpConnectionKind
 from executor.core.errors import Failure
 from registry.models import Connection
@@ -30,14 +30,14 @@ def import_openapi(request: PageRequest) -> HttpResponse:
         file = request.FILES.get("document")
         if file is None:
             raise Failure("invalid_input", "Choose an OpenAPI document.")
-        document = openapi.read_document(file.read(openapi.MAX_DOCUMENT_BYTES + 1), file.name or "")
-        operations = openapi.preview(
+        document = importing.read_document(file.read(importing.MAX_DOCUMENT_BYTES + 1), file.name or "")
+        operations = importing.preview(
             actor, document, form.get("connection", ""), form.get("prefix", "").strip()
         )
         if context["imported"]:
             chosen = set(form.get("chosen", "").split())
             operations = [operation for operation in operations if operation.name in chosen]
-            openapi.import_operations(actor, operations, publish="publish" in form, owner=form.get("owner"))
+            importing.import_operations(actor, operations, publish="publish" in form, owner=form.get("owner"))
         context["operations"] = operations
     except Failure as failure:
         context["failure"] = failure

@@ -7,8 +7,9 @@ from unittest import mock
 import jsonschema
 import pytest
 
-from administration.import_export import openapi, openapi_schemas, yamltext
-from administration.import_export.openapi_operations import definition_of
+from administration.import_export import yamltext
+from administration.import_export.openapi import importing, schemas as openapi_schemas
+from administration.import_export.openapi.operations import definition_of
 from registry.identity import SYNC
 from tests.client import unique
 
@@ -251,12 +252,10 @@ def test_operations_share_the_work_on_the_schemas_that_they_share(api, upstream)
         """Counts the schemas that are translated, and the steps of the slow check that explains mistakes."""
         checker = jsonschema.Draft202012Validator
         with (
-            mock.patch.object(
-                openapi_schemas, "_to_json_schema", wraps=openapi_schemas._to_json_schema
-            ) as translate,
+            mock.patch.object(openapi_schemas, "_to_json_schema", wraps=openapi_schemas._to_json_schema) as translate,
             mock.patch.object(checker, "descend", autospec=True, side_effect=checker.descend) as check,
         ):
-            operations = openapi.preview(SYNC, web_of_schemas(count), connection)
+            operations = importing.preview(SYNC, web_of_schemas(count), connection)
         assert [len(operation.definition["parameters"]["$defs"]) for operation in operations] == [
             count
         ] * count

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from administration.import_export import openapi
 from administration.import_export.files import read_file
+from administration.import_export.openapi import importing
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 
@@ -30,14 +30,14 @@ class Command(ToolcribCommand):
     def handle(
         self, *, file: Path, connection: str, only: list[str] | None, prefix: str, **options: Any
     ) -> None:
-        operations = openapi.preview(
-            COMMAND_LINE, openapi.read_document(read_file(file), str(file)), connection, prefix
+        operations = importing.preview(
+            COMMAND_LINE, importing.read_document(read_file(file), str(file)), connection, prefix
         )
         if unknown := set(only or ()).difference(*(operation.aliases for operation in operations)):
             raise CommandError(f"{file} has no operation {', '.join(sorted(unknown))}.")
         chosen = [operation for operation in operations if not only or operation.aliases & set(only)]
         if not options["dry_run"]:
-            openapi.import_operations(COMMAND_LINE, chosen, publish=options["publish"])
+            importing.import_operations(COMMAND_LINE, chosen, publish=options["publish"])
         for operation in chosen:
             if operation.problem:
                 self.stdout.write(f"skipped {operation.route}: {operation.problem}")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from administration.import_export.openapi_schemas import (
+from administration.import_export.openapi.schemas import (
     DocumentSchemas,
     SchemaConverter,
     UnsupportedOperation,

@@ -10,8 +10,8 @@ from administration.actions import tools
 from administration.actions.connections import find_connection
 from administration.changes import require_somewhere
 from administration.import_export import yamltext
-from administration.import_export.openapi_operations import definition_of
-from administration.import_export.openapi_schemas import DocumentSchemas, UnsupportedOperation, resolved
+from administration.import_export.openapi.operations import definition_of
+from administration.import_export.openapi.schemas import DocumentSchemas, UnsupportedOperation, resolved
 from administration.publishing.definitions import check_definition
 from executor.connections.http import METHODS
 from executor.connections.kinds.http import HttpConnectionKind

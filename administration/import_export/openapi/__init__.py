@@ -1,0 +1,1 @@
+"""Imports an OpenAPI document as HTTP tools. Start reading at `importing.py`."""
