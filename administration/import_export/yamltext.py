@@ -4,11 +4,13 @@ PyYAML follows YAML 1.1, where `no` is false, 2030-01-02 is a date and 12:30 is 
 YAML 1.2, where all three are text.
 """
 
+import contextlib
+import copy
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
 
 import yaml
 
@@ -22,6 +24,7 @@ _SCALAR_PATTERNS = {
     "float": r"[-+]?(?:\.[0-9]+|[0-9]+\.[0-9]*|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }
+_TYPED_SCALAR = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _SCALAR_PATTERNS.items()))
 _SCALAR_PARSERS: dict[str, Callable[[str], Any]] = {
     "null": lambda text: None,
     "bool": lambda text: text.lower() == "true",
@@ -32,8 +35,9 @@ _MAX_DEPTH = 200
 _TAG_PREFIX = "tag:yaml.org,2002:"
 
 
-class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # This drops the YAML 1.1 rules that it would inherit.
+class _Parser(yaml.BaseLoader):
+    # Text may hold whatever JSON allows.
+    NON_PRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # type: ignore[misc]
 
 
 class _Dumper(yaml.SafeDumper):
@@ -58,50 +62,126 @@ def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
 
 _Dumper.add_representer(str, _represent_text)
 for _name, _pattern in _SCALAR_PATTERNS.items():
-    for _class in (_Loader, _Dumper):
-        _class.add_implicit_resolver(_TAG_PREFIX + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+    _Dumper.add_implicit_resolver(_TAG_PREFIX + _name, re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 def dump(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
+class _Anchored(NamedTuple):
+    value: Any
+    node_count: int
+    height: int  # How many levels of nesting the value has.
+
+
 class _ValueBuilder:
-    """Turns parsed YAML nodes into JSON values, within a limit on their depth and number."""
+    """Turns a parser's events into JSON values, within a limit on their depth and number."""
 
-    def __init__(self, file_size: int) -> None:
+    def __init__(self, events: Iterator[yaml.Event], file_size: int) -> None:
+        self.events = events
         self.nodes_left = 100_000 + 2 * file_size  # Aliases of aliases could otherwise fill the memory.
+        self.deepest = 0
+        self.anchors: dict[str | None, _Anchored] = {}
 
-    def build(self, node: yaml.Node, depth: int = 0) -> Any:
-        self.nodes_left -= 1
-        if self.nodes_left < 0 or depth > _MAX_DEPTH:
-            raise self.error(node, "it nests or repeats too much")
-        if isinstance(node, yaml.SequenceNode):
-            return [self.build(item, depth + 1) for item in node.value]
-        if isinstance(node, yaml.MappingNode):
-            return self.mapping(node, depth + 1)
-        parse = _SCALAR_PARSERS.get(node.tag.removeprefix(_TAG_PREFIX), str)
-        return parse(node.value)
+    def documents(self) -> Iterator[Any]:
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                self.anchors.clear()
+                yield self.build(event, 0)
 
-    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+    def build(self, event: yaml.Event, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise _error(event, f"*{event.anchor} must come after the whole value marked &{event.anchor}")
+            anchored = self.anchors[event.anchor]
+            self.count(event, anchored.node_count, depth + anchored.height)
+            return copy.deepcopy(anchored.value)
+        if not isinstance(event, yaml.NodeEvent) or event.anchor is None:
+            return self.node(event, depth)
+        # A name may be defined again, and an alias means its latest definition.
+        self.anchors.pop(event.anchor, None)
+        nodes_before, deepest_before = self.nodes_left, self.deepest
+        self.deepest = depth
+        value = self.node(event, depth)
+        anchored = _Anchored(value, nodes_before - self.nodes_left, self.deepest - depth)
+        self.anchors.setdefault(event.anchor, anchored)
+        self.deepest = max(self.deepest, deepest_before)
+        return value
+
+    def node(self, event: yaml.Event, depth: int) -> Any:
+        self.count(event, 1, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            return _SCALAR_PARSERS.get(_type_of(event), str)(_text_of(event))
+        if isinstance(event, yaml.SequenceStartEvent):
+            return [self.build(item, depth + 1) for item in self.members()]
+        return self.mapping(depth + 1)
+
+    def members(self) -> Iterator[yaml.Event]:
+        """Yield the first event of each item, or of each key, until the collection ends."""
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def mapping(self, depth: int) -> dict[str, Any]:
         """Build a dict. Its own keys win over those merged in with <<, and an earlier merge over a later."""
         merged: dict[str, Any] = {}
         explicit: dict[str, Any] = {}
-        for key, item in node.value:
-            value = self.build(item, depth)
-            if not isinstance(key, yaml.ScalarNode):
-                raise self.error(key, "a key must be text. Put a value that begins with { or [ in quotes")
-            if key.tag == f"{_TAG_PREFIX}merge":
+        for event in self.members():
+            key = self.key(event, depth)
+            value = self.build(next(self.events), depth)
+            if isinstance(event, yaml.ScalarEvent) and key == "<<" and _type_of(event) == "merge":
                 for other in value if isinstance(value, list) else [value]:
-                    merged = dict(other) | merged
-            elif key.value in explicit:
-                raise self.error(key, f"the key {key.value} appears twice")
+                    if not isinstance(other, dict):
+                        raise _error(event, "<< must be followed by a mapping, or a list of them")
+                    merged = other | merged
+            elif key in explicit:
+                raise _error(event, f"the key {key} appears twice")
             else:
-                explicit[key.value] = value
-        return merged | explicit
+                explicit[key] = value
+        return merged | explicit if merged else explicit
 
-    def error(self, node: yaml.Node, problem: str) -> yaml.YAMLError:
-        return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    def key(self, event: yaml.Event, depth: int) -> str:
+        """Return a key as it is written, so that 200 and 1.10 are text too."""
+        if isinstance(event, yaml.ScalarEvent):
+            if event.anchor is not None:
+                self.build(event, depth)
+            return _text_of(event)
+        key = self.build(event, depth)
+        if isinstance(key, list | dict):
+            raise _error(event, "a key must be text. Put a value that begins with { or [ in quotes")
+        return key if isinstance(key, str) else json.dumps(key)
+
+    def count(self, event: yaml.Event, node_count: int, depth: int) -> None:
+        self.nodes_left -= node_count
+        self.deepest = max(self.deepest, depth)
+        if self.nodes_left < 0 or depth > _MAX_DEPTH:
+            raise _error(event, "it nests or repeats too much")
+
+
+def _type_of(scalar: yaml.ScalarEvent) -> str:
+    if scalar.tag is not None:
+        return scalar.tag.removeprefix(_TAG_PREFIX)
+    match = None if scalar.style else _TYPED_SCALAR.fullmatch(scalar.value)
+    return str(match.lastgroup) if match else "str"
+
+
+def _text_of(scalar: yaml.ScalarEvent) -> str:
+    if scalar.style != '"' or scalar.value.isascii():
+        return scalar.value
+    # As in JSON, two escapes can be the halves of one character.
+    return scalar.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def _error(event: yaml.Event, problem: str) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=cast(yaml.Mark, event.start_mark))
+
+
+def _yaml_documents(content: bytes) -> list[Any]:
+    """libyaml is twenty times as fast, but refuses some legal YAML, such as a tab that opens a block of text."""
+    if yaml.__with_libyaml__:
+        with contextlib.suppress(yaml.reader.ReaderError, yaml.scanner.ScannerError, yaml.parser.ParserError):
+            return list(_ValueBuilder(yaml.parse(content, yaml.CBaseLoader), len(content)).documents())
+    return list(_ValueBuilder(yaml.parse(content, _Parser), len(content)).documents())
 
 
 def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -118,8 +198,7 @@ def load_all(content: bytes, name: str) -> list[Any]:
     try:
         if name.lower().endswith(".json"):
             return [json.loads(content, object_pairs_hook=_dict_of_unique_keys)]
-        builder = _ValueBuilder(len(content))
-        return [builder.build(node) for node in yaml.compose_all(content, _Loader)]
+        return _yaml_documents(content)
     except json.JSONDecodeError as error:
         problem = f", line {error.lineno}: {error.msg}"
     except yaml.MarkedYAMLError as error:

@@ -8,7 +8,8 @@ import jsonschema
 import pytest
 
 from administration.import_export import yamltext
-from administration.import_export.openapi import importing, schemas as openapi_schemas
+from administration.import_export.openapi import importing
+from administration.import_export.openapi import schemas as openapi_schemas
 from administration.import_export.openapi.operations import definition_of
 from registry.identity import SYNC
 from tests.client import unique
@@ -252,7 +253,9 @@ def test_operations_share_the_work_on_the_schemas_that_they_share(api, upstream)
         """Counts the schemas that are translated, and the steps of the slow check that explains mistakes."""
         checker = jsonschema.Draft202012Validator
         with (
-            mock.patch.object(openapi_schemas, "_to_json_schema", wraps=openapi_schemas._to_json_schema) as translate,
+            mock.patch.object(
+                openapi_schemas, "_to_json_schema", wraps=openapi_schemas._to_json_schema
+            ) as translate,
             mock.patch.object(checker, "descend", autospec=True, side_effect=checker.descend) as check,
         ):
             operations = importing.preview(SYNC, web_of_schemas(count), connection)
