@@ -1,5 +1,6 @@
 """A key lets its call run at most once. Replies are stored encrypted, since they may hold secrets."""
 
+import re
 import time
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ ON CONFLICT (key) DO UPDATE SET fingerprint = excluded.fingerprint, call_id = ex
 WHERE {_TABLE}.expires_at < ? AND {_TABLE}.abandoned_after < ?
 RETURNING call_id
 """
+_IS_LIVE = f"SELECT 1 FROM {_TABLE} WHERE key = ? AND (expires_at >= ? OR abandoned_after >= ?)"
+# The header's standard writes a key as a quoted string (RFC 8941), and most clients send it bare.
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])+)"')
 
 
 class Stored(NamedTuple):
@@ -56,7 +60,7 @@ def claim_or_replay(state: CallState, key: str, version: CompiledVersion) -> boo
 
 def claim(identity: Identity, key: str, call_id: str, *request: Any, position: int = 0) -> Stored | None:
     """Returns the stored reply to the same request. With None, the call must `settle` or `release` the key."""
-    name = vault.sign("key", identity.scope, jsontext.dumps([key, position]))
+    name = _row_name(identity, key, position)
     fingerprint = vault.sign("call", jsontext.canonical(request))
     while True:
         now = time.time()
@@ -81,6 +85,16 @@ def claim(identity: Identity, key: str, call_id: str, *request: Any, position: i
         "The action may have happened; check before you repeat it with a new key."
     )
     raise Failure("outcome_unknown", message, fault="system", started=True)
+
+
+def _row_name(identity: Identity, key: str, position: int) -> str:
+    """Returns the name under which the key is stored, which is the same whether it came quoted or bare."""
+    as_sent = vault.sign("key", identity.scope, jsontext.dumps([key, position]))
+    quoted = _QUOTED.fullmatch(key)
+    # Format 1 stored a key with its quotes, and the call that used it must not run again after an upgrade.
+    if not quoted or read(_IS_LIVE, as_sent, time.time(), time.time()):
+        return as_sent
+    return vault.sign("key", identity.scope, jsontext.dumps([re.sub(r"\\(.)", r"\1", quoted[1]), position]))
 
 
 def settle(call_id: str, stored: Stored) -> None:

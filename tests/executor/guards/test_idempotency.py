@@ -1,8 +1,11 @@
 """Idempotency keys and quotas."""
 
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+
+import pytest
 
 from tests.client import in_parallel, unique
 from tests.servers import free_port
@@ -33,6 +36,27 @@ def test_the_same_call_gets_the_stored_reply(server, admin, upstream):
     server.site.sql(f"UPDATE registry_idempotencykey SET expires_at = 1 WHERE call_id = '{first['call_id']}'")
     app.call(pay, {"cents": 6}, once).expect(200)
     assert len(upstream.requests) == 3
+
+
+@pytest.mark.parametrize(("first", "second"), [('"{}"', "{}"), ("{}", '"{}"'), ('{} "a"', r'"{} \"a\""')])
+def test_a_key_is_the_same_quoted_and_bare(api, upstream, first, second):
+    pay = api.payment_tool(upstream)
+    stem = unique("key")
+    answers = [api.call(pay, FIVE, {"Idempotency-Key": form.format(stem)}) for form in (first, second)]
+    assert answers[0].expect(200).body == answers[1].body
+    assert len(upstream.requests) == 1
+    api.call(pay, FIVE, {"Idempotency-Key": f'"{stem}'}).expect(200)
+    assert len(upstream.requests) == 2
+
+
+def test_a_key_that_was_stored_with_its_quotes_still_replays(api, upstream, monkeypatch):
+    pay = api.payment_tool(upstream)
+    once = {"Idempotency-Key": f'"{unique("key")}"'}
+    with monkeypatch.context() as format_1:
+        format_1.setattr("executor.guards.idempotency._QUOTED", re.compile("(?!)"))
+        first = api.call(pay, FIVE, once).expect(200)
+    assert api.call(pay, FIVE, once).body == first.body
+    assert len(upstream.requests) == 1
 
 
 def test_a_failure_is_stored_unless_no_request_was_sent(admin, upstream):
