@@ -25,13 +25,14 @@ def start() -> None:
     global _provider, _tracer
     if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") for name in ("ENDPOINT", "TRACES_ENDPOINT")):
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
         from executor.telemetry.trace_ids import SystemIdGenerator
 
-        service = {"service.name": os.environ.get("OTEL_SERVICE_NAME") or "toolcrib"}
+        # The detector reads both variables that can name the service.
+        service = {"service.name": OTELResourceDetector().detect().attributes.get("service.name") or "toolcrib"}
         _provider = TracerProvider(
             resource=Resource.create(service), shutdown_on_exit=False, id_generator=SystemIdGenerator()
         )
