@@ -8,7 +8,8 @@ from django.http import HttpRequest
 
 NEWEST = "2026-07-28"
 # A client of these revisions starts with `initialize`. They are listed from the newest to the oldest.
-WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26")
+WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_WITHOUT_HEADER = "2025-03-26"  # The specification has servers assume this if a request names no revision.
 META_PREFIX = "io.modelcontextprotocol/"
 
 # These error codes come from JSON-RPC, and the last two from MCP.
@@ -66,7 +67,7 @@ def _handshake_revision(header: str, method: str, params: dict[str, Any]) -> str
         return str(requested) if requested in WITH_HANDSHAKE else WITH_HANDSHAKE[0]
     if header and header not in WITH_HANDSHAKE:
         raise _unsupported(header)
-    return header or WITH_HANDSHAKE[-1]  # Only the oldest revision has no such header.
+    return header or _WITHOUT_HEADER
 
 
 def _mismatch(header_name: str) -> RpcError:

@@ -4,11 +4,8 @@ import itertools
 from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import urlsplit
 
-from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.http.request import validate_host
 from django.views.decorators.csrf import csrf_exempt
 
 from executor.call.request import Call
@@ -24,7 +21,7 @@ from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
 from gateway import discovery, http
-from gateway.mcp import protocol, tools
+from gateway.mcp import cors, protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
 from gateway.providers.exchange import answer_for
 from registry import jsontext
@@ -41,17 +38,29 @@ def mcp(request: HttpRequest) -> HttpResponseBase:
 
 
 def answer_mcp(request: HttpRequest) -> http.Response:
+    try:
+        cors_headers = cors.headers_for(request)
+    except Failure as failure:
+        return _failure_response(failure, None)
+    response = _answer_allowed_origin(request)
+    for name, value in cors_headers.items():
+        response.headers[name] = value
+    return response
+
+
+def _answer_allowed_origin(request: HttpRequest) -> http.Response:
     body = None
     try:
-        _check_origin(request)
         if request.method != "POST":
+            if request.method == "OPTIONS" and "HTTP_ORIGIN" in request.META:
+                return cors.preflight_response(request)
             return http.wrong_method(request.method, ["POST"])
         catalog = current_catalog()
         credential = http.identify(request, catalog)
         if credential.identity.anonymous and not declarations_for(catalog, credential.identity):
             raise missing_key(http.address_of(request))
         body = http.parse_body(http.read_text(request))
-        # Only the oldest revision allows a batch, and its clients need not send the header.
+        # Only the revision 2025-03-26 allows a batch, and its clients need not send the header.
         if (
             isinstance(body, list)
             and body
@@ -73,28 +82,14 @@ def _failure_response(failure: Failure, message_id: str | int | None) -> HttpRes
         code = INVALID_REQUEST
     error = RpcError(code, failure.message, data=failure.document())
     reply = {"jsonrpc": "2.0", "id": message_id, "error": error.document}
+    # MCP has these refusals carry no id. Elsewhere it stays null, without which the Python SDK hides the message.
+    if message_id is None and failure.status in (401, 403):
+        del reply["id"]
     return http.json_response(jsontext.dumps(reply), failure.status, failure)
 
 
 def _id_of(message: Any) -> str | int | None:
     return message["id"] if isinstance(message, dict) and type(message.get("id")) in (str, int) else None
-
-
-def _check_origin(request: HttpRequest) -> None:
-    """Refuses a request from a web page on another host, even if ALLOWED_HOSTS has a wildcard."""
-    origin = request.META.get("HTTP_ORIGIN")
-    if origin is None:
-        return
-    try:
-        host = urlsplit(origin).hostname or ""
-    except ValueError:
-        host = ""
-    if ":" in host:
-        host = f"[{host}]"  # ALLOWED_HOSTS lists an IPv6 address in brackets.
-    if not validate_host(host, [allowed for allowed in settings.ALLOWED_HOSTS if allowed != "*"]):
-        raise Failure(
-            "forbidden", "Requests from this Origin are refused. Add its host to TOOLCRIB_ALLOWED_HOSTS."
-        )
 
 
 def _answer_batch(request: HttpRequest, credential: Credential, messages: list[Any]) -> HttpResponse:

@@ -11,6 +11,7 @@ from mcp.client.oauth import BearerAuth
 
 from tests.client import unique
 from tests.servers import ROOT
+from tests.upstream import reply
 
 NEWEST = "2026-07-28"
 
@@ -130,6 +131,54 @@ def test_the_handshake_as_picky_clients_expect_it(api, path):
     assert called["result"]["structuredContent"] == {"result": [1, 2, 3]}
     pings = [{"jsonrpc": "2.0", "id": number, "method": "ping"} for number in (1, 2)]
     assert [each["id"] for each in api.post(path, pings).body] == [1, 2]
+
+
+def test_a_client_of_the_first_revision_is_answered_in_it(api):
+    opened = api.post(
+        "/mcp",
+        {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2024-11-05"}},
+    )
+    assert opened["result"]["protocolVersion"] == "2024-11-05"
+    called = rpc(api, "tools/call", {"name": "add", "arguments": {"a": 2, "b": 3}}, revision="2024-11-05")
+    assert called["result"]["content"] == [{"type": "text", "text": "5"}]
+    assert "structuredContent" not in called["result"]
+
+
+def test_a_refused_key_or_origin_gets_an_error_without_an_id(api):
+    assert set(rpc(api.anonymous(), "tools/list").expect(401).body) == {"jsonrpc", "error"}
+    assert set(rpc(api, "ping", Origin="https://other.example").expect(403).body) == {"jsonrpc", "error"}
+
+
+def test_the_client_is_told_why_a_request_was_not_read(api, session):
+    async def work(client):
+        with pytest.raises(MCPError, match="larger than"):
+            await client.call_tool("add", {"a": "1" * 5_000_000})
+
+    session(api, work)
+
+
+FETCH = """async ([url, key]) => {
+    const headers = {"Content-Type": "application/json", "Authorization": `Bearer ${key}`, "Mcp-Method": "ping"};
+    const body = JSON.stringify({jsonrpc: "2.0", id: 1, method: "ping"});
+    const reply = await fetch(url, {method: "POST", headers, body});
+    return [reply.status, reply.headers.get("WWW-Authenticate"), Object.keys(await reply.json())];
+}"""
+
+
+def test_a_page_of_an_allowed_origin_can_call(default_server, api, browser, upstream):
+    upstream.answers(reply(body=b"<p>A client", Content_Type="text/html"))
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(upstream.url)
+        assert page.evaluate(FETCH, [f"{api.url}/mcp", api.key]) == [200, None, ["jsonrpc", "id", "result"]]
+        assert page.evaluate(FETCH, [f"{api.url}/mcp", "wrong"]) == [401, "Bearer", ["jsonrpc", "error"]]
+
+
+def test_another_origin_gets_no_cors_headers(api):
+    asked = {"Access-Control-Request-Method": "POST", "Origin": "https://other.example"}
+    refused = api.anonymous().request("OPTIONS", "/mcp", headers=asked).expect(403)
+    assert "Access-Control-Allow-Origin" not in refused.headers
+    assert "Access-Control-Allow-Origin" not in rpc(api, "ping").headers
 
 
 def test_bad_envelopes(api):
