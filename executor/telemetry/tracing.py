@@ -32,7 +32,9 @@ def start() -> None:
         from executor.telemetry.trace_ids import SystemIdGenerator
 
         # The detector reads both variables that can name the service.
-        service = {"service.name": OTELResourceDetector().detect().attributes.get("service.name") or "toolcrib"}
+        service = {
+            "service.name": OTELResourceDetector().detect().attributes.get("service.name") or "toolcrib"
+        }
         _provider = TracerProvider(
             resource=Resource.create(service), shutdown_on_exit=False, id_generator=SystemIdGenerator()
         )
