@@ -2,7 +2,8 @@
 
 granian's public interface gives no control over how a worker process stops, and its own signal handler
 misses a signal that comes during the start and deadlocks on a second one. Its hooks run before the workers
-start and after they have ended, which is too early and too late for `Server`.
+start and after they have ended, which is too early and too late for `Server`. Nor does it tell a WSGI
+application that a client has left, or let it begin a reply before it returns.
 
 tests/toolcrib/test_granian_adapter.py fails if a release of granian moves one of these names.
 """
@@ -13,8 +14,23 @@ from typing import Any
 from granian import Granian, _signals
 from granian._granian import WorkerSignal
 from granian.log import logger
+from granian.server import mp
+from granian.wsgi import _callback_wrapper
+
+from gateway.disconnects import SEND_EARLY
 
 LOGGER_NAME = logger.name
+
+
+def _wrap_application(*arguments: Any) -> Callable[[Any, dict[str, Any]], Any]:
+    """Offers the application granian's own function for a streamed reply, which any thread may call."""
+    answer = _callback_wrapper(*arguments)
+
+    def answer_with_send_early(protocol: Any, environ: dict[str, Any]) -> Any:
+        environ[SEND_EARLY] = protocol.response_iter
+        return answer(protocol, environ)
+
+    return answer_with_send_early
 
 
 class WsgiWorker:
@@ -27,6 +43,7 @@ class WsgiWorker:
 
     def run(self) -> None:
         _signals.set_sync_signals = lambda: self._stop_signal
+        mp._wsgi_call_wrap = _wrap_application  # type: ignore[attr-defined,assignment]
         Granian._spawn_wsgi_worker(*self._spawn_arguments)
 
     def stop(self) -> None:

@@ -20,6 +20,7 @@ import django
 from django.apps import apps
 
 from executor.core.config import config
+from gateway import disconnects
 from toolcrib import granian_adapter
 
 KILL_GRACE_SECONDS = 10  # How long after the drain time a process is killed.
@@ -51,6 +52,7 @@ def _pin_to_free_core(lock_file: IO[bytes]) -> None:
 
 def load_application(workers: int, is_forked: bool) -> Any:
     from executor.kinds.functions import discovery
+    from executor.storage.periodic import run_periodically
     from toolcrib import lifecycle
     from toolcrib.wsgi import application
 
@@ -61,6 +63,7 @@ def load_application(workers: int, is_forked: bool) -> Any:
     # Calls leave few reference cycles, but the objects of those in progress would exceed the default of 700.
     gc.set_threshold(20_000)
     lifecycle.start()
+    run_periodically(disconnects.probe_waiting_clients, disconnects.INTERVAL_SECONDS)
     return application
 
 

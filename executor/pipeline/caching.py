@@ -1,5 +1,6 @@
 """When a call may be answered from the cache, and when its result may go into it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -78,8 +79,10 @@ def _run_and_share(
         try:
             run()
         except Failure as failure:
-            # A cancellation, a spent quota, a session or a nested call concerns this caller alone.
-            if effects.started and not (state.call.within or effects.called_tools or effects.used_session):
+            within = state.call.within
+            has_less_time = within and (within.cancelled or within.expires_at < math.inf)
+            # Less time, a spent quota, a session or a nested call concerns this caller alone.
+            if effects.started and not (has_less_time or effects.called_tools or effects.used_session):
                 shared_run.outcome = failure
             raise
         if effects.called_tools or effects.used_session or _result_holds_a_secret(state, version):

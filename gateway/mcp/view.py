@@ -21,6 +21,7 @@ from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
 from gateway import discovery, http
+from gateway.disconnects import DisconnectWatch
 from gateway.mcp import cors, protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
 from gateway.providers.exchange import answer_for
@@ -42,13 +43,17 @@ def answer_mcp(request: HttpRequest) -> http.Response:
         cors_headers = cors.headers_for(request)
     except Failure as failure:
         return _failure_response(failure, None)
-    response = _answer_allowed_origin(request)
+    watch = DisconnectWatch(request.META, cors_headers)
+    response = _answer_allowed_origin(request, watch)
+    if watch.deadline:
+        assert isinstance(response, http.JsonReply | HttpResponse)
+        watch.finish(response.content)
     for name, value in cors_headers.items():
         response.headers[name] = value
     return response
 
 
-def _answer_allowed_origin(request: HttpRequest) -> http.Response:
+def _answer_allowed_origin(request: HttpRequest, watch: DisconnectWatch) -> http.Response:
     body = None
     try:
         if request.method != "POST":
@@ -66,8 +71,8 @@ def _answer_allowed_origin(request: HttpRequest) -> http.Response:
             and body
             and request.META.get("HTTP_MCP_PROTOCOL_VERSION", "") in ("", "2025-03-26")
         ):
-            return _answer_batch(request, credential, body)
-        return _Exchange(request, catalog, credential, body).respond()
+            return _answer_batch(request, watch, credential, body)
+        return _Exchange(request, watch, catalog, credential, body).respond()
     except Exception as error:
         return _failure_response(http.as_failure(error), _id_of(body))
 
@@ -92,12 +97,18 @@ def _id_of(message: Any) -> str | int | None:
     return message["id"] if isinstance(message, dict) and type(message.get("id")) in (str, int) else None
 
 
-def _answer_batch(request: HttpRequest, credential: Credential, messages: list[Any]) -> HttpResponse:
+def _answer_batch(
+    request: HttpRequest, watch: DisconnectWatch, credential: Credential, messages: list[Any]
+) -> HttpResponse:
     if len(messages) > config.max_batch_calls:
         raise Failure("too_large", f"A batch may hold at most {config.max_batch_calls} messages.")
     budget = result_budget.ResultBudget()
     # Each message gets the catalog as it is when its turn comes, since earlier ones may take long.
-    exchanges = (_Exchange(request, current_catalog(), credential, message, budget) for message in messages)
+    exchanges = (
+        _Exchange(request, watch, current_catalog(), credential, message, budget)
+        for message in messages
+        if not (watch.deadline and watch.deadline.cancelled)
+    )
     replies = [reply for exchange in exchanges if (reply := exchange.reply())]
     return http.json_response(jsontext.dumps(replies)) if replies else HttpResponse(status=202)
 
@@ -108,12 +119,14 @@ class _Exchange:
     def __init__(
         self,
         request: HttpRequest,
+        watch: DisconnectWatch,
         catalog: Catalog,
         credential: Credential,
         message: Any,
         budget: result_budget.ResultBudget | None = None,
     ) -> None:
         self.request = request
+        self.watch = watch
         self.catalog = catalog
         self.credential = credential
         self.message = message if isinstance(message, dict) else {}
@@ -220,11 +233,16 @@ class _Exchange:
         meta = protocol.meta_of(params)
         call = self.build_call(model_call, meta)
         progress_token = meta.get("progressToken")
-        if self.may_stream and type(progress_token) in (str, int) and self.tool_streams(call):
+        entry = self.catalog.entry(call.identity, call.tool)
+        if self.may_stream and type(progress_token) in (str, int) and entry and entry.version.plan.streams:
             stream = CallStream(self.catalog, call)
             events = self.progress_events(stream, stream.wait_for_start(), model_call, progress_token)
             self.event_stream = http.event_stream(events, stream.cancel)
             return {}  # `respond` sends the stream in place of this result.
+        until_client_leaves = self.watch.start()
+        # A write must not stop halfway, and a client with an idempotency key can come back for its result.
+        if entry and not entry.version.writes and not call.idempotency_key:
+            call.within = until_client_leaves
         return self.result(model_call, invoke(self.catalog, call))
 
     def build_call(self, model_call: ModelCall, meta: dict[str, Any]) -> Call:
@@ -242,10 +260,6 @@ class _Exchange:
             call.refusal = failure  # The pipeline reports it, so that the call is still recorded.
         call.trace = tracing.incoming(meta.get("traceparent"), meta.get("tracestate")) or call.trace
         return call
-
-    def tool_streams(self, call: Call) -> bool:
-        entry = self.catalog.entry(call.identity, call.tool)
-        return entry is not None and entry.version.plan.streams
 
     def result(self, model_call: ModelCall, state: CallState) -> dict[str, Any]:
         # MCP makes an unknown tool a protocol error. In search mode the name is an argument of call_tool,
