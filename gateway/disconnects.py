@@ -69,5 +69,5 @@ def probe_waiting_clients() -> None:
     """Begins the replies that are overdue."""
     overdue = time.monotonic() - INTERVAL_SECONDS
     for watch, began in _waiting.copy().items():
-        if began <= overdue and _waiting.pop(watch, None):
+        if began <= overdue and _waiting.pop(watch, None) is not None:
             threading.Thread(target=watch.send_early, name="early reply", daemon=True).start()
