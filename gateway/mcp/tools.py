@@ -1,20 +1,15 @@
 """Converts tools and their results to MCP's formats."""
 
 import bisect
-import re
 from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
 from executor.connections.providers.base import Answer
 from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
-from gateway.providers.loose_schemas import tidied
-from registry import jsontext
+from gateway.mcp.schemas import input_schema, output_schema
 
 _PAGE_SIZE = 1000  # This is large, because some clients read only the first page.
 _CURSOR_PREFIX = "after:"
-# A client checks results against outputSchema with its own validator, which may refuse a correct result if
-# the schema has a fractional multipleOf, or a pattern with Unicode properties or named groups.
-_UNPORTABLE_SCHEMA = re.compile(r'"multipleOf":[0-9]+[.e]|\\[pP]\{|\(\?<[A-Za-z]')
 
 
 def _has_structured_content(revision: str) -> bool:
@@ -28,7 +23,7 @@ def declare(declaration: ToolDeclaration, revision: str) -> dict[str, Any]:
     tool = {
         "name": declaration.name,
         "description": declaration.description,
-        "inputSchema": {"properties": {}} | tidied(declaration.parameters),
+        "inputSchema": input_schema(declaration.parameters, revision),
         "annotations": {
             "readOnlyHint": read_only,
             "destructiveHint": not read_only,
@@ -39,10 +34,9 @@ def declare(declaration: ToolDeclaration, revision: str) -> dict[str, Any]:
     if (
         isinstance(returns, dict)
         and _has_structured_content(revision)
-        and not _UNPORTABLE_SCHEMA.search(jsontext.dumps(returns))
         and (revision == NEWEST or returns.get("type") == "object")
     ):
-        tool["outputSchema"] = tidied(returns)
+        tool["outputSchema"] = output_schema(returns)
     return tool
 
 

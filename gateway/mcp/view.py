@@ -250,6 +250,7 @@ class _Exchange:
         call = Call(
             self.credential.identity, model_call.name, model_call.arguments, "mcp", self.credential.key_id
         )
+        call.takes_aliases = True
         call.result_budget = self.result_budget
         call.request_id = http.request_id_of(self.request)
         try:

@@ -8,7 +8,7 @@ from executor.schemas.builders import Schema
 from executor.schemas.outline import Outline
 from executor.schemas.subschemas import map_subschemas
 
-_NOT_AT_THE_ROOT = (
+NOT_AT_THE_ROOT = (
     "anyOf",
     "oneOf",
     "allOf",
@@ -60,8 +60,8 @@ def loosen_schema(schema: Schema, legal_name: re.Pattern[str]) -> LooseSchema:
     """Returns a form of the schema that a provider accepts. Names that `legal_name` refuses get an alias."""
     warnings = []
     outline = Outline.of(schema)
-    root = {keyword: value for keyword, value in schema.items() if keyword not in _NOT_AT_THE_ROOT}
-    if dropped := [keyword for keyword in _NOT_AT_THE_ROOT if keyword in schema]:
+    root = {keyword: value for keyword, value in schema.items() if keyword not in NOT_AT_THE_ROOT}
+    if dropped := [keyword for keyword in NOT_AT_THE_ROOT if keyword in schema]:
         warnings.append(
             f"Providers refuse {', '.join(dropped)} at the top of a schema, so it is left out. It is still enforced."
         )
