@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TYPESCRIPT_CLIENT := tests/typescript_client/node_modules/.package-lock.json
 
 .PHONY: run test test-quick test-installed fuzz lint bench conformance lock vendor
 
 run: $(VENV)/.installed
 	$(BIN)/toolcrib serve $(ARGS)
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(if $(shell command -v npm),$(TYPESCRIPT_CLIENT))
 	$(BIN)/pytest $(ARGS)
 
 # Leaves out the tests that start a server, PostgreSQL, Redis or a browser.
@@ -66,3 +67,6 @@ $(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
 	$(PYTHON) -m venv .venv-fuzz
 	.venv-fuzz/bin/python -m pip install -q -r requirements-fuzz.txt
 	@touch $@
+
+$(TYPESCRIPT_CLIENT): tests/typescript_client/package-lock.json
+	cd tests/typescript_client && npm ci --silent --ignore-scripts
