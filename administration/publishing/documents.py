@@ -1,5 +1,7 @@
 """The JSON Schemas of the documents that people and programs send. The API's OpenAPI document reuses them."""
 
+import functools
+import json
 from typing import Any
 
 from executor.core.errors import Detail, Failure, mistake
@@ -131,6 +133,13 @@ def defaults(schema: Schema) -> dict[str, Any]:
     return {name: item["default"] for name, item in schema["properties"].items() if "default" in item}
 
 
+@functools.lru_cache(maxsize=64)
+def _prepared(schema_text: str) -> tuple[Validator, bool]:
+    """Return a schema's validator, and whether it has secrets. This takes far longer than checking a document."""
+    schema = json.loads(schema_text)
+    return Validator(schema), has_secrets(schema)
+
+
 def mistakes_in(
     document: Any, schema: Schema, prefix: str = "", *, hide_values: bool = False
 ) -> list[Detail]:
@@ -138,12 +147,12 @@ def mistakes_in(
 
     With `hide_values`, or if the schema has a secret, no message quotes a value.
     """
-    validator = Validator(schema)
+    validator, is_secret = _prepared(json.dumps(schema))
     try:
         details = explain(
             validator.problems(document, check_json_value(document)),
             validator.outline,
-            hide_values or has_secrets(schema),
+            hide_values or is_secret,
         )
     except Failure as failure:
         if failure.code != "invalid_input":
