@@ -245,3 +245,38 @@ def test_importing_openapi(page, default_server, api, upstream):
     press(page, "Publish")
     expect(page.get_by_role("status")).to_have_text("Published version 1.")
     assert [tool["name"] for tool in api.rows("tools", q=prefix, managed="true")] == [f"{prefix}search"]
+
+
+def test_searching_a_large_openapi_document(page, default_server, api, upstream):
+    connection = api.connection("http", upstream.url)
+    prefix = unique("w") + "_"
+    document = warehouse() | {"info": {"description": "x" * 5_000_000}}
+    document["paths"] |= {
+        f"/aisles/{number}": {"get": {"tags": [f"row{number % 100}x"]}} for number in range(300)
+    }
+    sign_in(page, default_server)
+    follow(page, "Tools")
+    follow(page, "Import OpenAPI")
+    page.get_by_label("Connection").select_option(connection)
+    fill(page, Name_prefix=prefix)
+
+    def preview(text):
+        file = {"name": "api.json", "mimeType": "application/json", "buffer": text.encode()}
+        page.get_by_label("Document").set_input_files(file)
+        press(page, "Preview")
+
+    preview("{}")
+    expect(page.get_by_role("alert")).to_contain_text("is not an OpenAPI 3")
+    preview(json.dumps(document))
+    expect(page.locator("#tally")).to_have_text("308 of 308 chosen, 3 skipped")
+    page.get_by_label("All operations").uncheck()
+    page.get_by_label("Search operations").fill("post /CRATES")
+    page.locator("tbody tr:visible summary").click()
+    expect(page.locator("tbody tr:visible")).to_contain_text('"exclusiveMinimum": 0')
+    page.get_by_label("Search operations").fill("row7x")
+    page.get_by_label("All operations").check()
+    expect(page.locator("#tally")).to_contain_text("3 of 308 chosen")
+    press(page, "Import")
+    expect(page.locator("#tally")).to_have_text("3 imported")
+    names = {tool["name"] for tool in api.rows("tools", q=prefix, managed="true")}
+    assert names == {f"{prefix}get_aisles_{number}" for number in (7, 107, 207)}

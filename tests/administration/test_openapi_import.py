@@ -2,31 +2,14 @@
 
 import json
 import re
-from unittest import mock
 
-import jsonschema
 import pytest
 
 from administration.import_export import yamltext
-from administration.import_export.openapi import importing
-from administration.import_export.openapi import schemas as openapi_schemas
-from administration.import_export.openapi.operations import definition_of
-from registry.identity import SYNC
+from tests.administration.openapi.documents import body, query, ref
 from tests.client import unique
 
 LONG = "x" * 69
-
-
-def query(name, schema, **more):
-    return {"name": name, "in": "query", "schema": schema, **more}
-
-
-def body(schema, media="application/json"):
-    return {"required": True, "content": {media: {"schema": schema}}}
-
-
-def ref(name):
-    return {"$ref": f"#/components/schemas/{name}"}
 
 
 def warehouse():
@@ -179,8 +162,19 @@ def test_what_cannot_be_expressed_is_listed_and_stops_no_other(api, imported):
     assert outcome == "created"
     assert api.get(f"tools/{name}")["state"] == "draft"
     assert api.call(name).status == 404
-    assert not imported({"swagger": "2.0"})
-    assert "Swagger 2.0" in imported.output
+    assert not imported({"swagger": "1.2"})
+    assert "not an OpenAPI 3 or Swagger 2.0 document" in imported.output
+
+
+def test_the_command_shows_progress_and_notes(imported):
+    odd = {"get": {"parameters": [query("a", {"maxLength": -1})]}}
+    document = {
+        "openapi": "3.1.0",
+        "paths": {f"/{number}": {"get": {}} for number in range(100)} | {"/": odd},
+    }
+    assert len(imported(document, "--dry-run")) == 101
+    assert "100 of 101 operations done, 0 skipped." in imported.output
+    assert "Left out maxLength: -1" in imported.output
 
 
 def test_toolcribs_own_api_as_tools_against_a_second_toolcrib(new_site, default_server, api):
@@ -227,56 +221,3 @@ def test_media_types_servers_inherited_read_only_and_archived_tools(api, importe
     api.delete(f"tools/{name}")
     assert imported(document, "--publish") == {}
     assert "is archived" in imported.output
-
-
-def web_of_schemas(count):
-    """Returns a document with this many operations and schemas, in which each schema leads to all the others."""
-    schemas = {
-        f"S{number}": {
-            "type": "object",
-            "properties": {
-                "name": {"type": "string"},
-                "next": ref(f"S{(number + 1) % count}"),
-                "previous": ref(f"S{(number - 1) % count}"),
-            },
-        }
-        for number in range(count)
-    }
-    paths = {f"/{name}": {"post": {"requestBody": body(ref(name))}} for name in schemas}
-    return {"openapi": "3.1.0", "paths": paths, "components": {"schemas": schemas}}
-
-
-def test_operations_share_the_work_on_the_schemas_that_they_share(api, upstream):
-    connection = api.connection("http", upstream.url)
-
-    def work_for(count):
-        """Counts the schemas that are translated, and the steps of the slow check that explains mistakes."""
-        checker = jsonschema.Draft202012Validator
-        with (
-            mock.patch.object(
-                openapi_schemas, "_to_json_schema", wraps=openapi_schemas._to_json_schema
-            ) as translate,
-            mock.patch.object(checker, "descend", autospec=True, side_effect=checker.descend) as check,
-        ):
-            operations = importing.preview(SYNC, web_of_schemas(count), connection)
-        assert [len(operation.definition["parameters"]["$defs"]) for operation in operations] == [
-            count
-        ] * count
-        return translate.call_count + check.call_count
-
-    assert work_for(8) <= 2 * work_for(4)
-
-
-def test_a_shared_schema_is_converted_as_each_operation_needs_it():
-    """One operation uses Tag once, so it is written in place. The other uses it twice, so it goes under $defs."""
-    document = warehouse()
-    crate = {"type": "array", "items": ref("Crate")}
-    bodies = [crate, {"anyOf": [crate, ref("Tag")]}, crate]
-
-    def parameters(schemas, schema):
-        return definition_of(schemas, "POST", "/", {"post": {"requestBody": body(schema)}}, "")["parameters"]
-
-    shared = openapi_schemas.DocumentSchemas(document)
-    together = [parameters(shared, schema) for schema in bodies]
-    assert together == [parameters(openapi_schemas.DocumentSchemas(document), schema) for schema in bodies]
-    assert [list(each["$defs"]) for each in together] == [["Crate"], ["Crate", "Tag"], ["Crate"]]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from administration.import_export.openapi import importing
+from administration.import_export.openapi.document import MAX_DOCUMENT_BYTES, read_document
 from executor.core.config import Config
 from executor.core.errors import Failure
 from tests.servers import Site, children
@@ -238,7 +238,7 @@ def test_postgresql_rows(api, postgres, memory_cap):
 
 
 def test_an_openapi_document():
-    document = b'{"openapi": "3.1.0", "paths": {"/": {}}}'.ljust(importing.MAX_DOCUMENT_BYTES)
-    assert importing.read_document(document, "api.json")["paths"] == {"/": {}}
+    document = b'{"openapi": "3.1.0", "paths": {"/": {}}}'.ljust(MAX_DOCUMENT_BYTES)
+    assert read_document(document, "api.json")["paths"] == {"/": {}}
     with pytest.raises(Failure, match="larger than 32 MiB"):
-        importing.read_document(document + b" ", "api.json")
+        read_document(document + b" ", "api.json")

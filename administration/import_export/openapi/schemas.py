@@ -1,245 +1,268 @@
-"""Converts the schemas of an OpenAPI document into self-contained JSON Schema."""
+"""The schemas of an OpenAPI document as a graph of JSON Schemas for requests.
 
-import re
-from collections import Counter
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+Each is converted when a tool first needs it, and only once. So the work follows the operations that are chosen.
+"""
 
-from executor.schemas.subschemas import LIST_KEYWORDS, SUBSCHEMA_KEYWORDS, map_subschemas
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-_DROPPED_KEYWORDS = (
-    "nullable",
-    "example",
-    "discriminator",
-    "xml",
-    "externalDocs",
-    "$id",
-    "$schema",
-    "$anchor",
-    "$defs",
-    "definitions",
+from administration.import_export.openapi.discriminators import Choice, Discriminators, tag_values
+from administration.import_export.openapi.keywords import (
+    ANNOTATIONS,
+    SUBSCHEMAS,
+    Translation,
+    translate,
+    types_of,
 )
-# When both a $ref and its target have one of these, the one beside the $ref wins.
-_ANNOTATION_KEYWORDS = {"description", "title", "default"}
-_MAX_REFERENCE_CHAIN = 32
-_MAX_ALL_OF_DEPTH = 4
-_MAX_INLINE_DEPTH = 12
+from administration.import_export.openapi.merging import merged
+from administration.import_export.openapi.references import References, UnsupportedOperation, name_in
+from executor.schemas.subschemas import map_subschemas
+from registry import jsontext
+
+_MAX_ALIAS_CHAIN = 32
+# Keywords beside a $ref that say something about this use of it, and leave its target as it is.
+_PER_USE = {*ANNOTATIONS, "nullable", "readOnly"}
 
 
-class UnsupportedOperation(ValueError):
-    """An operation cannot become a tool. The message says why."""
+class _Variant(dict[str, Any]):
+    """A schema that a discriminator has chosen, with the values of the property that choose it."""
+
+    def __init__(self, parts: list[Any], name: str | None, tag: str, values: list[Any] | None) -> None:
+        super().__init__(allOf=parts)
+        self.name = name
+        self.tag = tag
+        self.values_of_tag = values
 
 
-def look_up(document: Any, reference: Any) -> Any:
-    """Return the part of the document that a reference such as "#/components/schemas/Pet" points to."""
-    if not isinstance(reference, str) or not reference.startswith("#/"):
-        raise UnsupportedOperation(
-            f"It refers to another file ({reference}). Bundle the document into one first."
-        )
-    target = document
-    for step in unquote(reference).split("/")[1:]:
-        try:
-            key = int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
-            target = target[key]
-        except (LookupError, TypeError, ValueError):
-            raise UnsupportedOperation(
-                f"It refers to {reference}, which the document does not have."
-            ) from None
-    return target
+@dataclass(eq=False)
+class Node:
+    """One schema, with its references followed and its allOf merged."""
+
+    schemas: "DocumentSchemas"
+    name: str | None
+    assertions: dict[str, Any]  # The keywords that hold no schema to be converted.
+    written_subschemas: dict[str, Any]
+    per_use: dict[str, Any]
+    notes: list[str]
+
+    @cached_property
+    def subschemas(self) -> dict[str, Any]:
+        """The keywords that hold schemas, with a `Use` for each of those."""
+        return map_subschemas(self.written_subschemas, self.schemas.use)
+
+    @cached_property
+    def uses(self) -> list["Use"]:
+        uses: list[Use] = []
+        map_subschemas(self.subschemas, uses.append)
+        return uses
+
+    @cached_property
+    def size(self) -> int:
+        """The characters that it takes as JSON, without its annotations and the insides of its subschemas."""
+        return len(jsontext.dumps(self.assertions | map_subschemas(self.written_subschemas, lambda _: 0)))
+
+    def may_be(self, kind: str, depth: int = 0) -> bool:
+        """Return whether it, or a branch of it, describes an "object" or an "array"."""
+        if types := types_of(self.assertions):
+            return kind in types
+        hints = ("properties", "additionalProperties") if kind == "object" else ("items", "prefixItems")
+        if any(hint in self.written_subschemas for hint in hints):
+            return True
+        return depth < 3 and any(use.node.may_be(kind, depth + 1) for use in self.subschemas.get("anyOf", ()))
 
 
-def resolved(document: Any, part: Any) -> Any:
-    """Follow a chain of $ref to its end. Fields beside a $ref win over those of its target."""
-    for _ in range(_MAX_REFERENCE_CHAIN):
-        if not (isinstance(part, dict) and "$ref" in part):
-            return part
-        target = look_up(document, part["$ref"])
-        siblings = {key: item for key, item in part.items() if key != "$ref"}
-        part = target | siblings if isinstance(target, dict) else target
-    raise UnsupportedOperation("Its references go round in a circle.")
+@dataclass(eq=False)
+class Use:
+    """One place where a schema applies. Several can share a node, each with a description of its own."""
 
-
-class _Placement(NamedTuple):
-    """Where one use of a $ref put its target."""
-
-    reference: str
-    depth: int
-    def_name: str | None  # With None, the target was written in place.
-
-
-class _Conversion(NamedTuple):
-    schema: Any
-    placements: list[_Placement]  # It holds for any tool that places these references in the same way.
+    written: Any
+    node: Node
+    annotations: dict[str, Any] = field(default_factory=dict)
+    nullable: bool = False
 
 
 class DocumentSchemas:
-    """The schemas of one document, with the work on them that its operations share."""
+    def __init__(self, references: References) -> None:
+        self.references = references
+        self._discriminators = Discriminators(references)
+        # These are keyed by the id of a schema as it is written. The first keeps each alive, and so its id unique.
+        self._translations: dict[int, tuple[Any, Translation]] = {}
+        self._uses: dict[int, Use] = {}
+        self._nodes: dict[int, Node] = {}
+        self._choices: dict[int, list[Choice]] = {}
+        self._variants: dict[int, list[_Variant]] = {}
+        self._secrecy: dict[int, bool] = {}
+        self._read_only: dict[int, bool] = {}
 
-    def __init__(self, document: dict[str, Any]) -> None:
-        self.document = document
-        # Both of these are keyed by reference.
-        self.conversions: dict[str, _Conversion] = {}
-        self._references_in_targets: dict[str, list[str]] = {}
+    def use(self, written: Any) -> Use:
+        if id(written) not in self._uses:
+            target, name = written, None
+            per_use: dict[str, Any] = {}
+            for _ in range(_MAX_ALIAS_CHAIN):
+                keywords, notes = self._translation(target)
+                bases = self._bases(target, [])
+                is_alias = len(bases) == 1 and keywords.keys() <= {"$ref", "allOf", *_PER_USE} and not notes
+                if not is_alias or isinstance(target, _Variant):
+                    break
+                per_use = {key: value for key, value in keywords.items() if key in _PER_USE} | per_use
+                target, name = bases[0], name_in(keywords["$ref"]) if "$ref" in keywords else name
+            if id(target) not in self._nodes:
+                self._nodes[id(target)] = self._node(target, name)
+            node = self._nodes[id(target)]
+            per_use = node.per_use | per_use
+            annotations = {key: value for key, value in per_use.items() if key in ANNOTATIONS}
+            self._uses[id(written)] = Use(written, node, annotations, per_use.get("nullable", False))
+        return self._uses[id(written)]
 
-    def references_in(self, schema: Any) -> list[str]:
-        """Return each $ref in a schema and its subschemas, as often as it is used, without following it."""
-        references = []
-        pending = [schema]
-        while pending:
-            part = pending.pop()
-            if isinstance(part, dict):
-                map_subschemas(_to_json_schema(self.without_read_only(part)), pending.append)
-                if "$ref" in part:
-                    look_up(self.document, part["$ref"])  # This raises if the reference cannot be used.
-                    references.append(part["$ref"])
-        return references
+    def holds_secret(self, written: Any) -> bool:
+        """Return whether a value of this schema can hold a `writeOnly` part, at any depth."""
+        parents: dict[int, int | None] = {id(written): None}
+        reached = [written]
+        for schema in reached:
+            keywords = self._translation(schema).keywords
+            if self._secrecy.get(id(schema), keywords.get("writeOnly")):
+                step: int | None = id(schema)
+                while step is not None:
+                    self._secrecy[step], step = True, parents[step]
+                return True
+            if id(schema) not in self._secrecy and (schema is written or not keywords.get("readOnly")):
+                inside = self._bases(schema, []) + [choice.schema for choice in self._choices_of(schema)]
+                map_subschemas({key: keywords[key] for key in keywords if key in SUBSCHEMAS}, inside.append)
+                for each in inside:
+                    if id(each) not in parents:
+                        parents[id(each)] = id(schema)
+                        reached.append(each)
+        self._secrecy |= dict.fromkeys(parents, False)
+        return False
 
-    def references_in_target(self, reference: str) -> list[str]:
-        if reference not in self._references_in_targets:
-            self._references_in_targets[reference] = self.references_in(look_up(self.document, reference))
-        return self._references_in_targets[reference]
-
-    def is_leaf(self, reference: str) -> bool:
-        """Return whether the reference's target holds no other schema."""
-        target = look_up(self.document, reference)
-        return not isinstance(target, dict) or target.keys().isdisjoint(("$ref", *SUBSCHEMA_KEYWORDS))
-
-    def without_read_only(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """Return the schema without its readOnly properties, which only replies have."""
-        read_only = self.read_only_names(schema)
-        return _without_properties(schema, read_only) if read_only else schema
-
-    def read_only_names(self, schema: Any, depth: int = 0) -> set[str]:
-        """Return the names of the readOnly properties of a schema and of the parts of its allOf."""
-        schema = resolved(self.document, schema) if depth else schema
-        if not isinstance(schema, dict) or depth > _MAX_ALL_OF_DEPTH:
-            return set()
-        targets = {name: resolved(self.document, item) for name, item in schema.get("properties", {}).items()}
-        names = {name for name, item in targets.items() if isinstance(item, dict) and item.get("readOnly")}
-        return names.union(*(self.read_only_names(part, depth + 1) for part in schema.get("allOf", ())))
-
-
-class SchemaConverter:
-    """Converts the parameters of one tool.
-
-    A schema that is used once is written in place, which models read best. The others go under $defs.
-    """
-
-    def __init__(self, schemas: DocumentSchemas) -> None:
-        self.schemas = schemas
-        self.use_counts: Counter[str] = Counter()
-        self.def_names: dict[str, str] = {}  # The name under $defs of each reference that goes there.
-
-    def self_contained(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """Return the schema converted, with everything that it refers to inside it."""
-        self.count_references(schema)
-        converted = self.convert(schema, [])
-        definitions: dict[str, Any] = {}
-        # Converting one definition can add the names of more.
-        while missing := {ref: name for ref, name in self.def_names.items() if name not in definitions}:
-            definitions |= {name: self.definition(ref) for ref, name in missing.items()}
-        return dict(converted | {"$defs": definitions} if definitions else converted)
-
-    def count_references(self, schema: dict[str, Any]) -> None:
-        """Count how often each $ref is used, in the schema and in all that it leads to."""
-        pending = self.schemas.references_in(schema)
-        while pending:
-            reference = pending.pop()
-            self.use_counts[reference] += 1
-            if self.use_counts[reference] == 1:
-                pending += self.schemas.references_in_target(reference)
-
-    def definition(self, reference: str) -> Any:
-        """Return what goes under $defs for a reference. Tools share it, so it must not be changed."""
-        known = self.schemas.conversions.get(reference)
-        if known is None or any(self.place(used.reference, used.depth) != used for used in known.placements):
-            placements: list[_Placement] = []
-            converted = self.convert(look_up(self.schemas.document, reference), placements)
-            known = self.schemas.conversions[reference] = _Conversion(converted, placements)
-        return known.schema
-
-    def convert(self, schema: Any, placements: list[_Placement], depth: int = 0) -> Any:
-        """Convert a schema and its subschemas. Each $ref is inlined or pointed at $defs, as `placements` notes."""
-        if not isinstance(schema, dict):
-            return schema
-        converted = map_subschemas(
-            _to_json_schema(self.schemas.without_read_only(schema)),
-            lambda part: self.convert(part, placements, depth + 1),
-        )
-        if reference := converted.pop("$ref", None):
-            placement = self.place(reference, depth)
-            placements.append(placement)
-            if placement.def_name is None:
-                target = look_up(self.schemas.document, reference)
-                converted = _inline(self.convert(target, placements, depth + 1), converted)
+    def _translation(self, written: Any) -> Translation:
+        if id(written) not in self._translations:
+            if isinstance(written, dict):
+                translation = translate(written)
             else:
-                converted["$ref"] = f"#/$defs/{placement.def_name}"
-        return _allowing_null(converted) if schema.get("nullable") is True else converted
+                translation = Translation({"not": {}} if written is False else {}, [])
+            self._translations[id(written)] = written, translation
+        return self._translations[id(written)][1]
 
-    def place(self, reference: str, depth: int) -> _Placement:
-        is_used_once = self.use_counts[reference] == 1 and depth < _MAX_INLINE_DEPTH
-        if is_used_once or (reference not in self.def_names and self.schemas.is_leaf(reference)):
-            return _Placement(reference, depth, None)
-        return _Placement(reference, depth, self.def_name(reference))
+    def _bases(self, written: Any, notes: list[str]) -> list[Any]:
+        """Return the target of a schema's $ref, and the parts of its allOf."""
+        keywords = self._translation(written).keywords
+        bases = list(keywords.get("allOf", ()))
+        if "$ref" in keywords:
+            try:
+                bases.insert(0, self.references.look_up(keywords["$ref"]))
+            except UnsupportedOperation as reason:
+                notes.append(f"A part of it accepts any value. {reason}")
+        return bases
 
-    def def_name(self, reference: str) -> str:
-        """Return the reference's name under $defs, choosing a free one on its first use."""
-        if reference not in self.def_names:
-            name = re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII)
-            is_taken = name in self.def_names.values()
-            self.def_names[reference] = f"{name}_{len(self.def_names)}" if is_taken else name
-        return self.def_names[reference]
+    def _parts(self, written: Any, notes: list[str], seen: set[int] | None = None) -> list[Any]:
+        """Return all the schemas that a value must fit to fit this one, each once, with this one last."""
+        seen = set() if seen is None else seen
+        if id(written) in seen:
+            return []
+        seen.add(id(written))
+        notes += self._translation(written).notes
+        return [part for base in self._bases(written, notes) for part in self._parts(base, notes, seen)] + [
+            written
+        ]
+
+    def _merged_parts(self, written: Any) -> dict[str, Any]:
+        return merged([self._translation(part).keywords for part in self._parts(written, [])])
+
+    def _node(self, written: Any, name: str | None) -> Node:
+        notes: list[str] = []
+        parts = self._parts(written, notes)
+        keywords = merged([self._keywords_among(part, parts) for part in parts])
+        if isinstance(written, _Variant):
+            name = written.name
+            if written.values_of_tag:
+                keywords["properties"] = keywords.get("properties", {}) | {
+                    written.tag: {"enum": written.values_of_tag}
+                }
+        self._remove_read_only(keywords)
+        if any(map(self._names_properties, keywords.get("anyOf", ()))):
+            keywords.pop("additionalProperties", None)  # It would refuse the properties of the branches.
+        keywords.pop("discriminator", None)
+        per_use = {key: keywords.pop(key) for key in list(keywords) if key in _PER_USE}
+        subschemas = {
+            key: keywords.pop(key)
+            for key in list(keywords)
+            if key in SUBSCHEMAS and not isinstance(keywords[key], bool)
+        }
+        return Node(self, name, keywords, subschemas, per_use, notes)
+
+    def _names_properties(self, written: Any) -> bool:
+        parts = (self._translation(part).keywords for part in self._parts(written, []))
+        return any("properties" in keywords or "anyOf" in keywords for keywords in parts)
+
+    def _remove_read_only(self, keywords: dict[str, Any]) -> None:
+        """Only replies have readOnly properties."""
+        properties = keywords.get("properties", {})
+        if names := {name for name, item in properties.items() if self._is_read_only(item)}:
+            keywords["properties"] = {name: item for name, item in properties.items() if name not in names}
+            if required := [name for name in keywords.pop("required", ()) if name not in names]:
+                keywords["required"] = required
+            if "anyOf" in keywords:  # A branch may require them too.
+                marks = {"properties": {name: {"readOnly": True} for name in names}}
+                keywords["anyOf"] = [
+                    {"allOf": [branch, marks]}
+                    if not isinstance(branch, _Variant)
+                    and names & {*self._merged_parts(branch).get("required", ())}
+                    else branch
+                    for branch in keywords["anyOf"]
+                ]
+
+    def _is_read_only(self, written: Any) -> bool:
+        if id(written) not in self._read_only:
+            flags = [self._translation(part).keywords.get("readOnly") for part in self._parts(written, [])]
+            self._read_only[id(written)] = next((flag for flag in reversed(flags) if flag is not None), False)
+        return self._read_only[id(written)]
+
+    def _keywords_among(self, part: Any, parts: list[Any]) -> dict[str, Any]:
+        """Return a part's keywords, with its discriminator as an anyOf, unless the other parts have chosen."""
+        keywords = self._translation(part).keywords
+        if "anyOf" not in keywords and "discriminator" not in keywords:
+            return keywords
+        others = {id(other) for other in parts if other is not part}
+        if "discriminator" not in keywords:
+            targets = [base for branch in keywords["anyOf"] for base in self._alias_target(branch)]
+            is_chosen = any(id(target) in others or target is part for target in targets)
+            return _without(keywords, "anyOf") if is_chosen else keywords
+        tag = keywords["discriminator"]["propertyName"]
+        # A subtype inherits from the very schema that lists it, which must not send it back to the choice.
+        if any(id(choice.schema) in others for choice in self._choices_of(part)):
+            return _without(keywords, "anyOf")
+        if "anyOf" in keywords:
+            return keywords | {"anyOf": self._variants_of(part, tag)}
+        is_chosen = any(isinstance(other, _Variant) and other.tag == tag for other in parts)
+        if is_chosen or len(self._choices_of(part)) == 1:
+            return keywords
+        return _without(keywords, "properties", "required") | {"anyOf": self._variants_of(part, tag)}
+
+    def _alias_target(self, written: Any) -> list[Any]:
+        return self._bases(written, []) if self._translation(written).keywords.keys() == {"$ref"} else []
+
+    def _choices_of(self, owner: Any) -> list[Choice]:
+        keywords = self._translation(owner).keywords
+        if "discriminator" in keywords and id(owner) not in self._choices:
+            self._choices[id(owner)] = self._discriminators.choices(owner, keywords)
+        return self._choices.get(id(owner), [])
+
+    def _variants_of(self, owner: Any, tag: str) -> list[_Variant]:
+        def tag_of(schema: Any) -> dict[str, Any]:
+            return self._merged_parts(self._merged_parts(schema).get("properties", {}).get(tag))
+
+        if id(owner) not in self._variants:
+            choices = self._choices_of(owner)
+            inherited = [] if "anyOf" in self._translation(owner).keywords else [owner]
+            self._variants[id(owner)] = [
+                _Variant([*inherited, choice.schema], choice.name, tag, values)
+                for choice, values in zip(choices, tag_values(choices, tag_of), strict=True)
+                if values != [] or choice.schema is not owner  # A base that no value stands for is abstract.
+            ]
+        return self._variants[id(owner)]
 
 
-def _inline(target: Any, siblings: dict[str, Any]) -> dict[str, Any]:
-    """Merge a $ref's target with the keywords beside the $ref. If they overlap, allOf keeps both in force."""
-    if isinstance(target, dict) and (siblings.keys() & target.keys()) <= _ANNOTATION_KEYWORDS:
-        return target | siblings
-    return siblings | {"allOf": [target, *siblings.get("allOf", ())]}
-
-
-def _without_properties(schema: Any, names: set[str]) -> Any:
-    if not isinstance(schema, dict):
-        return schema
-    kept = dict(schema)
-    if "properties" in schema:
-        kept["properties"] = {name: item for name, item in schema["properties"].items() if name not in names}
-    if isinstance(schema.get("required"), list):
-        kept["required"] = [name for name in schema["required"] if name not in names]
-    if "allOf" in schema:
-        kept["allOf"] = [_without_properties(part, names) for part in schema["allOf"]]
-    return kept
-
-
-def _to_json_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Translate OpenAPI's own keywords at the top level of a schema, and drop those that have no use."""
-    converted = {
-        key: value
-        for key, value in schema.items()
-        if key not in _DROPPED_KEYWORDS and not key.startswith("x-")
-    }
-    # In OpenAPI 3.0 an exclusive bound is a boolean beside the plain bound. In JSON Schema it is the number.
-    for bound, exclusive_bound in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if isinstance(converted.get(exclusive_bound), bool):
-            is_exclusive = converted.pop(exclusive_bound)
-            if is_exclusive and bound in converted:
-                converted[exclusive_bound] = converted.pop(bound)
-    if "example" in schema:
-        converted.setdefault("examples", [schema["example"]])
-    if converted.get("format") == "password":
-        converted["writeOnly"] = True  # This makes it a secret, which the audit log masks.
-    # Documents often give these two as something other than a list, which need not fail the operation.
-    for keyword in ("required", "examples"):
-        if not (isinstance(converted.get(keyword), list) and converted[keyword]):
-            converted.pop(keyword, None)
-    return converted
-
-
-def _allowing_null(schema: dict[str, Any]) -> dict[str, Any]:
-    """Return a schema that also accepts null, which is what OpenAPI 3.0 means by `nullable`."""
-    if isinstance(schema.get("type"), str) and schema.keys().isdisjoint(("$ref", *LIST_KEYWORDS)):
-        nullable = schema | {"type": [schema["type"], "null"]}
-        if "enum" in schema and None not in schema["enum"]:
-            nullable["enum"] = [*schema["enum"], None]
-        return nullable
-    return {"anyOf": [schema, {"type": "null"}]}
+def _without(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name not in names}
