@@ -118,12 +118,30 @@ class Postgres:
         self.stop()
         shutil.rmtree(self.folder)
 
-    def new_database(self):
+    def new_database(self, options=""):
         server = f"postgresql://postgres@127.0.0.1:{self.port}"
         name = f"test_{next(self.numbers)}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{server}/{name}"
+
+    @contextlib.contextmanager
+    def pgbouncer(self, settings, databases=""):
+        """Runs a PgBouncer in front of this server, and yields its port. Both arguments are lines of its file."""
+        port = free_port()
+        path = self.folder / f"pgbouncer-{port}.ini"
+        path.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=postgres\n{databases}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            f"{settings}\n"
+        )
+        command = [find_program("pgbouncer", "/usr/sbin"), "--quiet", path]
+        with subprocess.Popen(command, user=self.user) as process:
+            try:
+                wait_for(lambda: is_listening(port), "PgBouncer")
+                yield port
+            finally:
+                process.kill()
 
 
 class Site:

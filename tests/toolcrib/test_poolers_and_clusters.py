@@ -1,33 +1,19 @@
 """PgBouncer in front of PostgreSQL, and Redis in cluster mode. Each either works or is refused at the start."""
 
-import subprocess
-
 import pytest
 import redis as redis_client
 
-from tests.servers import Redis, find_program, free_port, is_listening
+from tests.servers import Redis, free_port
 from tests.waiting import wait_for
 
 
 @pytest.fixture
 def behind_pgbouncer(request, postgres, new_site):
     """An installation whose database is behind a PgBouncer with the settings in the test's parameter."""
-    port = free_port()
-    settings = postgres.folder / f"pgbouncer-{port}.ini"
-    settings.write_text(
-        f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=postgres\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
-        f"{request.param}\n"
-    )
-    new_site.settings["database_url"] = postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
-    command = [find_program("pgbouncer", "/usr/sbin"), "--quiet", settings]
-    with subprocess.Popen(command, user=postgres.user) as pgbouncer:
-        try:
-            wait_for(lambda: is_listening(port), "PgBouncer")
-            yield new_site
-            new_site.stop()
-        finally:
-            pgbouncer.kill()
+    with postgres.pgbouncer(request.param) as port:
+        new_site.settings["database_url"] = postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+        yield new_site
+        new_site.stop()
 
 
 @pytest.mark.parametrize("behind_pgbouncer", ["pool_mode = transaction"], indirect=True)

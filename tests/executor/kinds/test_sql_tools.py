@@ -1,65 +1,17 @@
 """SQL tools, on SQLite and PostgreSQL."""
 
-import contextlib
 import os
-import sqlite3
-from types import SimpleNamespace
 
-import psycopg
 import pytest
 
 from executor.connections.engines import postgres as postgres_engine
 from executor.connections.engines import rows
 from executor.core.config import config
+from tests.databases import database_at
 from tests.servers import Postgres
 from tests.waiting import wait_for
 
-SETUP = (
-    "CREATE TABLE scratch (id INTEGER, name TEXT); INSERT INTO scratch VALUES (1, 'a'), (2, 'b'), (3, 'c')"
-)
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
-
-
-def database_at(api, url, execute):
-    connection = api.connection("sql", url)
-
-    def tool(query, fields=None, **spec):
-        return api.define("sql", {"connection": connection, "query": query, **spec}, **(fields or {})).expect(
-            201
-        )["name"]
-
-    return SimpleNamespace(
-        connection=connection,
-        tool=tool,
-        execute=execute,
-        run=lambda query, arguments=None, **spec: api.call(tool(query, **spec), arguments),
-    )
-
-
-@pytest.fixture
-def pg(api, postgres):
-    url = postgres.new_database()
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(SETUP)
-        yield database_at(
-            api,
-            url.replace("postgresql:", "postgresql+psycopg:"),
-            lambda query: connection.execute(query).fetchall(),
-        )
-
-
-@pytest.fixture
-def lite(api, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
-        connection.executescript(SETUP)
-        yield database_at(
-            api, f"sqlite:///{tmp_path}/shop.db", lambda query: connection.execute(query).fetchall()
-        )
-
-
-@pytest.fixture(params=["lite", pytest.param("pg", marks=pytest.mark.slow)])
-def database(request):
-    return request.getfixturevalue(request.param)
 
 
 def test_parameters_are_bound(database):
@@ -131,8 +83,7 @@ def test_the_database_itself_refuses_to_write(database, tmp_path, query):
 
 
 def test_a_function_cannot_write_or_leave_state_behind(pg):
-    with contextlib.suppress(psycopg.ProgrammingError):  # The statement has no rows to fetch.
-        pg.execute("CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM scratch; SELECT 1' LANGUAGE sql")
+    pg.execute("CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM scratch; SELECT 1' LANGUAGE sql")
     assert "read-only" in pg.run("SELECT wipe()").error["message"]
     assert pg.run("SELECT set_config('transaction_read_only', 'off', true), wipe()").status == 424
     first = pg.run(
