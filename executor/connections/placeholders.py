@@ -1,44 +1,123 @@
 """Finds the :name parameters of a query. Safety never rests on this: the database enforces it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-# Strings, quoted names, comments and casts are matched too, so that a colon inside one is skipped.
-_TOKEN = re.compile(
+_STRING_OR_COMMENT = re.compile(
     r"""
       (?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'?            # A string with backslash escapes.
     | '[^']*+'? | "[^"]*+"? | `[^`]*+`?
-    | --[^\n]*+ | /\*.*?(?:\*/|\Z)
     | (?<!\w)\$(?P<tag>[A-Za-z_]\w*+|)\$.*?(?:\$(?P=tag)\$|\Z)
-    | ;
-    | ::+                                          # A cast.
-    | (?<![\w\]]):(?P<name>[^\W\d]\w*+)(?P<null_test>(?=\s+IS\s+(?:NOT\s+)?NULL\b))?
+    | (?P<line_comment>--[^\n]*+)
+    | (?P<block_comment>/\*.*?(?:\*/|\Z))
     """,
-    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+    re.VERBOSE | re.DOTALL,
 )
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_PARAMETER = re.compile(r"(?<![\w\]:]):([^\W\d]\w*+)")
+_LONE_PARAMETER = re.compile(rf"\s*+{_PARAMETER.pattern}\s*+")
+_PUNCTUATION = re.compile(
+    r"(?P<list>\b(?P<not>NOT\s++)?IN\s*+\((?!\s*+(?:SELECT|VALUES|WITH)\b))|[][(),]", re.I
+)
+_WORD = re.compile(r"\w+")
+
+
+class Use(NamedTuple):
+    """One place where a query uses a parameter."""
+
+    name: str
+    before: str  # The code ahead of it, back to the previous parameter.
+    after: str  # The code that follows it, up to the next parameter.
+
+
+class Item(NamedTuple):
+    """One of the expressions in `IN (…)`. It spans everything between its commas or parentheses."""
+
+    start: int
+    end: int
+    name: str | None  # This is set if the item is a parameter and nothing else.
+
+
+class InList(NamedTuple):
+    """An `IN (…)` or `NOT IN (…)` that holds expressions, and not a subquery."""
+
+    start: int
+    is_negated: bool
+    items: list[Item]
+
+
+def code_of(query: str) -> str:
+    """Returns the query at the same length, with spaces for its comments and quotes for its strings."""
+    parts = []
+    position = 0
+    may_nest = True
+    while found := _STRING_OR_COMMENT.search(query, position):
+        start, end = found.span()
+        if found["block_comment"] and may_nest:
+            # Comments nest on PostgreSQL, and not on SQLite. Only the latter accepts marks that do not pair up.
+            nested_end = _end_of_nested_comment(query, start)
+            may_nest = nested_end is not None
+            end = nested_end or end
+        filler = " " if found["line_comment"] or found["block_comment"] else "'"
+        parts += [query[position:start], filler * (end - start)]
+        position = end
+    return "".join(parts) + query[position:]
+
+
+def _end_of_nested_comment(query: str, start: int) -> int | None:
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(query, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if depth == 0:
+            return mark.end()
+    return None
 
 
 def names_in(query: str) -> list[str]:
-    return list(dict.fromkeys(token["name"] for token in _TOKEN.finditer(query) if token["name"]))
+    return list(dict.fromkeys(_PARAMETER.findall(code_of(query))))
+
+
+def first_word(query: str) -> str:
+    """Returns the first word of code in upper case, or an empty string if there is none."""
+    word = _WORD.search(code_of(query))
+    return word[0].upper() if word else ""
 
 
 def without_final_semicolon(query: str) -> str:
     """Returns the query in a form that can stand in parentheses: without a `;` that only comments follow."""
-    end = len(query)
-    rest = len(query)  # From here on there is only space, comments and semicolons.
-    for token in reversed(list(_TOKEN.finditer(query))):
-        if query[token.end() : rest].strip() or not token[0].startswith((";", "--", "/*")):
-            break
-        rest = token.start()
-        if token[0] == ";":
-            end = rest
-    return query[:end]
+    code = code_of(query)
+    semicolon = code.find(";", len(code.rstrip("; \t\r\n\f")))
+    return query if semicolon < 0 else query[:semicolon]
 
 
-def rewrite(query: str, placeholder: Callable[[str, bool], str]) -> str:
-    """Replaces each parameter with `placeholder(name, is_only_compared_with_null)`."""
+def rewrite(query: str, placeholder: Callable[[Use], str]) -> str:
+    """Replaces each parameter with what `placeholder` returns for it."""
+    code = code_of(query)
+    found = list(_PARAMETER.finditer(code))
+    parts = []
+    position = 0
+    for index, parameter in enumerate(found, 1):
+        following = found[index].start() if index < len(found) else len(code)
+        use = Use(parameter[1], code[position : parameter.start()], code[parameter.end() : following])
+        parts += [query[position : parameter.start()], placeholder(use)]
+        position = parameter.end()
+    return "".join(parts) + query[position:]
 
-    def replace(token: re.Match[str]) -> str:
-        return placeholder(token["name"], token["null_test"] is not None) if token["name"] else token[0]
 
-    return _TOKEN.sub(replace, query)
+def in_lists(query: str) -> Iterator[InList]:
+    code = code_of(query)
+    open_brackets: list[tuple[InList | None, int]] = []  # Each has the start of its current item.
+    for mark in _PUNCTUATION.finditer(code):
+        if mark[0].endswith(("(", "[")):
+            opened = InList(mark.start(), bool(mark["not"]), []) if mark["list"] else None
+            open_brackets.append((opened, mark.end()))
+        elif open_brackets:
+            current, start = open_brackets.pop()
+            if current:
+                parameter = _LONE_PARAMETER.fullmatch(code, start, mark.start())
+                current.items.append(Item(start, mark.start(), parameter[1] if parameter else None))
+            if mark[0] == ",":
+                open_brackets.append((current, mark.end()))
+            elif current:
+                yield current

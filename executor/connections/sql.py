@@ -36,6 +36,8 @@ def query(
     """Runs a read-only query, and returns one row or a list of them. `options` may hold those of ROW_OPTIONS."""
     if "\0" in text:
         raise query_failure("it holds a NUL character.", bad_value=False)
+    if not placeholders.code_of(text).replace(";", "").strip():
+        raise query_failure("it is empty.", bad_value=False)
     if missing := [name for name in placeholders.names_in(text) if name not in values]:
         raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
     wants_one = options.get("rows") == "one"

@@ -20,6 +20,7 @@ from psycopg.types.string import TextLoader
 
 from executor.connections import placeholders
 from executor.connections.engines.base import OWN_DATABASE
+from executor.connections.engines.lists import ListSyntax, expand_lists
 from executor.connections.engines.rows import collect_rows, query_failure
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
@@ -47,6 +48,7 @@ _WITH_SIZE_CHECK = """WITH toolcrib_rows AS MATERIALIZED (
 _UNREACHABLE_CLASSES = ("", "08", "40", "53", "57", "58")
 # PostgreSQL refuses a statement that is not one SELECT with one of these.
 _NOT_A_SELECT_STATES = ("42601", "0A000", "25006", "42P11")
+_LISTS = ListSyntax("= ANY('{}')", "<> ALL('{}')")
 _GRACE_SECONDS = 0.5
 _IDENTITY_QUERY = "SELECT current_database(), (SELECT system_identifier FROM pg_control_system())"
 
@@ -172,7 +174,8 @@ def _with_numbered_parameters(query: str, values: dict[str, Any]) -> tuple[str, 
     """Returns the query with $1 in place of :name, and the values in the order of their numbers."""
     positions: dict[tuple[str, bool], int] = {}
 
-    def placeholder(name: str, null_test: bool) -> str:
+    def placeholder(use: placeholders.Use) -> str:
+        name, null_test = use.name, bool(re.match(r"\s+IS\s+(?:NOT\s+)?NULL\b", use.after, re.IGNORECASE))
         # PostgreSQL cannot infer a type from `:x IS NULL`, the usual way to write an optional filter.
         number = positions.setdefault((name, null_test), len(positions) + 1)
         return f"${number}::boolean" if null_test else f"${number}"
@@ -254,7 +257,7 @@ def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> PsycopgC
 def fetch(
     connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
-    text, parameters = _with_numbered_parameters(query, values)
+    text, parameters = _with_numbered_parameters(*expand_lists(query, values, _LISTS))
     try:
         database = _begin_read_only(connection, deadline)
     except _OwnDatabaseError:

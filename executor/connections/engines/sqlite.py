@@ -11,13 +11,17 @@ from urllib.parse import unquote
 
 from django.conf import settings
 
+from executor.connections import placeholders
 from executor.connections.engines.base import OWN_DATABASE
+from executor.connections.engines.lists import ListSyntax, expand_lists
 from executor.connections.engines.rows import collect_rows, query_failure
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from registry import jsontext
+
+_Parameters = dict[str, Any] | list[Any]
 
 PROBE_QUERY = "SELECT count(*) AS n FROM sqlite_master WHERE type = 'table'"
 UNKNOWN_WORD = re.compile(
@@ -46,6 +50,9 @@ _UNREACHABLE_CODES = {
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_NOTADB,
 }
+_LISTS = ListSyntax("IN ()", "NOT IN ()")
+# A database keeps its latest statements, and each parameter takes memory in them.
+_MAX_POOLED_PARAMETERS = 1000
 _MAX_REMEMBERED_QUERIES = 128
 _MAX_COLUMNS = 2000  # SQLite's own limit.
 _LARGEST_VALUES_IN_A_ROW = 8  # A row may hold as many bytes as this many values of the largest size.
@@ -145,7 +152,7 @@ def _replace_printf(database: _Database) -> None:
     weakref.finalize(database, original.close)
 
 
-def _column_count(database: _Database, query: str, bound: dict[str, Any]) -> int:
+def _column_count(database: _Database, query: str, bound: _Parameters) -> int:
     """Returns how many values each row of the query has, without running it."""
     try:
         with contextlib.closing(database.execute(f"EXPLAIN {query}", bound)) as program:
@@ -156,7 +163,7 @@ def _column_count(database: _Database, query: str, bound: dict[str, Any]) -> int
         return _MAX_COLUMNS  # Running the query itself reports what is wrong with it.
 
 
-def _limit_row_size(database: _Database, query: str, bound: dict[str, Any]) -> int:
+def _limit_row_size(database: _Database, query: str, bound: _Parameters) -> int:
     """Gives each column an equal share of what a row may hold, and returns that share in bytes.
 
     SQLite loads a whole row before Python sees any of it, and can only limit the size of each value.
@@ -172,10 +179,26 @@ def _limit_row_size(database: _Database, query: str, bound: dict[str, Any]) -> i
     return share
 
 
+def _bind(query: str, values: dict[str, Any]) -> tuple[str, _Parameters]:
+    """Returns the query as SQLite gets it, and its parameters."""
+    expanded, values = expand_lists(query, values, _LISTS)
+    bound = {name: jsontext.dumps(v) if isinstance(v, list | dict) else v for name, v in values.items()}
+    if expanded == query:
+        return query, bound
+    in_order = []
+
+    # SQLite finds a parameter's name by a linear search, which is too slow for the items of a long list.
+    def placeholder(use: placeholders.Use) -> str:
+        in_order.append(bound[use.name])
+        return "?"
+
+    return placeholders.rewrite(expanded, placeholder), in_order
+
+
 def fetch(
     connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
-    bound = {name: jsontext.dumps(v) if isinstance(v, list | dict) else v for name, v in values.items()}
+    query, bound = _bind(query, values)
     max_value_bytes = config.max_upstream_bytes
     while True:
         try:
@@ -188,7 +211,10 @@ def fetch(
                         [column[0] for column in cursor.description or ()], itertools.islice(cursor, max_rows)
                     )
             finally:
-                connection.pool.put_back(database)
+                if len(bound) > _MAX_POOLED_PARAMETERS:
+                    database.close()
+                else:
+                    connection.pool.put_back(database)
         except OverflowError:
             raise query_failure("an integer is too large for SQLite.", bad_value=True) from None
         except sqlite3.Error as error:

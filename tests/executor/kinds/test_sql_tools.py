@@ -281,3 +281,14 @@ def test_postgresql_holds_back_a_row_that_is_too_large(pg, monkeypatch):
 def test_rows_keep_their_order_and_their_nulls(database):
     query = "SELECT nullif(id, 2) AS id FROM scratch ORDER BY name DESC; -- The last; /* first */"
     assert database.run(query).result["rows"] == [{"id": 3}, {"id": None}, {"id": 1}]
+
+
+def test_comments_nest_on_postgresql_and_not_on_sqlite(pg, lite):
+    nested = "SELECT :n AS n /* a /* b */ :c */; /* d /* e */ f; */ -- g"
+    assert pg.run(nested, {"n": "x"}, rows="one").result == {"n": "x"}
+    assert lite.run("SELECT /* a /* b */ :n AS n; /* c /* d */", {"n": "x"}, rows="one").result == {"n": "x"}
+
+
+@pytest.mark.parametrize("query", ["", " ; ", "-- SELECT 1"])
+def test_a_query_without_a_statement_is_an_error(lite, query):
+    assert "it is empty" in lite.ask(query).error["message"]
