@@ -1,0 +1,196 @@
+"""Sessions on PostgreSQL, and the read-only transaction in which everything happens."""
+
+import contextlib
+import functools
+import math
+import os
+import re
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from datetime import date, datetime
+from typing import Any
+
+import psycopg
+from django.db import connection as own_connection
+from psycopg.types.string import TextLoader
+
+from executor.connections.engines.base import OWN_DATABASE
+from executor.connections.open_connection import OpenConnection
+from executor.core.deadline import Deadline
+from executor.storage.group_commit import release_connection
+
+Session = psycopg.Connection[tuple[Any, ...]]
+
+# Every setting is local, because a pooler hands the session to another application when the transaction ends.
+_BEGIN = """BEGIN READ ONLY; SET LOCAL statement_timeout = {milliseconds};
+SET LOCAL IntervalStyle = iso_8601; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3;
+SAVEPOINT toolcrib"""
+# Classes of SQLSTATE: none, connection, rollback, resources, operator intervention and system error.
+_UNREACHABLE_CLASSES = ("", "08", "40", "53", "57", "58")
+_GRACE_SECONDS = 0.5
+_IDENTITY_QUERY = "SELECT current_database(), (SELECT system_identifier FROM pg_control_system())"
+
+
+class _OwnDatabaseError(Exception):
+    """The server turned out to hold Toolcrib's own database."""
+
+
+def url_problem(connection: OpenConnection) -> str | None:
+    url = connection.url
+    authority, _, rest = url.partition("://")[2].partition("/")
+    user_and_host, _, early_query = authority.partition("?")
+    if user_and_host.count("@") > 1 or "@" in early_query + rest.partition("?")[0]:
+        return "It is unclear where the password ends. Percent-encode any @, / or ? in the user and password."
+    try:
+        if _may_be_own_database(url):
+            # A server that is down is no reason to refuse, since every later connect checks again.
+            with contextlib.suppress(psycopg.Error, TimeoutError):
+                _connect(connection, Deadline(2)).close()
+    except _OwnDatabaseError:
+        return f"Cannot be used: {OWN_DATABASE}"
+    except (psycopg.ProgrammingError, UnicodeError):  # The driver's message may quote the password.
+        return "Not a valid PostgreSQL URL. Check its options, and percent-encode special characters."
+    return None
+
+
+def _connect_options(url: str) -> dict[str, Any]:
+    """Parses the URL, or raises psycopg.ProgrammingError. Toolcrib's own PGPASSWORD and .pgpass are never used."""
+    given = psycopg.conninfo.conninfo_to_dict(re.sub(r"^[^:]+", "postgresql", url))
+    # Without an encoding, the driver gives the text of a SQL_ASCII database as bytes.
+    defaults = {"password": "", "application_name": "toolcrib", "client_encoding": "UTF8"}
+    return defaults | given | {"passfile": os.devnull + "/none"}
+
+
+@functools.cache
+def _own_identity() -> tuple[Any, ...] | None:
+    """Returns the name of Toolcrib's own database and the id of its cluster, or None if that is not PostgreSQL."""
+    if own_connection.vendor != "postgresql":
+        return None
+    try:
+        with own_connection.cursor() as cursor:
+            cursor.execute(_IDENTITY_QUERY)
+            return tuple(cursor.fetchone())
+    finally:
+        release_connection()
+
+
+def _may_be_own_database(url: str) -> bool:
+    options = _connect_options(url)
+    name = options.get("dbname") or options.get("user")
+    return own_connection.vendor == "postgresql" and name in (None, own_connection.settings_dict["NAME"])
+
+
+class _DateLoader(TextLoader):
+    """Loads dates and timestamps, and keeps as text those that Python cannot hold."""
+
+    def load(self, data: Any) -> Any:
+        text = str(super().load(data))
+        try:
+            return (datetime if " " in text else date).fromisoformat(text)
+        except ValueError:  # Such as infinity.
+            return text
+
+
+def _connect(connection: OpenConnection, deadline: Deadline) -> Session:
+    """Connects, and asks the server whether it is Toolcrib's own, because one database can have many addresses."""
+    own = _own_identity()
+    options = _connect_options(connection.url)
+    options["connect_timeout"] = min(5, math.ceil(deadline.remaining()))
+    database = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+    for name in ("date", "timestamp", "timestamptz"):
+        database.adapters.register_loader(name, _DateLoader)
+    database.adapters.register_loader("interval", TextLoader)  # A timedelta would turn months into 30 days.
+    try:
+        with _interrupted_at(deadline, database):
+            # A pooler may offer the database under another name than the one in the URL.
+            is_namesake = own and database.execute("SELECT current_database()").fetchone() == own[:1]
+            if is_namesake and database.execute(_IDENTITY_QUERY).fetchone() == own:
+                raise _OwnDatabaseError
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+@contextlib.contextmanager
+def _interrupted_at(deadline: Deadline, database: Session) -> Iterator[None]:
+    """Cancels the query once the deadline has passed, and shuts the socket if that does not help.
+
+    statement_timeout normally ends the query. This covers a changed timeout, a frozen server and a lost client.
+    """
+
+    finished = threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(0.2):
+            if deadline.cancelled or time.monotonic() > deadline.expires_at + _GRACE_SECONDS:
+                with contextlib.suppress(psycopg.Error, OSError):
+                    database.cancel_safe(timeout=1)
+                if not finished.wait(_GRACE_SECONDS):
+                    with (
+                        contextlib.suppress(psycopg.Error, OSError),
+                        socket.socket(fileno=os.dup(database.fileno())) as raw,
+                    ):
+                        raw.shutdown(socket.SHUT_RDWR)
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
+
+
+def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> Session:
+    """Returns a pooled or new session in which a read-only transaction has begun."""
+    while True:
+        pooled: Session | None = connection.pool.take()
+        database = pooled or _connect(connection, deadline)
+        try:
+            with _interrupted_at(deadline, database):
+                milliseconds = math.ceil(deadline.remaining() * 1000)
+                database.execute(_BEGIN.format(milliseconds=milliseconds).encode())
+            return database
+        except BaseException as error:
+            database.close()
+            if not (pooled and isinstance(error, psycopg.Error)):  # A restart breaks pooled sessions.
+                raise
+
+
+@contextlib.contextmanager
+def read_only_transaction(connection: OpenConnection, deadline: Deadline) -> Iterator[Session]:
+    """Raises TimeoutError at the deadline, and a Failure if the server is lost. Other errors are the caller's."""
+    try:
+        database = _begin_read_only(connection, deadline)
+    except _OwnDatabaseError:
+        raise connection.misconfigured(OWN_DATABASE) from None
+    except psycopg.Error as error:
+        raise connection.unreachable(str(error)) from None
+    try:
+        with _interrupted_at(deadline, database):
+            try:
+                yield database
+            finally:
+                # These go in one message, so that a pooler runs both in the same session.
+                with contextlib.suppress(psycopg.Error):
+                    database.execute("ROLLBACK; SELECT pg_advisory_unlock_all()")
+    except psycopg.Error as error:
+        if deadline.passed or isinstance(error, psycopg.errors.QueryCanceled):
+            raise TimeoutError from None
+        if isinstance(error, psycopg.OperationalError) and (error.sqlstate or "")[:2] in _UNREACHABLE_CLASSES:
+            raise connection.unreachable(str(error)) from None
+        raise
+    finally:
+        if database.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+            connection.pool.put_back(database)
+        else:
+            database.close()
+
+
+def recover(database: Session) -> None:
+    """Makes the transaction usable again after an error, with its settings and its time limit."""
+    database.execute("ROLLBACK TO toolcrib")
