@@ -60,7 +60,6 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
     declaration = ToolDeclaration(editor.name or _UNTITLED, definition)
     provider, _, strict = request.POST.get("provider", "").partition(" ")  # An example is "openai strict".
     context |= {
-        "mistakes": kind.ask_upstream(definition.spec, current_catalog()),
         "graph": lay_out_steps(kind.steps(definition.spec)),
         "schema": jsontext.dumps(definition.parameters),
         "public_schema": jsontext.dumps(definition.public_parameters),
@@ -74,6 +73,13 @@ def check(request: PageRequest, name: str | None = None) -> HttpResponse:
     else:
         exported = export_tools(provider, [declaration], strict=bool(strict))
         context |= {"declared": exported["tools"][0], "warnings": exported["warnings"]}
+    try:
+        context["mistakes"] = kind.ask_upstream(definition.spec, current_catalog())
+    except Failure as failure:
+        context |= {
+            "mistakes": [],
+            "warnings": [f"Not fully checked. {failure.message}", *context["warnings"]],
+        }
     return render(request, "tools/check.html", context)
 
 

@@ -1,11 +1,10 @@
 """Queries on a SQL connection."""
 
-import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from executor.connections import placeholders
 from executor.connections.engines import engine_for
-from executor.connections.engines.base import Engine
+from executor.connections.engines.base import Engine, QueryMistake
 from executor.connections.engines.rows import query_failure
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
@@ -17,11 +16,7 @@ ROW_OPTIONS = {
     "rows": {"enum": ["one", "many"], "default": "many"},
     "max_rows": {"type": "integer", "minimum": 1, "maximum": 100_000, "default": DEFAULT_MAX_ROWS},
 }
-
-
-class QueryMistake(NamedTuple):
-    message: str
-    line: int
+_CHECK_SECONDS = 5
 
 
 def engine_of(connection: OpenConnection) -> Engine:
@@ -34,10 +29,8 @@ def query(
     connection: OpenConnection, text: str, values: dict[str, Any], options: dict[str, Any], deadline: Deadline
 ) -> Any:
     """Runs a read-only query, and returns one row or a list of them. `options` may hold those of ROW_OPTIONS."""
-    if "\0" in text:
-        raise query_failure("it holds a NUL character.", bad_value=False)
-    if not placeholders.code_of(text).replace(";", "").strip():
-        raise query_failure("it is empty.", bad_value=False)
+    if problem := _text_problem(text):
+        raise query_failure(problem, bad_value=False)
     if missing := [name for name in placeholders.names_in(text) if name not in values]:
         raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
     wants_one = options.get("rows") == "one"
@@ -60,16 +53,25 @@ def query(
 
 
 def find_syntax_error(connection: OpenConnection, text: str) -> QueryMistake | None:
-    """Returns the database's complaint about a word of the query, without fetching a row."""
-    wrapped = f"SELECT * FROM (\n{placeholders.without_final_semicolon(text)}\n) AS checked LIMIT 0"
+    """Returns why the database would refuse the query: its syntax, an unknown name, or that it writes.
+
+    The query is not run, and a complaint that some arguments would mend is not returned.
+    Raises a Failure if the database cannot be asked.
+    """
+    if problem := _text_problem(text):
+        return QueryMistake(f"The query cannot run: {problem}", 1)
+    deadline = Deadline(_CHECK_SECONDS)
     try:
-        query(connection, wrapped, dict.fromkeys(placeholders.names_in(text)), {}, Deadline(2))
+        with connection.scrubbing_failures(), connection.pool.slot(deadline):
+            found = engine_of(connection).driver.find_mistake(connection, text, deadline)
     except TimeoutError:
+        raise connection.unreachable(f"It gave no answer in {_CHECK_SECONDS} seconds.") from None
+    if found is None:
         return None
-    except Failure as failure:
-        if complaint := engine_of(connection).driver.UNKNOWN_WORD.search(failure.message):
-            word = re.escape(complaint[complaint.lastindex or 0])
-            if place := re.search(rf"\b{word}\b" if word[0].isalnum() else word, text, re.IGNORECASE):
-                line = text.count("\n", 0, place.start()) + 1
-                return QueryMistake(f"The database says: {complaint[0]}.", line)
-    return None
+    return QueryMistake(f"The database says: {connection.scrubber.text(found.message)}", found.line)
+
+
+def _text_problem(text: str) -> str | None:
+    if "\0" in text:
+        return "it holds a NUL character."
+    return None if placeholders.code_of(text).replace(";", "").strip() else "it is empty."

@@ -34,6 +34,13 @@ def test_mistakes_are_marked_on_their_line_while_typing(page, editor):
     expect(page.locator(".tok-keyword").first).to_have_text("SELECT")
 
 
+def test_a_query_that_cannot_be_checked_gets_a_warning(page, editor, default_server, tmp_path):
+    missing = default_server.admin.connection("sql", f"sqlite:///{tmp_path}/missing.db")
+    editor("new-tool?kind=sql")
+    field(page, "Connection").select_option(missing)
+    expect(page.get_by_label("Warnings")).to_contain_text("cannot be reached")
+
+
 def test_work_survives_a_refusal_and_a_reload(page, editor):
     editor()
     code = "\ndef f():\n    import os\n"

@@ -4,7 +4,7 @@ import functools
 import importlib
 import re
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
@@ -12,11 +12,15 @@ from executor.core.deadline import Deadline
 OWN_DATABASE = "it points at Toolcrib's own database."
 
 
+class QueryMistake(NamedTuple):
+    message: str
+    line: int
+
+
 class Driver(Protocol):
     """A module that talks to one kind of database."""
 
     PROBE_QUERY: str  # A test of the connection runs this. It returns one row.
-    UNKNOWN_WORD: re.Pattern[str]  # Matches a complaint about a word of a query. The last group is the word.
 
     def fetch(
         self,
@@ -27,6 +31,9 @@ class Driver(Protocol):
         deadline: Deadline,
     ) -> list[dict[str, Any]]:
         """Runs a query with :name parameters. The database itself must refuse anything but reading."""
+
+    def find_mistake(self, connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:
+        """Returns why the query would be refused whatever its arguments are. It does not run the query."""
 
     def describe_probe(self, row: dict[str, Any]) -> str:
         """Returns what a successful test reports, given the row of PROBE_QUERY."""

@@ -10,9 +10,17 @@ from psycopg.types.json import Jsonb
 from psycopg.types.numeric import Int4
 
 from executor.connections import placeholders
+from executor.connections.engines import postgres_mistakes
+from executor.connections.engines.base import QueryMistake
 from executor.connections.engines.lists import ListSyntax, expand_lists
 from executor.connections.engines.postgres_sessions import Session, read_only_transaction, recover
 from executor.connections.engines.postgres_sessions import url_problem as url_problem
+from executor.connections.engines.postgres_statements import (
+    as_only_reading,
+    explain_error,
+    parse,
+    split_command,
+)
 from executor.connections.engines.rows import collect_rows, query_failure
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
@@ -20,9 +28,6 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
 
 PROBE_QUERY = "SELECT current_setting('is_superuser') AS super"
-UNKNOWN_WORD = re.compile(
-    r'syntax error at or near "([^"]+)"|(?:column|relation|function) "?([^\s"(]+)\S* does not exist'
-)
 
 _CURSOR_NAME = "toolcrib"
 _BATCH_ROWS = 100
@@ -33,8 +38,6 @@ _WITH_SIZE_CHECK = """WITH toolcrib_rows AS MATERIALIZED (
 ) SELECT fitting.* FROM toolcrib_rows LEFT JOIN LATERAL (
     SELECT true, toolcrib_rows.* WHERE octet_length(ROW(toolcrib_rows.*)::text) <= {max_bytes} OFFSET 0
 ) AS fitting ON true"""
-# PostgreSQL refuses a statement that is not one SELECT with one of these.
-_NOT_A_SELECT_STATES = ("42601", "0A000", "25006", "42P11")
 _LISTS = ListSyntax("= ANY('{}')", "<> ALL('{}')")
 
 
@@ -82,15 +85,24 @@ def _run_query(database: Session, text: str, parameters: list[Any], max_rows: in
     # A cursor can only be declared for a single SELECT or VALUES, and sends rows as they are asked for.
     with psycopg.RawServerCursor(database, _CURSOR_NAME) as cursor:
         try:
-            cursor.execute(checked.encode(), parameters)
+            cursor.execute(checked.encode(database.info.encoding), parameters)
         except (psycopg.errors.SyntaxError, psycopg.errors.FeatureNotSupported):
             # The complaint may be about the words around the query, so ask for one about the query alone.
             recover(database)
-            cursor.execute(text.encode(), parameters)
+            cursor.execute(text.encode(database.info.encoding), parameters)
             raise
         _, *columns = (column.name for column in cursor.description or ())
         with contextlib.closing(_fetch_rows(database, max_rows)) as rows:
             return collect_rows(columns, rows)
+
+
+def _run_command(database: Session, text: str, parameters: list[Any], max_rows: int) -> list[dict[str, Any]]:
+    """Runs EXPLAIN or SHOW, for which no cursor can be declared."""
+    if error := parse(database, as_only_reading(text), []):
+        raise error
+    with psycopg.RawCursor(database) as cursor:
+        cursor.execute("".join(split_command(text)).encode(database.info.encoding), parameters)
+        return collect_rows([column.name for column in cursor.description or ()], cursor.fetchmany(max_rows))
 
 
 def _fetch_rows(database: Session, max_rows: int) -> Generator[list[Any], None, None]:
@@ -118,16 +130,24 @@ def fetch(
     text, parameters = _with_numbered_parameters(*expand_lists(query, values, _LISTS))
     try:
         with read_only_transaction(connection, deadline) as database:
-            return _run_query(database, text, parameters, max_rows)
+            run = _run_command if split_command(text)[0] else _run_query
+            return run(database, text, parameters, max_rows)
+    except psycopg.Error as error:
+        raise _failure(error) from None
+
+
+def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:
+    text, _ = _with_numbered_parameters(query, dict.fromkeys(placeholders.names_in(query)))
+    try:
+        with read_only_transaction(connection, deadline) as database:
+            return postgres_mistakes.find_mistake(database, text)
     except psycopg.Error as error:
         raise _failure(error) from None
 
 
 def _failure(error: psycopg.Error) -> Failure:
-    message = " ".join(filter(None, [f"{error.diag.message_primary or error}.", error.diag.message_hint]))
+    message = explain_error(error)
     if isinstance(error, psycopg.errors.CharacterNotInRepertoire):
         advice = "If the database is SQL_ASCII, name its text's encoding in the URL, as in ?client_encoding=LATIN1."
         return query_failure(f"{message} {advice}", bad_value=False)
-    if error.sqlstate in _NOT_A_SELECT_STATES:
-        message += " It must be one SELECT that only reads."
     return query_failure(message, bad_value=isinstance(error, psycopg.DataError))

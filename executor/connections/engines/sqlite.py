@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from django.conf import settings
 
 from executor.connections import placeholders
-from executor.connections.engines.base import OWN_DATABASE
+from executor.connections.engines.base import OWN_DATABASE, QueryMistake
 from executor.connections.engines.lists import ListSyntax, expand_lists
 from executor.connections.engines.rows import collect_rows, query_failure
 from executor.connections.open_connection import OpenConnection
@@ -24,10 +24,14 @@ from registry import jsontext
 _Parameters = dict[str, Any] | list[Any]
 
 PROBE_QUERY = "SELECT count(*) AS n FROM sqlite_master WHERE type = 'table'"
-UNKNOWN_WORD = re.compile(
-    r'near "([^"]+)": syntax error|no such (?:column|table|function): (\S+)|unrecognized token: "(.)'
-)
 
+# The last group is the word of the query that SQLite complains about.
+_UNKNOWN_WORD = re.compile(
+    r'near "([^"]+)": syntax error|no such \w+: (?:main\.)?(\S+)|unrecognized token: "(.)|column name: (\S+)'
+)
+_ONLY_READING = "only reading is allowed."
+_WRITE_ACTIONS = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
+_R_TREE_SUFFIXES = ("_node", "_rowid", "_parent")
 _READ_ACTIONS = {
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
@@ -40,6 +44,7 @@ _READ_PRAGMAS = {
     "table_list",
     "index_list",
     "index_info",
+    "index_xinfo",
     "foreign_key_list",
     "data_version",
 }
@@ -86,7 +91,9 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     harmless = (action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master") or (
         action == sqlite3.SQLITE_PRAGMA and (subject or "").lower() in _READ_PRAGMAS
     )
-    return sqlite3.SQLITE_OK if action in _READ_ACTIONS or harmless else sqlite3.SQLITE_DENY
+    # Opening an R-tree prepares writes to its own tables. None can run, because the file is opened read-only.
+    for_r_tree = action in _WRITE_ACTIONS and (subject or "").endswith(_R_TREE_SUFFIXES)
+    return sqlite3.SQLITE_OK if action in _READ_ACTIONS or harmless or for_r_tree else sqlite3.SQLITE_DENY
 
 
 class _Database(sqlite3.Connection):
@@ -94,17 +101,29 @@ class _Database(sqlite3.Connection):
     column_counts: dict[str, int]  # These are remembered by query.
 
 
-def _open(connection: OpenConnection) -> _Database:
-    """Returns a pooled database if it is still the same file, and otherwise opens the file read-only."""
-    path = _file_path(connection.url)
+def _file_identity(connection: OpenConnection) -> tuple[int, int]:
     try:
-        status = path.stat()
+        status = _file_path(connection.url).stat()
     except (OSError, ValueError) as error:
         raise connection.unreachable(str(error)) from None
+    return status.st_dev, status.st_ino
+
+
+def _take_or_open(connection: OpenConnection) -> _Database:
+    """Returns a pooled database if it is still the same file, and otherwise opens the file."""
+    identity = _file_identity(connection)
     while pooled := connection.pool.take():
-        if pooled.file_identity == (status.st_dev, status.st_ino):
+        if pooled.file_identity == identity:
             return pooled  # type: ignore[no-any-return]
         pooled.close()  # The file has been replaced, as a nightly export would do.
+    database = _open(connection)
+    _replace_printf(database)
+    return database
+
+
+def _open(connection: OpenConnection) -> _Database:
+    path = _file_path(connection.url)
+    identity = _file_identity(connection)
     if _is_own_database(connection.url):
         raise connection.misconfigured(OWN_DATABASE)
     if not path.is_file():
@@ -117,13 +136,12 @@ def _open(connection: OpenConnection) -> _Database:
         factory=_Database,
         uri=True,
     )
-    database.file_identity = (status.st_dev, status.st_ino)
+    database.file_identity = identity
     database.column_counts = {}
     database.text_factory = _decode
     database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
     database.setlimit(sqlite3.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)  # One LIKE cannot be interrupted.
     database.set_authorizer(_authorize)
-    _replace_printf(database)
     return database
 
 
@@ -200,9 +218,10 @@ def fetch(
 ) -> list[dict[str, Any]]:
     query, bound = _bind(query, values)
     max_value_bytes = config.max_upstream_bytes
+    needs_own_printf = False
     while True:
         try:
-            database = _open(connection)
+            database = _open(connection) if needs_own_printf else _take_or_open(connection)
             try:
                 database.set_progress_handler(lambda: deadline.passed, 2000)
                 max_value_bytes = _limit_row_size(database, query, bound)
@@ -211,20 +230,61 @@ def fetch(
                         [column[0] for column in cursor.description or ()], itertools.islice(cursor, max_rows)
                     )
             finally:
-                if len(bound) > _MAX_POOLED_PARAMETERS:
+                if needs_own_printf or len(bound) > _MAX_POOLED_PARAMETERS:
                     database.close()
                 else:
                     connection.pool.put_back(database)
         except OverflowError:
             raise query_failure("an integer is too large for SQLite.", bad_value=True) from None
         except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the primary code.
+            code = _primary_code(error)
+            if str(error) == "user-defined function raised exception" and not needs_own_printf:
+                needs_own_printf = True  # Python cannot pass text that is not UTF-8 to the replacement.
+                continue
             if code == sqlite3.SQLITE_INTERRUPT:
                 raise TimeoutError from None
             if code == sqlite3.SQLITE_TOOBIG:
                 raise _too_large_a_value(max_value_bytes) from None
             if code != sqlite3.SQLITE_BUSY or deadline.passed:  # While a writer has the file, try again.
-                raise _failure(connection, code, error) from None
+                raise _failure(connection, error) from None
+
+
+def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:
+    while True:
+        try:
+            # A pooled database would not notice that the schema has changed, since nothing is run.
+            with contextlib.closing(_open(connection)) as database:
+                return QueryMistake(_ONLY_READING, 1) if _would_write(database, query) else None
+        except sqlite3.Error as error:
+            if _primary_code(error) not in _UNREACHABLE_CODES:
+                return QueryMistake(_explain_error(error), _line_of(error, query))
+            if _primary_code(error) != sqlite3.SQLITE_BUSY or deadline.passed:
+                raise connection.unreachable(str(error)) from None
+
+
+def _would_write(database: _Database, query: str) -> bool:
+    """Compiles the query, and raises if SQLite refuses it. The authorizer is not asked about every write."""
+    explained = query if placeholders.first_word(query) == "EXPLAIN" else f"EXPLAIN {query}"
+    names = placeholders.names_in(query)
+    try:
+        program = database.execute(*_bind(explained, dict.fromkeys(names)))
+    except sqlite3.OperationalError as error:
+        if not re.search(r"row value misused|element has|sub-select returns", str(error)):
+            raise
+        # In `(a, b) IN (:pairs)` no single value fits, but an empty list does.
+        program = database.execute(*_bind(explained, {name: [] for name in names}))
+    return explained != query and any(
+        opcode == "Vacuum" or (opcode == "Transaction" and writes) for _, opcode, _, writes, *_ in program
+    )
+
+
+def _line_of(error: sqlite3.Error, query: str) -> int:
+    if complaint := _UNKNOWN_WORD.search(str(error)):
+        word = re.escape(complaint[complaint.lastindex or 0])
+        pattern = re.compile(rf"\b{word}\b" if word[0].isalnum() else word, re.IGNORECASE)
+        if place := pattern.search(placeholders.code_of(query)) or pattern.search(query):
+            return query.count("\n", 0, place.start()) + 1
+    return query.rstrip().count("\n") + 1 if str(error) == "incomplete input" else 1
 
 
 def _too_large_a_value(limit: int) -> Failure:
@@ -235,10 +295,18 @@ def _too_large_a_value(limit: int) -> Failure:
     return Failure("resource_limit", message, started=True)
 
 
-def _failure(connection: OpenConnection, code: int, error: sqlite3.Error) -> Failure:
-    if code in _UNREACHABLE_CODES:
+def _primary_code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _failure(connection: OpenConnection, error: sqlite3.Error) -> Failure:
+    if _primary_code(error) in _UNREACHABLE_CODES:
         return connection.unreachable(str(error))
+    return query_failure(_explain_error(error), bad_value=False)
+
+
+def _explain_error(error: sqlite3.Error) -> str:
     # SQLite reports a refused function, such as load_extension, under its general error code.
-    if code == sqlite3.SQLITE_AUTH or "not authorized" in str(error):
-        return query_failure("only reading is allowed.", bad_value=False)
-    return query_failure(f"{str(error).rstrip('.')}.", bad_value=False)
+    if _primary_code(error) == sqlite3.SQLITE_AUTH or "not authorized" in str(error):
+        return _ONLY_READING
+    return f"{str(error).rstrip('.')}."

@@ -8,7 +8,9 @@ from tests.databases import database_at, first_column, postgres_at
 
 pytestmark = pytest.mark.slow
 
-SESSION = """SELECT pg_backend_pid(), (SELECT array_agg(name || setting ORDER BY name) FROM pg_settings),
+# PgBouncer itself sets application_name, for each client that has one.
+SESSION = """SELECT pg_backend_pid(),
+    (SELECT array_agg(name || setting ORDER BY name) FROM pg_settings WHERE name <> 'application_name'),
     (SELECT count(*) FROM pg_prepared_statements), (SELECT count(*) FROM pg_cursors WHERE name <> ''),
     (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())"""
 

@@ -7,7 +7,7 @@ import pytest
 from executor.connections.engines import postgres as postgres_engine
 from executor.connections.engines import rows
 from executor.core.config import config
-from tests.databases import database_at
+from tests.databases import database_at, first_column
 from tests.servers import Postgres
 from tests.waiting import wait_for
 
@@ -292,3 +292,60 @@ def test_comments_nest_on_postgresql_and_not_on_sqlite(pg, lite):
 @pytest.mark.parametrize("query", ["", " ; ", "-- SELECT 1"])
 def test_a_query_without_a_statement_is_an_error(lite, query):
     assert "it is empty" in lite.ask(query).error["message"]
+
+
+@pytest.mark.parametrize("value", ["CAST(x'61ff62' AS TEXT)", "x'61ff62'"])
+def test_printf_takes_text_that_is_not_utf_8(lite, value):
+    assert lite.run(f"SELECT printf('<%s>', {value}) AS text", rows="one").result == {"text": "<a\ufffdb>"}
+    assert lite.run("SELECT printf('%.*c', 99000000, 'x')").refusal == (424, "resource_limit")
+
+
+@pytest.mark.parametrize(
+    ("table", "row", "query"),
+    [
+        ("rtree(id, low, high)", "7, 1, 3", "SELECT id FROM indexed_by WHERE low < 2"),
+        ("rtree(id, low, high, +name)", "7, 1, 3, 'a'", "SELECT id FROM indexed_by WHERE name = 'a'"),
+        ("fts4(id, body)", "7, 'oak lamp'", "SELECT id FROM indexed_by WHERE body MATCH 'oak'"),
+        ("fts5(id, body)", "7, 'oak lamp'", "SELECT id FROM indexed_by('oak') ORDER BY rank"),
+    ],
+)
+def test_sqlites_virtual_tables_can_be_read_and_not_written(lite, table, row, query):
+    lite.execute(f"CREATE VIRTUAL TABLE indexed_by USING {table}")
+    lite.execute(f"INSERT INTO indexed_by VALUES ({row})")
+    assert lite.ask(query).result["rows"] == [{"id": 7}]
+    assert "only reading" in lite.ask("DELETE FROM indexed_by").error["message"]
+
+
+def test_the_tables_behind_an_r_tree_cannot_be_written(lite):
+    lite.execute("CREATE VIRTUAL TABLE boxes USING rtree(id, low, high)")
+    assert lite.ask("DELETE FROM boxes_node").refusal == (424, "tool_error")
+    assert lite.execute("SELECT count(*) FROM boxes_node") == [(1,)]
+
+
+def test_sqlite_explains_a_query(lite):
+    assert lite.ask("EXPLAIN QUERY PLAN SELECT * FROM scratch").result["rows"][0]["detail"] == "SCAN scratch"
+
+
+def test_postgresql_explains_and_shows(shared_pg):
+    for command in ("EXPLAIN", "/* How? */ explain analyze verbose", "EXPLAIN (COSTS OFF, /* ) */ ANALYZE)"):
+        assert "Seq Scan" in first_column(shared_pg.ask(f"{command} (SELECT * FROM scratch);"))[0]
+    [[plan]] = first_column(
+        shared_pg.run("EXPLAIN (FORMAT JSON) SELECT FROM scratch WHERE id = :id", {"id": 2})
+    )
+    assert plan["Plan"]["Filter"] == "(id = 2)"
+    assert first_column(shared_pg.ask("SHOW transaction_read_only")) == ["on"]
+    assert shared_pg.run("SHOW ALL", max_rows=2).result["truncated"] is True
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "EXPLAIN ANALYZE DELETE FROM scratch",
+        "EXPLAIN ANALYZE CREATE TABLE copied AS SELECT 1",
+        "EXPLAIN (ANALYZE) SELECT 1 INTO copied",
+        "EXPLAIN SELECT 1; COMMIT; DELETE FROM scratch",
+        "SHOW ALL; COMMIT; DELETE FROM scratch",
+    ],
+)
+def test_explain_and_show_open_no_way_to_write(shared_pg, query):
+    assert "one SELECT that only reads" in shared_pg.ask(query).error["message"]

@@ -1,0 +1,63 @@
+"""Asks PostgreSQL about a statement without running it."""
+
+import re
+
+import psycopg
+from psycopg.pq import ExecStatus
+
+from executor.connections import placeholders
+from executor.connections.engines.postgres_sessions import Session, recover
+
+# Only one SELECT or VALUES may follow this. INSENSITIVE also rules out FOR UPDATE.
+_AS_CURSOR = "DECLARE toolcrib INSENSITIVE CURSOR FOR "
+# PostgreSQL refuses a statement that is not one SELECT with one of these.
+_NOT_A_SELECT_STATES = ("42601", "0A000", "25006", "42P11")
+_EXPLAIN = re.compile(
+    r"""\s*+EXPLAIN\b\s*+(?:
+        \((?!\s*+(?:SELECT|VALUES|TABLE|WITH)\b)[\w\s,]++\)
+        | (?:ANALY[SZ]E\b\s*+)?(?:VERBOSE\b)?
+    )""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_SHOW = re.compile(r"\s*+SHOW\b", re.IGNORECASE | re.ASCII)
+
+
+def split_command(query: str) -> tuple[str, str]:
+    """Returns a leading SHOW, or EXPLAIN with its options, and the rest. The former is empty for a plain query.
+
+    The command comes without its comments, so the database cannot read more into it than was matched here.
+    """
+    code = placeholders.code_of(query)
+    command = _EXPLAIN.match(code) or _SHOW.match(code)
+    return (command[0], query[command.end() :]) if command else ("", query)
+
+
+def as_only_reading(query: str) -> str:
+    """Returns a statement with the same ending, which PostgreSQL parses only if the query does nothing but read.
+
+    A read-only transaction is not enough, because it lets EXPLAIN ANALYZE create a table.
+    """
+    command, rest = split_command(query)
+    return (command if _SHOW.match(command) else _AS_CURSOR) + rest
+
+
+def parse(database: Session, statement: str, types: list[int]) -> psycopg.Error | None:
+    """Has the statement's words, names and types checked, and returns the complaint. A type of 0 is left open."""
+    encoding = database.info.encoding
+    result = database.pgconn.prepare(b"", statement.encode(encoding), types)
+    if result.status == ExecStatus.COMMAND_OK:
+        return None
+    error = psycopg.errors.error_from_result(result, encoding)
+    if error.sqlstate is None:
+        raise psycopg.OperationalError(str(error))
+    if isinstance(error, psycopg.OperationalError):  # This says nothing about the statement.
+        raise error
+    recover(database)
+    return error
+
+
+def explain_error(error: psycopg.Error) -> str:
+    message = " ".join(filter(None, [f"{error.diag.message_primary or error}.", error.diag.message_hint]))
+    if error.sqlstate in _NOT_A_SELECT_STATES:
+        message += " It must be one SELECT that only reads."
+    return message
