@@ -1,21 +1,15 @@
-"""Requests to an HTTP connection: where they may go, and what their replies mean."""
+"""Requests to an HTTP connection: what they may hold, and where they may go."""
 
-import base64
 import contextlib
-import json
-import math
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from email.message import Message
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlencode, urljoin, urlsplit
 
 import httpcore2
 
-from executor.connections import json_replies
+from executor.connections import http_replies
 from executor.connections.http_transport import Response, exchange
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
@@ -34,7 +28,6 @@ RESERVED_HEADERS = frozenset(
 
 _PATH_CHARACTERS = "/%:@!$&'()*+,;="
 _MAX_REDIRECTS = 5
-_EXCERPT_CHARACTERS = 500
 
 
 @dataclass
@@ -92,13 +85,30 @@ def header_problem(name: str, value: str) -> str | None:
     return None
 
 
-def send(connection: OpenConnection, request: Request, deadline: Deadline) -> Any:
-    """Returns the decoded body of a successful reply, with secrets masked. Any other reply raises."""
+def send(
+    connection: OpenConnection,
+    request: Request,
+    deadline: Deadline,
+    *,
+    charset: str | None = None,
+    reply_headers: Sequence[str] = (),
+) -> Any:
+    """Returns the decoded body of a successful reply, with secrets masked. Any other reply raises.
+
+    Given `reply_headers`, it returns an object with the `body` and those `headers`.
+    """
     with connection.scrubbing_failures():
         response = fetch(connection, request, deadline)
         if response.status >= 300:
-            raise _status_failure(connection, response, request.method in SAFE_METHODS, deadline)
-        return connection.scrubbed(_decode_body(connection, response, deadline), deadline)
+            safe = request.method in SAFE_METHODS
+            raise http_replies.status_failure(connection, response, deadline, charset, safe=safe)
+        body = connection.scrubbed(
+            http_replies.decode_body(connection, response, deadline, charset), deadline
+        )
+        if not reply_headers:
+            return body
+        headers = http_replies.chosen_headers(response, reply_headers)
+        return {"body": body, "headers": connection.scrubbed(headers, deadline)}
 
 
 def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> Response:
@@ -190,109 +200,4 @@ def _with_cookies(header: str, cookies: str) -> str:
     taken = {cookie.partition("=")[0] for cookie in fixed}
     return "; ".join(
         fixed + [cookie for cookie in cookies.split("; ") if cookie.partition("=")[0] not in taken]
-    )
-
-
-def _body_text(response: Response) -> str | None:
-    """Returns the body as text, or None if it is binary."""
-    content_type = response.headers.get("content-type", "")
-    charset = None
-    if "charset" in content_type.lower():
-        header = Message()
-        header["content-type"] = content_type
-        charset = header.get_content_charset()
-    try:
-        return response.body.decode(charset or "utf-8").removeprefix("\ufeff")
-    except (UnicodeError, LookupError):
-        return response.body.decode(errors="replace") if re.search("text/|json|xml", content_type) else None
-
-
-def _decode_body(connection: OpenConnection, response: Response, deadline: Deadline) -> Any:
-    """Returns the body as JSON if it is that, as base64 if it is binary, and otherwise as text."""
-    text = _body_text(response)
-    if text is None:
-        body = response.body
-        for form in connection.scrubber.forms:  # Once in base64, a secret would not be recognised.
-            body = body.replace(form.encode(), b"[masked]")
-        return base64.b64encode(body).decode()
-    if not text.strip():
-        return None
-    # Many services label their JSON as text; but the text `42` is not a number.
-    labelled_json = "json" in response.headers.get("content-type", "")
-    opens_like_json = text.lstrip()[0] in "{["
-    if labelled_json or opens_like_json:
-        try:
-            return json_replies.parse(text, deadline)
-        except json.JSONDecodeError as error:
-            if labelled_json and opens_like_json and response.status < 300:
-                raise Failure(
-                    "upstream_error",
-                    f"The upstream's JSON is malformed or cut off: {error.msg}.",
-                    started=True,
-                ) from None
-        except (RecursionError, ValueError):
-            message = "The upstream's JSON is nested too deeply, or holds too long a number."
-            raise Failure("upstream_error", message, started=True) from None
-    return text
-
-
-def _body_excerpt(connection: OpenConnection, response: Response, deadline: Deadline) -> str:
-    """Returns the start of the body for an error message.
-
-    Secrets are masked before it is cut, or half of one could survive.
-    """
-    try:
-        body = connection.scrubbed(_decode_body(connection, response, deadline), deadline)
-    except (Failure, TimeoutError):  # The status is known, and says enough by itself.
-        return ""
-    if body is None or _body_text(response) is None:
-        return ""
-    if not isinstance(body, str):
-        body = json.dumps(body, ensure_ascii=False)
-    elif "html" in response.headers.get("content-type", ""):
-        body = re.sub(r"<[^<>]*>", " ", body[:20_000])
-    return printable(" ".join(body[:20_000].split()), _EXCERPT_CHARACTERS)
-
-
-def _retry_after(response: Response) -> int | None:
-    """Returns the Retry-After header in seconds, at most a day."""
-    value = response.headers.get("retry-after", "").strip()
-    try:
-        seconds = int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return None
-    return min(max(0, math.ceil(seconds)), 86400)
-
-
-def _status_failure(
-    connection: OpenConnection, response: Response, safe: bool, deadline: Deadline
-) -> Failure:
-    """Turns a reply that is no success into a failure. `safe` says that the method changes nothing."""
-    status = response.status
-    excerpt = _body_excerpt(connection, response, deadline)
-    message = f"The upstream answered HTTP {status}" + (f": {excerpt}" if excerpt else ".")
-    code = "upstream_error"
-    fault = "upstream"
-    retry = status in (408, 425, 429)
-    if status in (404, 410):
-        code = "not_found"
-        fault = "caller"
-    elif status == 503:
-        code = "unavailable"
-        retry = True
-    elif status in (401, 403, 407):
-        message += f" The credentials of the connection {connection.name} may be wrong or too weak."
-    elif 400 <= status < 500 and not retry:
-        fault = "caller"
-    elif status in (500, 502, 504):
-        retry = safe
-    return Failure(
-        code,
-        message,
-        details=[{"path": "", "message": message, "status": status}],
-        retry=retry,
-        fault=fault,
-        retry_after=_retry_after(response),
-        started=True,
-        delivery=Delivery.SERVER_ERROR if status in (500, 502, 504) else None,
     )

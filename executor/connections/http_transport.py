@@ -21,6 +21,7 @@ from executor.core.errors import Delivery, Failure
 from executor.telemetry import tracing
 
 _CONNECT_SECONDS = 5
+_SINGLE_VALUED_HEADERS = ("content-type", "location", "retry-after")  # Of these, the last line counts.
 _resolver = ThreadPoolExecutor(32, "resolver")  # A name lookup has no timeout of its own.
 
 
@@ -183,7 +184,7 @@ def _send_on_pooled_client(
 
 
 def _read_response(response: httpcore2.Response) -> Response:
-    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
+    headers = _joined_headers(response.headers)
     body = bytearray()
     with contextlib.closing(response):
         for piece in response.iter_stream():
@@ -198,6 +199,16 @@ def _read_response(response: httpcore2.Response) -> Response:
             ) from None
         _check_size(body)
     return Response(response.status, headers, bytes(body))
+
+
+def _joined_headers(lines: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    """Several lines with one name mean the same as one line with commas."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in lines:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
+        continues = name in headers and name not in _SINGLE_VALUED_HEADERS
+        headers[name] = f"{headers[name]}, {value}" if continues else value
+    return headers
 
 
 def _check_size(body: bytes | bytearray) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from executor.connections import http
+from executor.connections import http, http_replies
 from executor.core.deadline import Deadline
 from executor.kinds import http as http_kind
 from tests.upstream import reply
@@ -44,7 +44,7 @@ def test_the_deadline_covers_decoding(api, upstream, monkeypatch):
 def test_the_deadline_covers_masking(api, upstream, monkeypatch):
     upstream.answers(reply(body=ITEMS))
     name = http_tool(api, upstream, secret_headers={"X-Key": "a-long-secret"})
-    expire_after(monkeypatch, http, "_decode_body")
+    expire_after(monkeypatch, http_replies, "decode_body")
     assert api.call(name).refusal == (424, "timeout")
 
 
