@@ -10,7 +10,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 
 def reply(status=200, body=None, delay=0, **headers):
-    """Returns a scripted reply. `body` is JSON, or bytes, or a function of the request that gives either."""
+    """Returns a scripted reply. `body` is JSON, or bytes, or a function of the request that gives either.
+
+    A header whose value is a list is sent as several lines.
+    """
 
     def answer(handler, request):
         time.sleep(delay)
@@ -26,7 +29,8 @@ def reply(status=200, body=None, delay=0, **headers):
         for name, value in (
             {"Content_Type": "application/json", "Content_Length": len(data)} | headers
         ).items():
-            handler.send_header(name.replace("_", "-"), str(value))
+            for line in value if isinstance(value, list) else [value]:
+                handler.send_header(name.replace("_", "-"), str(line))
         handler.end_headers()
         handler.wfile.write(data)
 

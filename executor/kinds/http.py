@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from executor.connections import encoding, http
-from executor.core.errors import Detail, Failure, mistake, printable
+from executor.connections import charsets, encoding, http
+from executor.core.errors import Detail, mistake, printable
 from executor.kinds.base import Derived, Findings, Kind, Submission
 from executor.kinds.editor import FormField, Starter, connection_field
 from executor.kinds.http_requests import PLACEHOLDER, HttpSpec, build_request
+from executor.kinds.http_results import reported_error, result_of, split_reply
 from executor.kinds.job import Job
-from executor.kinds.json_paths import MissingPath, keep_fields, pick
 from registry.definitions import Plan, Schema
 
 _ARRAY_INDEX = re.compile(r"(^|[.\[])[0-9]+($|[.\]])")
@@ -29,6 +29,15 @@ _PLACEMENT = {
         "explode": {"type": "boolean"},
     },
     "additionalProperties": False,
+}
+
+_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+_ERROR_WHEN = {
+    "type": "object",
+    "properties": {"path": _TEXT, "equals": _SCALAR, "not_equals": _SCALAR},
+    "required": ["path"],
+    "additionalProperties": False,
+    "description": "When a reply is an error, though its status is 2xx.",
 }
 
 
@@ -56,6 +65,13 @@ class HttpKind(Kind):
                 "minItems": 1,
                 "description": "The fields to keep of it.",
             },
+            "charset": _TEXT | {"description": "The charset of the upstream's text, such as windows-1252."},
+            "reply_headers": {
+                "type": "array",
+                "items": _TEXT,
+                "description": "Headers to return, such as Link. The result is then {body, headers}.",
+            },
+            "error_when": _ERROR_WHEN,
             "imported": _TEXT | {"description": "The OpenAPI operation that this came from."},
         },
         "required": ["connection", "path"],
@@ -84,6 +100,22 @@ class HttpKind(Kind):
             "json",
             hint="Secrets belong in the connection.",
             placeholder='{"Accept-Language": "en"}',
+        ),
+        FormField(
+            "spec.reply_headers",
+            "Return these headers",
+            "words",
+            hint="The result is then {body, headers}.",
+            placeholder="Link, ETag",
+            implied=[],
+        ),
+        FormField("spec.charset", "Charset of the reply", placeholder="As the reply says, or UTF-8"),
+        FormField(
+            "spec.error_when",
+            "The reply is an error when",
+            "json",
+            hint="For an API that reports errors with status 200.",
+            placeholder='{"path": "ok", "equals": false}',
         ),
         FormField("spec.imported", "", "hidden"),
     )
@@ -116,21 +148,26 @@ class HttpKind(Kind):
         spec = HttpSpec(**job.version.definition.spec)
         request = build_request(spec, job.arguments, job.version.definition.bind)
         request.headers.setdefault("X-Request-ID", job.context.request_id)
+        acceptances: list[None] = []  # One for each reply whose status says that the change was made.
         if job.version.writes:
-            request.on_accepted = job.note_change_accepted
+            request.on_accepted = lambda: acceptances.append(None)
             request.resendable = False
-        reply = job.send(
-            spec.connection,
-            request.described,
-            lambda: http.send(job.connection(spec.connection, "http"), request, job.deadline),
-        )
-        if spec.pick and reply is not None:
-            try:
-                reply = pick(reply, spec.pick)
-            except MissingPath as missing:
-                message = f"The upstream's reply has no {missing}"
-                raise Failure("upstream_error", message, started=True) from None
-        return keep_fields(reply, spec.fields, job.deadline) if spec.fields else reply
+
+        def send() -> Any:
+            connection = job.connection(spec.connection, "http")
+            return http.send(
+                connection, request, job.deadline, charset=spec.charset, reply_headers=spec.reply_headers
+            )
+
+        try:
+            body, headers = split_reply(spec, job.send(spec.connection, request.described, send))
+            if failure := reported_error(spec, body):
+                del acceptances[-1:]  # The last reply was a refusal, whatever its status.
+                raise failure
+        finally:
+            if acceptances:
+                job.note_change_accepted()
+        return result_of(spec, body, headers, job.deadline)
 
 
 def _path_mistakes(spec: HttpSpec, parameters: Schema) -> Iterator[Detail]:
@@ -152,6 +189,17 @@ def _reply_and_header_mistakes(spec: HttpSpec) -> Iterator[Detail]:
     for name, value in spec.headers.items():
         if problem := http.header_problem(name, value):
             yield mistake("spec.headers", problem)
+    for name in spec.reply_headers:
+        if not re.fullmatch(http.HEADER_NAME, name):
+            yield mistake("spec.reply_headers", f"A header cannot be named {printable(name, 60)}.")
+        elif name.lower() == "set-cookie":
+            yield mistake(
+                "spec.reply_headers", "Set-Cookie is never returned, because it may hold a credential."
+            )
+    if spec.charset and not charsets.codec_name(spec.charset):
+        yield mistake("spec.charset", "There is no such charset. Give one such as windows-1252 or shift_jis.")
+    if spec.error_when and spec.error_when.keys() >= {"equals", "not_equals"}:
+        yield mistake("spec.error_when", "Give equals or not_equals, not both.")
 
 
 def _placement_mistakes(spec: HttpSpec, written_parameters: Schema | None) -> Iterator[Detail]:

@@ -36,6 +36,9 @@ class HttpSpec:
     headers: dict[str, str] = field(default_factory=dict)
     pick: str | None = None
     fields: list[str] = field(default_factory=list)
+    charset: str | None = None
+    reply_headers: list[str] = field(default_factory=list)
+    error_when: dict[str, Any] | None = None
     imported: str | None = None
 
     @property

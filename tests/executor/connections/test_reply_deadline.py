@@ -4,7 +4,7 @@ import pytest
 
 from executor.connections import http, http_replies
 from executor.core.deadline import Deadline
-from executor.kinds import http as http_kind
+from executor.kinds import http_results
 from tests.upstream import reply
 
 ITEMS = {"items": [{"id": number, "note": "text"} for number in range(50)]}
@@ -51,7 +51,7 @@ def test_the_deadline_covers_masking(api, upstream, monkeypatch):
 def test_the_deadline_covers_filtering(api, upstream, monkeypatch):
     upstream.answers(reply(body=ITEMS))
     name = http_tool(api, upstream, {"pick": "items", "fields": ["id"]})
-    expire_after(monkeypatch, http_kind, "pick")
+    expire_after(monkeypatch, http_results, "pick")
     assert api.call(name).refusal == (424, "timeout")
 
 
