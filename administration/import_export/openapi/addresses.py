@@ -28,7 +28,7 @@ class Servers:
         self.connection = _parsed(connection_url)
         servers = self._servers(listed) or [_parsed("")]
         self.root = next((each for each in servers if each.host == self.connection.host), servers[0])
-        self.root_hosts = {"", self.connection.host, *(server.host for server in servers)}
+        self.root_hosts = {"", self.connection.host, self.root.host}
 
     def base_path(self, listed: Any) -> str:
         """Return what goes before the path of an operation that lists these servers of its own, if any."""

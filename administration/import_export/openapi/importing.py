@@ -194,6 +194,9 @@ def _keeping_edits(definition: dict[str, Any], existing: Tool | None) -> dict[st
         return definition
     written = (existing.draft or existing.shown).written
     preserved = {name: value for name, value in written["spec"].items() if name not in _IMPORTED_SPEC_FIELDS}
-    for name in preserved.keys() & definition["spec"].keys() & {"query", "headers"}:
-        preserved[name] = definition["spec"][name] | preserved[name]
-    return dict(written | definition | {"spec": definition["spec"] | preserved})
+    spec = definition["spec"] | preserved
+    if "query" in definition["spec"]:  # The document has this as a part of the path.
+        spec["query"] = spec["query"] | definition["spec"]["query"]
+    if "headers" in definition["spec"]:
+        spec["headers"] = definition["spec"]["headers"] | spec["headers"]
+    return dict(written | definition | {"spec": spec})

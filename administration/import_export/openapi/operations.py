@@ -21,6 +21,7 @@ _PLAIN_OBJECT_KEYWORDS = {
     *("description", "title", "example", "examples", "xml"),
 }
 _JSON_MEDIA_TYPE = re.compile(r"[/+]json$|/x-amz-json-[\d.]+$|^(\*|application)/\*$")
+_SPANS_STEPS = re.compile(r"\{[+*]|[+*]\}")  # Such a placeholder can stand for several steps of a path.
 _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
 _MAX_DESCRIPTION_LENGTH = 19_500  # This leaves room for a caveat within a tool's limit.
 _CREDENTIAL = {"description": "A credential. Leave it out if the connection sends one.", "writeOnly": True}
@@ -106,6 +107,8 @@ class _DefinitionBuilder:
                 self.add_parameter(
                     (in_path.get(placeholder) or _undeclared(name)) | {"in": "query", "name": name}
                 )
+        if _SPANS_STEPS.search(written_path):
+            self.notes.append("A / in an argument of its path is sent as %2F, which the API may not accept.")
         if target.fixed_query:
             self.spec["query"] = target.fixed_query
         for parameter in others:

@@ -21,6 +21,7 @@ from tests.administration.openapi.documents import (
     ref,
     sent,
 )
+from tests.client import unique
 
 PAGE = record(size=INTEGER)
 ID = {"name": "id", "in": "path", "schema": TEXT}
@@ -122,6 +123,32 @@ def test_servers(root, own, connection, path):
 def test_a_skip_says_what_to_do(method, operation, advice):
     with pytest.raises(UnsupportedOperation, match=advice):
         converted(document_of(operation, method=method), "https://shop.example/v1")
+
+
+def test_a_connection_stands_for_only_one_of_the_servers():
+    main, uploads = {"url": "https://shop.example"}, {"url": "https://uploads.example"}
+    with pytest.raises(UnsupportedOperation, match="a connection to https://uploads"):
+        converted(document_of({"servers": [uploads]}, servers=[main, uploads]))
+
+
+def test_a_placeholder_for_several_steps_has_a_note():
+    [note] = converted(document_of({}, "/files/{key+}")).notes
+    assert "%2F" in note
+
+
+def test_importing_again_follows_a_query_in_the_path_and_keeps_the_rest(api, upstream):
+    connection, prefix = api.connection("http", upstream.url), unique("t")
+
+    def import_version(number):
+        document = document_of({"operationId": "a"}, f"/a?version={number}", "get")
+        return published(api, upstream.url, document, prefix, connection)["a"].name
+
+    name = import_version(1)
+    tool = api.get(f"tools/{name}").body
+    tool["spec"]["query"]["shop"] = "north"
+    api.put(f"tools/{name}", tool).expect(200)
+    api.call(import_version(2)).expect(200)
+    assert upstream.requests[0].target == "/a?version=2&shop=north"
 
 
 def test_an_object_is_not_sent_as_a_json_patch(api, upstream):
