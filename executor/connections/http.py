@@ -42,6 +42,11 @@ class Request:
     # A request that changes something calls this once the upstream has accepted it.
     on_accepted: Callable[[], None] | None = None
 
+    def note_status(self, status: int) -> None:
+        # A 302 is also how many servers say "done, see there".
+        if self.on_accepted and status < 400 and status not in (301, 307, 308):
+            self.on_accepted()
+
     def described(self) -> dict[str, Any]:
         """Returns the request in the form that a saved test matches against."""
         described: dict[str, Any] = {"method": self.method, "path": self.path}
@@ -121,13 +126,12 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
     for hop in range(_MAX_REDIRECTS + 1):
         try:
             outgoing = _build_request(connection, method, path, query, request, body)
-            response = exchange(connection, outgoing, deadline, method == "GET" and request.resendable)
+            resendable = method == "GET" and request.resendable
+            response = exchange(connection, outgoing, deadline, resendable, request.note_status)
         except Failure as failure:
             if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
                 failure.delivery = None  # The request that led to this redirect was sent.
             raise
-        if request.on_accepted and response.status < 400 and response.status not in (307, 308):
-            request.on_accepted()
         if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
             return response
         try:
@@ -145,7 +149,15 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
             )
         path = quote(target.path or "/", _PATH_CHARACTERS)
         query = quote(target.query, _PATH_CHARACTERS + "?[]", encoding="latin-1")
-        if response.status == 303 or (response.status in (301, 302) and method == "POST"):
+        if response.status in (301, 302) and method == "POST":
+            # A GET would skip the action and yet succeed, and a second POST might repeat it.
+            moved_to = printable(connection.scrubber.text(path), 500)
+            message = (
+                f"The upstream answered the POST with {response.status}, pointing to {moved_to}. "
+                "That is not followed. If the address has moved, send the request there."
+            )
+            raise Failure("upstream_error", message, fault="tool", started=True)
+        if response.status == 303 and method != "HEAD":
             method, body = "GET", None
     raise Failure(
         "upstream_error", f"The upstream redirected more than {_MAX_REDIRECTS} times.", started=True
@@ -177,6 +189,8 @@ def _build_request(
         {} if body is None and method in ("GET", "HEAD") else {"Content-Length": str(len(body or b""))},
     ]
     merged = {name.lower(): (name, value.strip()) for layer in layers for name, value in layer.items()}
+    if body is None and request.body is not None:  # A redirect has dropped the body.
+        merged.pop("content-type", None)
     if request.cookies:
         merged["cookie"] = ("Cookie", _with_cookies(merged.get("cookie", ("", ""))[1], request.cookies))
     scheme, host, port = _origin(url)

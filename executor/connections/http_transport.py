@@ -2,18 +2,16 @@
 
 import contextlib
 import functools
-import gzip
-import io
 import select
 import socket
 import ssl
-import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import httpcore2
 
-from executor.connections import addresses
+from executor.connections import addresses, content_codings
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -123,11 +121,16 @@ def _connect_to_first(ip_addresses: list[str], port: int, deadline: Deadline) ->
 
 
 def exchange(
-    connection: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
+    connection: OpenConnection,
+    request: httpcore2.Request,
+    deadline: Deadline,
+    resendable: bool,
+    on_status: Callable[[int], None] | None = None,
 ) -> Response:
     """Sends one request and returns its reply.
 
-    A `resendable` request is sent again if a pooled socket turns out to be broken.
+    A `resendable` request is sent again if a pooled socket turns out to be broken. `on_status` learns the status even
+    if the body then cannot be read.
     """
     method, origin = request.method.decode(), request.url.origin
     with tracing.Span(method, tracing.current(), "CLIENT") as span:
@@ -140,7 +143,7 @@ def exchange(
         if span.otel_span:  # The path and the query are left out, as they hold arguments and secrets.
             span.set_attributes({"server.address": origin.host.decode(), "server.port": origin.port})
             span.set_attributes({"http.request.method": method, "toolcrib.connection": connection.name})
-        reply = _send_on_pooled_client(connection, request, deadline, resendable)
+        reply = _send_on_pooled_client(connection, request, deadline, resendable, on_status)
         span.set_attributes({"http.response.status_code": reply.status})
         if reply.status >= 400:
             span.fail(str(reply.status))
@@ -148,7 +151,11 @@ def exchange(
 
 
 def _send_on_pooled_client(
-    connection: OpenConnection, request: httpcore2.Request, deadline: Deadline, resendable: bool
+    connection: OpenConnection,
+    request: httpcore2.Request,
+    deadline: Deadline,
+    resendable: bool,
+    on_status: Callable[[int], None] | None,
 ) -> Response:
     resending = False
     while True:
@@ -159,7 +166,10 @@ def _send_on_pooled_client(
         client = pooled or _connect(connection, request.url.origin, deadline)
         client.socket_stream.deadline = deadline
         try:
-            reply = _read_response(client.handle_request(request))
+            response = client.handle_request(request)
+            if on_status:
+                on_status(response.status)
+            reply = _read_response(response)
         except httpcore2.ConnectionNotAvailable:  # It was closed while idle, and nothing has been sent.
             continue
         except TimeoutError:
@@ -190,15 +200,16 @@ def _read_response(response: httpcore2.Response) -> Response:
         for piece in response.iter_stream():
             body += piece
             _check_size(body)
-    if body and headers.get("content-encoding", "").lower() in ("gzip", "x-gzip"):
+    plain = bytes(body)
+    if plain and "content-encoding" in headers:
         try:
-            body = bytearray(gzip.GzipFile(fileobj=io.BytesIO(body)).read(config.max_upstream_bytes + 1))
-        except (zlib.error, EOFError, gzip.BadGzipFile):
-            raise Failure(
-                "upstream_error", "The upstream's reply could not be decompressed.", started=True
-            ) from None
-        _check_size(body)
-    return Response(response.status, headers, bytes(body))
+            plain = content_codings.decompress(plain, headers["content-encoding"], config.max_upstream_bytes)
+        except Failure:
+            if response.status < 300:
+                raise
+            plain = b""  # The status says enough by itself.
+        _check_size(plain)
+    return Response(response.status, headers, plain)
 
 
 def _joined_headers(lines: list[tuple[bytes, bytes]]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import hmac
 import logging
+import re
 import string
 import time
 from datetime import timedelta
@@ -15,6 +16,7 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.guards.approvals import approval_url
+from executor.schemas.masking import MASK
 from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import Approval
@@ -64,6 +66,9 @@ def _deliver(approval: Approval) -> bool:
         problem = f"HTTP {status}" if status >= 300 else ""
     except (Failure, TimeoutError) as error:
         problem = str(error) or "It timed out."
+    # A redirect's address may repeat ours, and some receivers put a token into that.
+    for token in re.findall(r"[\w-]{16,}", f"{address.path}?{address.query}"):
+        problem = problem.replace(token, MASK)
     if problem:
         logger.warning("The webhook did not take approval %s: %s", approval.id, problem)
     return not problem

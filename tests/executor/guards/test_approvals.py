@@ -156,6 +156,19 @@ def test_the_webhook_is_signed_and_sent_until_it_is_accepted(new_site, upstream)
     assert "Zanzibar" not in request.body
 
 
+def test_a_webhook_that_has_moved_is_not_counted_as_delivered(new_site, upstream):
+    hook = "/hook/t0ken-of-the-receiver"
+    upstream.answers(reply(301, Location=f"{hook}/"), reply(204))
+    server = new_site.serve(
+        "--no-examples", approval_webhook_url=upstream.url + hook, approval_webhook_secret="shh"
+    )
+    server.admin.put("tools/wire", python_tool("def wire(): pass", requires_approval=True))
+    server.admin.call("wire")
+    wait_for(lambda: "did not take approval" in server.log, "the warning")
+    assert "pointing to /hook/[masked]/" in server.log
+    assert {request.method for request in upstream.requests} == {"POST"}
+
+
 def test_a_workflow_does_not_stop_halfway_or_waste_its_approval(api, upstream):
     pay = api.payment_tool(upstream, requires_approval=True, rate_limit="0/hour")
     step = {"tool": pay, "arguments": FIVE}
