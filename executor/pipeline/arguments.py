@@ -6,6 +6,7 @@ from executor.call.request import Call
 from executor.call.state import Arguments
 from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, invalid_input
+from executor.schemas.budget import TooCostly
 from executor.schemas.messages import explain
 from executor.schemas.outline import Outline
 from executor.schemas.problems import Problem
@@ -34,6 +35,12 @@ def prepare_arguments(call: Call, request_id: str, version: CompiledVersion, arg
     problems = validator.problems(values, size)
     if problems and not definition.strict_arguments:
         problems = repair(values, problems, validator, arguments.repairs)
+        size = check_json_value(values)
+    if size.has_whole_floats and not problems:
+        try:
+            values = arguments.values = validator.with_integers(values, size)
+        except TooCostly:
+            problems = [Problem((), "tooCostly", {}, None)]
     # A schema may allow names that the code behind it does not take.
     if (accepted := version.plan.accepts) is not None:
         problems += [Problem((name,), "unknown", {}, None) for name in values if name not in accepted]

@@ -73,6 +73,19 @@ class Node:
         return False
 
     @cached_property
+    def takes_only_integers(self) -> bool:
+        """Whether its `type` allows integers, and no other numbers."""
+        declared = self.keywords.get("type", [])
+        types = [declared] if isinstance(declared, str) else declared
+        return "integer" in types and "number" not in types
+
+    @cached_property
+    def integer_options(self) -> frozenset[int]:
+        """The integers in its `enum` or `const`."""
+        options = [*self.keywords.get("enum", ()), self.keywords.get("const")]
+        return frozenset(option for option in options if type(option) is int)
+
+    @cached_property
     def _tags(self) -> list[tuple[str, str]]:
         tags = [
             (name, options[0])
@@ -109,6 +122,16 @@ class Graph:
         """Whether every reference has one known target. That of a dynamic one can depend on the way to it."""
         is_scoped = self._has_dynamic_references and self.has_several_resources
         return not (is_scoped or self._has_unresolved_references)
+
+    @cached_property
+    def may_ask_for_integers(self) -> bool:
+        return any(
+            node.takes_only_integers
+            or node.integer_options
+            or node.compound_options
+            or isinstance(node.keywords.get("const"), dict | list)
+            for node in self.nodes
+        )
 
     def _node(self, schema: Any, draft: int, resolver: Any) -> Node:
         if id(schema) not in self._nodes:

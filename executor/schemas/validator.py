@@ -12,6 +12,7 @@ from executor.schemas.assertions import PatternTooCostly
 from executor.schemas.budget import MAX_LIBRARY_CALL, Budget, TooCostly
 from executor.schemas.costs import Costs
 from executor.schemas.graph import Graph
+from executor.schemas.integers import IntegerWalk
 from executor.schemas.outline import PATTERNS, Outline
 from executor.schemas.patterns import QUICK_PATTERNS
 from executor.schemas.problems import MAX_REPORTED, Problem
@@ -69,6 +70,17 @@ class Validator:
         if self._thorough.is_valid(value):
             return []
         return problems or [Problem((), "$dynamicRef", {}, value)]
+
+    def with_integers(self, value: dict[str, Any], size: Size) -> dict[str, Any]:
+        """Return a valid object with 42 in place of 42.0, wherever an integer is asked for. Raises TooCostly."""
+        if not (size.has_whole_floats and self._graph.may_ask_for_integers):
+            return value
+        budget = self.budget_for(size)
+        walk = IntegerWalk(budget, Shortcuts(self._graph, self._costs, budget, size).is_surely_valid)
+        try:
+            return dict(walk.converted([self._graph.root], value))
+        except RecursionError:
+            raise TooCostly from None
 
     @cached_property
     def _thorough(self) -> jsonschema_rs.Validator:

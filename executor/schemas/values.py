@@ -35,6 +35,7 @@ class Size:
 
     parts: int = 0  # Each value is one part, and a long string, name or integer is several.
     long_integers: int = 0
+    has_whole_floats: bool = False
 
 
 def json_type(value: Any) -> str:
@@ -92,7 +93,11 @@ def _check_value(value: Any, path: Path, problems: list[tuple[Path, str]], size:
                 if item.isascii():
                     characters += len(item)
                     continue
-            elif item is None or item_type is bool or (item_type is float and math.isfinite(item)):
+            elif item is None or item_type is bool:
+                continue
+            elif item_type is float and math.isfinite(item):
+                if item.is_integer():
+                    size.has_whole_floats = True
                 continue
             parts += _check_value(item, (*path, key), problems, size) - 1
         return parts + characters // CHARACTERS_PER_PART
