@@ -72,7 +72,7 @@ def read_text(request: HttpRequest) -> str:
 def parse_body(text: str) -> Any:
     """Parses a body as JSON. An empty body counts as an empty object."""
     try:
-        return jsontext.loads(text) if text.strip() else {}
+        return jsontext.loads_exactly(text) if text.strip() else {}
     except json.JSONDecodeError as error:
         message = f"The body is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})."
         raise Failure("bad_json", message) from None

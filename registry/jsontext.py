@@ -1,6 +1,7 @@
 """Reads and writes JSON text, keeping the order of keys, non-ASCII characters, and integers of any size."""
 
 import json
+import math
 import re
 import secrets
 from decimal import Decimal
@@ -9,6 +10,7 @@ from typing import Any
 from registry.json_adapter import compact
 
 _MAX_INT_DIGITS = 4300  # Python's own limit for converting text to an int.
+_MAX_EXACT_FLOAT = 2.0**53  # From here on, a float cannot tell an integer from its neighbours.
 
 
 def loads(text: str) -> Any:
@@ -23,6 +25,30 @@ def loads(text: str) -> Any:
 
 def _parse_integer(digits: str) -> int | Decimal:
     return int(digits) if len(digits) <= _MAX_INT_DIGITS else Decimal(digits)
+
+
+def _parse_float(text: str) -> float | int:
+    number = float(text)
+    if abs(number) < _MAX_EXACT_FLOAT or math.isinf(number):
+        return number
+    written = Decimal(text)
+    return number if written == Decimal(repr(number)) or written != int(written) else int(written)
+
+
+_EXACT_DECODERS = {
+    allowed: json.JSONDecoder(parse_float=_parse_float, strict=not allowed) for allowed in (False, True)
+}
+
+
+def loads_exactly(text: str, *, allow_control_characters: bool = False) -> Any:
+    """Parse what a caller sent. A whole number such as 9007199254740993.0, which no float holds, becomes an int."""
+    try:
+        return _EXACT_DECODERS[allow_control_characters].decode(text)
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        strict = not allow_control_characters
+        return json.loads(text, parse_int=_parse_integer, parse_float=_parse_float, strict=strict)
 
 
 def dumps(value: Any) -> str:

@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from executor.core.errors import Detail, Failure, invalid_input, printable
+from executor.schemas.integers import as_integer, is_whole_float
 from executor.schemas.problems import Problem
 from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value, json_type, path_text, too_deep
@@ -34,7 +35,8 @@ def _strip_code_fence(text: str) -> str:
 def parse_arguments(sent: Any, strict: bool, repairs: list[Detail]) -> dict[str, Any]:
     """Return the arguments as an object, whether they were sent as one or as JSON text.
 
-    Unless `strict`, text that is fenced, empty or encoded twice is accepted too, and noted in `repairs`.
+    Unless `strict`, text that is fenced, empty, encoded twice or has unescaped control characters in its strings
+    is accepted too, and noted in `repairs`.
     """
     value = sent
     for depth in range(1 if strict else _MAX_NESTED_ENCODINGS + 1):
@@ -48,7 +50,7 @@ def parse_arguments(sent: Any, strict: bool, repairs: list[Detail]) -> dict[str,
             repairs.append({"path": "", "repair": "Read empty text as no arguments."})
             return {}
         try:
-            value = jsontext.loads(text)
+            value = jsontext.loads_exactly(text) if strict else _parse_leniently(text, repairs)
         except json.JSONDecodeError as error:
             if depth:
                 break
@@ -72,6 +74,15 @@ def parse_arguments(sent: Any, strict: bool, repairs: list[Detail]) -> dict[str,
     return value
 
 
+def _parse_leniently(text: str, repairs: list[Detail]) -> Any:
+    try:
+        return jsontext.loads_exactly(text)
+    except json.JSONDecodeError:
+        value = jsontext.loads_exactly(text, allow_control_characters=True)
+    repairs.append({"path": "", "repair": "Read an unescaped control character in a string as itself."})
+    return value
+
+
 def repair(
     arguments: dict[str, Any], problems: list[Problem], validator: Validator, repairs: list[Detail]
 ) -> list[Problem]:
@@ -86,7 +97,7 @@ def repair(
                 count += 1
                 if count <= _MAX_NOTES:
                     path = printable(path_text(problem.path), _MAX_NOTED_PATH_LENGTH)
-                    repairs.append({"path": path, "repair": _describe(replacement)})
+                    repairs.append({"path": path, "repair": _describe(problem, replacement)})
         if count == count_before:
             break
         size = check_json_value(arguments)
@@ -98,7 +109,9 @@ def repair(
     return problems
 
 
-def _describe(replacement: Any) -> str:
+def _describe(problem: Problem, replacement: Any) -> str:
+    if isinstance(problem.value, float):
+        return "Read a whole number as an integer."
     if replacement is _LEAVE_OUT:
         return "Left out an optional value that was null."
     return f"Read text as JSON of type {json_type(replacement)}."
@@ -113,18 +126,25 @@ def _replacement(problem: Problem, validator: Validator) -> Any:
         name = problem.path[-1]
         optional = name in parent.optional_names
         return _LEAVE_OUT if optional else _NO_REPAIR
+    allowed_types = problem.facts.get("types", ())
+    options = problem.facts.get("options", [])
+    if is_whole_float(problem.value) and "integer" in allowed_types:  # Only draft 4 rejects it.
+        return as_integer(problem.value)
     if not isinstance(problem.value, str):
         return _NO_REPAIR
     value = _decode_text(problem.value)
     if value is _NO_REPAIR:
         return value
     value_type = json_type(value)
-    allowed_types = problem.facts.get("types", ())
     if value_type in allowed_types or (value_type == "integer" and "number" in allowed_types):
         return value
     is_scalar = value_type not in ("array", "object")
-    if is_scalar and _is_among(value, problem.facts.get("options", [])):
+    if is_scalar and _is_among(value, options):
         return value
+    # Text such as "12e3" is as likely to be a code as a number.
+    if is_whole_float(value) and "e" not in problem.value.lower():
+        integer = as_integer(value)
+        return integer if "integer" in allowed_types or _is_among(integer, options) else _NO_REPAIR
     return _NO_REPAIR
 
 
@@ -144,7 +164,8 @@ def _decode_text(text: str) -> Any:
     for _ in range(_MAX_NESTED_ENCODINGS):
         text = _strip_code_fence(text.strip())
         try:
-            value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+            spelled = text.lower() if text.lower() in ("true", "false") else text
+            value = jsontext.loads_exactly(spelled, allow_control_characters=True)
             check_json_value(value)
         except (ValueError, RecursionError, Failure):
             break
