@@ -3,9 +3,11 @@
 import base64
 import dataclasses
 import enum
+import io
 import json
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections import UserString
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from fractions import Fraction
@@ -13,7 +15,8 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
 from uuid import UUID
 
-from executor.sdk import pydantic_types
+from executor.sdk import data_frames, pydantic_types
+from executor.sdk.durations import iso_duration
 
 
 class NotJSON(ValueError):
@@ -33,9 +36,21 @@ def to_json(value: Any, depth: int) -> Any:
         return int(value)
     if isinstance(
         value,
-        str | Decimal | Fraction | UUID | tzinfo | IPv4Address | IPv6Address | IPv4Network | IPv6Network,
+        str
+        | UserString
+        | Decimal
+        | Fraction
+        | UUID
+        | tzinfo
+        | IPv4Address
+        | IPv6Address
+        | IPv4Network
+        | IPv6Network,
     ):
         return str(value)
+    # This comes before dates, because pandas makes its missing time a subclass of datetime.
+    if value_type is not dict and value_type is not list and (plain := _from_library(value)) is not value:
+        return to_json(plain, depth)
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):
@@ -44,21 +59,29 @@ def to_json(value: Any, depth: int) -> Any:
         return base64.b64encode(value).decode()
     if depth <= 0:
         raise NotJSON("it is nested too deeply, or contains itself")
-    if (
-        value_type is not dict
-        and value_type is not list
-        and (plain := pydantic_types.to_plain_value(value)) is not value
-    ):
-        return to_json(plain, depth)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return _mapping_to_json(value, depth - 1)
     if isinstance(value, Set):
         return _in_stable_order([to_json(item, depth - 1) for item in value])
-    if isinstance(value, Iterable) and not isinstance(value, type):
+    if isinstance(value, io.IOBase):  # It would yield only the lines after its position, often none.
+        raise NotJSON(f"it holds a {value_type.__name__}; return its content, from getvalue() or read()")
+    if isinstance(value, Sequence | Iterator | ValuesView):
         return [to_json(item, depth - 1) for item in value]
-    raise NotJSON(f"it holds a {value_type.__name__}; return a dict, a list, a dataclass or a plain value")
+    advice = "return a dict, a list, a dataclass or a plain value"
+    if isinstance(
+        value, Iterable
+    ):  # What it yields may be only a part of it, such as a table's column names.
+        advice += ", or list(x) if its items are all that you mean"
+    raise NotJSON(f"it holds a {value_type.__name__}; {advice}")
+
+
+def _from_library(value: Any) -> Any:
+    try:
+        return data_frames.to_plain_value(pydantic_types.to_plain_value(value))
+    except data_frames.Unconvertible as error:
+        raise NotJSON(str(error)) from None
 
 
 def _mapping_to_json(mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
@@ -78,20 +101,3 @@ def _in_stable_order(items: list[Any]) -> list[Any]:
         return sorted(items)
     except TypeError:
         return sorted(items, key=json.dumps)
-
-
-def iso_duration(duration: timedelta) -> str:
-    """Write a duration in ISO 8601 form, such as P1DT2H30M."""
-    sign = "-" if duration < timedelta() else ""
-    duration = abs(duration)
-    minutes, seconds = divmod(duration.seconds, 60)
-    hours, minutes = divmod(minutes, 60)
-    exact_seconds = f"{seconds}.{duration.microseconds:06}".rstrip("0").rstrip(".")
-    time_part = f"{hours}H" if hours else ""
-    # RFC 3339 lets no unit be skipped between two others.
-    if minutes or (hours and exact_seconds != "0"):
-        time_part += f"{minutes}M"
-    if exact_seconds != "0" or not duration:
-        time_part += f"{exact_seconds}S"
-    date_part = f"{duration.days}D" if duration.days else ""
-    return f"{sign}P{date_part}T{time_part}" if time_part else f"{sign}P{date_part}"

@@ -66,6 +66,12 @@ SHOP = '''
             pathlib.Path(marker).touch()
 
     @tool(effect="read")
+    def stock():
+        import pandas
+        frame = pandas.DataFrame({"sku": ["A", "B"], "count": [1, 2]})
+        return {"rows": frame, "total": frame["count"].sum()}
+
+    @tool(effect="read")
     def stall(): time.sleep(300)
 
     @tool
@@ -117,6 +123,13 @@ def test_async_generators_classes_and_the_context(api):
         ("Weeks of a course.", "write"),
         ("Tell the process id.", "read"),
     ]
+
+
+def test_a_data_frame_comes_as_rows(api):
+    assert api.call("stock").result == {
+        "rows": [{"sku": "A", "count": 1}, {"sku": "B", "count": 2}],
+        "total": 3,
+    }
 
 
 def test_an_exception_is_for_the_record_only(api):

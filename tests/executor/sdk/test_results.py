@@ -71,6 +71,19 @@ def test_a_result_that_cannot_be_json(api, expression, cause):
     assert cause in answer.error["message"]
 
 
+@pytest.mark.parametrize(("expression", "advice"), [("Table()", "list(x)"), ("io.StringIO()", "getvalue()")])
+def test_an_object_that_merely_iterates_is_refused(api, expression, advice):
+    table = "import io\nclass Table:\n  def __iter__(self): return iter(['sku'])"
+    answer = api.run(f"{table}\ndef f(): return {expression}")
+    assert answer.refusal == (424, "invalid_output")
+    assert advice in answer.error["message"]
+
+
+def test_views_and_iterators_are_arrays(api):
+    code = "import collections\ndef f(): return [{1: 2}.values(), {1: 2}.items(), collections.deque([1]), zip('a')]"
+    assert api.run(code).result == [[2], [[1, 2]], [1], [["a"]]]
+
+
 def test_results_are_checked_against_returns(api):
     returns = {"type": "object", "properties": {"n": {"type": "integer"}}}
     name = api.tool("def f(n): return {'n': n}", returns=returns)
