@@ -68,6 +68,7 @@ class Plan:
         None  # The only argument names that its code takes, if the schema allows more.
     )
     context_parameters: list[str] = field(default_factory=list)  # The code's parameters of type Context.
+    aliases: dict[str, str] = field(default_factory=dict)  # Maps a parameter's other names to the schema's.
     streams: bool = False  # It yields chunks, and its result is the list of them.
     admin_only: bool = False  # Only an admin may save or try it.
     names: list[str] = field(default_factory=list)  # The placeholders in its query.

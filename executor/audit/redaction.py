@@ -10,6 +10,7 @@ from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
 from executor.core.errors import Detail, Failure, printable
+from executor.schemas.aliases import with_real_names
 from executor.schemas.masking import MASK, Scrubber, mask, with_secret_properties
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
@@ -98,10 +99,13 @@ def _as_parsed_as_possible(state: CallState) -> Any:
     """A call may have been refused before its arguments were parsed, and only parsed ones can be masked in part."""
     if state.arguments.values is not None:
         return state.arguments.values
+    arguments, version = state.call.arguments, state.resolution.version
     if state.call.refusal is None:
         with contextlib.suppress(Failure):
-            return parse_arguments(state.call.arguments, False, [])
-    return state.call.arguments
+            arguments = parse_arguments(arguments, False, [])
+    if version and isinstance(arguments, dict):  # A secret is known by its parameter's real name.
+        return with_real_names(arguments, version.aliases_for(state.call.takes_aliases))
+    return arguments
 
 
 def secrets_in(state: CallState) -> set[str]:

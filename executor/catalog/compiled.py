@@ -31,6 +31,10 @@ class CompiledVersion:
 
     @cached_property
     def names_by_alias(self) -> dict[str, str]:
-        """The real name of each parameter that a model provider was given under another."""
+        """The real name of each parameter that a model may send under another."""
         names = Outline.of(self.definition.public_parameters).all("properties")
-        return {alias: name for name, alias in aliases_of(names).items()}
+        return {alias: name for name, alias in aliases_of(names).items()} | self.plan.aliases
+
+    def aliases_for(self, is_from_model: bool) -> dict[str, str]:
+        """The other names that a call may use. Those that the tool's code declares hold for every caller."""
+        return self.names_by_alias if is_from_model else self.plan.aliases

@@ -5,7 +5,8 @@ from typing import Any
 from executor.call.request import Call
 from executor.call.state import Arguments
 from executor.catalog.compiled import CompiledVersion
-from executor.core.errors import Detail, invalid_input
+from executor.core.errors import Detail, invalid_input, printable
+from executor.schemas.aliases import with_real_names
 from executor.schemas.budget import TooCostly
 from executor.schemas.messages import explain
 from executor.schemas.outline import Outline
@@ -26,9 +27,12 @@ def prepare_arguments(call: Call, request_id: str, version: CompiledVersion, arg
     """Parses, binds, repairs and validates. After a refusal, `arguments` holds as much as could be done."""
     definition, validator = version.definition, version.parameters
     values = dict(parse_arguments(call.arguments, definition.strict_arguments, arguments.repairs))
-    if call.takes_aliases and version.names_by_alias:
-        values = {version.names_by_alias.get(name, name): value for name, value in values.items()}
     arguments.values = values
+    if aliases := version.aliases_for(call.takes_aliases):
+        sent = values
+        values = arguments.values = with_real_names(sent, aliases)
+        if len(values) < len(sent):
+            raise invalid_input(_repeated_parameters(sent, aliases))
 
     size = check_json_value(values)
     bind_details = _bind(values, definition.bind, call, request_id) if definition.bind else []
@@ -53,6 +57,20 @@ def prepare_arguments(call: Call, request_id: str, version: CompiledVersion, arg
         outline = Outline.of(definition.public_parameters) if definition.bind else validator.outline
         raise invalid_input(bind_details + explain(problems, outline, version.has_secrets))
     arguments.are_valid = True
+
+
+def _repeated_parameters(sent: dict[str, Any], aliases: dict[str, str]) -> list[Detail]:
+    spellings: dict[str, list[str]] = {}
+    for name in sent:
+        spellings.setdefault(aliases.get(name, name), []).append(name)
+    return [
+        {
+            "path": printable(name, 200),
+            "message": f"Given more than once, as {printable(' and '.join(names), 400)}. Send only one of them.",
+        }
+        for name, names in spellings.items()
+        if len(names) > 1
+    ]
 
 
 def _bind(values: dict[str, Any], bindings: dict[str, str], call: Call, request_id: str) -> list[Detail]:

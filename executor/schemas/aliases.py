@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from typing import Any
 
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _MAX_STEM_LENGTH = 58  # This leaves room for a number within the 64 characters.
@@ -20,6 +21,11 @@ def identifier_for(name: str, taken: Container[str]) -> str:
         number += 1
         alias = f"{stem[:_MAX_STEM_LENGTH]}_{number}"
     return alias
+
+
+def with_real_names(arguments: dict[str, Any], names_by_alias: dict[str, str]) -> dict[str, Any]:
+    """Of two names for one parameter, only the later is kept."""
+    return {names_by_alias.get(name, name): value for name, value in arguments.items()}
 
 
 def aliases_of(names: list[str]) -> dict[str, str]:

@@ -80,6 +80,13 @@ def test_an_illegal_parameter_gets_an_alias_that_leads_back(api):
     assert message["content"][0]["content"] == '{"page[size]":5}'
 
 
+def test_a_parameter_under_both_its_name_and_its_alias_is_refused(api):
+    name = api.tool(ANY, parameters={"type": "object", "properties": {"page[size]": {"type": "integer"}}})
+    turn = turn_in("anthropic", [(name, {"page[size]": 5, "page_size": 6})])
+    [message] = api.post("tool-calls", {"provider": "anthropic", "message": turn})["messages"]
+    assert "Given more than once, as page[size] and page_size" in message["content"][0]["content"]
+
+
 @pytest.mark.parametrize("provider_name", APIS)
 def test_strict_mode_never_narrows_a_tool(api, provider_name):
     label = api.tool("def label(extra: dict, n: int = 1): return extra")
