@@ -146,12 +146,15 @@ def _check_code(submission: Submission) -> Findings:
                 "description": str(description),
                 "parameters": {"properties": dict(), "additionalProperties": _} as parameters,
                 "context_parameters": list(context_parameters),
+                "aliases": dict(aliases),
                 "options": dict(options),
                 "line": int(line),
                 "streams": bool(streams),
             },
-        ]:
-            signature = Signature(description, dict(parameters), context_parameters, options, streams, line)
+        ] if all(isinstance(name, str) for name in aliases.values()):
+            signature = Signature(
+                description, dict(parameters), context_parameters, options, streams, line, aliases=aliases
+            )
             reaches_out = submission.spec.get("connections") or submission.spec.get("tools")
             return check_signature(
                 signature, submission, "spec.code", default_effect="write" if reaches_out else "read"

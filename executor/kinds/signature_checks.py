@@ -5,6 +5,7 @@ from typing import Any
 
 from executor.core.errors import Detail, mistake, printable
 from executor.kinds.base import Derived, Findings, Submission
+from executor.schemas.aliases import with_real_names
 from executor.schemas.check import schema_mistakes
 from executor.schemas.outline import Outline
 from registry.definitions import Effect, Plan, Schema
@@ -21,6 +22,7 @@ class Signature:
     streams: bool
     line: int | None = None  # Stored code has the function on this line.
     unsupported: dict[str, str] = field(default_factory=dict)  # Says why a parameter can have no schema.
+    aliases: dict[str, str] = field(default_factory=dict)  # Maps a parameter's other names to the schema's.
 
 
 def check_signature(
@@ -33,8 +35,10 @@ def check_signature(
         mistakes.append(mistake(path, message, signature.line))
     if signature.options.get("effect") not in (None, "read", "write"):
         mistakes.append(mistake(path, 'The effect in @tool must be "read" or "write".', signature.line))
+    annotated, aliases = signature.parameters, signature.aliases
     if submission.parameters is not None and not mistakes:
-        mistakes += _disagreements(submission.parameters, signature.parameters)
+        annotated, aliases = _named_as_in(submission.parameters, signature)
+        mistakes += _disagreements(submission.parameters, annotated)
     if signature.context_parameters and submission.cache and submission.cache.scope == "shared":
         message = "Code that takes a Context can tell callers apart. Use caller."
         mistakes.append(mistake("cache.scope", message))
@@ -47,9 +51,26 @@ def check_signature(
     # A schema written by hand may allow names that the function does not take.
     accepts = None
     if submission.parameters is not None and signature.parameters["additionalProperties"] is False:
-        accepts = list(signature.parameters["properties"])
-    plan = Plan(accepts=accepts, context_parameters=signature.context_parameters, streams=signature.streams)
+        accepts = list(annotated["properties"])
+    plan = Plan(
+        accepts=accepts,
+        aliases=aliases,
+        context_parameters=signature.context_parameters,
+        streams=signature.streams,
+    )
     return Findings(mistakes, derived, plan)
+
+
+def _named_as_in(written: Schema, signature: Signature) -> tuple[Schema, dict[str, str]]:
+    """The signature's schema and aliases, with each parameter under the name that a written schema chose for it."""
+    declared = set(Outline.of(written).all("properties"))
+    chosen = {shown: alias for alias, shown in signature.aliases.items() if alias in declared}
+    annotated = signature.parameters | {
+        "properties": with_real_names(signature.parameters["properties"], chosen),
+        "required": [chosen.get(name, name) for name in signature.parameters.get("required", ())],
+    }
+    aliases = {alias: chosen.get(shown, shown) for alias, shown in signature.aliases.items()} | chosen
+    return annotated, {alias: name for alias, name in aliases.items() if alias != name}
 
 
 def _disagreements(written: Schema, annotated: Schema) -> list[Detail]:

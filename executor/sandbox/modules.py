@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from executor.sdk import authoring
-from executor.sdk.signatures.annotations import Field
+from executor.sdk.signatures.annotations import AliasChoices, Field
 
 _WHOLE_MODULES = """
     annotated_types base64 binascii bisect calendar cmath collections collections.abc csv dataclasses
@@ -76,7 +76,7 @@ def missing_member_message(module: str, name: str) -> str:
         available = sorted(member for member in vars(MODULES[module]) if member[0] != "_")
         advice = f"It has {', '.join(available)}." if len(available) <= 12 else "Check the spelling."
     if module == "pydantic":
-        advice = "Only Field is; describe an object with a dataclass or a TypedDict."
+        advice = "Only Field and AliasChoices are; describe an object with a dataclass or a TypedDict."
     return f"{module}.{name} is not available in stored code. {advice}"
 
 
@@ -111,7 +111,7 @@ def _public_members(name: str) -> dict[str, Any]:
 def _facades() -> dict[str, Facade]:
     members = {name: _public_members(name) for name in (*_WHOLE_MODULES.split(), *_PARTIAL_MODULES)}
     members["functools"]["wraps"] = _wraps
-    members["pydantic"] = {"Field": Field}
+    members["pydantic"] = {"AliasChoices": AliasChoices, "Field": Field}
     members["toolcrib"] = {name: getattr(authoring, name) for name in ("Context", "ToolError", "tool")}
     members["urllib"] = {}
     facades = {name: Facade(name, contents) for name, contents in members.items()}

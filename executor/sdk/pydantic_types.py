@@ -44,13 +44,40 @@ def schema_of(origin: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
+@functools.cache
+def _shows_names_for_paths(origin: Any) -> bool:
+    """Pydantic's schema shows a field with an AliasPath under its own name, which it would then ignore."""
+    pending = [_adapter(origin).core_schema]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, list | tuple):
+            pending += part
+        elif isinstance(part, dict):
+            alias = part.get("validation_alias")
+            if isinstance(alias, list) and not any(
+                isinstance(path, list) and len(path) == 1 for path in alias
+            ):
+                return True
+            pending += part.values()
+    return False
+
+
 def validate(origin: Any, value: Any) -> Any:
     """Convert a JSON value to the type. Raises Invalid, because Pydantic's own error would quote the value."""
+    options = {"by_name": True} if _shows_names_for_paths(origin) else {}
     try:
-        return _adapter(origin).validate_json(json.dumps(value))
+        return _adapter(origin).validate_json(json.dumps(value), **options)
     except _pydantic().ValidationError as error:
         first = error.errors()[0]
         raise Invalid(first["loc"], first["msg"]) from None
+
+
+def construct(record: Any, fields: dict[str, Any]) -> Any:
+    """Call a class with its fields by name. A Pydantic dataclass would ignore those that have an alias."""
+    declared = getattr(record, "__pydantic_fields__", {})
+    if any(field.validation_alias for field in declared.values()):
+        return _adapter(record).validate_python(fields, strict=False, by_alias=False, by_name=True)
+    return record(**fields)
 
 
 def to_plain_value(value: Any) -> Any:

@@ -63,6 +63,7 @@ class Function:
             options=self.options,
             streams=inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner),
             unsupported=described["mistakes"],
+            aliases=described["aliases"],
         )
 
 

@@ -22,6 +22,13 @@ SETS = {set: set, frozenset: frozenset, abc.Set: frozenset}
 MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 
 
+class AliasChoices:
+    """Stands in for pydantic's `AliasChoices` in stored code."""
+
+    def __init__(self, first_choice: str, *choices: str) -> None:
+        self.choices = [first_choice, *choices]
+
+
 class Field:
     """Stands in for pydantic's `Field` in stored code, where pydantic itself is not loaded."""
 
@@ -32,6 +39,10 @@ class Field:
         default: Any = MISSING,
         *,
         default_factory: Callable[[], Any] | None = None,
+        alias: str | None = None,
+        validation_alias: str | AliasChoices | None = None,
+        serialization_alias: str | None = None,  # This and the next matter only to a Pydantic model.
+        alias_priority: int | None = None,
         description: str | None = None,
         title: str | None = None,
         examples: list[Any] | None = None,
@@ -46,6 +57,7 @@ class Field:
         elif default is ...:  # This is how Pydantic says that there is no default.
             default = MISSING
         self.default = default
+        self.validation_alias = alias if validation_alias is None else validation_alias
         self.description = description
         self.title = title
         self.examples = examples
@@ -162,6 +174,8 @@ def _from_pydantic_field(item: Any) -> list[Any]:
     extra = item.json_schema_extra if isinstance(item.json_schema_extra, dict) else None
     field = Field(
         default,
+        alias=item.alias,
+        validation_alias=item.validation_alias,
         description=item.description,
         title=item.title,
         examples=item.examples,
@@ -183,6 +197,20 @@ def make_member(name: str, annotation: Any, default: Any, evaluate: Evaluate) ->
         annotation = _annotated(annotation, default)
         default = default.default
     return Member(name, annotation, required=default is MISSING, default=default)
+
+
+def names_of(member: Member, evaluate: Evaluate) -> list[str]:
+    """Return the names under which a member may be sent. The first is the one that its schema shows."""
+    aliases: list[str] = []
+    for item in resolve_type(member.annotation, evaluate).metadata:
+        if isinstance(item, Field) and item.validation_alias is not None:
+            choices = getattr(item.validation_alias, "choices", [item.validation_alias])
+            # A schema cannot show an AliasPath that leads into another value, so Pydantic's own leaves it out too.
+            paths = [getattr(choice, "path", [choice]) for choice in choices]
+            aliases = [path[0] for path in paths if len(path) == 1]
+    if not all(type(alias) is str for alias in aliases):
+        raise TypeError("an alias must be text")
+    return list(dict.fromkeys([*aliases, member.name]))
 
 
 def _annotated(annotation: Any, *metadata: Any) -> Any:

@@ -21,11 +21,13 @@ from executor.sdk.signatures.annotations import (
     SEQUENCES,
     SETS,
     Evaluate,
+    Member,
     ResolvedType,
     is_context,
     is_record,
     make_member,
     members_of,
+    names_of,
     resolve_type,
 )
 from executor.sdk.signatures.schema import DURATION, schema_of
@@ -123,22 +125,30 @@ def convert_arguments(
         return dict(arguments)
     converted = {}
     kwargs_annotation: Any = Any
+    remaining = dict(arguments)
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             kwargs_annotation = parameter.annotation
-        elif name in arguments:
+        elif name in remaining:
             annotation = parameter.annotation
             if parameter.default is not MISSING:
                 annotation = make_member(name, annotation, parameter.default, evaluate).annotation
-            converted[name] = _convert(arguments[name], annotation, name, evaluate)
+            converted[name] = _convert(remaining.pop(name), annotation, name, evaluate)
         elif not is_context(parameter.annotation, evaluate):
-            default = make_member(name, parameter.annotation, parameter.default, evaluate).default
-            if default is not MISSING:
-                converted[name] = default
-    for name, value in arguments.items():
-        if name not in converted:
-            converted[name] = _convert(value, kwargs_annotation, name, evaluate)
+            member = make_member(name, parameter.annotation, parameter.default, evaluate)
+            if (alias := _name_sent(member, remaining, evaluate)) is not None:
+                converted[name] = _convert(remaining.pop(alias), member.annotation, alias, evaluate)
+            elif member.default is not MISSING:
+                converted[name] = member.default
+    for name, value in remaining.items():
+        converted[name] = _convert(value, kwargs_annotation, name, evaluate)
     return converted
+
+
+def _name_sent(member: Member, sent: dict[str, Any], evaluate: Evaluate) -> str | None:
+    if member.name in sent:
+        return member.name
+    return next((name for name in names_of(member, evaluate) if name in sent), None) if sent else None
 
 
 def _convert(value: Any, annotation: Any, path: str, evaluate: Evaluate) -> Any:
@@ -228,20 +238,19 @@ def _convert_mapping(value: Any, resolved: ResolvedType, path: str, evaluate: Ev
 
 
 def _convert_record(value: dict[str, Any], record: Any, path: str, evaluate: Evaluate) -> Any:
-    fields = dict(value)
-    members = members_of(record, evaluate)
-    if unknown := value.keys() - {field.name for field in members}:
+    members = [(field, _name_sent(field, value, evaluate)) for field in members_of(record, evaluate)]
+    field_names = {sent: field.name for field, sent in members}
+    if unknown := [name for name in value if name not in field_names]:
         raise ValueError(f"it has no field {min(unknown)}")
-    for field in members:
-        if field.name in value:
-            fields[field.name] = _convert(
-                value[field.name], field.annotation, f"{path}.{field.name}", evaluate
-            )
+    fields = {field_names[name]: item for name, item in value.items()}  # A TypedDict keeps this order.
+    for field, sent in members:
+        if sent is not None:
+            fields[field.name] = _convert(value[sent], field.annotation, f"{path}.{sent}", evaluate)
         elif field.required:
-            raise ValueError(f"{field.name} is missing")
+            raise ValueError(f"{names_of(field, evaluate)[0]} is missing")
         elif field.default is not MISSING:
             fields[field.name] = field.default
-    return record(**fields)
+    return pydantic_types.construct(record, fields)
 
 
 def _convert_union(value: Any, resolved: ResolvedType, path: str, evaluate: Evaluate) -> Any:

@@ -23,6 +23,7 @@ from executor.sdk.signatures.annotations import (
     is_record,
     make_member,
     members_of,
+    names_of,
     resolve_type,
 )
 from executor.sdk.signatures.docstrings import read_docstring
@@ -73,14 +74,18 @@ class Unsupported(TypeError):
 def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]:
     """Return a function's description, the schema of its parameters, and which of them take the `Context`.
 
+    "aliases" maps the other names of a parameter to the one in the schema.
     "mistakes" maps each parameter that cannot be described to the reason, so that all are reported at once.
     """
     docs = read_docstring(function.__doc__)
     writer = _SchemaWriter(evaluate)
     schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
     context_parameters = []
+    aliases: dict[str, str] = {}
     mistakes = {}
-    for parameter in inspect.signature(function).parameters.values():
+    parameters = inspect.signature(function).parameters
+    taken = {name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD}
+    for parameter in parameters.values():
         try:
             if is_context(parameter.annotation, evaluate):
                 context_parameters.append(parameter.name)
@@ -89,11 +94,9 @@ def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]
             elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise Unsupported("arguments arrive by name; use a plain parameter, or a list for many")
             else:
-                writer.add_member(
-                    schema,
-                    make_member(parameter.name, parameter.annotation, parameter.default, evaluate),
-                    docs.members,
-                )
+                member = make_member(parameter.name, parameter.annotation, parameter.default, evaluate)
+                shown, *others = writer.add_member(schema, member, docs.members, taken)
+                aliases |= dict.fromkeys(others, shown)
         except (TypeError, NameError, SyntaxError, AttributeError, NotJSON) as error:
             mistakes[parameter.name] = str(error)
     if writer.definitions:
@@ -102,6 +105,7 @@ def describe(function: Callable[..., Any], evaluate: Evaluate) -> dict[str, Any]
         "description": docs.description,
         "parameters": _without_empty_required(schema),
         "context_parameters": context_parameters,
+        "aliases": aliases,
         "mistakes": mistakes,
     }
 
@@ -119,20 +123,31 @@ class _SchemaWriter:
         self.records_in_progress: list[type] = []
         self.recursive: set[type] = set()
 
-    def add_member(self, parent: Schema, field: Member, descriptions: dict[str, str]) -> None:
+    def add_member(
+        self, parent: Schema, field: Member, descriptions: dict[str, str], taken: set[str]
+    ) -> list[str]:
+        """Return the member's names. `taken` has those of all the parent's members, and gains these."""
+        names = names_of(field, self.evaluate)
+        if shared := taken.intersection(names) - {field.name}:
+            raise Unsupported(
+                f"the alias {min(shared)} of {field.name} is already in use; rename one of the two"
+            )
+        taken.update(names)
         schema = self.schema(field.annotation)
         if field.default is None:
             schema = _nullable(schema)
-        if field.name in descriptions:
-            schema.setdefault("description", descriptions[field.name])
+        for name in names:
+            if name in descriptions:
+                schema.setdefault("description", descriptions[name])
         if field.default is not MISSING and not schema.get("writeOnly"):
             try:
                 schema["default"] = to_json(field.default, _MAX_DEPTH)
             except NotJSON:
                 schema.pop("default", None)  # The default is a sentinel object, which cannot be shown.
-        parent["properties"][field.name] = schema
+        parent["properties"][names[0]] = schema
         if field.required:
-            parent["required"].append(field.name)
+            parent["required"].append(names[0])
+        return names
 
     def schema(self, annotation: Any) -> Schema:
         resolved = resolve_type(annotation, self.evaluate)
@@ -195,8 +210,10 @@ class _SchemaWriter:
         schema: Schema = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
         self.records_in_progress.append(record)
         try:
-            for field in members_of(record, self.evaluate):
-                self.add_member(schema, field, docs.members)
+            members = members_of(record, self.evaluate)
+            taken = {field.name for field in members}
+            for field in members:
+                self.add_member(schema, field, docs.members, taken)
         finally:
             self.records_in_progress.pop()
         if record not in self.recursive:

@@ -72,6 +72,9 @@ SHOP = '''
         return {"rows": frame, "total": frame["count"].sum()}
 
     @tool(effect="read")
+    def mail(sender: Annotated[str, Field(alias="from")]): return sender
+
+    @tool(effect="read")
     def stall(): time.sleep(300)
 
     @tool
@@ -130,6 +133,11 @@ def test_a_data_frame_comes_as_rows(api):
         "rows": [{"sku": "A", "count": 1}, {"sku": "B", "count": 2}],
         "total": 3,
     }
+
+
+@pytest.mark.parametrize("name", ["from", "sender"])
+def test_a_parameter_with_an_alias_takes_either_name(api, name):
+    assert api.call("mail", {name: "ada"}).result == "ada"
 
 
 def test_an_exception_is_for_the_record_only(api):
