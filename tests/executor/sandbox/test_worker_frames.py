@@ -54,6 +54,7 @@ MESSAGES = st.one_of(
     VALUE,
 )
 VALID_DESCRIPTION = {"description": "", "context_parameters": [], "options": {}, "line": 1, "streams": False}
+VALID_DESCRIPTION["aliases"] = {}
 VALID_DESCRIPTION["parameters"] = {"type": "object", "properties": {}, "additionalProperties": False}
 FLAWS = st.one_of(
     st.dictionaries(st.sampled_from(list(VALID_DESCRIPTION)), VALUE, max_size=2),
