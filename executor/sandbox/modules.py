@@ -7,24 +7,54 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from executor.sandbox import library_guards
 from executor.sdk import authoring
 from executor.sdk.signatures.annotations import AliasChoices, Field
 
-_WHOLE_MODULES = """
-    annotated_types base64 binascii bisect calendar cmath collections collections.abc csv dataclasses
-    datetime decimal difflib fractions hashlib heapq hmac html ipaddress itertools json math numbers operator
-    random re secrets statistics string struct textwrap typing unicodedata urllib.parse zlib zoneinfo
+_OWN_MODULES: dict[str, dict[str, Any]] = {
+    "pydantic": {"AliasChoices": AliasChoices, "Field": Field},
+    "toolcrib": {name: getattr(authoring, name) for name in ("Context", "ToolError", "tool")},
+}
+_COMMON_MODULES = """
+    __future__ abc annotated_types ast base64 binascii bisect calendar cmath codecs collections collections.abc
+    contextlib copy csv dataclasses datetime decimal difflib enum fractions functools hashlib heapq hmac html io
+    ipaddress itertools json json.decoder json.encoder math numbers operator random re secrets statistics string
+    struct textwrap time typing unicodedata urllib urllib.parse uuid zlib zoneinfo
 """
+# A worker imports these when its code does, under `library_guards`.
+_RARER_MODULES = """
+    array bz2 colorsys configparser email email.charset email.contentmanager email.encoders email.errors
+    email.generator email.header email.headerregistry email.iterators email.message email.mime
+    email.mime.application email.mime.audio email.mime.base email.mime.image email.mime.message
+    email.mime.multipart email.mime.nonmultipart email.mime.text email.parser email.policy email.utils fnmatch
+    graphlib gzip html.entities html.parser http http.cookies keyword lzma mimetypes plistlib pprint quopri shlex
+    tarfile tomllib wave xml xml.dom xml.dom.minidom xml.etree xml.etree.ElementTree xml.parsers xml.parsers.expat
+    xml.sax xml.sax.saxutils zipfile
+"""
+_PRELOADED_MODULES = (*_OWN_MODULES, *_COMMON_MODULES.split())
+_ON_DEMAND_MODULES = frozenset(_RARER_MODULES.split())
+MODULES = _ON_DEMAND_MODULES.union(_PRELOADED_MODULES)
+
+# Of these modules, only the listed names are offered.
 _PARTIAL_MODULES = {
     "__future__": "annotations",
     "abc": "ABC abstractmethod",
-    "contextlib": "contextmanager nullcontext suppress",
+    "ast": "literal_eval",
+    "codecs": "BOM_UTF8 BOM_UTF16_BE BOM_UTF16_LE decode encode getreader getwriter iterdecode iterencode",
+    "contextlib": "ExitStack closing contextmanager nullcontext suppress",
     "copy": "copy deepcopy",
     "enum": "Enum Flag IntEnum IntFlag StrEnum auto unique",
     "functools": "cache cached_property cmp_to_key lru_cache partial reduce total_ordering",
-    "io": "BytesIO StringIO",
+    "io": "BytesIO SEEK_CUR SEEK_END SEEK_SET StringIO TextIOWrapper",
+    "json.encoder": "JSONEncoder",
+    "mimetypes": "guess_all_extensions guess_extension guess_file_type guess_type types_map",
     "time": "gmtime localtime mktime monotonic perf_counter sleep strftime strptime struct_time time time_ns",
     "uuid": "NAMESPACE_DNS NAMESPACE_OID NAMESPACE_URL NAMESPACE_X500 UUID uuid3 uuid4 uuid5",
+    "xml.dom": "DOMException Node",
+    "xml.dom.minidom": "Attr Comment Document Element Node Text getDOMImplementation parse parseString",
+    "xml.parsers.expat": "ErrorString ExpatError ParserCreate",
+    "xml.sax": "",
+    "xml.sax.saxutils": "escape quoteattr unescape",
 }
 # Members that are left out, with the advice to give. Most could read attributes or evaluate text unguarded.
 _WITHHELD = {
@@ -38,6 +68,8 @@ _WITHHELD = {
     "typing.ForwardRef": "Put the annotation in quotes.",
     "typing.evaluate_forward_ref": "Refer to the type itself.",
     "typing.get_type_hints": "Use dataclasses.fields().",
+    "zipfile.Path": "Use ZipFile.namelist() and ZipFile.read().",
+    "zipfile.PyZipFile": "Use ZipFile.",
     "zoneinfo.reset_tzpath": "The time-zone data is fixed; use ZoneInfo(name).",
 }
 _NO_NETWORK = "Stored code has no network of its own. Grant it a connection, and use context.http."
@@ -59,7 +91,7 @@ _ADVICE_BY_MODULE = {
 class Facade:
     """What stored code gets in place of a module: an object that holds only the allowed members."""
 
-    # It has no __name__: with one, `from json import decoder` would fall back to sys.modules.
+    # It has no __name__: with one, `from json import scanner` would fall back to sys.modules.
     def __init__(self, name: str, members: dict[str, Any]) -> None:
         vars(self).update(members, _module=name)
 
@@ -67,13 +99,16 @@ class Facade:
         return f"<module {self._module!r}>"
 
     def __getattr__(self, name: str) -> Any:
+        if (submodule := f"{self._module}.{name}") in MODULES:
+            return facade_of(submodule)
         raise AttributeError(missing_member_message(self._module, name))
 
 
 def missing_member_message(module: str, name: str) -> str:
     advice = _WITHHELD.get(f"{module}.{name}")
     if advice is None:
-        available = sorted(member for member in vars(MODULES[module]) if member[0] != "_")
+        submodules = [child.rpartition(".")[2] for child in MODULES if child.rpartition(".")[0] == module]
+        available = sorted(member for member in (*vars(facade_of(module)), *submodules) if member[0] != "_")
         advice = f"It has {', '.join(available)}." if len(available) <= 12 else "Check the spelling."
     if module == "pydantic":
         advice = "Only Field and AliasChoices are; describe an object with a dataclass or a TypedDict."
@@ -81,8 +116,10 @@ def missing_member_message(module: str, name: str) -> str:
 
 
 def missing_module_message(name: str) -> str:
-    available = ", ".join(sorted(MODULES.keys() - {"__future__", "urllib"}))
-    advice = _ADVICE_BY_MODULE.get(name.partition(".")[0], f"These can: {available}.")
+    package = name.partition(".")[0]
+    relatives = [module for module in MODULES if module.startswith(f"{package}.")]
+    available = relatives or {module.partition(".")[0] for module in MODULES} - {"__future__"}
+    advice = _ADVICE_BY_MODULE.get(package, f"These can: {', '.join(sorted(available))}.")
     return f"{name} cannot be imported in stored code. {advice}"
 
 
@@ -108,21 +145,23 @@ def _public_members(name: str) -> dict[str, Any]:
     }
 
 
-def _facades() -> dict[str, Facade]:
-    members = {name: _public_members(name) for name in (*_WHOLE_MODULES.split(), *_PARTIAL_MODULES)}
-    members["functools"]["wraps"] = _wraps
-    members["pydantic"] = {"AliasChoices": AliasChoices, "Field": Field}
-    members["toolcrib"] = {name: getattr(authoring, name) for name in ("Context", "ToolError", "tool")}
-    members["urllib"] = {}
-    facades = {name: Facade(name, contents) for name, contents in members.items()}
-    for name, facade in facades.items():
-        parent, _, child = name.rpartition(".")
-        if parent:
-            setattr(facades[parent], child, facade)
-    return facades
+@functools.cache
+def facade_of(name: str) -> Facade:
+    """Return the copy of one of `MODULES`, importing the module if need be."""
+    if name in _OWN_MODULES:
+        return Facade(name, _OWN_MODULES[name])
+    if name in _ON_DEMAND_MODULES:
+        library_guards.start()
+        importlib.import_module(name)
+        library_guards.adapt(name)
+    return Facade(name, _public_members(name) | ({"wraps": _wraps} if name == "functools" else {}))
 
 
-MODULES = _facades()
+def has_member(module: str, name: str) -> bool:
+    return name[0] != "_" and (f"{module}.{name}" in MODULES or name in vars(facade_of(module)))
+
+
+PRELOADED = {name: facade_of(name) for name in _PRELOADED_MODULES}
 
 
 def import_module(
@@ -136,4 +175,4 @@ def import_module(
         return None
     if level or name not in MODULES:
         raise ImportError(missing_module_message(name))
-    return MODULES[name if names else name.partition(".")[0]]
+    return facade_of(name if names else name.partition(".")[0])

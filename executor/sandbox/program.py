@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from executor.sandbox import names
-from executor.sandbox.modules import MODULES, missing_member_message
+from executor.sandbox import library_guards, names
+from executor.sandbox.modules import MODULES, PRELOADED, has_member, missing_member_message
 from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
 from executor.sandbox.transformer import DATACLASS_MARKERS, CodeMistake, GuardingTransformer
 
@@ -83,6 +83,7 @@ class Program:
 
         It also resets the state of the modules that the code imports, so no call sees what another left behind.
         """
+        library_guards.restore_tables()
         if "random" in self.imported:
             random.seed()
         if "decimal" in self.imported:
@@ -200,7 +201,7 @@ def _undefined_names(tree: ast.Module, source: str) -> list[CodeMistake]:
 def _undefined_name_message(name: str, defined: set[str]) -> str:
     if name in names.MISSING_BUILTINS:
         return f"{name} is not available in stored code. {names.MISSING_BUILTINS[name]}"
-    modules_with_name = [module for module, facade in MODULES.items() if name in vars(facade)]
+    modules_with_name = [module for module, facade in PRELOADED.items() if name in vars(facade)]
     close = difflib.get_close_matches(name, defined, 1, 0.75)
     if name in MODULES:
         advice = f"Write import {name}."
@@ -224,7 +225,7 @@ def _missing_module_members(tree: ast.Module) -> list[CodeMistake]:
         and isinstance(node.value, ast.Name)
         and (module := modules.get(node.value.id))
         and not names.is_reserved(node.attr)
-        and (node.attr[0] == "_" or node.attr not in vars(MODULES[module]))
+        and not has_member(module, node.attr)
     ]
 
 

@@ -19,7 +19,7 @@ from typing import Any
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
 from executor.sandbox import names
-from executor.sandbox.modules import MODULES, Facade, import_module
+from executor.sandbox.modules import Facade, facade_of, import_module
 
 MODULE_NAME = "stored_tool"
 
@@ -198,7 +198,7 @@ BUILTINS: dict[str, Any] = {
     },
     # Models and people forget these imports so often that the names work without them.
     **{name: getattr(typing, name) for name in _PREIMPORTED_TYPING_NAMES.split()},
-    **{name: getattr(MODULES["toolcrib"], name) for name in ("Context", "ToolError", "tool")},
+    **{name: getattr(facade_of("toolcrib"), name) for name in ("Context", "ToolError", "tool")},
     "dataclass": dataclasses.dataclass,
     "print": print,
     "getattr": _getattr,

@@ -1,5 +1,6 @@
 """The template process, from which workers are forked. It has an empty environment and has never seen a secret."""
 
+import contextlib
 import gc
 import importlib
 import json
@@ -36,6 +37,10 @@ def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
     # The standard library imports these on first use. Loading them here spares each worker that work.
     for name in ("encodings.idna", "importlib.resources"):
         importlib.import_module(name)
+    # These load system libraries, which a worker may not read. Python can be built without any of them.
+    for name in ("_bz2", "_lzma", "pyexpat"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
     time.strptime("2000", "%Y")  # The first call imports its parser.
     sys.path[:] = [entry for entry in sys.path if entry.startswith(sysconfig.get_path("stdlib"))]
     confinement = Confinement(time_zones)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from RestrictedPython.transformer import RestrictingNodeTransformer, copy_locations
 
 from executor.sandbox import names
-from executor.sandbox.modules import MODULES, missing_member_message, missing_module_message
+from executor.sandbox.modules import MODULES, has_member, missing_member_message, missing_module_message
 
 _NO_ASYNC = "Stored code cannot be async. Write a plain def, and leave out await."
 _NO_TYPE_PARAMETERS = "Type parameters are not available in stored code. Use typing.TypeVar."
@@ -139,7 +139,7 @@ class GuardingTransformer(RestrictingNodeTransformer):
             for alias in node.names:
                 if alias.name == "*":
                     self.error(node, f"Name what you import: from {module} import a, b.")
-                elif alias.name[0] == "_" or alias.name not in vars(MODULES[module]):
+                elif not has_member(module, alias.name):
                     self.error(alias, missing_member_message(module, alias.name))
                 self.check_name(node, alias.asname)
         return self.check_not_lazy(node)

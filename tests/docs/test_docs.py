@@ -24,6 +24,9 @@ LIMITS = {
 }
 
 
+EMAIL_PARTS = {name for name in MODULES if name.startswith("email.")}
+
+
 def text_of(name):
     return PAGES[ROOT / name]
 
@@ -37,7 +40,10 @@ def examples(name, language):
     [
         ("api", CODES),
         ("access", PERMISSIONS),
-        ("python-tools", MODULES.keys() - {"__future__", "urllib"}),
+        (
+            "python-tools",
+            MODULES - {"__future__", "urllib", "xml", "xml.etree", "xml.parsers", "xml.sax"} - EMAIL_PARTS,
+        ),
         ("tools", [*KINDS, *documents.POLICY_FIELDS, *documents.definition_fields()]),
     ],
 )
