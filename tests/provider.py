@@ -2,7 +2,7 @@
 
 import json
 
-from tests.provider_replies import turn_in
+from tests.provider_replies import Stopped, turn_in
 from tests.provider_rules import Malformed, check_conversation, check_tools, require
 from tests.upstream import Upstream, reply
 
@@ -42,7 +42,7 @@ class Provider(Upstream):
         step = self.steps.pop(0) if len(self.steps) > 1 else self.steps[0]
         if (
             self.steps == [step]
-            and not isinstance(step, str)
+            and not isinstance(step, str | Stopped)
             and (not request.tools or body.get("tool_choice") == {"type": "none"})
         ):
             step = "I had to stop."
@@ -54,3 +54,9 @@ class Provider(Upstream):
         return admin.connection(
             "llm", url, provider=api, model="m", api_key=KEY, allow_private=True, **fields
         )
+
+    def run(self, admin, api, *tools, **fields):
+        """Asks this model once, as a new caller who may call these tools."""
+        connection = self.connect(admin, api)
+        user = admin.user_of(*tools, connections=[connection])
+        return user.post("agent/runs", {"connection": connection, "input": "Help me."} | fields)

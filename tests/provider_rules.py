@@ -1,5 +1,6 @@
 """What the providers refuse in a request, by their documentation and by public reports."""
 
+import json
 import re
 
 
@@ -60,12 +61,21 @@ def check_tools(api, tools):
     return names
 
 
+def check_arguments(text):
+    """vLLM and llama.cpp parse the arguments of past calls, to put them into the model's template."""
+    require(isinstance(text, str), "arguments must be text")
+    try:
+        require(isinstance(json.loads(text), dict), "arguments must be an object")
+    except ValueError:
+        raise Malformed("arguments must be JSON") from None
+
+
 def events_of(api, body):
     """Yields the conversation as (type of event, call id, text), whatever the format."""
     for item in body["input" if api == "openai-responses" else "messages"]:
         content = item.get("content")
         if item.get("type") == "function_call":
-            require(isinstance(item["arguments"], str), "arguments must be text")
+            check_arguments(item["arguments"])
             yield "call", item["call_id"], None
         elif item.get("type") == "function_call_output":
             yield "result", item["call_id"], item["output"]
@@ -86,7 +96,9 @@ def events_of(api, body):
             require(content or item.get("tool_calls"), "empty content")
             if content:
                 yield "text", None, content
-            yield from (("call", call["id"], None) for call in item.get("tool_calls") or ())
+            for call in item.get("tool_calls") or ():
+                check_arguments(call["function"]["arguments"])
+                yield "call", call["id"], None
 
 
 def check_conversation(api, body):

@@ -66,6 +66,8 @@ def try_case(connection: ModelConnection, identity: Identity, case: dict[str, An
 
 def _has_expected_arguments(call: ModelCall, schema: dict[str, Any], expected: dict[str, Any]) -> bool:
     """Whether the arguments are valid once repaired, and equal to those that the case names."""
+    if call.reason_not_to_run:
+        return False
     with contextlib.suppress(Failure):
         arguments = parse_arguments(call.arguments, False, [])
         validator = Validator(schema)

@@ -105,8 +105,9 @@ class Run:
         approvals = [
             result.value["approval_id"] for result in self._latest_failures("approval_required").values()
         ]
-        # Even after an outage, the next run must know which calls were made.
-        if failure is None or len(self.entries) > 1:
+        # Even after an outage, the next run must know which calls were made. An input that led to nothing is
+        # not kept, since whatever made a provider refuse it would do so again in every later run.
+        if len(self.entries) > 1:
             self._save(is_paused=bool(approvals))
         successes = self.runner.last_succeeded.values()
         document |= {
@@ -128,12 +129,14 @@ class Run:
                 return self._end_with(self._ask(SYSTEM_PROMPT + _FINAL_TURN_NOTE, "none"), reason)
             turn = self._ask(SYSTEM_PROMPT, "auto" if self.turns else first_choice)
             self.turns += 1
-            if not turn.calls:
-                return self._end_with(turn, "cut_off" if turn.cut_off else "answered")
+            if not turn.calls or turn.ending == "refused":
+                return self._end_with(turn, "answered")
             self._check_access()  # A model may take long to answer.
             results = self.runner.answer(turn.calls, self.entries)
             self.failed_turns = 0 if any(result.ok for result in results) else self.failed_turns + 1
-            self.entries += [AssistantMessage(turn.text, turn.calls, turn.native), ToolResults(results)]
+            # Arguments that were never checked may hold secrets that nobody has marked as such.
+            calls = [call._replace(arguments={}) if call.reason_not_to_run else call for call in turn.calls]
+            self.entries += [AssistantMessage(turn.text, calls, turn.native), ToolResults(results)]
         return _Ending("", "approval_required")
 
     def _retry_waiting_calls(self) -> bool:
@@ -192,9 +195,9 @@ class Run:
         self.connection = find_model_connection(in_all_roles, self.connection.name)
 
     def _end_with(self, turn: Turn, stop_reason: str) -> _Ending:
-        if turn.text:
+        if turn.text and turn.ending != "refused":
             self.entries.append(AssistantMessage(turn.text))
-        return _Ending(turn.text, stop_reason)
+        return _Ending(turn.text, stop_reason if turn.ending == "finished" else turn.ending)
 
     def _save(self, is_paused: bool) -> None:
         """Adds this run to the session's transcript or, if it is paused, stores it to be continued."""

@@ -7,6 +7,7 @@ from typing import Any
 from executor.catalog.declarations import ToolDeclaration
 from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import ModelApi, ModelRequest, ToolChoice, Turn
+from executor.connections.providers.errors import ProviderError
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.telemetry import tracing
@@ -67,7 +68,7 @@ def ask(
                 }
             )
             try:
-                turn = api.ask(request)
+                turn = _exchange(api, request)
             except Exception as error:  # The SDKs have their own errors, and a misshapen reply can cause any.
                 raise _provider_failure(connection, error) from None
             span.set_attributes(
@@ -91,6 +92,25 @@ def ask(
     )
 
 
+def _exchange(api: ModelApi, request: ModelRequest) -> Turn:
+    try:
+        return api.turn_in(_send(api, request), request)
+    except ProviderError as error:
+        if error.is_refusal:
+            return Turn(error.message, [], [], input_tokens=0, output_tokens=0, ending="refused")
+        raise
+
+
+def _send(api: ModelApi, request: ModelRequest) -> Any:
+    try:
+        return api.send(request)
+    except Exception as error:
+        # The SDKs' errors for an HTTP status share these attributes, but no class.
+        if status := getattr(error, "status_code", None):
+            raise ProviderError(getattr(error, "body", None), status) from None
+        raise
+
+
 def _without_key(connection: ModelConnection, arguments: Any) -> Any:
     try:
         return connection.scrubber.value(arguments)
@@ -105,10 +125,9 @@ def _without_lone_surrogates(value: Any) -> Any:
 
 def _provider_failure(connection: ModelConnection, error: Exception) -> Failure:
     cause = error.__cause__ or error
-    status = getattr(error, "status_code", None)
-    if status:
-        problem = f"answered HTTP {status}: {getattr(error, 'body', '') or ''}"
-        retry = status in (408, 409, 429) or status >= 500
+    if isinstance(error, ProviderError):
+        problem = error.described
+        retry = error.may_pass
     elif isinstance(cause, Failure) and cause.code != "invalid_input":
         problem = "cannot be reached." if cause.retry else f"failed. {cause.message}"
         retry = cause.retry

@@ -71,6 +71,8 @@ class ToolRunner:
             tool = catalog.entry(identity, call.name)
             if index >= config.max_batch_calls:
                 results[index] = _as_result(too_many_calls(call))
+            elif call.reason_not_to_run:
+                to_run[index] = call  # The pipeline refuses it, and records that.
             elif answer := self._answer_without_running(call, tool.version.number if tool else None):
                 results[index] = _as_result(answer)
             else:
@@ -135,7 +137,7 @@ class ToolRunner:
         self.last_succeeded[call.name if version else None] = failure is None
         if failure is None:
             self.last_succeeded.pop(None, None)  # The model has corrected any wrong name.
-        elif failure.retry or call.reason_not_to_run or failure.code == "skipped":
+        elif failure.retry or failure.code == "skipped":
             self._pointless_to_repeat.discard(_fingerprint(call))
 
         result = _as_result(answer_for(call, state))

@@ -8,7 +8,8 @@ import time
 import pytest
 
 from tests.client import unique
-from tests.provider import APIS, KEY, turn_in
+from tests.provider import APIS, KEY
+from tests.provider_replies import turn_in
 from tests.provider_rules import check_schema, check_tools
 from tests.servers import ROOT
 from tests.upstream import reply

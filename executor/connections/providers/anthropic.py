@@ -5,17 +5,21 @@ from typing import Any
 
 from executor.connections.providers.base import (
     Answer,
+    Ending,
     ModelApi,
     ModelCall,
     ModelRequest,
     StrictMode,
     Turn,
+    not_run_after,
     require_objects,
 )
+from executor.connections.providers.errors import raise_if_error
 
 _MAX_ANSWER_TOKENS = 8192
-# After these stop reasons, the input of a call may be cut off or unchecked.
-_UNFINISHED = ("schema_enforcement_failed", "max_tokens", "refusal", "model_context_window_exceeded")
+# After any other stop reason, the input of a call may be cut off or unchecked.
+_CALLS_ARE_WHOLE = (None, "end_turn", "tool_use", "stop_sequence", "pause_turn")
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 class Anthropic(ModelApi):
@@ -44,9 +48,7 @@ class Anthropic(ModelApi):
         if isinstance(content, str):
             return []
         stop_reason = message.get("stop_reason") if isinstance(message, dict) else None
-        reason_not_to_run = None
-        if stop_reason in _UNFINISHED:
-            reason_not_to_run = f"Not run: the turn ended with {stop_reason}. Send the call again."
+        reason_not_to_run = None if stop_reason in _CALLS_ARE_WHOLE else not_run_after(str(stop_reason))
         return [
             ModelCall(block.get("id"), str(block.get("name", "")), block.get("input"), reason_not_to_run)
             for block in require_objects(content, "the assistant's message, or its content")
@@ -72,28 +74,40 @@ class Anthropic(ModelApi):
         ]
         return [{"role": "assistant", "content": blocks}]
 
-    def ask(self, request: ModelRequest) -> Turn:
-        import anthropic
-
-        tool_options: dict[str, Any] = {}
+    def body_for(self, request: ModelRequest) -> dict[str, Any]:
+        body: dict[str, Any] = {
+            "model": request.model,
+            "max_tokens": _MAX_ANSWER_TOKENS,
+            "system": request.system,
+            "messages": request.messages,
+        }
         if request.tools:  # They stay declared even for a plain answer, because earlier turns mention them.
             choice = "any" if request.tool_choice == "required" else request.tool_choice
-            tool_options = {"tools": request.tools, "tool_choice": {"type": choice}}
+            body |= {"tools": request.tools, "tool_choice": {"type": choice}}
+        return body
+
+    def send(self, request: ModelRequest) -> Any:
+        import anthropic
+
         # An environment variable could make the SDK's own spans hold the whole conversation.
         client = anthropic.Anthropic(open_telemetry=False, **request.client_options)
-        reply = client.messages.create(
-            model=request.model,
-            max_tokens=_MAX_ANSWER_TOKENS,
-            system=request.system,
-            messages=request.messages,
-            **tool_options,
-        ).to_dict(warnings=False)
+        return client.messages.create(**self.body_for(request)).to_dict(warnings=False)
+
+    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+        raise_if_error(reply)
         usage = reply.get("usage") or {}
+        text = "".join(block["text"] for block in reply["content"] if block["type"] == "text")
         return Turn(
-            text="".join(block["text"] for block in reply["content"] if block["type"] == "text"),
+            text=(reply.get("stop_details") or {}).get("explanation") or text,
             calls=self.calls_in(reply),
             native=[{"role": "assistant", "content": reply["content"]}],
-            input_tokens=usage.get("input_tokens") or 0,
+            input_tokens=sum(usage.get(count) or 0 for count in _INPUT_COUNTS),
             output_tokens=usage.get("output_tokens") or 0,
-            cut_off=reply.get("stop_reason") in _UNFINISHED,
+            ending=_ending(reply.get("stop_reason")),
         )
+
+
+def _ending(stop_reason: str | None) -> Ending:
+    if stop_reason == "refusal":
+        return "refused"
+    return "finished" if stop_reason in _CALLS_ARE_WHOLE and stop_reason != "pause_turn" else "cut_off"

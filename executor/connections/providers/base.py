@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from executor.core.errors import Failure, invalid_input
+from executor.core.errors import Failure, invalid_input, printable
 from executor.schemas.aliases import IDENTIFIER
 from registry import jsontext
 
 ToolChoice = Literal["auto", "required", "none"]
+Ending = Literal["finished", "cut_off", "refused"]
 
 
 class ModelCall(NamedTuple):
@@ -44,6 +45,13 @@ def refusal_for(call: ModelCall, failure: Failure) -> Answer:
         False,
         {"code": failure.code, "message": failure.message, "retry": failure.retry} | waiting | failure.extra,
     )
+
+
+def not_run_after(stop_reason: str | None) -> str | None:
+    """Returns why a call is not run, if its turn ended early. Arguments that were cut off may still parse."""
+    if stop_reason is None:
+        return None
+    return f"Not run: the turn ended with {printable(stop_reason, 80)}. Send the call again."
 
 
 def require_objects(value: Any, expected: str) -> list[dict[str, Any]]:
@@ -82,9 +90,9 @@ class Turn:
     text: str
     calls: list[ModelCall]
     native: list[Any]  # The messages as the provider sent them, reasoning included.
-    input_tokens: int
-    output_tokens: int
-    cut_off: bool
+    input_tokens: int  # Cached tokens are included.
+    output_tokens: int  # Reasoning is included.
+    ending: Ending
 
 
 class Provider(ABC):
@@ -136,8 +144,16 @@ class ModelApi(Provider):
         return self
 
     @abstractmethod
-    def ask(self, request: ModelRequest) -> Turn:
-        """Sends the request with the provider's SDK, which is imported on first use."""
+    def body_for(self, request: ModelRequest) -> dict[str, Any]:
+        """Returns the JSON that asks for the next turn."""
+
+    @abstractmethod
+    def send(self, request: ModelRequest) -> Any:
+        """Sends that JSON with the provider's SDK, which is imported on first use, and returns the reply's."""
+
+    @abstractmethod
+    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+        """Reads the reply to a request. Raises ProviderError if it reports one."""
 
     @abstractmethod
     def assistant_messages(self, text: str, calls: list[ModelCall]) -> list[dict[str, Any]]:

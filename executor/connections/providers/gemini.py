@@ -7,11 +7,16 @@ from executor.connections.providers.base import (
     ModelApi,
     ModelCall,
     Provider,
+    not_run_after,
     require_objects,
 )
 from executor.connections.providers.openai_chat import OpenAIChat
 
 _EXPECTED = "the response, or a candidate's content"
+_FINISHED = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
+# The SDK spells its fields one way, and the REST API the other.
+_PIECE_FIELDS = ("will_continue", "willContinue", "partial_args", "partialArgs")
+_PIECE = "Not run: this is one piece of a streamed call. Send the whole call."
 
 
 class Gemini(Provider):
@@ -34,15 +39,24 @@ class Gemini(Provider):
         return [{"function_declarations": declarations}] if declarations else []
 
     def calls_in(self, message: Any) -> list[ModelCall]:
-        if isinstance(message, dict) and "candidates" in message:
-            candidates = require_objects(message["candidates"], _EXPECTED)
-            return self.calls_in(candidates[0].get("content") or []) if candidates else []
+        finish_reason = None
+        if _has_any(message, "candidates", "prompt_feedback", "promptFeedback"):
+            # A response to a blocked prompt has no candidates.
+            [candidate, *_] = require_objects(message.get("candidates") or [{}], _EXPECTED)
+            message, finish_reason = _content_and_finish_reason(candidate)
+        elif _has_any(message, "finish_reason", "finishReason"):
+            message, finish_reason = _content_and_finish_reason(message)
         is_content = isinstance(message, dict) and ("parts" in message or message.get("role") == "model")
         parts = require_objects((message.get("parts") or []) if is_content else message, _EXPECTED)
-        # The SDK spells its fields one way, and the REST API the other.
         calls = [call for part in parts if (call := part.get("function_call") or part.get("functionCall"))]
+        reason_not_to_run = None if finish_reason in _FINISHED else not_run_after(str(finish_reason))
         return [
-            ModelCall(call.get("id"), str(call.get("name", "")), call.get("args"))
+            ModelCall(
+                call.get("id"),
+                str(call.get("name", "")),
+                call.get("args"),
+                _PIECE if any(map(call.get, _PIECE_FIELDS)) else reason_not_to_run,
+            )
             for call in require_objects(calls, _EXPECTED)
         ]
 
@@ -57,3 +71,11 @@ class Gemini(Provider):
                 response["id"] = answer.call.id
             parts.append({"function_response": response})
         return [{"role": "user", "parts": parts}] if parts else []
+
+
+def _has_any(message: Any, *fields: str) -> bool:
+    return isinstance(message, dict) and any(field in message for field in fields)
+
+
+def _content_and_finish_reason(candidate: dict[str, Any]) -> tuple[Any, Any]:
+    return candidate.get("content") or [], candidate.get("finish_reason") or candidate.get("finishReason")

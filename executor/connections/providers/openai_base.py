@@ -1,5 +1,6 @@
 """What OpenAI's two APIs share."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -8,6 +9,9 @@ from executor.connections.providers.base import (
     ModelRequest,
     StrictMode,
 )
+from executor.core.errors import Failure
+from executor.schemas.repair import parse_arguments
+from registry import jsontext
 
 
 class OpenAIApi(ModelApi):
@@ -46,3 +50,15 @@ class OpenAIApi(ModelApi):
         if request.tools and request.tool_choice != "none":
             return {"tools": request.tools, "tool_choice": request.tool_choice}
         return {}
+
+
+def with_json_arguments(function: dict[str, Any]) -> dict[str, Any]:
+    """Returns a call as it can be sent back. Servers such as vLLM parse past arguments, and refuse broken ones."""
+    arguments = function.get("arguments")
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(arguments, str) and isinstance(jsontext.loads(arguments), dict):
+            return function
+    try:
+        return function | {"arguments": jsontext.dumps(parse_arguments(arguments, False, []))}
+    except (Failure, ValueError, RecursionError):
+        return function | {"arguments": "{}"}

@@ -1,18 +1,28 @@
 """OpenAI's Chat Completions."""
 
+import re
 from typing import Any
 
 from executor.connections.providers.base import (
     Answer,
+    Ending,
     ModelCall,
     ModelRequest,
     Turn,
+    not_run_after,
     require_objects,
 )
-from executor.connections.providers.openai_base import OpenAIApi
+from executor.connections.providers.errors import ProviderError, raise_if_error
+from executor.connections.providers.openai_base import OpenAIApi, with_json_arguments
 from registry import jsontext
 
 _EXPECTED = "the assistant's message, with its tool_calls"
+# Compatible servers add finish reasons of their own. One that is not known to be a normal end runs no call.
+_FINISHED = re.compile(
+    r"stop(_sequence)?|(tool|function)_calls?|tool_use|eos(_token)?|end(_turn)?|completed?"
+)
+_REFUSED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|prohibited_content|blocklist|spii")
+_FAILED = re.compile(r"error|abort|insufficient_system_resource|malformed")
 
 
 class OpenAIChat(OpenAIApi):
@@ -28,11 +38,18 @@ class OpenAIChat(OpenAIApi):
         [message] = require_objects([message], _EXPECTED)
         if "choices" in message:
             choices = require_objects(message["choices"], _EXPECTED)
-            return self.calls_in(choices[0].get("message")) if choices else []
+            if not choices:
+                return []
+            message = choices[0]
+        reason_not_to_run = None
+        if "message" in message:
+            reason_not_to_run = not_run_after(_early_end(message))
+            [message] = require_objects([message["message"]], _EXPECTED)
         # Another provider's message is refused, or its calls would silently go unanswered.
         if _is_chat_message(message) and not message.get("tool_calls"):
             return []
-        return [_model_call(call) for call in require_objects(message.get("tool_calls") or None, _EXPECTED)]
+        calls = require_objects(message.get("tool_calls") or None, _EXPECTED)
+        return [_model_call(call, reason_not_to_run) for call in calls]
 
     def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]:
         return [
@@ -52,31 +69,65 @@ class OpenAIChat(OpenAIApi):
             ]
         return [message]
 
-    def ask(self, request: ModelRequest) -> Turn:
-        reply = (
-            self.client(request)
-            .chat.completions.create(
-                model=request.model,
-                messages=[{"role": "system", "content": request.system}, *request.messages],
-                **self.tool_options(request),
-            )
-            .to_dict(warnings=False)
-        )
+    def body_for(self, request: ModelRequest) -> dict[str, Any]:
+        messages = [{"role": "system", "content": request.system}, *request.messages]
+        return {"model": request.model, "messages": messages, **self.tool_options(request)}
+
+    def send(self, request: ModelRequest) -> Any:
+        return self.client(request).chat.completions.create(**self.body_for(request)).to_dict(warnings=False)
+
+    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+        raise_if_error(reply)
         choice = reply["choices"][0]
-        message = choice["message"]
-        usage = reply.get("usage") or {}
-        calls = self.calls_in(message)
+        raise_if_error(choice)
+        message = choice.get("message") or {"role": "assistant"}  # A filtered choice may have none.
+        ending = "refused" if message.get("refusal") else _ending(choice)
+        if ending == "finished" and not choice.get("message"):
+            raise ValueError("The choice has no message.")
+        calls = self.calls_in(choice | {"message": message})
+        if not calls and _FAILED.search(reason := _early_end(choice) or ""):
+            raise ProviderError({"message": f"The turn ended with {reason}.", "code": "server_error"})
         native = {"role": "assistant", "content": message.get("content")}
         if calls:
-            native["tool_calls"] = message["tool_calls"]
+            native["tool_calls"] = [_resendable(call) for call in message["tool_calls"]]
+        usage = reply.get("usage") or {}
+        input_tokens = usage.get("prompt_tokens") or 0
+        # Gemini and xAI count reasoning in the total alone.
+        output_tokens = max(
+            usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - input_tokens
+        )
         return Turn(
-            text=message.get("content") or message.get("refusal") or "",
+            text=message.get("refusal") or _text_of(message.get("content")),
             calls=calls,
             native=[native],
-            input_tokens=usage.get("prompt_tokens") or 0,
-            output_tokens=usage.get("completion_tokens") or 0,
-            cut_off=choice.get("finish_reason") in ("length", "content_filter"),
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            ending=ending,
         )
+
+
+def _early_end(choice: dict[str, Any]) -> str | None:
+    """Returns the finish reason, unless the model finished its turn."""
+    reason = str(choice.get("finish_reason") or "stop").lower()
+    return None if _FINISHED.fullmatch(reason) else reason
+
+
+def _ending(choice: dict[str, Any]) -> Ending:
+    if reason := _early_end(choice):
+        return "refused" if _REFUSED.search(reason) else "cut_off"
+    return "finished"
+
+
+def _text_of(content: Any) -> str:
+    """Mistral's reasoning models send a list of parts, some of which are thinking."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part["type"] == "text")
+    return str(content or "")
+
+
+def _resendable(call: dict[str, Any]) -> dict[str, Any]:
+    function = call.get("function")
+    return call | {"function": with_json_arguments(function)} if isinstance(function, dict) else call
 
 
 def _is_chat_message(message: dict[str, Any]) -> bool:
@@ -87,6 +138,8 @@ def _is_chat_message(message: dict[str, Any]) -> bool:
     return ("tool_calls" in message or "role" in message) and not has_tool_use
 
 
-def _model_call(call: dict[str, Any]) -> ModelCall:
+def _model_call(call: dict[str, Any], reason_not_to_run: str | None) -> ModelCall:
     function: dict[str, Any] = call["function"] if isinstance(call.get("function"), dict) else {}
-    return ModelCall(call.get("id"), str(function.get("name", "")), function.get("arguments"))
+    return ModelCall(
+        call.get("id"), str(function.get("name", "")), function.get("arguments"), reason_not_to_run
+    )

@@ -4,13 +4,15 @@ from typing import Any
 
 from executor.connections.providers.base import (
     Answer,
+    Ending,
     ModelCall,
     ModelRequest,
     Turn,
+    not_run_after,
     require_objects,
 )
-from executor.connections.providers.openai_base import OpenAIApi
-from executor.core.errors import Failure
+from executor.connections.providers.errors import ProviderError, raise_if_error
+from executor.connections.providers.openai_base import OpenAIApi, with_json_arguments
 from registry import jsontext
 
 
@@ -30,11 +32,16 @@ class OpenAIResponses(OpenAIApi):
         }
 
     def calls_in(self, message: Any) -> list[ModelCall]:
-        if isinstance(message, dict):
-            message = [message] if "type" in message else message.get("output")
+        if isinstance(message, dict) and "type" in message:
+            message = [message]
+        response = message if isinstance(message, dict) else {"output": message}
+        items = require_objects(response.get("output"), "the response, or its output")
+        reason_not_to_run = not_run_after(_early_end(response))
         return [
-            ModelCall(item.get("call_id"), str(item.get("name", "")), item.get("arguments"))
-            for item in require_objects(message, "the response, or its output")
+            ModelCall(
+                item.get("call_id"), str(item.get("name", "")), item.get("arguments"), reason_not_to_run
+            )
+            for item in items
             if item.get("type") == "function_call"
         ]
 
@@ -56,26 +63,50 @@ class OpenAIResponses(OpenAIApi):
             for call in calls
         ]
 
-    def ask(self, request: ModelRequest) -> Turn:
-        response = self.client(request).responses.create(
-            model=request.model,
-            instructions=request.system,
-            input=request.messages,
+    def body_for(self, request: ModelRequest) -> dict[str, Any]:
+        return {
+            "model": request.model,
+            "instructions": request.system,
+            "input": request.messages,
             # The provider stores nothing, so the reasoning comes back to be sent with the next request.
-            store=False,
-            include=["reasoning.encrypted_content"],
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
             **self.tool_options(request),
-        )
-        reply = response.to_dict(warnings=False)
-        if reply.get("status") == "failed":
-            raise Failure("upstream_error", f"It says: {reply.get('error')}")
-        calls = self.calls_in(reply["output"])
+        }
+
+    def send(self, request: ModelRequest) -> Any:
+        return self.client(request).responses.create(**self.body_for(request)).to_dict(warnings=False)
+
+    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+        raise_if_error(reply)
+        if reply.get("status") not in (None, "completed", "incomplete"):
+            raise ProviderError(f"The response's status is {reply['status']}.")
+        items = reply["output"]
+        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
         usage = reply.get("usage") or {}
         return Turn(
-            text=response.output_text,
-            calls=calls,
-            native=reply["output"],
+            text=refusal or "".join(part["text"] or "" for part in parts if part["type"] == "output_text"),
+            calls=self.calls_in(reply),
+            native=[with_json_arguments(item) if item["type"] == "function_call" else item for item in items],
             input_tokens=usage.get("input_tokens") or 0,
             output_tokens=usage.get("output_tokens") or 0,
-            cut_off=reply.get("status") == "incomplete",
+            ending="refused" if refusal else _ending(reply),
         )
+
+
+def _early_end(response: dict[str, Any]) -> str | None:
+    """Returns why the model did not finish its turn. An app may hand over the items alone, so they count too."""
+    details = response.get("incomplete_details")
+    if isinstance(details, dict) and details.get("reason"):
+        return str(details["reason"])
+    # The status of any other item is that of a tool which the provider ran itself.
+    written = [item for item in response["output"] if item.get("type") in ("function_call", "message")]
+    statuses = (part.get("status") for part in (response, *written))
+    return next((f"the status {status}" for status in statuses if status not in (None, "completed")), None)
+
+
+def _ending(response: dict[str, Any]) -> Ending:
+    if reason := _early_end(response):
+        return "refused" if reason == "content_filter" else "cut_off"
+    return "finished"
