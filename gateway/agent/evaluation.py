@@ -12,7 +12,8 @@ from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
 from gateway import discovery
-from gateway.agent import loop, model_client
+from gateway.agent.model_client import ModelClient
+from gateway.agent.prompts import Prompt
 from gateway.agent.tool_selection import tools_for
 from gateway.agent.transcript import (
     UserMessage,
@@ -50,9 +51,7 @@ class CaseResult(NamedTuple):
 def try_case(connection: ModelConnection, identity: Identity, case: dict[str, Any]) -> CaseResult:
     """Puts the case's prompt to the model once, and judges the calls that it asks for."""
     tools = [tool for tool in tools_for(identity, case["prompt"], []) if tool is not discovery.SEARCH]
-    calls = model_client.ask(
-        connection, loop.SYSTEM_PROMPT, [UserMessage(case["prompt"])], tools, "auto"
-    ).calls
+    calls = ModelClient().ask(connection, Prompt([UserMessage(case["prompt"])], tools)).turn.calls
     choice = ", ".join(f"{call.name}({call.arguments})" for call in calls) or "no tool"
     if case["tool"] is None:
         return CaseResult(has_right_tool=not calls, has_right_arguments=not calls, choice=choice)

@@ -44,6 +44,7 @@ def shortened(value: Any, characters: int) -> Any:
 def _size(entry: TranscriptEntry) -> int:
     stored = entry.to_json()
     stored.pop("native", None)
+    stored.pop("prefix", None)
     return len(jsontext.dumps(stored))
 
 

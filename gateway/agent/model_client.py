@@ -2,81 +2,96 @@
 
 import dataclasses
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
-from executor.catalog.declarations import ToolDeclaration
 from executor.connections.kinds.llm import ModelConnection
-from executor.connections.providers.base import ModelApi, ModelRequest, ToolChoice, Turn
+from executor.connections.providers.base import ModelRequest, Turn
 from executor.connections.providers.errors import ProviderError
+from executor.connections.providers.workarounds import Workarounds
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.telemetry import tracing
-from gateway.agent.transcript import AssistantMessage, TranscriptEntry, UserMessage
-from gateway.providers.exchange import export_tools
+from gateway.agent.prompts import Prompt, request_for
 
 _TURN_TIMEOUT_SECONDS = 300
+_CALL_A_TOOL = "Call a tool before you answer."
 
 
-def _messages(api: ModelApi, transcript: list[TranscriptEntry]) -> list[Any]:
-    """Returns the transcript in the form of the provider's API."""
-    messages: list[Any] = []
-    for entry in transcript:
-        if isinstance(entry, UserMessage):
-            messages.append({"role": "user", "content": entry.text})
-        elif isinstance(entry, AssistantMessage):
-            messages += entry.native or api.assistant_messages(entry.text, entry.calls)
-        else:
-            messages += api.messages_for([result.as_answer() for result in entry.results])
-    return messages
+class ModelReply(NamedTuple):
+    turn: Turn
+    prefix: str  # A digest of all that the model read.
 
 
-def ask(
-    connection: ModelConnection,
-    system: str,
-    transcript: list[TranscriptEntry],
-    tools: list[ToolDeclaration],
-    choice: ToolChoice,
-    within: Deadline | None = None,
-) -> Turn:
-    from gateway.agent.transport import client_for  # It imports httpx, which only the SDKs need.
+class ModelClient:
+    """Asks for the turns of one run, and remembers what the model has refused."""
 
-    provider = connection.address.provider
-    api = provider.model_api
-    model = connection.address.model
-    with client_for(connection, Deadline(_TURN_TIMEOUT_SECONDS, within)) as http_client:
-        request = ModelRequest(
-            model=model,
-            api_version=connection.address.api_version,
-            system=system,
-            messages=_messages(api, transcript),
-            tools=export_tools(api.name, tools)["tools"],
-            tool_choice=choice,
-            client_options={
-                "base_url": connection.url,
-                # The transport adds the real key. Given none, the SDK would look for the server's own.
-                "api_key": "unused",
-                "timeout": _TURN_TIMEOUT_SECONDS,
-                "http_client": http_client,
-            },
-        )
-        with tracing.Span(f"chat {model}", tracing.current(), "CLIENT") as span:
+    def __init__(self, within: Deadline | None = None) -> None:
+        self.within = within
+        self.workarounds = Workarounds()
+
+    def ask(self, connection: ModelConnection, prompt: Prompt) -> ModelReply:
+        address = connection.address
+        with tracing.Span(f"chat {address.model}", tracing.current(), "CLIENT") as span:
             span.set_attributes(
                 {
                     "gen_ai.operation.name": "chat",
-                    "gen_ai.provider.name": provider.telemetry_name,
-                    "gen_ai.request.model": model,
+                    "gen_ai.provider.name": address.provider.telemetry_name,
+                    "gen_ai.request.model": address.model,
                 }
             )
-            try:
-                turn = _exchange(api, request)
-            except Exception as error:  # The SDKs have their own errors, and a misshapen reply can cause any.
-                raise _provider_failure(connection, error) from None
+            turn, prefix = self._ask_until_accepted(connection, prompt)
             span.set_attributes(
                 {
                     "gen_ai.usage.input_tokens": turn.input_tokens,
                     "gen_ai.usage.output_tokens": turn.output_tokens,
                 }
             )
+        return ModelReply(_cleaned(connection, turn), prefix)
+
+    def _ask_until_accepted(self, connection: ModelConnection, prompt: Prompt) -> ModelReply:
+        deadline = Deadline(_TURN_TIMEOUT_SECONDS, self.within)
+        while True:
+            request, prefix = request_for(connection.address, prompt)
+            try:
+                return ModelReply(self._exchange(connection, request, deadline), prefix)
+            except ProviderError as error:
+                if error.is_refusal:
+                    refusal = Turn(error.message, [], [], input_tokens=0, output_tokens=0, ending="refused")
+                    return ModelReply(refusal, prefix)
+                if prompt.choice == "required" and error.complains_of("tool.choice"):
+                    prompt = dataclasses.replace(prompt, choice="auto", note=_CALL_A_TOOL)
+                else:
+                    raise _provider_failure(connection, error) from None
+            except Exception as error:  # The SDKs have their own errors, and a misshapen reply can cause any.
+                raise _provider_failure(connection, error) from None
+
+    def _exchange(self, connection: ModelConnection, request: ModelRequest, deadline: Deadline) -> Turn:
+        from gateway.agent.transport import client_for  # It imports httpx, which only the SDKs need.
+
+        api = connection.address.provider.model_api
+
+        def send(body: dict[str, Any]) -> Any:
+            with client_for(connection, deadline) as http_client:
+                client_options = {
+                    "base_url": connection.url,
+                    # The transport adds the real key. Given none, the SDK would look for the server's own.
+                    "api_key": "unused",
+                    "timeout": _TURN_TIMEOUT_SECONDS,
+                    "http_client": http_client,
+                }
+                try:
+                    return api.send(body, request.api_version, client_options)
+                except Exception as error:
+                    # The SDKs' errors for an HTTP status share these attributes, but no class.
+                    if status := getattr(error, "status_code", None):
+                        raise ProviderError(getattr(error, "body", None), status) from None
+                    raise
+
+        return self.workarounds.ask(api, request, send)
+
+
+def _cleaned(connection: ModelConnection, turn: Turn) -> Turn:
+    """Returns the turn without the provider's key, and without text that could not be stored."""
     return dataclasses.replace(
         turn,
         text=connection.scrubber.text(_without_lone_surrogates(str(turn.text))),
@@ -90,25 +105,6 @@ def ask(
             for call in turn.calls
         ],
     )
-
-
-def _exchange(api: ModelApi, request: ModelRequest) -> Turn:
-    try:
-        return api.turn_in(_send(api, request), request)
-    except ProviderError as error:
-        if error.is_refusal:
-            return Turn(error.message, [], [], input_tokens=0, output_tokens=0, ending="refused")
-        raise
-
-
-def _send(api: ModelApi, request: ModelRequest) -> Any:
-    try:
-        return api.send(request)
-    except Exception as error:
-        # The SDKs' errors for an HTTP status share these attributes, but no class.
-        if status := getattr(error, "status_code", None):
-            raise ProviderError(getattr(error, "body", None), status) from None
-        raise
 
 
 def _without_key(connection: ModelConnection, arguments: Any) -> Any:

@@ -77,13 +77,14 @@ class AssistantMessage:
     calls: list[ModelCall] = field(default_factory=list)
     # The turn as the provider sent it, reasoning included. It is kept only until the run ends.
     native: list[Any] | None = None
+    prefix: str | None = None  # A digest of all that the model had read when it took this turn.
 
     def to_json(self) -> dict[str, Any]:
         stored = {
             "assistant": self.text,
             "calls": [[call.id, call.name, call.arguments] for call in self.calls],
         }
-        return stored if self.native is None else stored | {"native": self.native}
+        return stored if self.native is None else stored | {"native": self.native, "prefix": self.prefix}
 
 
 @dataclass
@@ -104,7 +105,7 @@ def entry_from_json(stored: dict[str, Any]) -> TranscriptEntry:
         return UserMessage(stored["user"])
     if "assistant" in stored:
         calls = [ModelCall(call_id, name, arguments) for call_id, name, arguments in stored["calls"]]
-        return AssistantMessage(stored["assistant"], calls, stored.get("native"))
+        return AssistantMessage(stored["assistant"], calls, stored.get("native"), stored.get("prefix"))
     return ToolResults([ToolResult.from_json(result) for result in stored["answers"]])
 
 

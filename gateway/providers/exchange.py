@@ -35,15 +35,20 @@ def export_tools(
     provider_name: str, tools: Sequence[ToolDeclaration], *, strict: bool = False
 ) -> dict[str, Any]:
     """Returns the value for the SDK's `tools`, with a warning for all that had to be changed or left out."""
-    provider = provider_named(provider_name)
+    return export_for(provider_named(provider_name), tools, strict=strict)
+
+
+def export_for(
+    provider: Provider, tools: Sequence[ToolDeclaration], *, strict: bool = False
+) -> dict[str, Any]:
     warnings = []
     if provider.max_tools and len(tools) > provider.max_tools:
         excess = len(tools) - provider.max_tools
         warnings.append(
-            f"{provider_name} takes {provider.max_tools} tools, so {excess} are left out. Choose with q or tag."
+            f"{provider.name} takes {provider.max_tools} tools, so {excess} are left out. Choose with q or tag."
         )
     if strict and provider.strict_mode is None:
-        warnings.append(f"{provider_name} has no strict mode.")
+        warnings.append(f"{provider.name} has no strict mode.")
     declarations = []
     used: Counter[str] = Counter()
     legal_name = provider.parameter_name

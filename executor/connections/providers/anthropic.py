@@ -16,9 +16,10 @@ from executor.connections.providers.base import (
 )
 from executor.connections.providers.errors import raise_if_error
 
-_MAX_ANSWER_TOKENS = 8192
+_MAX_OUTPUT_TOKENS = 32_000  # Thinking counts towards this.
 # After any other stop reason, the input of a call may be cut off or unchecked.
 _CALLS_ARE_WHOLE = (None, "end_turn", "tool_use", "stop_sequence", "pause_turn")
+_THINKING = ("thinking", "redacted_thinking")
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -26,7 +27,8 @@ class Anthropic(ModelApi):
     name = "anthropic"
     telemetry_name = "anthropic"
     default_url = "https://api.anthropic.com"
-    protocol_headers = {"anthropic-version": "2023-06-01"}
+    protocol_headers = {"anthropic-version": "2026-10-21"}
+    is_append_only = True
     parameter_name = re.compile(r"[A-Za-z0-9_.-]{1,64}")
     strict_mode = StrictMode(
         extra_keywords=frozenset({"default"}),
@@ -68,16 +70,20 @@ class Anthropic(ModelApi):
         return [{"role": "user", "content": results}] if results else []
 
     def assistant_messages(self, text: str, calls: list[ModelCall]) -> list[dict[str, Any]]:
-        blocks = [{"type": "text", "text": text}] if text else []
+        blocks = [{"type": "text", "text": text}] if text.strip() else []
         blocks += [
             {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in calls
         ]
         return [{"role": "assistant", "content": blocks}]
 
+    def without_bound_reasoning(self, message: dict[str, Any]) -> dict[str, Any]:
+        blocks = [block for block in message["content"] if block["type"] not in _THINKING]
+        return message | {"content": blocks}
+
     def body_for(self, request: ModelRequest) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": request.model,
-            "max_tokens": _MAX_ANSWER_TOKENS,
+            "max_tokens": _MAX_OUTPUT_TOKENS,
             "system": request.system,
             "messages": request.messages,
         }
@@ -86,21 +92,26 @@ class Anthropic(ModelApi):
             body |= {"tools": request.tools, "tool_choice": {"type": choice}}
         return body
 
-    def send(self, request: ModelRequest) -> Any:
+    def path_for(self, request: ModelRequest) -> str:
+        return "/v1/messages"
+
+    def send(self, body: dict[str, Any], api_version: str | None, client_options: dict[str, Any]) -> Any:
         import anthropic
 
         # An environment variable could make the SDK's own spans hold the whole conversation.
-        client = anthropic.Anthropic(open_telemetry=False, **request.client_options)
-        return client.messages.create(**self.body_for(request)).to_dict(warnings=False)
+        client = anthropic.Anthropic(open_telemetry=False, **client_options)
+        return client.messages.create(**body).to_dict(warnings=False)
 
-    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+    def turn_in(self, reply: Any) -> Turn:
         raise_if_error(reply)
         usage = reply.get("usage") or {}
         text = "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+        # The API may send a blank text block, but refuses to take one back.
+        blocks = [block for block in reply["content"] if block["type"] != "text" or block["text"].strip()]
         return Turn(
             text=(reply.get("stop_details") or {}).get("explanation") or text,
             calls=self.calls_in(reply),
-            native=[{"role": "assistant", "content": reply["content"]}],
+            native=[{"role": "assistant", "content": blocks}],
             input_tokens=sum(usage.get(count) or 0 for count in _INPUT_COUNTS),
             output_tokens=usage.get("output_tokens") or 0,
             ending=_ending(reply.get("stop_reason")),

@@ -80,7 +80,6 @@ class ModelRequest:
     messages: list[Any]
     tools: list[Any]
     tool_choice: ToolChoice
-    client_options: dict[str, Any]  # Keyword arguments for the SDK's client.
 
 
 @dataclass(frozen=True)
@@ -138,6 +137,8 @@ class ModelApi(Provider):
     """A provider whose own API the agent speaks."""
 
     protocol_headers: Mapping[str, str] = {}  # The API demands these of every request.
+    # Whether a turn's reasoning is void once anything before it changes. If so, instructions are appended.
+    is_append_only = False
 
     @property
     def model_api(self) -> "ModelApi":
@@ -148,13 +149,21 @@ class ModelApi(Provider):
         """Returns the JSON that asks for the next turn."""
 
     @abstractmethod
-    def send(self, request: ModelRequest) -> Any:
-        """Sends that JSON with the provider's SDK, which is imported on first use, and returns the reply's."""
+    def path_for(self, request: ModelRequest) -> str:
+        """Returns where that JSON is posted, below the connection's URL."""
 
     @abstractmethod
-    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+    def send(self, body: dict[str, Any], api_version: str | None, client_options: dict[str, Any]) -> Any:
+        """Posts that JSON with the provider's SDK, which is imported on first use, and returns the reply's."""
+
+    @abstractmethod
+    def turn_in(self, reply: Any) -> Turn:
         """Reads the reply to a request. Raises ProviderError if it reports one."""
 
     @abstractmethod
     def assistant_messages(self, text: str, calls: list[ModelCall]) -> list[dict[str, Any]]:
         """Rebuilds a turn whose native form was not stored."""
+
+    def without_bound_reasoning(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Returns a native message without the reasoning that is valid only after the very same conversation."""
+        return message

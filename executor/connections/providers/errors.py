@@ -34,6 +34,10 @@ class ProviderError(Exception):
         signs = self.codes if self.status == 200 else [str(self.status)]
         return any(sign in _PASSING_CODES or re.fullmatch(r"408|409|429|5\d\d", sign) for sign in signs)
 
+    def complains_of(self, pattern: str) -> bool:
+        """Whether the request itself was refused, in words that match the pattern."""
+        return not self.may_pass and bool(re.search(pattern, self.message, re.IGNORECASE))
+
     @property
     def is_refusal(self) -> bool:
         """Whether a content filter stopped the request."""

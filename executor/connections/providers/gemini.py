@@ -11,12 +11,34 @@ from executor.connections.providers.base import (
     require_objects,
 )
 from executor.connections.providers.openai_chat import OpenAIChat
+from executor.schemas.aliases import IDENTIFIER
+from registry import jsontext
 
 _EXPECTED = "the response, or a candidate's content"
 _FINISHED = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
 # The SDK spells its fields one way, and the REST API the other.
 _PIECE_FIELDS = ("will_continue", "willContinue", "partial_args", "partialArgs")
+# Gemini takes this key in a result for a pointer to an attached file, and refuses one that points nowhere.
+_REFERENCE = '"$ref"'
 _PIECE = "Not run: this is one piece of a streamed call. Send the whole call."
+
+
+class GeminiChat(OpenAIChat):
+    """Chat Completions as Gemini serves it, which keeps Gemini's own rules for names and results."""
+
+    max_tools = 512
+    parameter_name = IDENTIFIER
+
+    def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]:
+        # A result that is JSON may be parsed into a function response.
+        return super().messages_for(
+            [
+                Answer(answer.call, True, _response(answer, as_text=True))
+                if _REFERENCE in answer.text
+                else answer
+                for answer in answers
+            ]
+        )
 
 
 class Gemini(Provider):
@@ -28,7 +50,7 @@ class Gemini(Provider):
     @property
     def model_api(self) -> ModelApi:
         """Gemini also serves OpenAI's Chat Completions, so the agent needs no further SDK."""
-        return OpenAIChat()
+        return GeminiChat()
 
     def declare(
         self, name: str, description: str, parameters: dict[str, Any], strict: bool
@@ -65,12 +87,19 @@ class Gemini(Provider):
         for answer in answers:
             response = {
                 "name": answer.call.name,
-                "response": {"output" if answer.ok else "error": answer.value},
+                "response": _response(answer, as_text=_REFERENCE in jsontext.dumps(answer.value)),
             }
             if answer.call.id:
                 response["id"] = answer.call.id
             parts.append({"function_response": response})
         return [{"role": "user", "parts": parts}] if parts else []
+
+
+def _response(answer: Answer, as_text: bool) -> dict[str, Any]:
+    value = answer.value
+    if as_text and not isinstance(value, str):
+        value = jsontext.dumps(value)
+    return {"output" if answer.ok else "error": value}
 
 
 def _has_any(message: Any, *fields: str) -> bool:

@@ -37,13 +37,13 @@ class OpenAIApi(ModelApi):
         limits_per_request={},
     )
 
-    def client(self, request: ModelRequest) -> Any:
+    def client(self, api_version: str | None, client_options: dict[str, Any]) -> Any:
         import openai
 
-        options = dict(request.client_options)
-        if request.api_version:
+        options = dict(client_options)
+        if api_version:
             endpoint = options.pop("base_url")
-            return openai.AzureOpenAI(azure_endpoint=endpoint, api_version=request.api_version, **options)
+            return openai.AzureOpenAI(azure_endpoint=endpoint, api_version=api_version, **options)
         return openai.OpenAI(**options)
 
     def tool_options(self, request: ModelRequest) -> dict[str, Any]:

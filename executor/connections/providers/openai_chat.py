@@ -21,8 +21,11 @@ _EXPECTED = "the assistant's message, with its tool_calls"
 _FINISHED = re.compile(
     r"stop(_sequence)?|(tool|function)_calls?|tool_use|eos(_token)?|end(_turn)?|completed?"
 )
-_REFUSED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|prohibited_content|blocklist|spii")
+_REFUSED = re.compile(
+    r"content_filter|refusal|sensitive|safety|recitation|prohibited_content|blocklist|spii|model_armor"
+)
 _FAILED = re.compile(r"error|abort|insufficient_system_resource|malformed")
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
 class OpenAIChat(OpenAIApi):
@@ -69,14 +72,27 @@ class OpenAIChat(OpenAIApi):
             ]
         return [message]
 
+    def without_bound_reasoning(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Gateways pass Claude's thinking on: LiteLLM as thinking_blocks, and OpenRouter as reasoning_details."""
+        details = message.get("reasoning_details") or ()
+        if message.get("thinking_blocks") or any("anthropic" in str(each.get("format")) for each in details):
+            return {name: value for name, value in message.items() if name not in _REASONING_FIELDS}
+        return message
+
     def body_for(self, request: ModelRequest) -> dict[str, Any]:
         messages = [{"role": "system", "content": request.system}, *request.messages]
         return {"model": request.model, "messages": messages, **self.tool_options(request)}
 
-    def send(self, request: ModelRequest) -> Any:
-        return self.client(request).chat.completions.create(**self.body_for(request)).to_dict(warnings=False)
+    def path_for(self, request: ModelRequest) -> str:
+        deployment = f"/openai/deployments/{request.model}" if request.api_version else ""
+        return f"{deployment}/chat/completions"
 
-    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+    def send(self, body: dict[str, Any], api_version: str | None, client_options: dict[str, Any]) -> Any:
+        return (
+            self.client(api_version, client_options).chat.completions.create(**body).to_dict(warnings=False)
+        )
+
+    def turn_in(self, reply: Any) -> Turn:
         raise_if_error(reply)
         choice = reply["choices"][0]
         raise_if_error(choice)
@@ -87,7 +103,8 @@ class OpenAIChat(OpenAIApi):
         calls = self.calls_in(choice | {"message": message})
         if not calls and _FAILED.search(reason := _early_end(choice) or ""):
             raise ProviderError({"message": f"The turn ended with {reason}.", "code": "server_error"})
-        native = {"role": "assistant", "content": message.get("content")}
+        # Servers keep their reasoning in fields of their own, and want it back.
+        native = {"content": None} | message | {"role": "assistant"}
         if calls:
             native["tool_calls"] = [_resendable(call) for call in message["tool_calls"]]
         usage = reply.get("usage") or {}

@@ -74,10 +74,13 @@ class OpenAIResponses(OpenAIApi):
             **self.tool_options(request),
         }
 
-    def send(self, request: ModelRequest) -> Any:
-        return self.client(request).responses.create(**self.body_for(request)).to_dict(warnings=False)
+    def path_for(self, request: ModelRequest) -> str:
+        return "/openai/responses" if request.api_version else "/responses"
 
-    def turn_in(self, reply: Any, request: ModelRequest) -> Turn:
+    def send(self, body: dict[str, Any], api_version: str | None, client_options: dict[str, Any]) -> Any:
+        return self.client(api_version, client_options).responses.create(**body).to_dict(warnings=False)
+
+    def turn_in(self, reply: Any) -> Turn:
         raise_if_error(reply)
         if reply.get("status") not in (None, "completed", "incomplete"):
             raise ProviderError(f"The response's status is {reply['status']}.")
