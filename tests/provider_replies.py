@@ -72,8 +72,16 @@ def _chat(text, calls, reason):
 
 def _gemini(text, calls, reason):
     parts = [{"functionCall": {"id": i, "name": n, "args": a}} for i, n, a in calls]
+    if parts:
+        parts[0]["thoughtSignature"] = "c2lnbmVk"
     content = {"role": "model", "parts": parts or [{"text": text}]}
     return {"candidates": [{"content": content, "finishReason": reason or "STOP"}]}
 
 
-_FORMATS = {"anthropic": _anthropic, "openai-responses": _responses, "openai-chat": _chat, "gemini": _gemini}
+_FORMATS = {
+    "anthropic": _anthropic,
+    "openai-responses": _responses,
+    "openai-chat": _chat,
+    "gemini-chat": _chat,
+    "gemini": _gemini,
+}

@@ -1,7 +1,16 @@
 """What the providers refuse in a request, by their documentation and by public reports."""
 
+import contextlib
 import json
 import re
+
+_MAX_TOOLS = {"openai-chat": 128, "openai-responses": 128, "gemini": 512, "gemini-chat": 512}
+_SCHEMA_FIELDS = {"anthropic": "input_schema", "gemini": "parameters_json_schema"}
+_PARAMETER_NAMES = {
+    "anthropic": r"[\w.-]{1,64}",
+    "gemini": r"[A-Za-z_]\w{0,63}",
+    "gemini-chat": r"[A-Za-z_]\w{0,63}",
+}
 
 
 class Malformed(Exception):
@@ -43,22 +52,37 @@ def check_schema(schema, strict=False, root=None):
 
 
 def check_tools(api, tools):
-    require(api == "anthropic" or len(tools) <= 128, "too many tools")
+    if api == "gemini":
+        tools = [each for tool in tools for each in either_spelling(tool, "function_declarations")]
+    require(len(tools) <= _MAX_TOOLS.get(api, len(tools)), "too many tools")
     names = []
     for tool in tools:
-        require(api == "anthropic" or tool["type"] == "function", "unknown type of tool")
-        tool = tool["function"] if api == "openai-chat" else tool
+        require(api in ("anthropic", "gemini") or tool["type"] == "function", "unknown type of tool")
+        tool = tool["function"] if api.endswith("-chat") else tool
         require(re.fullmatch(r"[\w-]{1,64}", tool["name"], re.ASCII), "an illegal name")
-        strict = tool.get("strict", api == "openai-responses") and api
-        check_schema(tool["input_schema" if api == "anthropic" else "parameters"], strict)
-        if api == "anthropic":
-            legal = [
-                re.fullmatch(r"[\w.-]{1,64}", key, re.ASCII) for key in tool["input_schema"]["properties"]
-            ]
+        schema = either_spelling(tool, _SCHEMA_FIELDS.get(api, "parameters"))
+        check_schema(schema, tool.get("strict", api == "openai-responses") and api)
+        if legal_name := _PARAMETER_NAMES.get(api):
+            legal = [re.fullmatch(legal_name, key, re.ASCII) for key in schema["properties"]]
             require(all(legal), "an illegal property")
         names.append(tool["name"])
     require(len(set(names)) == len(names), "two tools have one name")
     return names
+
+
+def either_spelling(message, field):
+    """Gemini takes a field's name in snake case or in camel case."""
+    return message.get(field) or message[re.sub(r"_(.)", lambda match: match[1].upper(), field)]
+
+
+def check_gemini_result(text):
+    """Gemini reads a $ref key, at any depth, as the name of an attached file."""
+
+    def check_object(pairs):
+        require("$ref" not in dict(pairs), "The referenced name does not match to a display_name.")
+
+    with contextlib.suppress(ValueError):
+        json.loads(text, object_pairs_hook=check_object)
 
 
 def check_arguments(text):
@@ -90,9 +114,10 @@ def events_of(api, body):
                     yield "call", block["id"], None
                 elif block["type"] == "tool_result":
                     yield "result", block["tool_use_id"], block["content"]
-                else:
+                elif block["type"] != "thinking":
+                    require(block["text"].strip(), "text content blocks must contain non-whitespace text")
                     yield "text", None, block["text"]
-        else:
+        elif item.get("type") != "reasoning":
             require(content or item.get("tool_calls"), "empty content")
             if content:
                 yield "text", None, content
@@ -101,14 +126,30 @@ def events_of(api, body):
                 yield "call", call["id"], None
 
 
+def gemini_events_of(body):
+    for content in body["contents"]:
+        calls = [part for part in content["parts"] if "functionCall" in part]
+        require(not calls or calls[0].get("thoughtSignature"), "a call without its thought signature")
+        for part in content["parts"]:
+            if "functionCall" in part:
+                yield "call", part["functionCall"]["id"], None
+            elif result := part.get("functionResponse"):
+                require(isinstance(result["response"], dict), "a response must be an object")
+                yield "result", result["id"], json.dumps(result["response"])
+            else:
+                yield "text", None, part["text"]
+
+
 def check_conversation(api, body):
     waiting = []
     results = []
-    for what, call_id, text in events_of(api, body):
+    for what, call_id, text in gemini_events_of(body) if api == "gemini" else events_of(api, body):
         if what == "call":
             waiting.append(call_id)
         elif what == "result":
             require(call_id in waiting and isinstance(text, str), "a result without its call")
+            if api.startswith("gemini"):
+                check_gemini_result(text)
             waiting.remove(call_id)
             results.append(text)
         else:
