@@ -12,10 +12,11 @@ from executor.connections.kinds.base import (
     FieldValues,
     ProbeResult,
 )
-from executor.connections.kinds.http import probe_over_http
 from executor.connections.open_connection import ConnectionAddress, ConnectionCredential, OpenConnection
 from executor.connections.providers import PROVIDERS
 from executor.connections.providers.base import Provider
+from executor.connections.providers.errors import ProviderError
+from executor.connections.providers.probing import ask_for_one_word
 from executor.core.deadline import Deadline
 from executor.schemas.builders import LABEL
 
@@ -77,4 +78,15 @@ class LlmConnectionKind(ConnectionKind):
         return ModelConnection(name, self.name, self.address(values), self.credential(values), self.pool_size)
 
     def probe(self, connection: OpenConnection, deadline: Deadline) -> ProbeResult:
-        return probe_over_http(connection, deadline)
+        assert isinstance(connection, ModelConnection)
+        address = connection.address
+        api = address.provider.model_api
+        try:
+            ask_for_one_word(connection, api, address.model, address.api_version, deadline)
+        except ProviderError as error:
+            return ProbeResult(False, connection.scrubber.text(f"It {error.described}"))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return ProbeResult(
+                False, f"Its reply is not in the form of {address.provider.name}. Check the url."
+            )
+        return ProbeResult(True, f"The model {address.model} answered.")
