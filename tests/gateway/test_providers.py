@@ -10,7 +10,7 @@ import pytest
 from tests.client import unique
 from tests.provider import APIS, KEY
 from tests.provider_replies import turn_in
-from tests.provider_rules import check_schema, check_tools
+from tests.provider_rules import check_tools
 from tests.servers import ROOT
 from tests.upstream import reply
 
@@ -21,11 +21,8 @@ def exported(api, name, provider, **query):
     """Returns the tool's declaration, its schema and the warnings, after the mock provider has accepted it."""
     answer = api.user_of(name).get("tools", provider=provider, **query).expect(200)
     [tool] = answer["tools"]
-    if provider == "gemini":
-        [tool] = tool["function_declarations"]
-        check_schema(tool["parameters_json_schema"])
-    else:
-        check_tools(provider, [tool])
+    check_tools(provider, [tool])
+    [tool] = tool.get("function_declarations", [tool])
     tool = tool.get("function", tool)
     schema = tool.get("parameters") or tool.get("input_schema") or tool["parameters_json_schema"]
     return tool, schema, answer["warnings"]
@@ -200,13 +197,14 @@ def test_reads_overlap_and_writes_keep_their_order(api, upstream):
     assert order == ["/r", "/r", "/first", "/second", "/last"]
 
 
-@pytest.mark.parametrize("app", ["openai_chat", "openai_responses", "anthropic_messages"])
+@pytest.mark.parametrize("app", ["openai_chat", "openai_responses", "anthropic_messages", "gemini"])
 @pytest.mark.slow
 def test_the_example_apps(api, provider, app):
     provider.says([("get_course", {"id": "PY-101"})], lambda request: f"I found {request.results[0]}")
     environment = {"TOOLCRIB_URL": api.url, "TOOLCRIB_API_KEY": api.user_of("get_course").key, "MODEL": "m"}
     environment |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "ANTHROPIC_BASE_URL": provider.url}
     environment |= {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
+    environment |= {"GOOGLE_GEMINI_BASE_URL": provider.url, "GEMINI_API_KEY": KEY}
     said = subprocess.check_output(
         [sys.executable, ROOT / f"examples/apps/{app}.py", "What is PY-101?"], env=environment, text=True
     )
