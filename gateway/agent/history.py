@@ -48,23 +48,36 @@ def _size(entry: TranscriptEntry) -> int:
     return len(jsontext.dumps(stored))
 
 
-def _shortened_result(result: ToolResult) -> ToolResult:
-    value = shortened(result.value, _OLD_RESULT_CHARACTERS)
+def size(transcript: list[TranscriptEntry]) -> int:
+    return sum(map(_size, transcript))
+
+
+def _shortened_result(result: ToolResult, characters: int = _OLD_RESULT_CHARACTERS) -> ToolResult:
+    value = shortened(result.value, characters)
     return result if value is result.value else dataclasses.replace(result, value=value, fresh_until=0)
 
 
-def within_budget(transcript: list[TranscriptEntry]) -> list[TranscriptEntry]:
+def within_budget(transcript: list[TranscriptEntry], characters: int | None = None) -> list[TranscriptEntry]:
     """Shortens old results first. Then it drops whole exchanges, so that no call loses its result."""
     kept = list(transcript)
-    excess = sum(map(_size, kept)) - config.agent_history_characters
+    excess = size(kept) - (config.agent_history_characters if characters is None else characters)
     for index, entry in enumerate(kept[:-1]):
         if excess > 0 and isinstance(entry, ToolResults):
             kept[index] = ToolResults([_shortened_result(result) for result in entry.results])
             excess -= _size(entry) - _size(kept[index])
     while excess > 0 and (start := _start_of_second_exchange(kept)):
-        excess -= sum(map(_size, kept[:start]))
+        excess -= size(kept[:start])
         del kept[:start]
     return kept
+
+
+def squeezed(transcript: list[TranscriptEntry], characters: int) -> list[TranscriptEntry]:
+    """Like `within_budget`, but shortens the latest results too. They get most of the budget."""
+    *earlier, last = transcript
+    if isinstance(last, ToolResults):
+        share = max(characters * 3 // 4 // len(last.results), _OLD_RESULT_CHARACTERS)
+        last = ToolResults([_shortened_result(result, share) for result in last.results])
+    return within_budget([*earlier, last], characters)
 
 
 def _start_of_second_exchange(transcript: list[TranscriptEntry]) -> int | None:

@@ -18,6 +18,7 @@ from executor.pipeline.sessions import CONVERSATION, Session
 from gateway import discovery
 from gateway.agent import history
 from gateway.agent.connections import find_model_connection
+from gateway.agent.context_window import ContextOverflow, ContextWindow
 from gateway.agent.model_client import ModelClient, ModelReply
 from gateway.agent.prompts import Prompt
 from gateway.agent.tool_runner import ToolRunner
@@ -79,6 +80,7 @@ class Run:
             self.entries = [history.storable(entry, set(), set()) for entry in self.entries]
 
         self.model = ModelClient(template.within)
+        self.window = ContextWindow()
         self.runner = ToolRunner(template, self.earlier, report)
         self.runner.preferred_tools = [result.tool for result in results_in(self.earlier + self.entries)]
         if paused:
@@ -169,19 +171,30 @@ class Run:
         return None
 
     def _ask(self, choice: ToolChoice, note: str = "") -> ModelReply:
+        while True:
+            prompt = self._next_prompt(choice, note)
+            try:
+                # Waiting for a model holds a thread, just as waiting for a tool does.
+                with ThreadSlot(self.template.identity.scope, f"the model {self.connection.name}"):
+                    reply = self.model.ask(self.connection, prompt)
+            except ContextOverflow:
+                if not self.window.shrink(prompt):
+                    raise
+            else:
+                self.usage["input_tokens"] += reply.turn.input_tokens
+                self.usage["output_tokens"] += reply.turn.output_tokens
+                return reply
+
+    def _next_prompt(self, choice: ToolChoice, note: str) -> Prompt:
+        """Raises if the run may not go on."""
         within = self.template.within
         if within and within.cancelled:
             raise Failure("cancelled", f"{within.cancelled}, so the run was stopped.")
         self._check_access()
-        tools = tools_for(self.template.identity, self.prompt, self.runner.preferred_tools)
+        preferred = self.runner.preferred_tools
+        tools = tools_for(self.template.identity, self.prompt, preferred, self.window.max_tools)
         self.runner.search_is_offered = discovery.SEARCH in tools
-        transcript = history.within_budget(self.earlier + self.entries)
-        # Waiting for a model holds a thread, just as waiting for a tool does.
-        with ThreadSlot(self.template.identity.scope, f"the model {self.connection.name}"):
-            reply = self.model.ask(self.connection, Prompt(transcript, tools, choice, note))
-        self.usage["input_tokens"] += reply.turn.input_tokens
-        self.usage["output_tokens"] += reply.turn.output_tokens
-        return reply
+        return Prompt(self.window.fit(self.earlier + self.entries), tools, choice, note)
 
     def _check_access(self) -> None:
         """Ends the run if its caller has lost the key or the model. Otherwise takes over any change to either."""

@@ -11,6 +11,7 @@ from executor.connections.providers.workarounds import Workarounds
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.telemetry import tracing
+from gateway.agent.context_window import ContextOverflow
 from gateway.agent.prompts import Prompt, request_for
 
 _TURN_TIMEOUT_SECONDS = 300
@@ -58,6 +59,9 @@ class ModelClient:
                 if error.is_refusal:
                     refusal = Turn(error.message, [], [], input_tokens=0, output_tokens=0, ending="refused")
                     return ModelReply(refusal, prefix)
+                if error.is_overflow:
+                    complaint = connection.scrubber.text(error.message or error.described)
+                    raise ContextOverflow(connection.name, prompt, complaint) from None
                 if prompt.choice == "required" and error.complains_of("tool.choice"):
                     prompt = dataclasses.replace(prompt, choice="auto", note=_CALL_A_TOOL)
                 else:

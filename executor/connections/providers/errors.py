@@ -6,6 +6,14 @@ from typing import Any
 from registry import jsontext
 
 _POLICY_CODE = re.compile(r"content_filter|\w+_policy(_violation)?")
+# Few servers have a code for a prompt that is too long, so their wordings are matched too.
+_OVERFLOW = re.compile(
+    r"(exceed|maximum|greater than|longer than|overflow).{0,40}context.(length|window|size|limit)"
+    r"|context.(length|window|size).{0,40}exceed"
+    r"|(prompt|input) is too long|maximum (prompt|model) length|reduce the length of the messages"
+    r"|(input|prompt) token.{0,40}exceed|exceeded model token limit|`inputs` tokens",
+    re.IGNORECASE,
+)
 _PASSING_CODES = ("server_error", "api_error", "overloaded_error", "rate_limit_exceeded", "rate_limit_error")
 
 
@@ -37,6 +45,13 @@ class ProviderError(Exception):
     def complains_of(self, pattern: str) -> bool:
         """Whether the request itself was refused, in words that match the pattern."""
         return not self.may_pass and bool(re.search(pattern, self.message, re.IGNORECASE))
+
+    @property
+    def is_overflow(self) -> bool:
+        """Whether the prompt is longer than the model's context. A rate limit may speak of tokens too."""
+        if self.status == 413:
+            return True
+        return self.status != 429 and bool(_OVERFLOW.search(" ".join([*self.codes, self.message])))
 
     @property
     def is_refusal(self) -> bool:
