@@ -42,6 +42,8 @@ def check_schema(schema, strict=False, root=None):
             strict == "anthropic" or set(schema["required"]) == set(schema["properties"]),
             "strict needs all required",
         )
+    if strict == "anthropic":
+        check_anthropic_strict(schema)
     inner = [
         *schema.get("properties", {}).values(),
         *schema.get("$defs", {}).values(),
@@ -49,6 +51,19 @@ def check_schema(schema, strict=False, root=None):
     ]
     for part in inner + ([schema["items"]] if "items" in schema else []):
         check_schema(part, strict, root)
+
+
+def check_anthropic_strict(schema):
+    keywords = schema.keys() - {"title", "description", "default"}
+    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    require(not (values and isinstance(schema.get("type"), list)), "Enum value does not match declared type")
+    require(not any(isinstance(value, list | dict) for value in values), "a complex type in an enum")
+    require("anyOf" not in keywords or len(keywords) == 1, "anyOf beside another keyword")
+    require(
+        not re.search(r"\\[bB1-9]|\(\?<?[=!]|\d{3}\}", schema.get("pattern", "")), "an unsupported pattern"
+    )
+    bounds = {"minimum", "maximum", "multipleOf", "minLength", "maxLength", "maxItems"}
+    require(not keywords & {"oneOf", "not", *bounds}, "an unsupported keyword")
 
 
 def check_tools(api, tools):

@@ -1,5 +1,6 @@
 """Schemas for providers' strict modes. One that would have to accept less than the tool does stays non-strict."""
 
+import re
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ _COMMON_KEYWORDS = {
 _UNSUPPORTED_KEYWORDS = {"allOf", "oneOf", "not", "if", "patternProperties", "prefixItems", "definitions"}
 _FORMATS = {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _LIMITS_PER_TOOL = {"properties": 5000, "enum values": 1000}
+_ANNOTATIONS = {"description", "title", "default"}
+_COSTLY_PATTERN = re.compile(r"\\[bB]|\{(\d*,)?\d{3,},?\}")  # Word boundaries, and repeats by the hundred.
+_SCALAR_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 
 class NotStrict(ValueError):
@@ -59,7 +63,7 @@ def make_strict(schema: Schema, mode: StrictMode, null_means_omitted: bool) -> S
             counts["union parameters"] += 1
         if "object" in part.get("type", ""):
             close_object(part, strict)
-        return strict
+        return _for_plain_grammar(strict) if mode.has_plain_grammar else strict
 
     def close_object(part: Schema, strict: Schema) -> None:
         """Forbids further properties in `strict`, the converted form of `part`."""
@@ -84,16 +88,39 @@ def make_strict(schema: Schema, mode: StrictMode, null_means_omitted: bool) -> S
     return StrictSchema(converted, counts)
 
 
+def _for_plain_grammar(schema: Schema) -> Schema:
+    """Returns one level of a schema in the form that Anthropic compiles, or raises NotStrict."""
+    if _COSTLY_PATTERN.search(schema.get("pattern", "")):
+        schema = {keyword: value for keyword, value in schema.items() if keyword != "pattern"}
+    if "anyOf" in schema and (others := schema.keys() - _ANNOTATIONS - {"anyOf"}):
+        raise NotStrict(f"it uses anyOf beside {min(others)}")
+    values = [schema["const"]] if "const" in schema else schema.get("enum", [])
+    if any(type(value) not in _SCALAR_TYPES for value in values):
+        raise NotStrict("it has an array or an object as a fixed value")
+    if not (values and isinstance(schema.get("type"), list)):
+        return schema
+    values_by_type: dict[str, list[Any]] = {}
+    for value in values:
+        values_by_type.setdefault(_SCALAR_TYPES[type(value)], []).append(value)
+    branches = [
+        {"type": name} if name == "null" else {"type": name, "enum": members}
+        for name, members in values_by_type.items()
+    ]
+    return {keyword: value for keyword, value in schema.items() if keyword in _ANNOTATIONS} | {
+        "anyOf": branches
+    }
+
+
 def _or_null(schema: Schema) -> Schema:
     """Returns a schema that also accepts null."""
-    if "null" in schema.get("type", "") or {"type": "null"} in schema.get("anyOf", ()):
+    if {"type": "null"} in schema.get("anyOf", ()):
         return schema
     if "anyOf" in schema and ("type" not in schema or "const" in schema):
         return schema | {"anyOf": [*schema["anyOf"], {"type": "null"}]}
     if "type" not in schema or "const" in schema:
         return {"anyOf": [schema, {"type": "null"}]}
     types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-    nullable = schema | {"type": [*types, "null"]}
-    if "enum" in schema:
-        nullable["enum"] = [*schema["enum"], None]
+    nullable = schema if "null" in types else schema | {"type": [*types, "null"]}
+    if None not in schema.get("enum", [None]):
+        return nullable | {"enum": [*schema["enum"], None]}
     return nullable

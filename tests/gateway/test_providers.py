@@ -100,6 +100,43 @@ def test_strict_mode_never_narrows_a_tool(api, provider_name):
     assert chat(api, {"name": brew, "arguments": '{"size": null, "shots": null}'}) == ['["s",2]']
 
 
+def test_a_nullable_choice_becomes_any_of_for_anthropics_strict_mode(api):
+    name = api.tool("def f(side: Annotated[Literal['p', 'q'] | None, 'Which one.'] = None): return side")
+    tool, schema, _ = exported(api, name, "anthropic", strict="true")
+    assert tool["strict"] is True
+    assert schema["properties"]["side"]["anyOf"] == [{"type": "string", "enum": ["p", "q"]}, {"type": "null"}]
+    assert schema["properties"]["side"]["description"] == "Which one."
+
+
+@pytest.mark.parametrize(
+    ("parameter", "stays_strict"),
+    [
+        (
+            {
+                "type": "array",
+                "items": {"type": ["string", "number", "boolean"], "enum": ["a", 1, 1.5, True]},
+            },
+            True,
+        ),
+        ({"type": ["string", "null"], "const": "a"}, True),
+        ({"type": "string", "pattern": r"\bcat\b"}, True),
+        ({"type": "string", "pattern": "^.{1,5000}$", "maxLength": 5000}, True),
+        ({"enum": [[1, 2], {"a": 1}]}, False),
+        ({"type": "string", "anyOf": [{"const": "a"}, {"const": "b"}]}, False),
+    ],
+)
+def test_anthropics_strict_mode_gets_only_what_it_compiles(api, parameter, stays_strict):
+    name = api.tool(ANY, parameters={"type": "object", "properties": {"v": parameter}})
+    assert exported(api, name, "anthropic", strict="true")[0].get("strict", False) is stays_strict
+
+
+def test_an_optional_choice_can_be_left_out_in_openais_strict_mode(api):
+    parameter = {"type": ["string", "null"], "enum": ["a"]}
+    name = api.tool(ANY, parameters={"type": "object", "properties": {"v": parameter}})
+    schema = exported(api, name, "openai-chat", strict="true")[1]
+    assert schema["properties"]["v"] == {"type": ["string", "null"], "enum": ["a", None]}
+
+
 def test_a_list_is_cut_to_what_the_provider_takes(api):
     role = api.role()
     tools = [

@@ -34,6 +34,7 @@ class Anthropic(ModelApi):
         extra_keywords=frozenset({"default"}),
         requires_every_property=False,
         limits_per_request={"strict tools": 20, "optional parameters": 24, "union parameters": 16},
+        has_plain_grammar=True,
     )
 
     def key_headers(self, api_key: str, api_version: str | None) -> dict[str, str]:

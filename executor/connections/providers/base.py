@@ -68,6 +68,8 @@ class StrictMode:
     extra_keywords: frozenset[str]  # It accepts these besides the keywords that every strict mode does.
     requires_every_property: bool  # If so, null stands for a property that is left out.
     limits_per_request: Mapping[str, int]
+    # If so, anyOf takes only annotations beside it, an enum has scalars of one type, and a pattern is simple.
+    has_plain_grammar: bool = False
 
 
 @dataclass(frozen=True)
