@@ -17,6 +17,7 @@ from executor.limits.concurrency import ThreadSlot
 from executor.pipeline.sessions import CONVERSATION, Session
 from gateway import discovery
 from gateway.agent import history
+from gateway.agent.answers import answer_in
 from gateway.agent.connections import find_model_connection
 from gateway.agent.context_window import ContextOverflow, ContextWindow
 from gateway.agent.model_client import ModelClient, ModelReply
@@ -45,6 +46,11 @@ logger = logging.getLogger(__name__)
 class _Ending(NamedTuple):
     answer: str
     stop_reason: str
+
+    @property
+    def has_answer(self) -> bool:
+        """The words of a refusal are passed on, but they are no answer."""
+        return bool(self.answer) and self.stop_reason != "refused"
 
 
 class RunOutcome(NamedTuple):
@@ -81,6 +87,7 @@ class Run:
 
         self.model = ModelClient(template.within)
         self.window = ContextWindow()
+        self.offered_tools: set[str] = set()
         self.runner = ToolRunner(template, self.earlier, report)
         self.runner.preferred_tools = [result.tool for result in results_in(self.earlier + self.entries)]
         if paused:
@@ -98,7 +105,12 @@ class Run:
         failure = None
         try:
             ending = self._converse(max_turns, first_choice)
-            document = {"ok": True, "answer": ending.answer, "stop_reason": ending.stop_reason}
+            document = {
+                "ok": True,
+                "answer": ending.answer,
+                "has_answer": ending.has_answer,
+                "stop_reason": ending.stop_reason,
+            }
         except Failure as error:
             failure = error
             document = {"ok": False, "error": error.document()}
@@ -111,7 +123,7 @@ class Run:
             self._save(is_paused=bool(approvals))
         successes = self.runner.last_succeeded.values()
         document |= {
-            "unsupported": not successes or not all(successes),
+            "unsupported": not (document.get("has_answer") and successes and all(successes)),
             "session_id": self.template.session_id,
             "calls": self.runner.calls,
             "approvals": approvals,
@@ -194,6 +206,7 @@ class Run:
         preferred = self.runner.preferred_tools
         tools = tools_for(self.template.identity, self.prompt, preferred, self.window.max_tools)
         self.runner.search_is_offered = discovery.SEARCH in tools
+        self.offered_tools = {tool.name for tool in tools}
         return Prompt(self.window.fit(self.earlier + self.entries), tools, choice, note)
 
     def _check_access(self) -> None:
@@ -206,9 +219,14 @@ class Run:
         self.connection = find_model_connection(in_all_roles, self.connection.name)
 
     def _end_with(self, turn: Turn, stop_reason: str) -> _Ending:
-        if turn.text and turn.ending != "refused":
-            self.entries.append(AssistantMessage(turn.text))
-        return _Ending(turn.text, stop_reason if turn.ending == "finished" else turn.ending)
+        if turn.ending == "refused":
+            return _Ending(turn.text, "refused")
+        answer = answer_in(turn, self.offered_tools)
+        if answer:
+            self.entries.append(AssistantMessage(answer))
+        elif stop_reason == "answered":
+            stop_reason = "no_answer"
+        return _Ending(answer, stop_reason if turn.ending == "finished" else turn.ending)
 
     def _save(self, is_paused: bool) -> None:
         """Adds this run to the session's transcript or, if it is paused, stores it to be continued."""

@@ -161,6 +161,7 @@ def components() -> dict[str, Schema]:
         "AgentReply": _reply(
             dict.fromkeys(("answer", "stop_reason", "session_id"), TEXT)
             | {
+                "has_answer": FLAG,
                 "unsupported": FLAG,
                 "calls": _list_of({}),
                 "reused": _list_of(TEXT),

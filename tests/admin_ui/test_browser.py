@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.administration.test_openapi_import import warehouse
 from tests.browsing import check_accessibility, expect_status, field, fill, follow, press, sign_in, submit
 from tests.client import unique
+from tests.provider_replies import Stopped
 from tests.servers import PASSWORD
 from tests.waiting import wait_for
 
@@ -126,6 +127,24 @@ def test_the_playground_has_only_the_chosen_roles_tools(page, default_server, ap
     assert record["caller"] == "admin"
     assert record["door"] == "playground"
     assert record["result"] == "مرحبا"
+
+
+def test_the_playground_says_when_there_is_no_answer(page, default_server, api, provider):
+    connection = provider.connect(api)
+    provider.says(
+        [("add", {"a": 40, "b": 2})], '<tool_call>{"name": "add"}', Stopped("I cannot.", "content_filter")
+    )
+    sign_in(page, default_server)
+    follow(page, "Playground")
+    page.get_by_label("Model").select_option(connection)
+    fill(page, Message="Add 40 and 2.")
+    page.keyboard.press("Enter")
+    expect(page.locator(".no-answer")).to_contain_text("The model gave no answer.")
+    expect(page.locator(".step").get_by_text("42", exact=True)).to_be_visible()
+    fill(page, Message="Do something forbidden.")
+    page.keyboard.press("Enter")
+    expect(page.locator(".no-answer").last).to_have_text("The model or its provider refused: I cannot.")
+    check_accessibility(page)
 
 
 def test_definitions_are_previewed_and_never_read_the_servers_environment(page, default_server, api):

@@ -98,6 +98,7 @@ def test_a_refusal_is_given_in_the_models_words(api, provider):
         run = provider.run(api, name).expect(200)
         assert run["stop_reason"] == "refused"
         assert run["answer"] == "I cannot."
+        assert run["has_answer"] is False
 
 
 def test_a_refused_input_does_not_stay_in_the_session(api, provider):
