@@ -35,7 +35,7 @@ def _anthropic(text, calls, reason):
         "model": "m",
         "content": [{"type": "text", "text": text}] if text else content,
         "stop_reason": reason or ("tool_use" if calls else "end_turn"),
-        "usage": {"input_tokens": 10, "output_tokens": 3},
+        "usage": {"input_tokens": 4, "cache_read_input_tokens": 6, "output_tokens": 3},
     }
 
 

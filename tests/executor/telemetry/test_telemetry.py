@@ -122,6 +122,12 @@ def test_spans_continue_the_callers_trace(new_site, spans, upstream, provider):
         flow[1],
         "execute_tool get_course",
     }
+    attributes = [attribute for span in ours.values() for attribute in span.attributes]
+    # The scripted model read 6 of each turn's 10 tokens from its cache.
+    assert [each.value.int_value for each in attributes if each.key == "gen_ai.usage.input_tokens"] == [
+        10,
+        10,
+    ]
     assert [secret for secret in ("private", "PY-999", "987654321") if secret in str(spans)] == []
 
 
