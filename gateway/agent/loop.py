@@ -108,8 +108,8 @@ class Run:
             document = {
                 "ok": True,
                 "answer": ending.answer,
-                "has_answer": ending.has_answer,
                 "stop_reason": ending.stop_reason,
+                "has_answer": ending.has_answer,
             }
         except Failure as error:
             failure = error
