@@ -13,6 +13,7 @@ from administration.actions.versions import SavedVersion
 from administration.import_export.diffs import diff_of
 from administration.import_export.exporting import managed_roles, managed_tools
 from administration.import_export.files import SECTIONS
+from administration.import_export.variables import fill_connection
 from administration.publishing import documents
 from administration.publishing.definitions import CheckedDefinition
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
@@ -131,7 +132,11 @@ def _save_all(
 
 def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
     """Save a connection's entry. Its `references` say which variables its values were filled in from."""
-    references = document.pop("references", {})
+    if (
+        "references" not in document
+    ):  # No command has filled it in, as when an export is posted straight back.
+        document = fill_connection(document, {}, f"connections.{document['name']}")
+    references = document.pop("references")
     if mistakes := documents.mistakes_in(references, _REFERENCES, "references"):
         raise invalid_definition(mistakes)
     try:

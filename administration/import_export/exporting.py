@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from administration.import_export.files import VARIABLE
+from administration.import_export.variables import names_in
 from administration.publishing import documents
 from administration.publishing.saved_test_secrets import has_secrets_in_tests
 from executor.connections.kinds import CONNECTION_KINDS
@@ -38,7 +38,7 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
     if actor.may_somewhere("manage_connections"):
         managed = Connection.objects.managed_by(actor).order_by("name")
         used_variables = {
-            variable for connection in managed for variable in VARIABLE.findall(str(connection.references))
+            variable for connection in managed for variable in names_in(str(connection.references))
         }
         bundle["connections"] = [_connection_entry(connection, used_variables) for connection in managed]
     if actor.may_somewhere(*TOOL_PERMISSIONS):

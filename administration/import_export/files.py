@@ -4,22 +4,16 @@ This runs on the machine where the command is given, which may not be a server, 
 """
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
+from administration.import_export.variables import fill_connection, refuse_variables_in_tool
 from administration.import_export.yamltext import load_all
-from executor.connections.credentials import HIDDEN
-from executor.connections.kinds import kind_of
 from executor.core.errors import Failure
 
 SECTIONS = ("roles", "connections", "tools")
 _SUFFIXES = (".yaml", ".yml", ".json")
-VARIABLE = re.compile(r"\$\{(\w+)\}")
-# A variable that is the password of a URL, as in user:${PASSWORD}@host or password=${PASSWORD}.
-_PASSWORD_VARIABLE = re.compile(r"(?:(?<=:)(?=\$\{\w+\}@)|(?<=password=))" + VARIABLE.pattern)
 
 
 class _Section(NamedTuple):
@@ -70,7 +64,10 @@ def bundle_of(files: dict[Path, bytes], environment: Mapping[str, str]) -> dict[
             if first := defined_in.get((section, entry["name"])):
                 raise Failure("conflict", f"{entry['name']} is defined twice: in {first} and in {path}.")
             defined_in[section, entry["name"]] = path
-            merged.append(_with_environment(entry, environment) if section == "connections" else entry)
+            where = f"{path}: {section}.{entry['name']}"
+            if section == "tools":
+                refuse_variables_in_tool(entry, where)
+            merged.append(fill_connection(entry, environment, where) if section == "connections" else entry)
     if not bundle:
         raise Failure("invalid_definition", f"{', '.join(map(str, files))}: there are no definitions in it.")
     return bundle
@@ -100,36 +97,3 @@ def _sections(document: Any, path: Path) -> dict[str, list[Any]]:
         "invalid_definition",
         f"{path}: expected a tool with a name, or lists under {', '.join(SECTIONS)}.{hint}",
     )
-
-
-def _with_environment(connection: dict[str, Any], environment: Mapping[str, str]) -> dict[str, Any]:
-    """Fill in each ${VARIABLE}, and keep the original text under `references` for a later export.
-
-    A value with an unset variable becomes `HIDDEN`. That keeps the stored secret, or is an error if there is none.
-    """
-    references: dict[str, str] = {}
-
-    def fill(place: str, text: Any) -> Any:
-        if not (isinstance(text, str) and VARIABLE.search(text)):
-            return text
-        references[place] = text
-        if place == "url" and not VARIABLE.fullmatch(text):
-            text = _fill_password(text, environment)
-        if all(environment.get(variable) for variable in VARIABLE.findall(text)):
-            return VARIABLE.sub(lambda match: environment[match[1]], text)
-        return HIDDEN
-
-    kind = kind_of(connection)
-    secret_fields = kind.secret_fields if kind else {}
-    filled = dict(connection)
-    for name, value in connection.items():
-        if name in secret_fields and isinstance(value, dict):
-            filled[name] = {key: fill(f"{name}.{key}", item) for key, item in value.items()}
-        elif name in secret_fields or name == "url":
-            filled[name] = fill(name, value)
-    return filled | {"references": references}
-
-
-def _fill_password(url: str, environment: Mapping[str, str]) -> str:
-    """Fill in a URL's password, percent-encoded. If it is unset, only the password becomes `HIDDEN`."""
-    return _PASSWORD_VARIABLE.sub(lambda match: quote(environment.get(match[1], ""), safe="") or HIDDEN, url)
