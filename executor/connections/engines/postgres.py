@@ -13,7 +13,7 @@ from executor.connections import placeholders
 from executor.connections.engines import postgres_mistakes
 from executor.connections.engines.base import QueryMistake
 from executor.connections.engines.lists import ListSyntax, expand_lists
-from executor.connections.engines.postgres_sessions import Session, read_only_transaction, recover
+from executor.connections.engines.postgres_sessions import read_only_transaction, recover
 from executor.connections.engines.postgres_sessions import url_problem as url_problem
 from executor.connections.engines.postgres_statements import (
     as_only_reading,
@@ -21,7 +21,8 @@ from executor.connections.engines.postgres_statements import (
     parse,
     split_command,
 )
-from executor.connections.engines.rows import collect_rows, query_failure
+from executor.connections.engines.postgres_types import Session, register_type
+from executor.connections.engines.rows import collect_rows, query_failure, too_deep_a_value
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -91,6 +92,8 @@ def _run_query(database: Session, text: str, parameters: list[Any], max_rows: in
             recover(database)
             cursor.execute(text.encode(database.info.encoding), parameters)
             raise
+        for column in cursor.description or ():
+            register_type(database, column.type_code)
         _, *columns = (column.name for column in cursor.description or ())
         with contextlib.closing(_fetch_rows(database, max_rows)) as rows:
             return collect_rows(columns, rows)
@@ -132,6 +135,8 @@ def fetch(
         with read_only_transaction(connection, deadline) as database:
             run = _run_command if split_command(text)[0] else _run_query
             return run(database, text, parameters, max_rows)
+    except RecursionError:
+        raise too_deep_a_value() from None
     except psycopg.Error as error:
         raise _failure(error) from None
 

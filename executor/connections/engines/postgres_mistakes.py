@@ -6,8 +6,8 @@ import psycopg
 
 from executor.connections import placeholders
 from executor.connections.engines.base import QueryMistake
-from executor.connections.engines.postgres_sessions import Session
 from executor.connections.engines.postgres_statements import as_only_reading, explain_error, parse
+from executor.connections.engines.postgres_types import Session
 
 # No type of argument mends these.
 _CERTAIN_ERRORS = (

@@ -9,19 +9,16 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from datetime import date, datetime
 from typing import Any
 
 import psycopg
 from django.db import connection as own_connection
-from psycopg.types.string import TextLoader
 
 from executor.connections.engines.base import OWN_DATABASE
+from executor.connections.engines.postgres_types import Session, register_built_in_types
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.storage.group_commit import release_connection
-
-Session = psycopg.Connection[tuple[Any, ...]]
 
 # Every setting is local, because a pooler hands the session to another application when the transaction ends.
 _BEGIN = """BEGIN READ ONLY; SET LOCAL statement_timeout = {milliseconds};
@@ -82,26 +79,13 @@ def _may_be_own_database(url: str) -> bool:
     return own_connection.vendor == "postgresql" and name in (None, own_connection.settings_dict["NAME"])
 
 
-class _DateLoader(TextLoader):
-    """Loads dates and timestamps, and keeps as text those that Python cannot hold."""
-
-    def load(self, data: Any) -> Any:
-        text = str(super().load(data))
-        try:
-            return (datetime if " " in text else date).fromisoformat(text)
-        except ValueError:  # Such as infinity.
-            return text
-
-
 def _connect(connection: OpenConnection, deadline: Deadline) -> Session:
     """Connects, and asks the server whether it is Toolcrib's own, because one database can have many addresses."""
     own = _own_identity()
     options = _connect_options(connection.url)
     options["connect_timeout"] = min(5, math.ceil(deadline.remaining()))
     database = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
-    for name in ("date", "timestamp", "timestamptz"):
-        database.adapters.register_loader(name, _DateLoader)
-    database.adapters.register_loader("interval", TextLoader)  # A timedelta would turn months into 30 days.
+    register_built_in_types(database)
     try:
         with _interrupted_at(deadline, database):
             # A pooler may offer the database under another name than the one in the URL.

@@ -6,7 +6,8 @@ import psycopg
 from psycopg.pq import ExecStatus
 
 from executor.connections import placeholders
-from executor.connections.engines.postgres_sessions import Session, recover
+from executor.connections.engines.postgres_sessions import recover
+from executor.connections.engines.postgres_types import Session
 
 # Only one SELECT or VALUES may follow this. INSENSITIVE also rules out FOR UPDATE.
 _AS_CURSOR = "DECLARE toolcrib INSENSITIVE CURSOR FOR "

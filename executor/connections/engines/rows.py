@@ -42,7 +42,13 @@ def _cell_to_json(value: Any) -> Any:
     try:
         return to_json(value, config.max_nesting - 3)  # The result, its list and the row enclose a cell.
     except NotJSON:
-        return str(value)  # JSON has no form for ranges, network addresses and the like.
+        raise too_deep_a_value() from None
+
+
+def too_deep_a_value() -> Failure:
+    return Failure(
+        "resource_limit", "A value is nested too deeply for a result. Cast it to text.", started=True
+    )
 
 
 def query_failure(message: str, *, bad_value: bool) -> Failure:

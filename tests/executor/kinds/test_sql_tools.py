@@ -120,7 +120,7 @@ def test_column_and_parameter_types(api, pg, lite):
         "i": "PT1H30M",
         "b": "/w==",
     }
-    assert pg.run(query, {"n": "1"}, rows="one").result == expected | {"j": {"a": 1}, "r": "[1, 3)", "n": 2}
+    assert pg.run(query, {"n": "1"}, rows="one").result == expected | {"j": {"a": 1}, "r": "[1,3)", "n": 2}
     assert pg.run("SELECT :n::int", {"n": "x"}).error["fault"] == "caller"
     assert pg.run("SELECT :t", {"t": "\0"}).error["fault"] == "caller"
     assert lite.run("SELECT :n", {"n": 2**70}).error["fault"] == "caller"

@@ -1,0 +1,203 @@
+"""PostgreSQL's types as results and as arguments, compared with what psql shows."""
+
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from tests.databases import first_column, postgres_at
+
+pytestmark = pytest.mark.slow
+
+SETUP = """
+CREATE TYPE wood AS ENUM ('oak', 'raw pine', 'NULL');
+CREATE TYPE plank AS (length integer, wood wood, note text);
+CREATE TYPE float_range AS RANGE (subtype = float8, multirange_type_name = float_multirange);
+CREATE DOMAIN positive AS integer CHECK (VALUE > 0);
+CREATE DOMAIN small_positive AS positive CHECK (VALUE < 10);
+CREATE DOMAIN document AS jsonb;
+CREATE DOMAIN frame AS box;
+CREATE DOMAIN woods AS wood[];
+CREATE TABLE sample (id integer, name text);
+"""
+# The result is the very text that psql shows.
+AS_SHOWN = {
+    '"char"': ["a"],
+    "aclitem": ["postgres=r/postgres"],
+    "bit(3)": ["101"],
+    "box": ["(1,2),(3,4)"],
+    "char(4)": ["ab"],
+    "cid": ["7"],
+    "cidr": ["10.1/16", "::ffff:1.2.3.0/120"],
+    "circle": ["<(1,2),3>"],
+    "date": ["2030-01-02", "0044-03-15 BC", "10000-01-01", "-infinity"],
+    "datemultirange": ["{[2030-01-02,2030-02-01), [2031-01-01,)}"],
+    "daterange": ["[2030-01-02,infinity)"],
+    "float_multirange": ["{[1.5,2]}"],
+    "float_range": ["[1.5,2]"],
+    "frame": ["(1,2),(3,4)"],
+    "inet": ["10.0.0.1", "10.0.0.1/8", "::ffff:1.2.3.4"],
+    "int2vector": ["1 2"],
+    "int4multirange": ["{}", "{[1,3), [5,7)}"],
+    "int4range": ["[1,3)", "empty", "(,)"],
+    "int8multirange": ["{(,3)}"],
+    "int8range": ["[9007199254740993,)"],
+    "jsonpath": ['$.a[*] ? (@ == "b")'],
+    "line": ["{1,2,3}"],
+    "lseg": ["[(1,2),(3,4)]"],
+    "macaddr": ["08-00-2B-01-02-03"],
+    "macaddr8": ["08:00:2b:01:02:03:04:05"],
+    "money": ["1234.5"],
+    "name": ["lamp"],
+    "numeric": ["2.50", "0.00000001", "0.00000000", "1e40", "NaN", "-Infinity"],
+    "nummultirange": ["{[1.50,2]}"],
+    "numrange": ["(0.00000001,2.50]"],
+    "oidvector": ["1 2"],
+    "path": ["[(1,2),(3,4)]"],
+    "pg_lsn": ["16/B374D848"],
+    "pg_snapshot": ["10:20:14,15"],
+    "plank": ['(3,"raw pine","a ""b"", c")', "(,,)"],
+    "point": ["(1.5,2)"],
+    "polygon": ["((0,0),(1,1),(2,0))"],
+    "refcursor": ["portal"],
+    "regclass": ["sample"],
+    "regcollation": ['"C"'],
+    "regconfig": ["english"],
+    "regdictionary": ["simple"],
+    "regnamespace": ["public"],
+    "regoper": ["||/"],
+    "regoperator": ["+(integer,integer)"],
+    "regproc": ["now"],
+    "regprocedure": ["abs(integer)"],
+    "regrole": ["postgres"],
+    "regtype": ["int4"],
+    "sample": ["(1,a)"],
+    "text": ["", "NULL", ' a,"b" \\ {c};\n\té😀 '],
+    "tid": ["(1,2)"],
+    "time": ["03:04:05", "24:00"],
+    "timestamp": ["infinity", "0044-03-15 10:00 BC", "10000-01-01"],
+    "timestamptz": ["-infinity", "0044-03-15 10:00Z BC"],
+    "timetz": ["24:00+02"],
+    "tsmultirange": ["{[2030-01-02 03:04,)}"],
+    "tsquery": ["oak & !pine"],
+    "tsrange": ["[2030-01-02 03:04,infinity]"],
+    "tstzmultirange": ["{[2030-01-02 03:04+02,)}"],
+    "tstzrange": ["[2030-01-02 03:04+02,)"],
+    "tsvector": ["oak:1 pine:2A"],
+    "txid_snapshot": ["10:20:14,15"],
+    "uuid": ["00000000-0000-4000-8000-00000000000A"],
+    "varbit": ["0010"],
+    "varchar(9)": ["lamp "],
+    "wood": ["oak", "raw pine", "NULL"],
+    "xid": ["7"],
+    "xid8": ["7"],
+    "xml": ['<a b="c">é</a>'],
+}
+# JSON has a form of its own for these. Each is the type, what psql shows, and the result.
+AS_JSON = [
+    ("bool", "t", True),
+    ("bytea", r"\x00ff", "AP8="),
+    ("document", '{"a": 1}', {"a": 1}),
+    ("float4", "0.1", 0.1),
+    ("float4", "NaN", "NaN"),
+    ("float8", "0.30000000000000004", 0.30000000000000004),
+    ("float8", "-Infinity", "-Infinity"),
+    ("int2", "-32768", -32768),
+    ("int4", "2147483647", 2147483647),
+    ("int8", "9223372036854775807", 9223372036854775807),
+    ("interval", "1 year 1 mon -2 days +03:00:00.5", "P1Y1M-2DT3H0.5S"),
+    ("json", '{"b": "é", "a": null}', {"b": "é", "a": None}),
+    ("jsonb", '{"a": [1.5, true, 9007199254740993]}', {"a": [1.5, True, 9007199254740993]}),
+    ("oid", "4294967295", 4294967295),
+    ("positive", "3", 3),
+    ("small_positive", "3", 3),
+    ("time", "03:04:05.5", "03:04:05.500000"),
+    ("timestamp", "2030-01-02 03:04:05.5", "2030-01-02T03:04:05.500000"),
+    ("timestamptz", "2030-01-02 03:04:05+05:30", "2030-01-02T03:04:05+05:30"),
+    ("timestamptz", "1800-01-02 03:04:05+05:53:28", "1800-01-02T03:04:05+05:53:28"),
+    ("timetz", "03:04:05+02", "03:04:05+02:00"),
+]
+CASES = [(name, text, None) for name, texts in AS_SHOWN.items() for text in texts] + AS_JSON
+
+
+def psql(url, expressions):
+    command = ["psql", url, "-XAt", "--field-separator-zero", "-c", f"SELECT {', '.join(expressions)}"]
+    return subprocess.check_output(command, encoding="utf-8").removesuffix("\n").split("\0")
+
+
+def by_case(values):
+    """Labels the values, so that a failure names the type."""
+    return {f"{name} {text}": value for (name, text, _), value in zip(CASES, values, strict=True)}
+
+
+@pytest.fixture(scope="module")
+def types(in_process_server, postgres):
+    url = postgres.new_database()
+    zone = f"ALTER DATABASE {url.rpartition('/')[2]} SET TimeZone = 'Asia/Kolkata'"
+    with postgres_at(in_process_server.admin, url, SETUP + zone) as database:
+        literals = [f"$${text}$$::{name}" for name, text, _ in CASES]
+        shown = psql(f"{url}?client_encoding=UTF8", literals)
+
+        def select(expressions, **arguments):
+            [row] = database.run_untyped(f"SELECT {', '.join(expressions)}", **arguments).result["rows"]
+            return by_case(row.values())
+
+        yield SimpleNamespace(
+            database=database,
+            literals=literals,
+            shown=shown,
+            results=[text if case[2] is None else case[2] for case, text in zip(CASES, shown, strict=True)],
+            select=select,
+        )
+
+
+def test_the_cases_cover_every_built_in_type(types):
+    # The types without an array are the planner's own, and cannot be written as a literal.
+    built_in = """SELECT typname FROM pg_type WHERE typnamespace = 'pg_catalog'::regnamespace
+        AND typtype IN ('b', 'r', 'm') AND typarray <> 0 AND typname <> 'gtsvector'"""
+    covered = ", ".join(f"pg_typeof({literal})" for literal in types.literals)
+    assert types.database.execute(f"{built_in} AND oid NOT IN ({covered})") == []
+
+
+def test_a_json_form_stands_for_what_psql_shows(types):
+    assert types.shown[-len(AS_JSON) :] == [text for _, text, _ in AS_JSON]
+
+
+def test_each_type_as_a_result(types):
+    assert types.select(types.literals) == by_case(types.results)
+
+
+def test_an_array_of_each_type_as_a_result(types):
+    arrays = [f"ARRAY[[{literal}, NULL], [NULL, {literal}]]" for literal in types.literals]
+    assert types.select(arrays) == by_case([[value, None], [None, value]] for value in types.results)
+
+
+def test_a_domain_over_each_type_as_a_result(types):
+    types.database.execute(";".join(f"CREATE DOMAIN d{n} AS {case[0]}" for n, case in enumerate(CASES)))
+    domains = [f"{literal}::d{n}" for n, literal in enumerate(types.literals)]
+    assert types.select(domains) == by_case(types.results)
+    assert types.select(f"ARRAY[{domain}]" for domain in domains) == by_case([v] for v in types.results)
+
+
+@pytest.mark.parametrize(
+    ("expression", "result"),
+    [
+        ("'{}'::wood[]", []),
+        ("'[0:1]={oak,\"raw pine\"}'::wood[]", ["oak", "raw pine"]),
+        ("ARRAY['{oak}'::woods, '{}'::woods]", [["oak"], []]),
+        ("ROW(1, 'a \"b\"', NULL)", ["1", 'a "b"', None]),
+        ("to_jsonb('(3,oak,)'::plank)", {"length": 3, "wood": "oak", "note": None}),
+        ("'[0.0, 3.3333333333333333, 1e300]'::json", [0, 10 / 3, 1e300]),
+        ("'[12345678901234567.89, 1e400, 1e-400]'::json", ["12345678901234567.89", "1e400", "1e-400"]),
+        pytest.param("'1e5000'::jsonb", "1" + "0" * 5000, id="long integer"),
+        ("pg_sleep(0)", ""),
+    ],
+)
+def test_other_results(types, expression, result):
+    assert first_column(types.database.ask(f"SELECT {expression}")) == [result]
+
+
+@pytest.mark.parametrize("depth", [300, 3000])
+def test_json_that_is_too_deep_is_an_error(types, depth):
+    refused = types.database.ask(f"SELECT (repeat('[', {depth}) || repeat(']', {depth}))::json")
+    assert "nested too deeply" in refused.error["message"]
