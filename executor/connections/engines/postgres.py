@@ -1,18 +1,23 @@
 """Read-only queries on PostgreSQL."""
 
 import contextlib
-import re
 from collections.abc import Generator
 from typing import Any, cast
 
 import psycopg
-from psycopg.types.json import Jsonb
-from psycopg.types.numeric import Int4
 
 from executor.connections import placeholders
 from executor.connections.engines import postgres_mistakes
 from executor.connections.engines.base import QueryMistake
 from executor.connections.engines.lists import ListSyntax, expand_lists
+from executor.connections.engines.postgres_parameters import (
+    TYPE_ERRORS,
+    Parameter,
+    ParameterDumper,
+    bind,
+    bind_by_asking,
+    number_parameters,
+)
 from executor.connections.engines.postgres_sessions import read_only_transaction, recover
 from executor.connections.engines.postgres_sessions import url_problem as url_problem
 from executor.connections.engines.postgres_statements import (
@@ -22,7 +27,7 @@ from executor.connections.engines.postgres_statements import (
     split_command,
 )
 from executor.connections.engines.postgres_types import Session, register_type
-from executor.connections.engines.rows import collect_rows, query_failure, too_deep_a_value
+from executor.connections.engines.rows import collect_rows, query_failure, too_deep_a_value, unsendable_text
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -50,37 +55,24 @@ def describe_probe(row: dict[str, Any]) -> str:
     return "Connected."
 
 
-def _with_numbered_parameters(query: str, values: dict[str, Any]) -> tuple[str, list[Any]]:
-    """Returns the query with $1 in place of :name, and the values in the order of their numbers."""
-    positions: dict[tuple[str, bool], int] = {}
-
-    def placeholder(use: placeholders.Use) -> str:
-        name, null_test = use.name, bool(re.match(r"\s+IS\s+(?:NOT\s+)?NULL\b", use.after, re.IGNORECASE))
-        # PostgreSQL cannot infer a type from `:x IS NULL`, the usual way to write an optional filter.
-        number = positions.setdefault((name, null_test), len(positions) + 1)
-        return f"${number}::boolean" if null_test else f"${number}"
-
-    text = placeholders.rewrite(query, placeholder)
-    parameters = []
-    for name, null_test in positions:
-        if null_test:
-            parameters.append(None if values[name] is None else True)
-        else:
-            parameters.append(_to_parameter(values[name]))
-    return text, parameters
+def _bind_and_run(
+    database: Session, query: str, values: dict[str, Any], max_rows: int
+) -> list[dict[str, Any]]:
+    database.adapters.register_dumper(Parameter, ParameterDumper)
+    run = _run_command if split_command(query)[0] else _run_query
+    if statement := bind(query, values):
+        try:
+            return run(database, *statement, max_rows)
+        except TYPE_ERRORS:
+            if not statement.parameters:
+                raise
+            recover(database)
+    return run(database, *bind_by_asking(database, query, values), max_rows)
 
 
-def _to_parameter(value: Any) -> Any:
-    if type(value) is int and abs(value) < 2**31:
-        return Int4(value)  # The driver would choose smallint, which overflows in `:page * :size`.
-    if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
-        return Jsonb(value)
-    if isinstance(value, list) and any(isinstance(item, float) for item in value):
-        return [float(item) if type(item) is int else item for item in value]
-    return value
-
-
-def _run_query(database: Session, text: str, parameters: list[Any], max_rows: int) -> list[dict[str, Any]]:
+def _run_query(
+    database: Session, text: str, parameters: list[Parameter], max_rows: int
+) -> list[dict[str, Any]]:
     query = placeholders.without_final_semicolon(text)
     checked = _WITH_SIZE_CHECK.format(query=query, max_bytes=config.max_upstream_bytes)
     # A cursor can only be declared for a single SELECT or VALUES, and sends rows as they are asked for.
@@ -99,9 +91,11 @@ def _run_query(database: Session, text: str, parameters: list[Any], max_rows: in
             return collect_rows(columns, rows)
 
 
-def _run_command(database: Session, text: str, parameters: list[Any], max_rows: int) -> list[dict[str, Any]]:
+def _run_command(
+    database: Session, text: str, parameters: list[Parameter], max_rows: int
+) -> list[dict[str, Any]]:
     """Runs EXPLAIN or SHOW, for which no cursor can be declared."""
-    if error := parse(database, as_only_reading(text), []):
+    if error := parse(database, as_only_reading(text), [parameter.oid for parameter in parameters]):
         raise error
     with psycopg.RawCursor(database) as cursor:
         cursor.execute("".join(split_command(text)).encode(database.info.encoding), parameters)
@@ -130,29 +124,30 @@ def _fetch_rows(database: Session, max_rows: int) -> Generator[list[Any], None, 
 def fetch(
     connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
-    text, parameters = _with_numbered_parameters(*expand_lists(query, values, _LISTS))
+    query, values = expand_lists(query, values, _LISTS)
     try:
         with read_only_transaction(connection, deadline) as database:
-            run = _run_command if split_command(text)[0] else _run_query
-            return run(database, text, parameters, max_rows)
+            return _bind_and_run(database, query, values, max_rows)
     except RecursionError:
         raise too_deep_a_value() from None
-    except psycopg.Error as error:
+    except (psycopg.Error, UnicodeEncodeError) as error:
         raise _failure(error) from None
 
 
 def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:
-    text, _ = _with_numbered_parameters(query, dict.fromkeys(placeholders.names_in(query)))
+    text, _ = number_parameters(query, dict.fromkeys(placeholders.names_in(query)))
     try:
         with read_only_transaction(connection, deadline) as database:
             return postgres_mistakes.find_mistake(database, text)
-    except psycopg.Error as error:
+    except (psycopg.Error, UnicodeEncodeError) as error:
         raise _failure(error) from None
 
 
-def _failure(error: psycopg.Error) -> Failure:
+def _failure(error: psycopg.Error | UnicodeEncodeError) -> Failure:
+    if isinstance(error, UnicodeEncodeError):
+        return unsendable_text(error)
     message = explain_error(error)
     if isinstance(error, psycopg.errors.CharacterNotInRepertoire):
         advice = "If the database is SQL_ASCII, name its text's encoding in the URL, as in ?client_encoding=LATIN1."
         return query_failure(f"{message} {advice}", bad_value=False)
-    return query_failure(message, bad_value=isinstance(error, psycopg.DataError))
+    return query_failure(message, bad_value=isinstance(error, psycopg.DataError | psycopg.IntegrityError))

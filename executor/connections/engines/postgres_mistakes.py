@@ -4,9 +4,14 @@ import re
 
 import psycopg
 
-from executor.connections import placeholders
 from executor.connections.engines.base import QueryMistake
-from executor.connections.engines.postgres_statements import as_only_reading, explain_error, parse
+from executor.connections.engines.postgres_statements import (
+    OPEN_TYPE,
+    as_only_reading,
+    explain_error,
+    parameter_places,
+    parse,
+)
 from executor.connections.engines.postgres_types import Session
 
 # No type of argument mends these.
@@ -30,11 +35,8 @@ _MAX_GUESSES = 20
 def find_mistake(database: Session, query: str) -> QueryMistake | None:
     """`query` has $1 in place of :name."""
     statement = as_only_reading(query)
-    uses = {
-        found.start(): int(found[1]) - 1
-        for found in re.finditer(r"(?<![\w$])\$([1-9]\d{0,3})\b", placeholders.code_of(statement))
-    }
-    types = [0] * (max(uses.values(), default=-1) + 1)
+    uses = parameter_places(statement)
+    types = [OPEN_TYPE] * (max(uses.values(), default=-1) + 1)
     for _ in range(_MAX_GUESSES):
         error = parse(database, statement, types)
         if error is None:
@@ -48,7 +50,7 @@ def find_mistake(database: Session, query: str) -> QueryMistake | None:
             lines_after = statement.count("\n", max(position, 0))
             return QueryMistake(explain_error(error), query.count("\n") - lines_after + 1)
         # PostgreSQL stops at its first doubt, as in `:page * :size`. A guess lets it go on to the names after that.
-        untyped = [start for start, index in uses.items() if not types[index]]
+        untyped = [start for start, index in uses.items() if types[index] == OPEN_TYPE]
         if not untyped or isinstance(error, psycopg.errors.IndeterminateDatatype):
             break
         types[uses[min(untyped, key=lambda start: abs(start - position))]] = _INTEGER

@@ -4,10 +4,13 @@ import re
 
 import psycopg
 from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
 
 from executor.connections import placeholders
 from executor.connections.engines.postgres_sessions import recover
 from executor.connections.engines.postgres_types import Session
+
+OPEN_TYPE = 0  # This lets the database infer the type of a parameter.
 
 # Only one SELECT or VALUES may follow this. INSENSITIVE also rules out FOR UPDATE.
 _AS_CURSOR = "DECLARE toolcrib INSENSITIVE CURSOR FOR "
@@ -20,6 +23,8 @@ _EXPLAIN = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_PARAMETER = re.compile(r"(?<![\w$])\$([1-9]\d{0,4})\b")
+_MAX_PARAMETERS = 65_535
 _SHOW = re.compile(r"\s*+SHOW\b", re.IGNORECASE | re.ASCII)
 
 
@@ -42,13 +47,32 @@ def as_only_reading(query: str) -> str:
     return (command if _SHOW.match(command) else _AS_CURSOR) + rest
 
 
+def parameter_places(statement: str) -> dict[int, int]:
+    """Maps the offset of each $1, $2 and so on to its index in the list of parameters."""
+    found = _PARAMETER.finditer(placeholders.code_of(statement))
+    return {use.start(): int(use[1]) - 1 for use in found if int(use[1]) <= _MAX_PARAMETERS}
+
+
 def parse(database: Session, statement: str, types: list[int]) -> psycopg.Error | None:
-    """Has the statement's words, names and types checked, and returns the complaint. A type of 0 is left open."""
-    encoding = database.info.encoding
-    result = database.pgconn.prepare(b"", statement.encode(encoding), types)
+    """Has the statement's words, names and types checked, and returns the complaint."""
+    # A statement without a name does not stay in a pooler's session.
+    return _complaint(database, database.pgconn.prepare(b"", statement.encode(database.info.encoding), types))
+
+
+def parameter_types(database: Session, statement: str, types: list[int]) -> list[int]:
+    """Returns the types, with those that the database infers in place of the open ones."""
+    if error := parse(database, statement, types):
+        raise error
+    description = database.pgconn.describe_prepared(b"")
+    if error := _complaint(database, description):
+        raise error
+    return [description.param_type(index) for index in range(description.nparams)]
+
+
+def _complaint(database: Session, result: PGresult) -> psycopg.Error | None:
     if result.status == ExecStatus.COMMAND_OK:
         return None
-    error = psycopg.errors.error_from_result(result, encoding)
+    error = psycopg.errors.error_from_result(result, database.info.encoding)
     if error.sqlstate is None:
         raise psycopg.OperationalError(str(error))
     if isinstance(error, psycopg.OperationalError):  # This says nothing about the statement.

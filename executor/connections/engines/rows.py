@@ -51,6 +51,10 @@ def too_deep_a_value() -> Failure:
     )
 
 
+def unsendable_text(error: UnicodeEncodeError) -> Failure:
+    return query_failure(f"{error.object[error.start]!a} cannot be sent as {error.encoding}.", bad_value=True)
+
+
 def query_failure(message: str, *, bad_value: bool) -> Failure:
     """`bad_value` blames the caller's argument. Otherwise the tool's query is at fault."""
     if bad_value:

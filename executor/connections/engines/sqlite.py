@@ -14,7 +14,7 @@ from django.conf import settings
 from executor.connections import placeholders
 from executor.connections.engines.base import OWN_DATABASE, QueryMistake
 from executor.connections.engines.lists import ListSyntax, expand_lists
-from executor.connections.engines.rows import collect_rows, query_failure
+from executor.connections.engines.rows import collect_rows, query_failure, unsendable_text
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -236,6 +236,8 @@ def fetch(
                     connection.pool.put_back(database)
         except OverflowError:
             raise query_failure("an integer is too large for SQLite.", bad_value=True) from None
+        except UnicodeEncodeError as error:
+            raise unsendable_text(error) from None
         except sqlite3.Error as error:
             code = _primary_code(error)
             if str(error) == "user-defined function raised exception" and not needs_own_printf:
@@ -264,7 +266,8 @@ def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> 
 
 def _would_write(database: _Database, query: str) -> bool:
     """Compiles the query, and raises if SQLite refuses it. The authorizer is not asked about every write."""
-    explained = query if placeholders.first_word(query) == "EXPLAIN" else f"EXPLAIN {query}"
+    statement = query[len(query) - len(placeholders.code_of(query).lstrip("; \t\r\n")) :]
+    explained = query if placeholders.first_word(query) == "EXPLAIN" else f"EXPLAIN {statement}"
     names = placeholders.names_in(query)
     try:
         program = database.execute(*_bind(explained, dict.fromkeys(names)))

@@ -126,6 +126,12 @@ def test_postgresqls_own_forms_have_no_mistake(pg, query):
     assert complaint(pg, query) is None
 
 
+@pytest.mark.parametrize("query", ["; SELECT 1", "PRAGMA table_info(scratch)", "EXPLAIN QUERY PLAN SELECT 1"])
+def test_sqlites_own_forms_have_no_mistake(lite, query):
+    assert lite.run(query).status == 200
+    assert complaint(lite, query) is None
+
+
 def test_the_query_is_not_run(database):
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
     assert complaint(database, endless) is None

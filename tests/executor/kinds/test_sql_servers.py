@@ -34,11 +34,21 @@ def pooled(in_process_server, postgres):
         ("SELECT pg_advisory_lock(i), 1 / (2 - i) FROM generate_series(1, 2) AS i", 424),
         ("SELECT generate_series(1, 5000)", 200),
         ("SELECT (", 424),
+        ("EXPLAIN ANALYZE SELECT set_config('search_path', 'x', false)", 200),
     ],
 )
 def test_nothing_outlives_the_transaction(pooled, query, status):
     before = pooled.execute(SESSION)
     assert pooled.ask(query).status == status
+    assert pooled.execute(SESSION) == before
+
+
+def test_asking_about_types_leaves_nothing_behind(pooled):
+    before = pooled.execute(SESSION)
+    answer = pooled.run_untyped(
+        "SELECT concat(:word, name) FROM scratch WHERE name = ANY(:names)", word="x", names=["b"]
+    )
+    assert first_column(answer) == ["xb"]
     assert pooled.execute(SESSION) == before
 
 

@@ -349,3 +349,7 @@ def test_postgresql_explains_and_shows(shared_pg):
 )
 def test_explain_and_show_open_no_way_to_write(shared_pg, query):
     assert "one SELECT that only reads" in shared_pg.ask(query).error["message"]
+
+
+def test_half_of_a_surrogate_pair_is_the_callers_mistake(api, database):
+    assert api.call(database.tool("SELECT :text"), r'{"text": "\ud800"}').error["fault"] == "caller"

@@ -201,3 +201,91 @@ def test_other_results(types, expression, result):
 def test_json_that_is_too_deep_is_an_error(types, depth):
     refused = types.database.ask(f"SELECT (repeat('[', {depth}) || repeat(']', {depth}))::json")
     assert "nested too deeply" in refused.error["message"]
+
+
+def test_what_psql_shows_as_an_argument(types):
+    casts = [f":a{n}::{case[0]}" for n, case in enumerate(CASES)]
+    assert types.select(casts, **{f"a{n}": text for n, text in enumerate(types.shown)}) == by_case(
+        types.results
+    )
+
+
+def test_a_result_as_an_argument_and_in_a_list(types):
+    # Nothing tells base64 from other text, so a query has to decode it.
+    given = [
+        shown if name == "bytea" else result
+        for (name, _, _), shown, result in zip(CASES, types.shown, types.results, strict=True)
+    ]
+    casts = [f":a{n}::{case[0]}" for n, case in enumerate(CASES)]
+    assert types.select(casts, **{f"a{n}": value for n, value in enumerate(given)}) == by_case(types.results)
+    lists = {f"a{n}": [value, None, value] for n, value in enumerate(given)}
+    assert types.select((f"{cast}[]" for cast in casts), **lists) == by_case(
+        [v, None, v] for v in types.results
+    )
+
+
+DAY = "date '2030-01-02'"
+
+
+@pytest.mark.parametrize(
+    ("expression", "arguments", "result"),
+    [
+        ("'oak lamp' LIKE CONCAT('%', :a, '%')", {"a": "lamp"}, True),
+        (f"concat(:a, :b), {DAY} = :c", {"a": "x", "b": None, "c": "2030-01-02"}, "x"),
+        (f"concat(:a) = '2030-1-2' AND {DAY} = :a", {"a": "2030-1-2"}, True),
+        ("concat(:a) <> '' AND gen_random_uuid() <> :b", {"a": "x", "b": "0" * 32}, True),
+        ("concat(:a) FROM (VALUES (1)) AS one(n) GROUP BY n", {"a": "x"}, "x"),
+        ("concat(:a, n) FROM (VALUES (1)) AS one(n) GROUP BY concat(:a, n)", {"a": "x"}, "x1"),
+        ("'1'::text = :a AND 1 = :a", {"a": "1"}, True),
+        ("format('%s-%s', :a, :b)", {"a": "x", "b": 2}, "x-2"),
+        ("jsonb_build_object(:a, :b, 'c', :c)", {"a": "k", "b": "1", "c": ["x"]}, {"k": "1", "c": ["x"]}),
+        ("(:a) IS NULL", {"a": None}, True),
+        (
+            f"ARRAY[to_jsonb({DAY} = :a), to_jsonb(:b), to_jsonb(:c)]",
+            {"a": "2030-1-2", "b": "1", "c": "x"},
+            [True, "1", "x"],
+        ),
+        ("'a'::char(3) = :a AND to_jsonb(:b) = '\"x\"'", {"a": "a ", "b": "x"}, True),
+        (":a", {"a": ["x", "y,z"]}, ["x", "y,z"]),
+        (":a", {"a": []}, []),
+        (":a", {"a": [[1, 2], [3, None]]}, [[1, 2], [3, None]]),
+        (":a", {"a": [{"k": 1}, 2]}, [{"k": 1}, 2]),
+        (":a", {"a": 10**30}, str(10**30)),
+        ("cardinality(:a)", {"a": ["x", "y"]}, 2),
+        (f"x FROM unnest(:a) AS x WHERE {DAY} = ANY(:b)", {"a": ["x"], "b": ["2030-1-2"]}, "x"),
+        ("2 = ANY(:a)", {"a": [1.5, 2, 2**40]}, True),
+        ("2 = ANY(:a)", {"a": [1, "2"]}, True),
+        ("2 = ANY(:a)", {"a": []}, False),
+        ("ARRAY[1, 2]::int8[] @> :a", {"a": [2]}, True),
+        ("'{oak}'::woods && :a", {"a": ["oak"]}, True),
+        ("'oak'::wood IN (:a)", {"a": ["oak", "raw pine"]}, True),
+        (":a::jsonb", {"a": []}, []),
+        (":a::document", {"a": [1, 2]}, [1, 2]),
+        ("'[\"x\", 1]'::jsonb @> :a AND '[\"x\", 1]'::jsonb @> :b", {"a": ["x"], "b": [1]}, True),
+        ('\'{"x": 1, "y": 2}\'::jsonb - :a', {"a": ["x"]}, {"y": 2}),
+        ("json_typeof(:a)", {"a": {"k": 1}}, "object"),
+        ("jsonb_populate_record(NULL::plank, :a)", {"a": {"length": 3, "wood": "oak"}}, "(3,oak,)"),
+        ("decode(:a, 'base64')", {"a": "AP8="}, "AP8="),
+    ],
+)
+def test_an_argument_takes_the_type_that_its_place_needs(types, expression, arguments, result):
+    assert first_column(types.database.run_untyped(f"SELECT {expression}", **arguments)) == [result]
+
+
+@pytest.mark.parametrize(
+    ("expression", "value", "complaint"),
+    [
+        ("'x'::text = :a", ["x"], "text = text[]"),
+        ("'x'::text = :a", 1, "text = integer"),
+        ("'x' IN (lower(:a))", ["x"], "lower(text[]) does not exist"),
+        (":a::int4range", [1, 5], "cannot cast"),
+        (":a::plank", {"length": 3}, "cannot cast"),
+        (":a::small_positive", 10, "violates check constraint"),
+        (":a::wood[]", ["elm"], "invalid input value for enum"),
+        (":a", [["x"], "y"], "malformed array"),
+        (":a", ["\0"], "NUL"),
+        ("to_jsonb(:a), nope", "x", '"nope" does not exist'),
+    ],
+)
+def test_an_argument_that_does_not_fit_is_an_error(types, expression, value, complaint):
+    assert complaint in types.database.run_untyped(f"SELECT {expression}", a=value).error["message"]
