@@ -194,7 +194,8 @@ def _keeping_edits(definition: dict[str, Any], existing: Tool | None) -> dict[st
         return definition
     written = (existing.draft or existing.shown).written
     preserved = {name: value for name, value in written["spec"].items() if name not in _IMPORTED_SPEC_FIELDS}
-    spec = definition["spec"] | preserved
+    # Reply headers change the shape of the result, on which the tool's callers rely.
+    spec = {name: value for name, value in definition["spec"].items() if name != "reply_headers"} | preserved
     if "query" in definition["spec"]:  # The document has this as a part of the path.
         spec["query"] = spec["query"] | definition["spec"]["query"]
     if "headers" in definition["spec"]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from administration.import_export.openapi import swagger
 from administration.import_export.openapi.addresses import PLACEHOLDER, target_of
 from administration.import_export.openapi.document import Document, Entry
+from administration.import_export.openapi.paging import paging_headers
 from administration.import_export.openapi.references import UnsupportedOperation
 from administration.import_export.openapi.schemas import Node, Use
 from administration.import_export.openapi.tool_schema import tool_schema
@@ -44,6 +45,8 @@ def convert(document: Document, entry: Entry) -> Converted:
     builder.add_parameters(base_path, entry.path, operation["parameters"])
     if operation.get("requestBody"):
         builder.add_body(document.references.resolved(operation["requestBody"]))
+    if headers := paging_headers(document.references, operation):
+        builder.spec["reply_headers"] = headers
     parameters = tool_schema(document.schemas, builder.properties, builder.required)
     caveats = [parameters.caveat] if parameters.caveat else []
     definition = {

@@ -22,6 +22,7 @@ from tests.administration.openapi.documents import (
     sent,
 )
 from tests.client import unique
+from tests.upstream import reply
 
 PAGE = record(size=INTEGER)
 ID = {"name": "id", "in": "path", "schema": TEXT}
@@ -149,6 +150,32 @@ def test_importing_again_follows_a_query_in_the_path_and_keeps_the_rest(api, ups
     api.put(f"tools/{name}", tool).expect(200)
     api.call(import_version(2)).expect(200)
     assert upstream.requests[0].target == "/a?version=2&shop=north"
+
+
+def paged(*headers):
+    responses = {
+        "200": {"$ref": "#/components/responses/Page"},
+        "201": ref("Gone"),
+        "404": {"headers": {"X-Next": {}}},
+    }
+    components = {"responses": {"Page": {"headers": {name: {} for name in headers}}}}
+    return document_of({"responses": responses}, method="get", components=components)
+
+
+def test_only_paging_headers_are_offered():
+    paging = ["Link", "X-Next-Page", "X-Total-Count", "x-ms-continuation", "X-WP-TotalPages"]
+    document = paged("ETag", "X-RateLimit-Total", "Set-Cookie", "X-Homepage", *paging)
+    assert converted(document).definition["spec"]["reply_headers"] == paging
+
+
+@pytest.mark.parametrize(("first", "again"), [(["Link"], []), ([], ["Link"])])
+def test_only_a_new_tool_gets_its_paging_header(api, upstream, first, again):
+    connection, prefix = api.connection("http", upstream.url), unique("t")
+    for headers in (first, again):
+        [operation] = published(api, upstream.url, paged(*headers), prefix, connection).values()
+    link = '</a?page=2>; rel="next"'
+    upstream.answers(reply(body=[1], Link=link))
+    assert api.call(operation.name).result == ({"body": [1], "headers": {"Link": link}} if first else [1])
 
 
 def test_an_object_is_not_sent_as_a_json_patch(api, upstream):
