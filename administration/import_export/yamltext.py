@@ -193,6 +193,26 @@ def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
+def _json_advice(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 1]
+    if not error.doc.strip():
+        return ". The file is empty"
+    if found in ("}", "]") and error.doc[: error.pos].rstrip().endswith(","):
+        return f". JSON allows no comma before {found}"
+    if found in ("/", "#"):
+        return ". JSON allows no comments"
+    return f"; found {found!r}" if error.msg.startswith("Expecting") and found else ""
+
+
+def _no_break_space_advice(content: bytes) -> str:
+    """Text from a web page has these. They look like spaces, and the parser often trips only on a later line."""
+    found = re.search(rb"(?:^ *|[:-])\xc2\xa0", content, re.MULTILINE)
+    if not found:
+        return ""
+    line = content.count(b"\n", 0, found.end()) + 1
+    return f". Line {line} has a no-break space; replace it with a plain one"
+
+
 def load_all(content: bytes, name: str) -> list[Any]:
     """Return the documents in a file, read as JSON if its name ends in .json and as YAML otherwise."""
     try:
@@ -200,11 +220,12 @@ def load_all(content: bytes, name: str) -> list[Any]:
             return [json.loads(content, object_pairs_hook=_dict_of_unique_keys)]
         return _yaml_documents(content)
     except json.JSONDecodeError as error:
-        problem = f", line {error.lineno}: {error.msg}"
+        problem = f", line {error.lineno}, column {error.colno}: {error.msg}{_json_advice(error)}"
     except yaml.MarkedYAMLError as error:
         problem = (
             f", line {error.problem_mark.line + 1}: {error.problem}" if error.problem_mark else f": {error}"
         )
+        problem += _no_break_space_advice(content)
     except (UnicodeError, yaml.reader.ReaderError):
         problem = ": it is not UTF-8 text, or holds a control character"
     except RecursionError:

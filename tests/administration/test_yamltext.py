@@ -60,6 +60,7 @@ def test_an_alias_is_a_copy():
         ("<<: 5", "<< must be followed by a mapping"),
         ("a:\n\tb: 1", "line 2: found character '.*t'"),
         ("a: \0", "control character"),
+        ("a:\xa0b\nc: 1", "Line 1 has a no-break space"),
         pytest.param("[" * 100_000, "nests or repeats", id="deep"),
         pytest.param(f"- &a {'[' * 150}{']' * 150}\n- {'[' * 150}*a{']' * 150}", "nests", id="deep alias"),
         pytest.param(
@@ -75,6 +76,20 @@ def test_an_alias_is_a_copy():
 def test_a_mistake_is_named(text, words):
     with pytest.raises(Failure, match=words):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"a": 1,\n}', "comma"),
+        ("// Tools.\n{}", "no comments"),
+        ("```json\n{}", "found '`'"),
+        ("\n", "empty"),
+    ],
+)
+def test_a_mistake_in_json_is_named(text, words):
+    with pytest.raises(Failure, match=words):
+        yamltext.load_all(text.encode(), "a.json")
 
 
 @given(JSON)
