@@ -9,20 +9,19 @@ from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 
-_TIMEOUT_SECONDS = 10
-
 
 def probe(connection: OpenConnection) -> dict[str, Any]:
+    kind = CONNECTION_KINDS[connection.kind]
     began = time.monotonic()
     try:
         with connection.scrubbing_failures():
-            result = CONNECTION_KINDS[connection.kind].probe(connection, Deadline(_TIMEOUT_SECONDS))
+            result = kind.probe(connection, Deadline(kind.probe_seconds))
     except Failure as failure:
         # A tool's caller is not told why a system is unreachable, but its manager needs to know.
         cause = failure.traceback if failure.code == "unavailable" else None
         result = ProbeResult(False, cause or failure.message)
     except TimeoutError:
-        result = ProbeResult(False, f"No answer within {_TIMEOUT_SECONDS} s.")
+        result = ProbeResult(False, f"No answer within {kind.probe_seconds} s.")
     return {
         "ok": result.ok,
         "message": printable(result.message, 1000),

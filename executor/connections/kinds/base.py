@@ -54,6 +54,7 @@ class ConnectionKind(ABC):
     name: str  # The column that stores it holds eight characters.
     title: str
     form_template: str  # It holds the inputs of `fields`, each named as its field is.
+    probe_seconds = 10  # A test of the connection waits this long.
     fields: Mapping[str, ConnectionField]  # Every kind has a field named url.
 
     @abstractmethod

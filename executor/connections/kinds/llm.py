@@ -38,6 +38,7 @@ class LlmConnectionKind(ConnectionKind):
     name = "llm"
     title = "LLM"
     form_template = "connection_kinds/llm.html"
+    probe_seconds = 60  # A local model may first have to load, and a hosted one to think.
 
     @property
     def fields(self) -> Mapping[str, ConnectionField]:  # type: ignore[override]
