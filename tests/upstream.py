@@ -99,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             (script.pop(0) if len(script) > 1 else script[0])(self, request)
 
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
+    do_CONNECT = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

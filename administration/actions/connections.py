@@ -80,8 +80,8 @@ def save_connection(
             connection.shown = kind.hide_secrets(values)
             connection.revision += 1
         if references is not None:
-            connection.references = _without_literal_secrets(references)
-        elif not before or before["url"] != connection.shown["url"]:
+            connection.references = _without_literal_secrets(kind, references)
+        elif not before or any(before.get(name) != connection.shown.get(name) for name in kind.url_fields):
             connection.references = {}
         connection.save()
         after = connection.document()
@@ -91,11 +91,11 @@ def save_connection(
     return SavedConnection(connection, created=before is None)
 
 
-def _without_literal_secrets(references: dict[str, str]) -> dict[str, str]:
+def _without_literal_secrets(kind: ConnectionKind, references: dict[str, str]) -> dict[str, str]:
     """References are stored unencrypted and exported, so one that holds part of a secret is not kept."""
 
     def holds_no_secret(place: str, text: str) -> bool:
-        if place == "url":
+        if place in kind.url_fields:
             return all(is_placeholder(unquote(secret)) for secret in url_secrets(text))
         return re.fullmatch(r"([A-Za-z-]{1,16} )?\$\{\w+\}", text) is not None
 
@@ -128,25 +128,30 @@ def _set_owner(actor: Identity, connection: Connection, document: dict[str, Any]
 def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored: FieldValues) -> FieldValues:
     """Returns the fields to store. A secret that is left out or hidden keeps its stored value.
 
-    If the address changes, every secret must be entered again. Otherwise a stored one could be sent anywhere.
+    With a new address, proxy or CA, every secret must be entered again. Otherwise a stored one could be sent anywhere.
     """
     hidden = {name: value for name, value in kind.hide_secrets(stored).items() if name in kind.secret_fields}
     given = documents.defaults(kind.schema) | hidden | document
     values = {name: given[name] for name in kind.fields if name in given}
-    url = values.get("url") or kind.default_url(values)
-    values["url"] = stored["url"] if url == HIDDEN and stored else url.strip()
-    address_changed = bool(stored) and hide_url_secrets(values["url"]) != hide_url_secrets(stored["url"])
-    stored_secrets = kind.secrets(stored)
+    values["url"] = values.get("url") or kind.default_url(values)
     missing = []
+    for name in kind.url_fields:
+        url = (values.get(name) or "").strip()
+        if url == HIDDEN and name not in stored:
+            missing.append(mistake(name, "Enter this address."))
+        values[name] = hide_url_secrets(stored[name]) if url == HIDDEN and name in stored else url
+    values = {name: value for name, value in values.items() if value or kind.fields[name].kept_when_empty}
+    changed = kind.new_recipient(stored, values) if stored else None
+    stored_secrets = kind.secrets(stored)
 
     def restore(place: str, secret: str) -> str:
         if secret != HIDDEN:
             return secret
         if place not in stored_secrets:
             missing.append(mistake(printable(place, 100), "Enter this secret."))
-        elif address_changed:
+        elif changed:
             missing.append(
-                mistake(printable(place, 100), "The address has changed, so enter this secret again.")
+                mistake(printable(place, 100), f"The {changed} has changed, so enter this secret again.")
             )
         return stored_secrets.get(place, secret)
 

@@ -17,7 +17,6 @@ from administration.import_export.variables import fill_connection
 from administration.publishing import documents
 from administration.publishing.definitions import CheckedDefinition
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
-from executor.connections.credentials import HIDDEN
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
@@ -143,7 +142,7 @@ def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
         connections.save_connection(actor, document["name"], document, references)
     except Failure as failure:
         # A file supplies its secrets through variables, so the message names the ones to set.
-        if isinstance(failure, connections.MissingSecrets) or document.get("url") == HIDDEN:
+        if isinstance(failure, connections.MissingSecrets):
             for detail in failure.details:
                 if reference := _reference_at(detail["path"], references):
                     detail["message"] = (
@@ -156,7 +155,7 @@ def _reference_at(path: str, references: dict[str, str]) -> str | None:
     """Return the text with ${VARIABLE} that the file gave for this field, or for the URL that it is part of."""
     if references.get(path):
         return references[path]
-    return references.get("url") if path.startswith("url") else None
+    return references.get(path.partition(".")[0])
 
 
 def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None:

@@ -84,14 +84,19 @@ def _connection_entry(connection: Connection, used_variables: set[str]) -> dict[
     def reference(place: str, secret: str) -> str:
         if place in connection.references:
             return str(connection.references[place])
-        field_name = place.rpartition(".")[2]
+        field_name = place if place.startswith("proxy.") else place.rpartition(".")[2]
         wanted = re.sub(r"\W+", "_", f"{connection.name}_{field_name}", flags=re.ASCII).upper()
         variable = _unused_name(wanted, used_variables)
         used_variables.add(variable)
         return "${" + variable + "}"
 
-    document = CONNECTION_KINDS[connection.kind].replace_secrets(connection.document(), reference)
-    return document | {"url": connection.references.get("url", document["url"])}
+    kind = CONNECTION_KINDS[connection.kind]
+    urls = {
+        name: text
+        for name, text in connection.references.items()
+        if name in kind.url_fields and name in connection.shown
+    }
+    return kind.replace_secrets(connection.document(), reference) | urls
 
 
 def _unused_name(wanted: str, used: set[str]) -> str:

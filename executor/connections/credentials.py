@@ -26,11 +26,11 @@ def _secret_in(match: re.Match[str]) -> str:
     return match["secret"] or match["value"]
 
 
-def replace_url_secrets(url: str, replace: Replacer) -> str:
+def replace_url_secrets(url: str, replace: Replacer, field: str = "url") -> str:
     """Passes each secret in the URL through `replace`, which sees and returns it without percent-encoding."""
 
     def substitute(match: re.Match[str]) -> str:
-        place = "url.password" if match["before"] else f"url.{match['key'].strip('?&=')}"
+        place = f"{field}.password" if match["before"] else f"{field}.{match['key'].strip('?&=')}"
         secret = replace(place, unquote(_secret_in(match)))
         return _before_secret(match) + (secret if is_placeholder(secret) else quote(secret, safe=""))
 

@@ -1,7 +1,7 @@
 """One HTTP exchange with a connection's own origin, under a total deadline and a size cap."""
 
 import contextlib
-import functools
+import re
 import select
 import socket
 import ssl
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import httpcore2
 
-from executor.connections import addresses, content_codings
+from executor.connections import addresses, content_codings, proxies, tls
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -19,6 +19,7 @@ from executor.core.errors import Delivery, Failure
 from executor.telemetry import tracing
 
 _CONNECT_SECONDS = 5
+_LOOKUP_BEHIND_PROXY_SECONDS = 2
 _SINGLE_VALUED_HEADERS = ("content-type", "location", "retry-after")  # Of these, the last line counts.
 _resolver = ThreadPoolExecutor(32, "resolver")  # A name lookup has no timeout of its own.
 
@@ -76,36 +77,67 @@ class _Client(httpcore2.HTTP11Connection):
         self.socket_stream = stream
 
 
-@functools.cache
-def _tls_context() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
 def _connect(connection: OpenConnection, origin: httpcore2.Origin, deadline: Deadline) -> _Client:
     """Connects to the very address that it has checked, so a changed DNS answer gains nothing."""
-    host = origin.host.decode()
+    origin_host = origin.host.decode()
+    proxy = proxies.proxy_of(connection)
+    host, port = proxy or (origin_host, origin.port)
     try:
-        lookup = _resolver.submit(socket.getaddrinfo, host, origin.port, type=socket.SOCK_STREAM)
-        answers = lookup.result(min(deadline.remaining(), _CONNECT_SECONDS * 2))
-        resolved = [str(ip_address) for *_, (ip_address, *_) in answers]
-        refusals = {
-            address: addresses.reason_to_refuse(address, connection.address.allow_private)
-            for address in resolved
-        }
+        if proxy:
+            _check_behind_proxy(connection, origin_host, deadline)
+        resolved = _resolve(host, min(deadline.remaining(), _CONNECT_SECONDS * 2))
+        refusals = {address: _reason_to_refuse(connection, address) for address in resolved}
         allowed = [address for address, refusal in refusals.items() if refusal is None]
         if not allowed:
-            raise connection.misconfigured(str(refusals[resolved[0]]))
-        connected = _connect_to_first(allowed, origin.port, deadline)
+            raise connection.misconfigured(f"{'through its proxy, ' if proxy else ''}{refusals[resolved[0]]}")
+        connected = _connect_to_first(allowed, port, deadline)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if origin.scheme == b"https":
-            connected = _tls_context().wrap_socket(connected, server_hostname=host)
+            with connected:  # The TLS socket takes over its descriptor, so this closes it only on a failure.
+                if proxy:
+                    _open_tunnel(connection, connected, origin, deadline)
+                trust = tls.context(connection.address.ca_certificate)
+                connected = trust.wrap_socket(connected, server_hostname=origin_host)
     except ssl.SSLCertVerificationError as error:
-        raise connection.misconfigured(
-            f"its TLS certificate is not trusted ({error.verify_message})."
-        ) from None
-    except (OSError, UnicodeError) as error:
-        raise connection.unreachable(f"Connecting to {host}:{origin.port}: {error or 'timed out'}") from None
+        raise connection.misconfigured(tls.describe_refusal(error)) from None
+    except (OSError, UnicodeError, httpcore2.RemoteProtocolError) as error:
+        route = f" through the proxy {host}:{port}" if proxy else ""
+        cause = f"Connecting to {origin_host}:{origin.port}{route}: {str(error) or 'timed out'}"
+        raise connection.unreachable(cause) from None
     return _Client(origin, _DeadlineSocket(connected))
+
+
+def _resolve(host: str, seconds: float) -> list[str]:
+    lookup = _resolver.submit(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+    return [str(ip_address) for *_, (ip_address, *_) in lookup.result(seconds)]
+
+
+def _reason_to_refuse(connection: OpenConnection, ip_address: str) -> str | None:
+    return addresses.reason_to_refuse(ip_address, connection.address.allow_private)
+
+
+def _check_behind_proxy(connection: OpenConnection, host: str, deadline: Deadline) -> None:
+    """The proxy may choose any address of the host, so each of them must be allowed."""
+    # Some proxies read 10.0.0.1. as an address, though a resolver does not.
+    name = host.rstrip(".") if re.fullmatch(r"[0-9a-fx.]+", host) else host
+    try:
+        resolved = _resolve(name, min(deadline.remaining(), _LOOKUP_BEHIND_PROXY_SECONDS))
+    except OSError:  # Where a proxy is the only way out, it is often the only one that can resolve names too.
+        return
+    for ip_address in resolved:
+        if refusal := _reason_to_refuse(connection, ip_address):
+            raise connection.misconfigured(refusal)
+
+
+def _open_tunnel(
+    connection: OpenConnection, connected: socket.socket, origin: httpcore2.Origin, deadline: Deadline
+) -> None:
+    stream = _DeadlineSocket(connected)
+    stream.deadline = Deadline(_CONNECT_SECONDS * 2, deadline)
+    status = _Client(origin, stream).handle_request(proxies.tunnel_request(connection, origin)).status
+    if status >= 300:
+        raise proxies.refusal(connection, status)
+    connected.settimeout(min(deadline.remaining(), _CONNECT_SECONDS))
 
 
 def _connect_to_first(ip_addresses: list[str], port: int, deadline: Deadline) -> socket.socket:
@@ -143,7 +175,12 @@ def exchange(
         if span.otel_span:  # The path and the query are left out, as they hold arguments and secrets.
             span.set_attributes({"server.address": origin.host.decode(), "server.port": origin.port})
             span.set_attributes({"http.request.method": method, "toolcrib.connection": connection.name})
+        is_forwarded = connection.address.proxy is not None and origin.scheme == b"http"
+        if is_forwarded:
+            request = proxies.forwarded(connection, request)
         reply = _send_on_pooled_client(connection, request, deadline, resendable, on_status)
+        if is_forwarded and reply.status == 407:
+            raise proxies.refusal(connection, reply.status)
         span.set_attributes({"http.response.status_code": reply.status})
         if reply.status >= 400:
             span.fail(str(reply.status))

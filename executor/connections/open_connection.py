@@ -21,6 +21,8 @@ class ConnectionAddress:
 
     url: str  # Any password in it is hidden.
     allow_private: bool = False
+    proxy: str | None = None  # Its password is hidden too.
+    ca_certificate: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +33,7 @@ class ConnectionCredential:
     in_url: tuple[str, ...] = ()  # The secrets that are hidden in the address's URL, in order.
     headers: Mapping[str, str] = field(default_factory=dict)  # These go with every HTTP request.
     query: Mapping[str, str] = field(default_factory=dict)  # These go into the query of every HTTP request.
+    proxy_authorization: str | None = None  # This goes only to the proxy.
 
 
 class OpenConnection:
@@ -50,7 +53,8 @@ class OpenConnection:
         self.credential = credential
         self.url = restore_url_secrets(address.url, credential.in_url)
         self.pool = ConnectionPool(pool_size)
-        parts = {part for secret in credential.secrets.values() for part in sensitive_parts(secret)}
+        secrets = [*credential.secrets.values(), credential.proxy_authorization or ""]
+        parts = {part for secret in secrets for part in sensitive_parts(secret)}
         self.scrubber = Scrubber(part for part in parts if len(part) >= _SHORTEST_MASKED)
 
     def scrubbed(self, result: Any, deadline: Deadline) -> Any:

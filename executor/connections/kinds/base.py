@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from executor.connections import addresses
+from executor.connections import addresses, proxies, tls
 from executor.connections.credentials import (
     HIDDEN,
     Replacer,
-    hide_url_secrets,
     replace_url_secrets,
     url_secrets,
 )
@@ -29,6 +28,8 @@ class ConnectionField:
     schema: Schema
     required: bool = False
     secret: bool = True
+    is_url: bool = False  # A password within it is a secret, though the rest of it is shown.
+    kept_when_empty: bool = True
     separator: str = "="  # A form shows an object as lines, with this between each name and its value.
 
     @property
@@ -40,9 +41,28 @@ class ConnectionField:
         return self.schema.get("type") == "boolean"
 
 
-# A password within a URL is treated as a secret, though the rest of the URL is shown.
-URL = ConnectionField({"type": "string", "maxLength": 4000}, required=True, secret=False)
+URL = ConnectionField({"type": "string", "maxLength": 4000}, required=True, secret=False, is_url=True)
 ALLOW_PRIVATE = ConnectionField({"type": "boolean", "default": False}, secret=False)
+
+# These say how an HTTP address is reached. Left out when empty, they do not alter connections that lack them.
+NETWORK_FIELDS = {
+    "allow_private": ALLOW_PRIVATE,
+    "proxy": ConnectionField(
+        {"type": ["string", "null"], "maxLength": 4000, "description": "As http://user:password@host:port."},
+        secret=False,
+        is_url=True,
+        kept_when_empty=False,
+    ),
+    "ca_certificate": ConnectionField(
+        {
+            "type": ["string", "null"],
+            "maxLength": 500_000,
+            "description": "The authorities to trust, as PEM.",
+        },
+        secret=False,
+        kept_when_empty=False,
+    ),
+}
 
 
 class ProbeResult(NamedTuple):
@@ -71,14 +91,41 @@ class ConnectionKind(ABC):
 
     def mistakes(self, name: str, values: FieldValues) -> list[Detail]:
         """Checks what the schema cannot. By default the URL must be an HTTP address that may be reached."""
-        problem = addresses.http_url_problem(values["url"])
-        return [mistake("url", problem)] if problem else []
+        problems = {
+            "url": addresses.http_url_problem(values["url"]),
+            "proxy": values.get("proxy") and proxies.url_problem(values["proxy"]),
+            "ca_certificate": values.get("ca_certificate")
+            and tls.ca_certificate_problem(values["ca_certificate"]),
+        }
+        return [mistake(place, problem) for place, problem in problems.items() if problem]
+
+    def new_recipient(self, stored: FieldValues, values: FieldValues) -> str | None:
+        """Names the change by which someone else could receive the secrets, if there is one."""
+        old, new = self.hide_secrets(stored), self.hide_secrets(values)
+        if new["url"] != old["url"]:
+            return "address"
+        if new.get("proxy") not in (None, old.get("proxy")):
+            return "proxy"
+        old_authorities, new_authorities = (
+            tls.certificates_in(each.get("ca_certificate")) for each in (old, new)
+        )
+        return None if set(new_authorities) <= set(old_authorities) else "CA certificate"
 
     def address(self, values: FieldValues) -> ConnectionAddress:
-        return ConnectionAddress(hide_url_secrets(values["url"]), values.get("allow_private", False))
+        shown = self.hide_secrets(values)
+        return ConnectionAddress(
+            url=shown["url"],
+            allow_private=shown.get("allow_private", False),
+            proxy=shown.get("proxy"),
+            ca_certificate=shown.get("ca_certificate"),
+        )
 
     def credential(self, values: FieldValues) -> ConnectionCredential:
-        return ConnectionCredential(secrets=self.secrets(values), in_url=url_secrets(values["url"]))
+        return ConnectionCredential(
+            secrets=self.secrets(values),
+            in_url=url_secrets(values["url"]),
+            proxy_authorization=proxies.authorization(values.get("proxy")),
+        )
 
     def open(self, name: str, values: FieldValues) -> OpenConnection:
         """Makes a connection ready for use. Nothing is sent until it is used."""
@@ -99,6 +146,10 @@ class ConnectionKind(ABC):
     def secret_fields(self) -> dict[str, ConnectionField]:
         return {name: field for name, field in self.fields.items() if field.secret}
 
+    @property
+    def url_fields(self) -> list[str]:
+        return [name for name, field in self.fields.items() if field.is_url or name == "url"]
+
     def replace_secrets(self, values: FieldValues, replace: Replacer) -> FieldValues:
         """Returns a copy in which each secret has been passed through `replace`."""
         replaced = dict(values)
@@ -108,8 +159,9 @@ class ConnectionKind(ABC):
                 replaced[name] = {key: replace(f"{name}.{key}", secret) for key, secret in value.items()}
             elif value:
                 replaced[name] = replace(name, value)
-        if values.get("url"):
-            replaced["url"] = replace_url_secrets(values["url"], replace)
+        for name in self.url_fields:
+            if values.get(name):
+                replaced[name] = replace_url_secrets(values[name], replace, name)
         return replaced
 
     def hide_secrets(self, values: FieldValues) -> FieldValues:

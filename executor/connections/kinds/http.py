@@ -4,7 +4,7 @@ import dataclasses
 
 from executor.connections import http
 from executor.connections.kinds.base import (
-    ALLOW_PRIVATE,
+    NETWORK_FIELDS,
     URL,
     ConnectionField,
     ConnectionKind,
@@ -26,7 +26,7 @@ class HttpConnectionKind(ConnectionKind):
         "url": URL,
         "secret_headers": ConnectionField(_SECRETS, separator=":"),
         "secret_query": ConnectionField(_SECRETS),
-        "allow_private": ALLOW_PRIVATE,
+        **NETWORK_FIELDS,
     }
 
     def mistakes(self, name: str, values: FieldValues) -> list[Detail]:

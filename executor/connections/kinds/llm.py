@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from executor.connections.kinds.base import (
-    ALLOW_PRIVATE,
+    NETWORK_FIELDS,
     URL,
     ConnectionField,
     ConnectionKind,
@@ -53,17 +53,15 @@ class LlmConnectionKind(ConnectionKind):
             "api_key": ConnectionField(
                 {"type": ["string", "null"], "pattern": r"^[\x21-\x7e]*$", "default": None}
             ),
-            "allow_private": ALLOW_PRIVATE,
+            **NETWORK_FIELDS,
         }
 
     def default_url(self, values: FieldValues) -> str:
         return PROVIDERS[values["provider"]].default_url
 
     def address(self, values: FieldValues) -> ModelAddress:
-        common = super().address(values)
         return ModelAddress(
-            url=common.url,
-            allow_private=common.allow_private,
+            **dataclasses.asdict(super().address(values)),
             provider=PROVIDERS[values["provider"]],
             model=values["model"],
             api_version=values.get("api_version"),
