@@ -26,12 +26,13 @@ def fill_connection(connection: dict[str, Any], environment: Mapping[str, str], 
     A secret with an unset variable becomes `HIDDEN`. That keeps the stored secret, or is an error if there is none.
     """
     kind = kind_of(connection)
+    url_fields = kind.url_fields if kind else []
     references: dict[str, str] = {}
 
     def fill(place: str, text: Any, *, is_stored_apart: bool) -> Any:
         if not (isinstance(text, str) and "${" in text):
             return text
-        template = _Template(text, environment, f"{where}.{place}", is_url=place == "url")
+        template = _Template(text, environment, f"{where}.{place}", is_url=place in url_fields)
         if not is_stored_apart and template.unset:
             raise template.mistake(f"set the environment variable {template.unset[0]}, or give it a default.")
         if is_stored_apart and (reference := template.reference()):
@@ -40,7 +41,7 @@ def fill_connection(connection: dict[str, Any], environment: Mapping[str, str], 
 
     filled = dict(connection)
     for name, field in kind.fields.items() if kind else ():
-        value, is_stored_apart = connection.get(name), field.secret or name == "url"
+        value, is_stored_apart = connection.get(name), field.secret or name in url_fields
         if isinstance(value, dict):
             filled[name] = {
                 key: fill(f"{name}.{key}", item, is_stored_apart=is_stored_apart)

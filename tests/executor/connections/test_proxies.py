@@ -1,14 +1,18 @@
 """Connections that go through a proxy, or trust a private certificate authority."""
 
 import json
+import re
 import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from administration.import_export.files import bundle_of
 from executor.connections import addresses, proxies
 from executor.connections.credentials import hide_url_secrets
+from tests.browsing import PageClient
 from tests.client import unique
 from tests.proxy import Authority, Proxy
 from tests.upstream import Upstream, hang_up, reply, trickle
@@ -201,6 +205,43 @@ def test_a_new_proxy_or_ca_needs_the_secrets_again(api, upstream, proxy, authori
         save(routed, proxy=None, ca_certificate=None).body.keys()
         == api.get(f"connections/{direct}").body.keys()
     )
+
+
+def apply(api, connection, **environment):
+    return api.post("apply", bundle_of({Path("a.json"): json.dumps({"connections": [connection]}).encode()}, environment))
+
+
+def exported(api, name):
+    return next(entry for entry in api.get("export")["connections"] if entry["name"] == name)
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_proxy_is_applied_from_a_variable_and_exported_with_it(api, upstream, proxy, authority, is_whole):
+    written = "${PROXY}" if is_whole else proxy.url.replace("//", "//ada:${PROXY}@")
+    entry = {"name": unique("shop"), "kind": "http", "url": upstream.url, "allow_private": True}
+    entry |= {"proxy": written, "ca_certificate": authority.certificate}
+    assert f"Set the environment variables in {written}" in apply(api, entry).text
+    apply(api, entry, PROXY=proxy.with_password if is_whole else "hunter2@/x").expect(200)
+    assert exported(api, entry["name"]).items() >= entry.items()
+    assert apply(api, exported(api, entry["name"]))["changes"] == []
+    assert api.post(f"connections/{entry['name']}/test")["ok"]
+
+    api.put(f"connections/{entry['name']}", entry | {"proxy": "http://bob:typed-in@127.0.0.1:1"}).expect(200)
+    assert exported(api, entry["name"])["proxy"].endswith("_PROXY_PASSWORD}@127.0.0.1:1")
+
+
+def test_the_form_keeps_the_secrets_though_a_browser_rewrites_line_ends(default_server, api, secure, proxy, authority):
+    fields = {"proxy": proxy.with_password, "ca_certificate": authority.certificate}
+    connection = api.connection("http", secure.url, **fields, **KEY)
+    browser = PageClient(default_server, "admin")
+    page = browser.get(f"/connections/{connection}").text
+    form = dict(re.findall(r'name="(url|proxy|seen)" value="([^"]*)"', page))
+    form |= {"secret_headers": "X-Key: ***", "allow_private": "on"}
+    form["ca_certificate"] = re.search("(?s)>(-----BEGIN[^<]*)", page)[1].replace("\n", "\r\n")
+    assert browser.send_form("POST", f"/connections/{connection}", form).status_code == 302
+    assert api.post(f"connections/{connection}/test")["ok"]
+    assert len(proxy.requests) == 1
+    assert "hunter2" not in page
 
 
 @pytest.mark.parametrize(
