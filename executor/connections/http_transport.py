@@ -232,21 +232,26 @@ def _send_on_pooled_client(
 
 def _read_response(response: httpcore2.Response) -> Response:
     headers = _joined_headers(response.headers)
-    body = bytearray()
+    try:
+        body = _read_body(response, headers.get("content-encoding"))
+    except (Failure, ConnectionError, httpcore2.RemoteProtocolError):
+        if response.status < 300:
+            raise
+        body = b""  # The status says enough. A proxy that refuses a request often hangs up as it does.
+    return Response(response.status, headers, body)
+
+
+def _read_body(response: httpcore2.Response, content_encoding: str | None) -> bytes:
+    received = bytearray()
     with contextlib.closing(response):
         for piece in response.iter_stream():
-            body += piece
-            _check_size(body)
-    plain = bytes(body)
-    if plain and "content-encoding" in headers:
-        try:
-            plain = content_codings.decompress(plain, headers["content-encoding"], config.max_upstream_bytes)
-        except Failure:
-            if response.status < 300:
-                raise
-            plain = b""  # The status says enough by itself.
-        _check_size(plain)
-    return Response(response.status, headers, plain)
+            received += piece
+            _check_size(received)
+    if not (received and content_encoding):
+        return bytes(received)
+    plain = content_codings.decompress(bytes(received), content_encoding, config.max_upstream_bytes)
+    _check_size(plain)
+    return plain
 
 
 def _joined_headers(lines: list[tuple[bytes, bytes]]) -> dict[str, str]:

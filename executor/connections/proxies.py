@@ -65,7 +65,9 @@ def refusal(connection: OpenConnection, status: int) -> Failure:
     if status >= 500:
         return connection.unreachable(f"The proxy could not reach it, and answered HTTP {status}.")
     advice = (
-        "Check the user and password in proxy." if status == 407 else "It may not allow this host or port."
+        "Check the user and password in proxy."
+        if status in (401, 407)
+        else "It may not allow this host or port."
     )
     return connection.misconfigured(f"its proxy answered HTTP {status}. {advice}")
 

@@ -7,6 +7,7 @@ import ssl
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 # With these codes OpenSSL says that it knows no authority which vouches for the certificate.
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
+_STRICT_CHECKS = (85, 86, 89, 92)  # These are about extensions, which a connection's own authority may lack.
 
 
 def certificates_in(pem: str | None) -> list[str]:
@@ -45,4 +46,4 @@ def ca_certificate_problem(pem: str) -> str | None:
 def describe_refusal(error: ssl.SSLCertVerificationError) -> str:
     advice = " Set its ca_certificate to that of the authority which signed it."
     flaw = f"its TLS certificate is not trusted ({error.verify_message})."
-    return flaw + advice if error.verify_code in _UNKNOWN_ISSUER else flaw
+    return flaw + advice if error.verify_code in _UNKNOWN_ISSUER + _STRICT_CHECKS else flaw

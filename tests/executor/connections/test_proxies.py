@@ -147,6 +147,12 @@ def test_a_write_that_gets_no_tunnel_has_not_happened(api, secure, proxy, answer
     assert "may have happened" not in error["message"]
 
 
+def test_a_refusal_counts_though_the_proxy_hangs_up_in_its_body(api, upstream, proxy):
+    proxy.answers(reply(407, b"Who", Content_Length=100, Connection="close"))
+    name = tool_on(api, api.connection("http", upstream.url, proxy=proxy.url), "POST")
+    assert "its proxy answered HTTP 407" in api.call(name).error["message"]
+
+
 def test_a_private_proxy_needs_allow_private(api, upstream, proxy, dns):
     url = f"http://api.test:{upstream.server_port}"
     connection = api.connection("http", url, proxy=proxy.with_password, allow_private=False)
@@ -208,7 +214,9 @@ def test_a_new_proxy_or_ca_needs_the_secrets_again(api, upstream, proxy, authori
 
 
 def apply(api, connection, **environment):
-    return api.post("apply", bundle_of({Path("a.json"): json.dumps({"connections": [connection]}).encode()}, environment))
+    return api.post(
+        "apply", bundle_of({Path("a.json"): json.dumps({"connections": [connection]}).encode()}, environment)
+    )
 
 
 def exported(api, name):
@@ -230,7 +238,9 @@ def test_a_proxy_is_applied_from_a_variable_and_exported_with_it(api, upstream, 
     assert exported(api, entry["name"])["proxy"].endswith("_PROXY_PASSWORD}@127.0.0.1:1")
 
 
-def test_the_form_keeps_the_secrets_though_a_browser_rewrites_line_ends(default_server, api, secure, proxy, authority):
+def test_the_form_keeps_the_secrets_though_a_browser_rewrites_line_ends(
+    default_server, api, secure, proxy, authority
+):
     fields = {"proxy": proxy.with_password, "ca_certificate": authority.certificate}
     connection = api.connection("http", secure.url, **fields, **KEY)
     browser = PageClient(default_server, "admin")
