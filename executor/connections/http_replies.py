@@ -17,6 +17,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Delivery, Failure, printable
 
 _EXCERPT_CHARACTERS = 500
+_EARLIEST_UNIX_TIME = 10**9  # A larger number is a moment, since nobody asks for a wait of 31 years.
 _TEXT_TYPE = re.compile(r"text/.*|.*json.*|.*[/+-](xml|yaml|csv|javascript|x-www-form-urlencoded)")
 # Some servers add a charset to every type, even to these.
 _BINARY_TYPE = re.compile(r"(image|audio|video|font)/.*|.*(pdf|zip|protobuf|officedocument.*|ms-excel)")
@@ -108,9 +109,14 @@ def _error_excerpt(
 def retry_after(response: Response) -> int | None:
     """Returns how many seconds the upstream asks us to wait, at most a day."""
     value = response.headers.get("retry-after", "").strip()
+    # GitHub and others answer 403 when a rate limit is used up, and give only the time at which it resets.
+    if not value and response.status in (403, 429) and response.headers.get("x-ratelimit-remaining") == "0":
+        value = response.headers.get("x-ratelimit-reset", "")
     try:
         if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
             seconds = float(value)
+            if seconds > _EARLIEST_UNIX_TIME:
+                seconds -= time.time()
         else:
             moment = parsedate_to_datetime(value)  # One of HTTP's three forms of a date names no zone.
             seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()

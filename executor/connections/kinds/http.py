@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from executor.connections import http
+from executor.connections import http, http_replies
 from executor.connections.kinds.base import (
     NETWORK_FIELDS,
     URL,
@@ -50,7 +50,10 @@ class HttpConnectionKind(ConnectionKind):
 
 def probe_over_http(connection: OpenConnection, deadline: Deadline) -> ProbeResult:
     """Many APIs have nothing at their base address, so any answer but a refusal or a fault will do."""
-    status = http.fetch(connection, http.Request("GET", "/"), deadline).status
+    response = http.fetch(connection, http.Request("GET", "/"), deadline)
+    status = response.status
+    if status == 403 and (seconds := http_replies.retry_after(response)) is not None:
+        return ProbeResult(False, f"It answered HTTP 403, and asks to be tried again in {seconds} s.")
     if status in (401, 403):
         return ProbeResult(False, f"It answered HTTP {status}: the credentials may be wrong.")
     return ProbeResult(status < 500 or status == 501, f"It answered HTTP {status}.")

@@ -14,6 +14,7 @@ from executor.connections.http_transport import Response
 from executor.connections.kinds.http import HttpConnectionKind
 from executor.core.deadline import Deadline
 from executor.core.errors import Delivery, Failure
+from tests.upstream import reply
 
 CONNECTION = HttpConnectionKind().open("shop", {"url": "http://127.0.0.1"})
 LATIN = "größe".encode("latin-1")
@@ -136,6 +137,22 @@ def test_retry_after_as_a_date_is_in_utc(date, monkeypatch):
         seconds = failure_for(429, {"retry-after": date}).retry_after
     time.tzset()
     assert seconds == 30
+
+
+@pytest.mark.parametrize(
+    ("remaining", "reset", "seconds"), [("0", "1800000030", 30), ("0", "30", 30), ("1", "30", None)]
+)
+def test_a_used_up_rate_limit_says_when_it_resets(remaining, reset, seconds, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_800_000_000)
+    assert (
+        failure_for(403, {"x-ratelimit-remaining": remaining, "x-ratelimit-reset": reset}).retry_after
+        == seconds
+    )
+
+
+def test_a_probe_that_is_asked_to_wait_does_not_blame_the_credentials(api, upstream):
+    upstream.answers(reply(403, Retry_After=7))
+    assert "again in 7 s" in api.post(f"connections/{api.connection('http', upstream.url)}/test")["message"]
 
 
 @pytest.mark.parametrize("status", [500, 507, 524])
