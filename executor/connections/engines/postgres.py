@@ -23,6 +23,7 @@ from executor.connections.engines.postgres_sessions import url_problem as url_pr
 from executor.connections.engines.postgres_statements import (
     as_only_reading,
     explain_error,
+    parameter_places,
     parse,
     split_command,
 )
@@ -125,6 +126,8 @@ def fetch(
     connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
     query, values = expand_lists(query, values, _LISTS)
+    if stray := _stray_parameter(query):
+        raise query_failure(stray.message, bad_value=False)
     try:
         with read_only_transaction(connection, deadline) as database:
             return _bind_and_run(database, query, values, max_rows)
@@ -135,12 +138,25 @@ def fetch(
 
 
 def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:
+    if stray := _stray_parameter(query):
+        return stray
     text, _ = number_parameters(query, dict.fromkeys(placeholders.names_in(query)))
     try:
         with read_only_transaction(connection, deadline) as database:
             return postgres_mistakes.find_mistake(database, text)
     except (psycopg.Error, UnicodeEncodeError) as error:
         raise _failure(error) from None
+
+
+def _stray_parameter(query: str) -> QueryMistake | None:
+    """Finds a $1 that has no value. PostgreSQL would report it as a fault of the connection."""
+    places = parameter_places(query) if "$" in query else {}
+    count = len(placeholders.names_in(query)) if places else 0
+    for start, index in places.items():
+        if index >= count:
+            message = f"there is no parameter ${index + 1}. Write :name for each argument."
+            return QueryMistake(message, query.count("\n", 0, start) + 1)
+    return None
 
 
 def _failure(error: psycopg.Error | UnicodeEncodeError) -> Failure:

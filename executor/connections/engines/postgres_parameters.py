@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,7 +24,9 @@ from registry import jsontext
 _TYPES = psycopg.postgres.types
 _JSON_TYPES = (_TYPES["json"].oid, _TYPES["jsonb"].oid)
 _NULL_TEST = re.compile(r"\s+IS\s+(?:NOT\s+)?NULL\b", re.IGNORECASE)
+_DECIMAL_CAST = re.compile(r"\s*(?:::|AS\s)\s*(?:numeric|decimal)\b", re.IGNORECASE)
 _NUMBER = re.compile(r"\$(\d+)")
+_SEPARATOR = re.compile(r",|\b(?:AND|OR)\b", re.IGNORECASE)
 _MAX_CHANGES = 100  # Each costs a round trip. A function takes at most 100 arguments.
 # PostgreSQL says with these that the query does not tell it a parameter's type.
 _UNCLEAR_TYPE_ERRORS = (
@@ -71,17 +73,21 @@ class ParameterDumper(Dumper):
 
 def number_parameters(query: str, values: dict[str, Any], *, each_use: bool = False) -> tuple[str, list[Any]]:
     """Returns the query with $1 in place of :name, and the values in the order of their numbers."""
-    numbers: dict[Hashable, int] = {}
+    numbers: dict[object, int] = {}
     in_order = []
     uses = itertools.count()
 
     def placeholder(use: placeholders.Use) -> str:
         # PostgreSQL cannot infer a type from `:x IS NULL`, the usual way to write an optional filter.
         is_null_test = bool(_NULL_TEST.match(use.after))
-        key = next(uses) if each_use else (use.name, is_null_test)
+        value = values[use.name]
+        if is_null_test:
+            value = None if value is None else True
+        elif isinstance(value, float) and _DECIMAL_CAST.match(use.after):
+            value = repr(value)  # The cast would keep only 15 digits of a double.
+        key = next(uses) if each_use else (use.name, is_null_test, type(value))
         if key not in numbers:
-            value = values[use.name]
-            in_order.append(True if is_null_test and value is not None else value)
+            in_order.append(value)
             numbers[key] = len(in_order)
         return f"${numbers[key]}::boolean" if is_null_test else f"${numbers[key]}"
 
@@ -148,7 +154,7 @@ def _accepted_types(database: Session, statement: str, values: list[Any]) -> lis
         if not isinstance(error, TYPE_ERRORS):
             raise error
         has_position = bool(error.diag.statement_position)
-        for index in _by_suspicion(error, places):
+        for index in _by_suspicion(error, statement, places):
             if index in changed and has_position:
                 del changed[index]
                 given_up.add(index)
@@ -177,12 +183,20 @@ def _may_cause(error: psycopg.Error, value: Any) -> bool:
     return isinstance(value, str | None) and isinstance(error, _UNCLEAR_TYPE_ERRORS)
 
 
-def _by_suspicion(error: psycopg.Error, places: dict[int, int]) -> list[int]:
+def _by_suspicion(error: psycopg.Error, statement: str, places: dict[int, int]) -> list[int]:
     if isinstance(error, psycopg.errors.IndeterminateDatatype | psycopg.errors.AmbiguousParameter):
         named = [int(number) - 1 for number in _NUMBER.findall(error.diag.message_primary or "")]
         return [index for index in named if index in places.values()]
-    position = int(error.diag.statement_position or 0)
-    return [places[start] for start in sorted(places, key=lambda start: abs(start - position))]
+    if not error.diag.statement_position:  # This is so for a function that takes any type, such as to_jsonb.
+        return [places[start] for start in sorted(places, key=lambda start: statement[start - 1] != "(")]
+    position = int(error.diag.statement_position) - 1
+    is_call = statement[position : position + 1].isalpha()  # A function's arguments follow its name.
+
+    def distance(start: int) -> tuple[bool, bool, int]:
+        is_apart = _SEPARATOR.search(statement, min(start, position), max(start, position)) is not None
+        return is_call and start < position, is_apart, abs(start - position)
+
+    return [places[start] for start in sorted(places, key=distance)]
 
 
 def _usual_type(value: Any) -> int:

@@ -8,15 +8,17 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import psycopg
+from psycopg.adapt import Loader
 from psycopg.pq import Format
 from psycopg.types import TypeInfo
 from psycopg.types.array import register_array
+from psycopg.types.composite import RecordLoader
 from psycopg.types.string import TextLoader
 
 Session = psycopg.Connection[tuple[Any, ...]]
 
 # The driver reads these without loss. Its other classes do not: a timedelta would turn months into 30 days.
-_LEFT_TO_DRIVER = {"bool", "int2", "int4", "int8", "oid", "float4", "float8", "bytea", "record"}
+_LEFT_TO_DRIVER = {"bool", "int2", "int4", "int8", "oid", "float4", "float8", "bytea"}
 _LAYOUT_QUERY = """SELECT t.typbasetype, item.oid, item.typdelim FROM pg_catalog.pg_type AS t
     LEFT JOIN pg_catalog.pg_type AS item ON item.typarray = t.oid AND item.oid = t.typelem WHERE t.oid = %s"""
 _MAX_ROUNDING = Decimal("0.000001")
@@ -45,6 +47,11 @@ class _TimeLoader(TextLoader):
         return text if text.startswith("24") else time.fromisoformat(text)  # Python's days have no 24:00.
 
 
+class _RowLoader(RecordLoader):
+    def load(self, data: Any) -> tuple[Any, ...]:
+        return super().load(data) or (None,)  # ROW(NULL) is written as "()".
+
+
 class _JsonLoader(TextLoader):
     def load(self, data: Any) -> Any:
         return json.loads(super().load(data), parse_float=_float_or_text, parse_int=_integer_or_text)
@@ -66,12 +73,13 @@ def _integer_or_text(text: str) -> int | str:
         return text
 
 
-_LOADERS = {
+_LOADERS: dict[str, type[Loader]] = {
     "date": _DateLoader,
     "timestamp": _DateLoader,
     "timestamptz": _DateLoader,
     "time": _TimeLoader,
     "timetz": _TimeLoader,
+    "record": _RowLoader,
     "json": _JsonLoader,
     "jsonb": _JsonLoader,
 }

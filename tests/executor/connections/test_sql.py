@@ -132,6 +132,10 @@ def test_sqlites_own_forms_have_no_mistake(lite, query):
     assert complaint(lite, query) is None
 
 
+def test_a_numbered_parameter_is_a_mistake(pg):
+    assert "Write :name" in complaint(pg, "SELECT $1").message
+
+
 def test_the_query_is_not_run(database):
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
     assert complaint(database, endless) is None

@@ -1,5 +1,7 @@
 """PostgreSQL's types as results and as arguments, compared with what psql shows."""
 
+import random
+import re
 import subprocess
 from types import SimpleNamespace
 
@@ -190,6 +192,8 @@ def test_a_domain_over_each_type_as_a_result(types):
         ("'[0.0, 3.3333333333333333, 1e300]'::json", [0, 10 / 3, 1e300]),
         ("'[12345678901234567.89, 1e400, 1e-400]'::json", ["12345678901234567.89", "1e400", "1e-400"]),
         pytest.param("'1e5000'::jsonb", "1" + "0" * 5000, id="long integer"),
+        ("ROW(NULL)", [None]),
+        ("ARRAY[ROW(1, 'a')]", [["1", "a"]]),
         ("pg_sleep(0)", ""),
     ],
 )
@@ -225,51 +229,64 @@ def test_a_result_as_an_argument_and_in_a_list(types):
 
 
 DAY = "date '2030-01-02'"
+PLACES = [
+    ("'oak lamp' LIKE CONCAT('%', :a, '%')", {"a": "lamp"}, True),
+    (f"concat(:a, :b), {DAY} = :c", {"a": "x", "b": None, "c": "2030-01-02"}, "x"),
+    (f"concat(:a) = '2030-1-2' AND {DAY} = :a", {"a": "2030-1-2"}, True),
+    ("concat(:a) <> '' AND gen_random_uuid() <> :b", {"a": "x", "b": "0" * 32}, True),
+    ("concat(:a) FROM (VALUES (1)) AS one(n) GROUP BY n", {"a": "x"}, "x"),
+    ("concat(:a, n) FROM (VALUES (1)) AS one(n) GROUP BY concat(:a, n)", {"a": "x"}, "x1"),
+    ("'1'::text = :a AND 1 = :a", {"a": "1"}, True),
+    ("format('%s-%s', :a, :b)", {"a": "x", "b": 2}, "x-2"),
+    ("jsonb_build_object(:a, :b, 'c', :c)", {"a": "k", "b": "1", "c": ["x"]}, {"k": "1", "c": ["x"]}),
+    ("(:a) IS NULL", {"a": None}, True),
+    (
+        f"ARRAY[to_jsonb({DAY} = :a), to_jsonb(:b), to_jsonb(:c)]",
+        {"a": "2030-1-2", "b": "1", "c": "x"},
+        [True, "1", "x"],
+    ),
+    ("'a'::char(3) = :a AND to_jsonb(:b) = '\"x\"'", {"a": "a ", "b": "x"}, True),
+    (":a", {"a": ["x", "y,z"]}, ["x", "y,z"]),
+    (":a", {"a": []}, []),
+    (":a", {"a": [[1, 2], [3, None]]}, [[1, 2], [3, None]]),
+    (":a", {"a": [{"k": 1}, 2]}, [{"k": 1}, 2]),
+    (":a", {"a": 10**30}, str(10**30)),
+    (":a::numeric", {"a": 0.12345678901234568}, "0.12345678901234568"),
+    ("'1' IN (:a) AND to_jsonb(:b) = '\"x\"'", {"a": list(map(str, range(200))), "b": "x"}, True),
+    ("cardinality(:a) = 0 OR 1 = ANY(:a)", {"a": []}, True),
+    ("cardinality(:a)", {"a": ["x", "y"]}, 2),
+    (f"x FROM unnest(:a) AS x WHERE {DAY} = ANY(:b)", {"a": ["x"], "b": ["2030-1-2"]}, "x"),
+    ("2 = ANY(:a)", {"a": [1.5, 2, 2**40]}, True),
+    ("2 = ANY(:a)", {"a": [1, "2"]}, True),
+    ("2 = ANY(:a)", {"a": []}, False),
+    ("ARRAY[1, 2]::int8[] @> :a", {"a": [2]}, True),
+    ("'{oak}'::woods && :a", {"a": ["oak"]}, True),
+    ("'oak'::wood IN (:a)", {"a": ["oak", "raw pine"]}, True),
+    (":a::jsonb", {"a": []}, []),
+    (":a::document", {"a": [1, 2]}, [1, 2]),
+    ("'[\"x\", 1]'::jsonb @> :a AND '[\"x\", 1]'::jsonb @> :b", {"a": ["x"], "b": [1]}, True),
+    ('\'{"x": 1, "y": 2}\'::jsonb - :a', {"a": ["x"]}, {"y": 2}),
+    ("json_typeof(:a)", {"a": {"k": 1}}, "object"),
+    ("jsonb_populate_record(NULL::plank, :a)", {"a": {"length": 3, "wood": "oak"}}, "(3,oak,)"),
+    ("decode(:a, 'base64')", {"a": "AP8="}, "AP8="),
+]
 
 
-@pytest.mark.parametrize(
-    ("expression", "arguments", "result"),
-    [
-        ("'oak lamp' LIKE CONCAT('%', :a, '%')", {"a": "lamp"}, True),
-        (f"concat(:a, :b), {DAY} = :c", {"a": "x", "b": None, "c": "2030-01-02"}, "x"),
-        (f"concat(:a) = '2030-1-2' AND {DAY} = :a", {"a": "2030-1-2"}, True),
-        ("concat(:a) <> '' AND gen_random_uuid() <> :b", {"a": "x", "b": "0" * 32}, True),
-        ("concat(:a) FROM (VALUES (1)) AS one(n) GROUP BY n", {"a": "x"}, "x"),
-        ("concat(:a, n) FROM (VALUES (1)) AS one(n) GROUP BY concat(:a, n)", {"a": "x"}, "x1"),
-        ("'1'::text = :a AND 1 = :a", {"a": "1"}, True),
-        ("format('%s-%s', :a, :b)", {"a": "x", "b": 2}, "x-2"),
-        ("jsonb_build_object(:a, :b, 'c', :c)", {"a": "k", "b": "1", "c": ["x"]}, {"k": "1", "c": ["x"]}),
-        ("(:a) IS NULL", {"a": None}, True),
-        (
-            f"ARRAY[to_jsonb({DAY} = :a), to_jsonb(:b), to_jsonb(:c)]",
-            {"a": "2030-1-2", "b": "1", "c": "x"},
-            [True, "1", "x"],
-        ),
-        ("'a'::char(3) = :a AND to_jsonb(:b) = '\"x\"'", {"a": "a ", "b": "x"}, True),
-        (":a", {"a": ["x", "y,z"]}, ["x", "y,z"]),
-        (":a", {"a": []}, []),
-        (":a", {"a": [[1, 2], [3, None]]}, [[1, 2], [3, None]]),
-        (":a", {"a": [{"k": 1}, 2]}, [{"k": 1}, 2]),
-        (":a", {"a": 10**30}, str(10**30)),
-        ("cardinality(:a)", {"a": ["x", "y"]}, 2),
-        (f"x FROM unnest(:a) AS x WHERE {DAY} = ANY(:b)", {"a": ["x"], "b": ["2030-1-2"]}, "x"),
-        ("2 = ANY(:a)", {"a": [1.5, 2, 2**40]}, True),
-        ("2 = ANY(:a)", {"a": [1, "2"]}, True),
-        ("2 = ANY(:a)", {"a": []}, False),
-        ("ARRAY[1, 2]::int8[] @> :a", {"a": [2]}, True),
-        ("'{oak}'::woods && :a", {"a": ["oak"]}, True),
-        ("'oak'::wood IN (:a)", {"a": ["oak", "raw pine"]}, True),
-        (":a::jsonb", {"a": []}, []),
-        (":a::document", {"a": [1, 2]}, [1, 2]),
-        ("'[\"x\", 1]'::jsonb @> :a AND '[\"x\", 1]'::jsonb @> :b", {"a": ["x"], "b": [1]}, True),
-        ('\'{"x": 1, "y": 2}\'::jsonb - :a', {"a": ["x"]}, {"y": 2}),
-        ("json_typeof(:a)", {"a": {"k": 1}}, "object"),
-        ("jsonb_populate_record(NULL::plank, :a)", {"a": {"length": 3, "wood": "oak"}}, "(3,oak,)"),
-        ("decode(:a, 'base64')", {"a": "AP8="}, "AP8="),
-    ],
-)
+@pytest.mark.parametrize(("expression", "arguments", "result"), PLACES)
 def test_an_argument_takes_the_type_that_its_place_needs(types, expression, arguments, result):
     assert first_column(types.database.run_untyped(f"SELECT {expression}", **arguments)) == [result]
+
+
+@pytest.mark.parametrize("seed", range(175, 185))
+def test_arguments_find_their_types_among_others(types, seed):
+    plain = [
+        place for place in PLACES if "FROM" not in place[0] and not place[0].startswith("concat(:a, :b)")
+    ]
+    chosen = random.Random(seed).choices(plain, k=5)
+    columns = [re.sub(r"(?<!:):([abc])\b", rf":\1_{n}", place[0]) for n, place in enumerate(chosen)]
+    arguments = {f"{name}_{n}": value for n, place in enumerate(chosen) for name, value in place[1].items()}
+    [row] = types.database.run_untyped(f"SELECT {', '.join(columns)}", **arguments).result["rows"]
+    assert list(row.values()) == [place[2] for place in chosen]
 
 
 @pytest.mark.parametrize(
@@ -284,6 +301,7 @@ def test_an_argument_takes_the_type_that_its_place_needs(types, expression, argu
         (":a::wood[]", ["elm"], "invalid input value for enum"),
         (":a", [["x"], "y"], "malformed array"),
         (":a", ["\0"], "NUL"),
+        (":a, $2", "x", "no parameter $2"),
         ("to_jsonb(:a), nope", "x", '"nope" does not exist'),
     ],
 )
