@@ -1,7 +1,11 @@
 """What every action shares: one transaction, the checks of permission, and the change log."""
 
+import abc
 import contextlib
-from collections.abc import Iterator
+import enum
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
@@ -14,15 +18,65 @@ from registry.identity import Identity
 from registry.models import Change
 
 
+class Severity(enum.Enum):
+    BREAKS = enum.auto()  # Something that works will stop working.
+    SETS_DRAFT_ASIDE = enum.auto()
+    NOTE = enum.auto()  # It is worth saying, but it is what the change was made for, or harms nothing.
+
+
+@dataclass(frozen=True)
+class Consequence:
+    """What a change means for those who depend on its subject."""
+
+    subject: str
+    message: str
+    severity: Severity = Severity.BREAKS
+    from_traffic: bool = False  # The message has counts or names that may differ a moment later.
+
+    def sentence(self, about: str | None = None) -> str:
+        return self.message if self.subject == about else f"{self.subject}: {self.message}"
+
+
+class ChangeObserver(abc.ABC):
+    @abc.abstractmethod
+    def before_commit(self, changes: list[Change], noted: Sequence[Consequence], *, dry_run: bool) -> None:
+        """Sees the registry as the change leaves it. Raising undoes the change."""
+
+
+_observer: ContextVar[ChangeObserver | None] = ContextVar("observer", default=None)
+_logged: ContextVar[list[Change] | None] = ContextVar("logged", default=None)  # It is set during a change.
+
+
 @contextlib.contextmanager
-def changing() -> Iterator[None]:
+def observing(observer: ChangeObserver) -> Iterator[None]:
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+@contextlib.contextmanager
+def changing(*, noted: Sequence[Consequence] = (), dry_run: bool = False) -> Iterator[None]:
     """Open the transaction for one change. Changes happen one at a time, on all servers.
 
-    It renews the generation, so every process drops its cached lookups.
+    It renews the generation, so every process drops its cached lookups. A change within another is part of that
+    one. `noted` are consequences that were found beforehand, and `dry_run` says that it will be rolled back.
     """
+    is_outermost = _logged.get() is None
     with transaction.atomic():
         generation.renew()
-        yield
+        if not is_outermost:
+            yield
+            return
+        changes: list[Change] = []
+        token = _logged.set(changes)
+        try:
+            yield
+        finally:
+            _logged.reset(token)
+        if observer := _observer.get():
+            observer.before_commit(changes, noted, dry_run=dry_run)
 
 
 def log_change(
@@ -53,6 +107,8 @@ def log_change(
     )
     change.signature = CHANGES.sign(row)
     change.save(update_fields=["signature"])
+    if (logged := _logged.get()) is not None:
+        logged.append(change)
 
 
 def require(actor: Identity, permission: str, owner: str | None, doing: str) -> None:

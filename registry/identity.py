@@ -52,6 +52,10 @@ class Identity:
         # No caller's name holds a colon, so this is never mistaken for one.
         return cls(name=f"anonymous:{address}", anonymous=True)
 
+    @staticmethod
+    def is_anonymous_name(name: str) -> bool:
+        return name.startswith("anonymous:")
+
     @cached_property
     def scope(self) -> str:
         """The key under which the database keeps this caller's limits, sessions and approvals.

@@ -19,7 +19,7 @@ from registry.models import Role, Tool
 
 _STATE_FILTERS = {
     "live": Q(enabled=True, published__isnull=False),
-    "draft": Q(latest__published_at=None),
+    "draft": Q(latest__published_at=None) | Q(published=None),
     "disabled": Q(enabled=False),
     "archived": Q(),  # `filtered_tools` tests this one, since every other state must exclude it.
 }

@@ -15,7 +15,7 @@ from administration.actions.versions import SavedVersion, is_live, set_published
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.listing import managed_tool
 from administration.publishing import documents
-from administration.publishing.compatibility import breaking_changes
+from administration.publishing.compatibility import find_breakage
 from administration.publishing.definitions import CheckedDefinition, check_definition
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
@@ -112,7 +112,6 @@ def store_tool(
             raise invalid_definition(mistakes)
 
         before = None if created else logged_document(tool, tool.newest if draft else None)
-        breaks = breaking_changes(tool, checked.definition)
         if created:
             tool.save()  # A version needs the tool's id.
         version = _get_or_create_version(actor, tool, checked)
@@ -124,7 +123,7 @@ def store_tool(
         tool=tool,
         version=version,
         went_live=went_live,
-        breaking_changes=breaks,
+        would_break=find_breakage(name, tool.published, version).warnings if draft and tool.published else [],
         created=created,
         ignored_policy_fields=ignored_policy_fields,
     )

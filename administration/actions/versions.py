@@ -7,7 +7,6 @@ from django.utils import timezone
 from administration.actions.dependencies import dependency_mistakes, require_dependencies
 from administration.actions.tool_changes import changing_tool
 from administration.listing import numbered_version
-from administration.publishing.compatibility import breaking_changes
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
 from executor.core.errors import Failure, invalid_definition
 from registry.identity import Identity
@@ -21,13 +20,13 @@ class SavedVersion:
     tool: Tool
     version: ToolVersion
     went_live: bool  # Calls run this version from here on, and did not before.
-    breaking_changes: list[str]  # What it breaks for callers, or would break if it is a draft.
+    would_break: list[str] = field(default_factory=list)  # It is a draft, and publishing it would do this.
     created: bool = False  # The tool itself is new.
     ignored_policy_fields: list[str] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
-        warnings = list(self.breaking_changes)
+        warnings = list(self.would_break)
         if self.ignored_policy_fields:
             names = ", ".join(self.ignored_policy_fields)
             warnings.append(f"A draft leaves the policy alone, so {names} did not change.")
@@ -48,12 +47,7 @@ def publish(
         with changing_tool(actor, "publish", name, revision) as tool:
             version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
             require_dependencies(actor, name, version.parsed_plan)
-            saved = SavedVersion(
-                tool=tool,
-                version=version,
-                went_live=not is_live(tool, version),
-                breaking_changes=breaking_changes(tool, version.definition),
-            )
+            saved = SavedVersion(tool=tool, version=version, went_live=not is_live(tool, version))
             set_published(tool, version)
         return AppliedChange(result=saved, newly_live=saved.newly_live)
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from administration.publishing.saved_tests import is_truncated
 from executor.core.errors import Failure, printable
@@ -13,14 +13,17 @@ from executor.schemas.repair import repair
 from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
 from registry import jsontext
-from registry.definitions import Definition
-from registry.models import CallRecord, Tool
+from registry.definitions import Schema
+from registry.models import CallRecord, ToolVersion
+from registry.models.audit import TRIAL_DOORS
 
 _RECENT_CALLS = 1000
 _MAX_DEPTH = 6
 _MAX_WARNINGS = 30
-_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
-_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+_UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_SENT_BY_CALLERS = ("user_id", "session_id")
+_OTHER_NAME = "\0"  # No schema declares this, so it stands for every name that is not declared.
 
 
 @dataclass(frozen=True)
@@ -28,36 +31,45 @@ class Breakage:
     schema_changes: list[str] = field(default_factory=list)
     recent_calls: int = 0
     refused_calls: int = 0  # The new schema would refuse this many of the recent calls.
+    callers: frozenset[str] = frozenset()  # They made those calls.
+
+    @property
+    def refusals(self) -> str:
+        share = f"{self.refused_calls:,} of the last {self.recent_calls:,}"
+        return f"The new schema would refuse {share} successful calls."
 
     @property
     def warnings(self) -> list[str]:
-        if not self.refused_calls:
-            return self.schema_changes
-        share = f"{self.refused_calls:,} of the last {self.recent_calls:,}"
-        return [*self.schema_changes, f"The new schema would refuse {share} successful calls."]
+        return [*self.schema_changes, self.refusals] if self.refused_calls else self.schema_changes
 
 
-def breaking_changes(tool: Tool, definition: Definition) -> list[str]:
-    """Return a warning for each way in which publishing the definition may break callers."""
-    return find_breakage(tool, definition).warnings
-
-
-def find_breakage(tool: Tool, definition: Definition) -> Breakage:
-    """Compare a definition with the published version. Call this before the tool is changed."""
-    if tool.published is None:
-        return Breakage()
-    published = tool.published.definition
-    old = published.public_parameters
-    new = definition.public_parameters
+def find_breakage(name: str, replaced: ToolVersion, version: ToolVersion) -> Breakage:
+    """Compare a version of the named tool with the one that its callers have been using."""
+    published, definition = replaced.definition, version.definition
+    old, new = _accepted(replaced), _accepted(version)
+    warnings = [
+        f"Every call must now give its {source}."
+        for source in _SENT_BY_CALLERS
+        if source in definition.bind.values() and source not in published.bind.values()
+    ]
     becomes_strict = definition.strict_arguments and not published.strict_arguments
     if old == new and not becomes_strict:
-        return Breakage()
+        return Breakage(warnings)
     differences = _differences(Outline.of(old), Outline.of(new), path="", depth=0)
-    warnings = [printable(warning, 300) for warning in itertools.islice(differences, _MAX_WARNINGS)]
-    recent = _recent_arguments(tool, published.bind)
+    warnings += [printable(warning, 300) for warning in itertools.islice(differences, _MAX_WARNINGS)]
+    recent = _recent_calls(name, published.bind)
     validator = Validator(new)
-    refused = sum(_is_refused(arguments, validator, definition.strict_arguments) for arguments in recent)
-    return Breakage(warnings, recent_calls=len(recent), refused_calls=refused)
+    refused = [call for call in recent if _is_refused(call.arguments, validator, definition.strict_arguments)]
+    return Breakage(warnings, len(recent), len(refused), frozenset(call.caller for call in refused))
+
+
+def _accepted(version: ToolVersion) -> Schema:
+    """The schema of what a call may send, which is narrower than the declared one if the code takes less."""
+    schema = version.definition.public_parameters
+    if (names := version.parsed_plan.accepts) is None:
+        return schema
+    undeclared = {name: {} for name in names if name not in version.definition.bind}
+    return schema | {"properties": undeclared | schema.get("properties", {}), "additionalProperties": False}
 
 
 def _differences(old: Outline, new: Outline, path: str, depth: int) -> Iterator[str]:
@@ -76,6 +88,11 @@ def _differences(old: Outline, new: Outline, path: str, depth: int) -> Iterator[
             yield from _differences(old.child(name), new.child(name), prefix + name, depth + 1)
         else:
             yield f"The parameter {prefix}{name} was removed."
+    if old.first("additionalProperties") is not False and "object" in old.types:
+        if new.first("additionalProperties") is False:
+            yield f"{f'The parameter {path}' if path else 'It'} no longer takes names that it does not declare."
+        elif isinstance(new.first("additionalProperties"), dict):
+            yield from _differences(old.child(_OTHER_NAME), new.child(_OTHER_NAME), f"{prefix}*", depth + 1)
     if new.first("items"):
         yield from _differences(old.child(0), new.child(0), f"{path}[]", depth + 1)
 
@@ -112,14 +129,19 @@ def _is_stricter(keyword: str, old: Any, new: Any) -> bool:
     return True
 
 
-def _recent_arguments(tool: Tool, bound: dict[str, str]) -> list[dict[str, Any]]:
+class _RecentCall(NamedTuple):
+    caller: str
+    arguments: dict[str, Any]
+
+
+def _recent_calls(tool_name: str, bound: dict[str, str]) -> list[_RecentCall]:
     """Return what callers sent in the latest successful calls, leaving out editors' trials and tests."""
-    latest = CallRecord.objects.filter(tool=tool.name).order_by("-started_at")[:_RECENT_CALLS]
+    latest = CallRecord.objects.filter(tool=tool_name).order_by("-started_at")[:_RECENT_CALLS]
     return [
-        {name: value for name, value in arguments.items() if name not in bound}
-        for outcome, door, arguments in latest.values_list("outcome", "door", "arguments")
+        _RecentCall(caller, {name: value for name, value in arguments.items() if name not in bound})
+        for outcome, door, caller, arguments in latest.values_list("outcome", "door", "caller", "arguments")
         if outcome == "ok"
-        and door not in ("console", "test")
+        and door not in TRIAL_DOORS
         and isinstance(arguments, dict)
         and not is_truncated(arguments)
     ]

@@ -69,6 +69,7 @@ ROLE = record(
         "permissions": {"type": "array", "items": {"enum": list(PERMISSIONS)}, "default": []},
         "scope": {"enum": ["own", "all"], "default": "own"},
         "connections": _string_list() | {"items": LABEL, "default": []},
+        **_read_only("warnings"),
     }
 )
 CALLER = record(
@@ -78,7 +79,7 @@ CALLER = record(
         "admin": {"type": "boolean", "default": False},
         "enabled": {"type": "boolean", "default": True},
         "password": {"type": ["string", "null"], "minLength": 10, "maxLength": 1024, "writeOnly": True},
-        **_read_only("has_password"),
+        **_read_only("has_password", "warnings"),
     }
 )
 KEY = record(

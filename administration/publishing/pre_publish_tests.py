@@ -78,8 +78,9 @@ def commit_if_tests_pass(
     passed: set[tuple[str, str]] = set()  # The name and digest of each version whose tests have passed.
     # Someone else's edit can alter what the change publishes, so this repeats until nothing is untested.
     while True:
-        with changing():
-            applied = change()
+        with transaction.atomic():
+            with changing(dry_run=dry_run):
+                applied = change()
             untested = [
                 tool
                 for tool in applied.newly_live

@@ -1,5 +1,6 @@
 """The base class of the routes: authentication, reading the body and the query, pagination and errors."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from administration.impact.report import assessing
 from administration.publishing import documents
 from executor.catalog.lookup import Credential, current_catalog
 from executor.core.errors import Failure, invalid_input, mistake, printable
@@ -26,6 +28,7 @@ from registry.identity import Identity
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
+_MAX_WARNINGS_IN_HEADER = 8
 
 
 class KeyAuthentication(BaseAuthentication):
@@ -49,6 +52,17 @@ class _AlwaysJSON(BaseContentNegotiation):
         return renderers[0], renderers[0].media_type
 
 
+def _add_warnings(response: Response, warnings: list[str]) -> None:
+    """A reply without a body has them in a header, which must stay small enough for any proxy."""
+    if warnings and response.data is None:
+        shown = [printable(warning, 300) for warning in warnings[:_MAX_WARNINGS_IN_HEADER]]
+        if left_out := len(warnings) - len(shown):
+            shown.append(f"There are {left_out:,} more.")
+        response["Toolcrib-Warnings"] = json.dumps(shown)
+    elif warnings:
+        response.data["warnings"] = warnings + response.data.get("warnings", [])
+
+
 class Route(APIView):
     authentication_classes = [KeyAuthentication]
     permission_classes = []
@@ -68,9 +82,11 @@ class Route(APIView):
 
     def dispatch(self, request: HttpRequest, *arguments: Any, **keywords: Any) -> HttpResponseBase:
         """Takes the reply out of the framework's reference cycles, in which a large one would outlive its request."""
-        response = super().dispatch(request, *arguments, **keywords)
+        with assessing(lambda: self.actor) as impact:
+            response = super().dispatch(request, *arguments, **keywords)
         del self.response
         if isinstance(response, Response):
+            _add_warnings(response, impact.warnings(about=keywords.get("name")))
             response.render()
             del response.renderer_context  # type: ignore[attr-defined]
         return response

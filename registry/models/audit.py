@@ -14,6 +14,7 @@ from registry.models.log_rows import Column, LogRow, is_duration, is_id, is_list
 from registry.models.tools import Tool
 
 RUNNING = "running"
+TRIAL_DOORS = ("console", "test")  # These are an editor's runs and saved tests, and not real traffic.
 NOT_ERRORS = ("ok", "dry_run", "replayed", RUNNING)
 
 
@@ -145,7 +146,7 @@ class CallRecord(LogRow):
 
         They reveal a tool's code, so having made the call is not enough.
         """
-        is_own_run = self.door in ("console", "test") and self.caller == identity.name
+        is_own_run = self.door in TRIAL_DOORS and self.caller == identity.name
         return is_own_run or identity.may("read_audit", self.owner_name)
 
     def document(self, reader: Identity) -> dict[str, Any]:

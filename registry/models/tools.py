@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q
 from django.db.models.functions import Cast
 from django.utils import timezone
 
@@ -25,9 +25,13 @@ class ToolQuerySet(models.QuerySet["Tool"]):
         """Return the tool with this name. An invalid name, which may hold a NUL, never reaches the database."""
         return self.filter(name=name) if TOOL_NAME.fullmatch(name) else self.none()
 
+    def live(self) -> Self:
+        """Return the tools that someone may call."""
+        return self.current().filter(enabled=True, published__isnull=False)
+
     def callable_by(self, identity: Identity) -> Self:
         """Return the tools that this identity may call. Every listing and every call uses this one rule."""
-        live = self.current().filter(enabled=True, published__isnull=False)
+        live = self.live()
         visibility = identity.visibility
         if visibility.admin:
             return live
@@ -112,7 +116,7 @@ class Tool(models.Model):
 
     @property
     def draft(self) -> "ToolVersion | None":
-        return self.newest if self.newest.published_at is None else None
+        return self.newest if self.newest.is_draft_of(self) else None
 
     def is_managed_by(self, identity: Identity) -> bool:
         return any(identity.may(permission, self.owner_name) for permission in TOOL_PERMISSIONS)
@@ -134,6 +138,14 @@ class Tool(models.Model):
 
 
 class VersionQuerySet(models.QuerySet["ToolVersion"]):
+    def in_use(self) -> Self:
+        """Return the published version and the draft of each tool that is not archived."""
+        is_draft = Q(pk=F("tool__latest")) & (Q(published_at=None) | Q(tool__published=None))
+        return self.filter(Q(pk=F("tool__published")) | is_draft, tool__archived_at=None)
+
+    def calling_tools(self) -> Self:
+        return self.alias(text=Cast("plan", models.TextField())).filter(text__contains='"tools":["')
+
     def using_connection(self, name: str) -> list["ToolVersion"]:
         """Return the versions whose plan uses this connection. A search of the JSON text narrows them down
         first.
@@ -180,15 +192,21 @@ class ToolVersion(models.Model):
     def parsed_plan(self) -> Plan:
         return Plan(**self.plan)
 
+    def is_draft_of(self, tool: Tool) -> bool:
+        """A tool that comes back from the archive has nothing published, so its draft may have been live once."""
+        return self.pk == tool.latest_id and (self.published_at is None or tool.published_id is None)
+
     @property
     def is_in_use(self) -> bool:
         """Whether this is the published version or the draft of a tool that is not archived."""
-        is_draft = self.pk == self.tool.latest_id and self.published_at is None
-        return self.tool.archived_at is None and (self.pk == self.tool.published_id or is_draft)
+        tool = self.tool
+        return tool.archived_at is None and (self.pk == tool.published_id or self.is_draft_of(tool))
 
     def state_in(self, tool: Tool) -> str:
         if self.pk == tool.published_id:
             return "published"
+        if self.is_draft_of(tool):
+            return "draft"
         if self.withdrawn_at:
             return "withdrawn"
         return "superseded" if self.published_at else "draft"

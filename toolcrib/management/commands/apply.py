@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from administration.impact.report import assessing
 from administration.import_export.applying import apply_bundle
 from administration.import_export.files import read_bundle
 from registry.identity import COMMAND_LINE
@@ -19,5 +20,7 @@ class Command(ToolcribCommand):
         definition_commands.add_arguments("apply", parser)
 
     def handle(self, *, paths: list[Path], dry_run: bool, prune: bool, **options: Any) -> None:
-        applied = apply_bundle(COMMAND_LINE, read_bundle(paths), dry_run=dry_run, prune=prune)
+        with assessing(lambda: COMMAND_LINE) as impact:
+            applied = apply_bundle(COMMAND_LINE, read_bundle(paths), dry_run=dry_run, prune=prune)
+        applied["warnings"] = impact.warnings() + applied["warnings"]
         self.stdout.write(definition_commands.applied_text(applied))

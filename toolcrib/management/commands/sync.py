@@ -3,6 +3,8 @@
 from typing import Any
 
 from administration.actions.sync import sync_functions
+from administration.impact.report import assessing
+from registry.identity import SYNC
 from toolcrib.management.base import ToolcribCommand
 
 
@@ -10,5 +12,7 @@ class Command(ToolcribCommand):
     help = "Register the functions of TOOLCRIB_TOOL_MODULES, and disable the tools whose function is gone."
 
     def handle(self, **options: Any) -> None:
-        lines = sync_functions().lines()
+        with assessing(lambda: SYNC) as impact:
+            lines = sync_functions().lines()
+        lines += [f"warning: {warning}" for warning in impact.warnings()]
         self.stdout.write("\n".join(lines) or "No changes.")

@@ -1,0 +1,1 @@
+"""The one answer to "what would this change break?", for the pages, the API and the commands."""

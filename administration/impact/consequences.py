@@ -1,0 +1,143 @@
+"""Works out what a change breaks, by comparing the change log's `before` with the registry as it now is.
+
+This runs inside the change's transaction, so it needs to know nothing of the action that made the change.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from administration.changes import Consequence, Severity
+from administration.impact.dependents import Dependents, listed, recent_callers, recent_tools
+from administration.publishing.compatibility import find_breakage
+from registry.identity import Identity
+from registry.models import Caller, Change, Connection, Tool, ToolVersion
+
+
+def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Consequence]:
+    first_changes: dict[tuple[str, str], Change] = {}
+    for change in changes:
+        first_changes.setdefault((change.subject_type, change.subject), change)
+    deletes_a_role = any(
+        kind == "role" and change.action == "delete" for (kind, _), change in first_changes.items()
+    )
+    dependents = Dependents(actor)
+    for (kind, name), change in first_changes.items():
+        if kind == "role":
+            yield from _of_role(change)
+        elif change.before is None:
+            continue  # Nothing can depend on what has just been created.
+        elif kind == "tool":
+            tool = Tool.objects.with_details().get(name=name)
+            yield from _of_tool(actor, tool, change.before, dependents, deletes_a_role=deletes_a_role)
+        elif kind == "caller":
+            yield from _of_caller(actor, change)
+        elif kind == "connection" and change.after is None:
+            yield from _of_deleted_connection(name)
+
+
+def _of_tool(
+    actor: Identity, tool: Tool, logged: dict[str, Any], dependents: Dependents, *, deletes_a_role: bool
+) -> Iterator[Consequence]:
+    published = tool.published and tool.published.number
+    # A change of the policy alone may log only a part of the tool.
+    before = tool.policy() | {"published_version": published, "archived": bool(tool.archived_at)} | logged
+    was_live = before["published_version"] and before["enabled"] and not before["archived"]
+    is_live = published and tool.enabled and not tool.archived_at
+    if was_live and not is_live:
+        yield from dependents.of(tool, "will fail without it")
+        yield from _locked_out(actor, tool, Severity.BREAKS)
+    elif was_live and (
+        set(before["roles"]) - set(tool.policy()["roles"]) or tool.requires_auth > before["requires_auth"]
+    ):
+        yield from _locked_out(actor, tool, Severity.BREAKS if deletes_a_role else Severity.NOTE)
+
+    if tool.published and published != before["published_version"]:
+        if before["published_version"]:
+            replaced = tool.versions.get(number=before["published_version"])
+            yield from _of_new_version(actor, tool, replaced, dependents)
+        yield from _missing_dependencies(tool)
+        if (draft := before.get("draft_version")) not in (None, published) and tool.draft is None:
+            message = (
+                f"Version {draft}, a draft, is set aside. Its edits do not go live, and stay under Versions."
+            )
+            yield Consequence(tool.name, message, Severity.SETS_DRAFT_ASIDE)
+
+
+def _of_new_version(
+    actor: Identity, tool: Tool, replaced: ToolVersion, dependents: Dependents
+) -> Iterator[Consequence]:
+    breakage = find_breakage(tool.name, replaced, tool.shown)
+    for message in breakage.schema_changes:
+        yield Consequence(tool.name, message)
+    if breakage.refused_calls:
+        yield Consequence(tool.name, breakage.refusals, from_traffic=True)
+        if _may_name_callers(actor, tool):
+            yield Consequence(tool.name, f"They came from {listed(breakage.callers)}.", from_traffic=True)
+    if breakage.schema_changes:
+        yield from dependents.of(tool, "may need the same change", directly=True)
+
+
+def _missing_dependencies(tool: Tool) -> Iterator[Consequence]:
+    """A rollback is never refused for these, and neither is a call to a tool that is disabled or a draft."""
+    plan = tool.shown.parsed_plan
+    live = Tool.objects.live().filter(name__in=plan.tools).values_list("name", flat=True)
+    if missing := set(plan.tools).difference(live):
+        yield Consequence(tool.name, f"It calls {listed(missing)}, which nobody can call now.")
+    stored = Connection.objects.filter(name__in=plan.connections).values_list("name", flat=True)
+    for name in sorted(set(plan.connections).difference(stored)):
+        yield Consequence(tool.name, f"It needs the connection {name}, which does not exist.")
+
+
+def _may_name_callers(actor: Identity, tool: Tool) -> bool:
+    return actor.may("read_audit", tool.owner_name) or actor.may_everywhere("manage_access")
+
+
+def _locked_out(actor: Identity, tool: Tool, severity: Severity) -> Iterator[Consequence]:
+    """Names those who have called the tool lately, and no longer may."""
+    names = [
+        identity.name
+        for identity in recent_callers(tool)
+        if not Tool.objects.callable_by(identity).filter(pk=tool.pk).exists()
+    ]
+    if names:
+        who = listed(names) if _may_name_callers(actor, tool) else _count(names, "caller")
+        message = f"It was called in the last 7 days by {who}, who can then no longer call it."
+        yield Consequence(tool.name, message, severity, from_traffic=True)
+
+
+def _count(items: Collection[str], noun: str) -> str:
+    return f"{len(items):,} {noun}{'' if len(items) == 1 else 's'}"
+
+
+def _of_caller(actor: Identity, change: Change) -> Iterator[Consequence]:
+    name, before, after = change.subject, change.before, change.after
+    if before["enabled"] and not (after and after["enabled"]) and (tools := recent_tools(name)):
+        what = listed(tools) if actor.may_everywhere("read_audit") else _count(tools, "tool")
+        message = f"It called {what} in the last 7 days, and can then call nothing."
+        yield Consequence(name, message, from_traffic=True)
+    if after and name == actor.name and before["has_password"]:
+        if not Caller.objects.get(name=name).has_usable_password():
+            yield Consequence(
+                name, "This takes away your own password. You are signed out, and cannot sign in again."
+            )
+        elif after.get("password_changed"):
+            yield Consequence(name, "This replaces your own password, and signs you out of other browsers.")
+
+
+def _of_role(change: Change) -> Iterator[Consequence]:
+    if change.after is None:
+        if holders := change.before["callers"]:
+            yield Consequence(change.subject, f"It is held by {listed(holders)}, who lose what it grants.")
+        return
+    added = set(change.after["connections"]).difference(change.before["connections"] if change.before else ())
+    stored = Connection.objects.filter(name__in=added).values_list("name", flat=True)
+    for name in sorted(added.difference(stored)):
+        message = f"There is no connection named {name}. The role may use any that gets this name later."
+        yield Consequence(change.subject, message, Severity.NOTE)
+
+
+def _of_deleted_connection(name: str) -> Iterator[Consequence]:
+    """No live tool or draft uses it, or it could not have been deleted."""
+    if versions := ToolVersion.objects.using_connection(name):
+        count = _count([str(version.pk) for version in versions], "earlier or archived version")
+        yield Consequence(name, f"It is used by {count}, which can then be neither called nor brought back.")
