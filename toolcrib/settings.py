@@ -74,7 +74,7 @@ TEMPLATES = [
         "DIRS": [BUNDLED_DIR / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["django.templatetags.static", "admin_ui.template_tags"],
+            "builtins": ["django.templatetags.static", "admin_ui.template_tags", "admin_ui.forms.controls"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",

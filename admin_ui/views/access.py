@@ -3,12 +3,12 @@
 from datetime import timedelta
 from typing import Any
 
-from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.utils import timezone
 
-from admin_ui.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.submissions import report_done
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
 from administration.actions import access
 from executor.core.errors import Failure
@@ -42,7 +42,7 @@ def keys(request: PageRequest) -> HttpResponse:
 @page("POST")
 def revoke_key(request: PageRequest, key_id: str) -> HttpResponse:
     access.revoke_key(request.actor, key_id)
-    messages.success(request, f"Revoked the key {key_id}.")
+    report_done(request, f"Revoked the key {key_id}.")
     return redirect("keys")
 
 
@@ -70,7 +70,7 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
                 refuse_if_taken(Caller, name, target)
                 refuse_if_changed(form, stored)
                 access.save_caller(actor, target, document | _password_change(form))
-            messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
+            report_done(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("callers")
         except Failure as failure:
             context["failure"] = failure
@@ -116,7 +116,7 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
                 refuse_if_taken(Role, name, target)
                 refuse_if_changed(form, stored)
                 access.save_role(actor, target, document)
-            messages.success(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
+            report_done(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("roles")
         except Failure as failure:
             context["failure"] = failure

@@ -8,9 +8,11 @@ from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods, require_POST
 
+from admin_ui.forms.submissions import report_done
 from admin_ui.views.pages import PageRequest, page
 from administration.actions import access
 from administration.publishing import documents
+from executor.core.errors import Failure
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
 from gateway.http import address_of
@@ -49,6 +51,21 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         return refuse("That name and password do not match.")
     auth.login(request, person)
     rate_limits.reset(_attempt_limit(request, name))
+    return _continue_after_sign_in(request)
+
+
+def sign_in_again(request: HttpRequest) -> HttpResponse:
+    """Answers a sign-in form whose CSRF token is out of date, as after signing in from another tab."""
+    if request.user.is_authenticated:
+        messages.warning(request, f"You were already signed in as {request.user}.")
+        return _continue_after_sign_in(request)
+    problem = "That page was out of date, or this browser keeps no cookies. Try again."
+    return render(request, "sign_in.html", {"problem": problem}, status=403)
+
+
+def _continue_after_sign_in(request: HttpRequest) -> HttpResponse:
+    if "lost" in request.GET:  # The tag makes forms.js put back what had been typed.
+        messages.error(request, "Nothing was done, because your sign-in had ended. Do it again now.", "lost")
     next_url = request.GET.get("next", "/")
     is_local = next_url.startswith("/") and url_has_allowed_host_and_scheme(next_url, None)
     return redirect(next_url if is_local else "/")
@@ -62,21 +79,29 @@ def sign_out(request: HttpRequest) -> HttpResponse:
 
 @page("GET", "POST")
 def account(request: PageRequest) -> HttpResponse:
-    problem = None
-    person = request.user
-    assert isinstance(person, Caller)
+    context = {}
     if request.method == "POST":
-        new_password = request.POST.get("new", "")
-        if not _admit_attempt(request, person.name):
-            problem = "Too many tries. Wait a minute."
-        elif not person.check_password(request.POST.get("current", "")):
-            problem = "The current password is wrong."
-        elif mistakes := documents.mistakes_in({"password": new_password}, documents.CALLER):
-            problem = f"New password: {mistakes[0]['message']}"
-        else:
-            access.set_password(request.actor, person.name, new_password)
-            person.refresh_from_db()
-            auth.update_session_auth_hash(request, person)
-            messages.success(request, "Your password has been changed.")
+        try:
+            _change_password(request)
+            report_done(request, "Your password has been changed.")
             return redirect("account")
-    return render(request, "account.html", {"problem": problem})
+        except Failure as failure:
+            context["failure"] = failure
+    return render(request, "account.html", context)
+
+
+def _change_password(request: PageRequest) -> None:
+    name, new_password = request.actor.name, request.POST.get("new", "")
+    if not _admit_attempt(request, name):
+        raise Failure("rate_limited", "Too many tries. Wait a minute.")
+    if not request.user.check_password(request.POST.get("current", "")):
+        raise Failure("invalid_input", "The current password is wrong.")
+    if mistakes := documents.mistakes_in({"password": new_password}, documents.CALLER):
+        raise Failure("invalid_input", f"New password: {mistakes[0]['message']}")
+    access.set_password(request.actor, name, new_password)
+    stay_signed_in(request)
+
+
+def stay_signed_in(request: PageRequest) -> None:
+    """A new password ends all of a person's sessions. This spares the one in which they set it."""
+    auth.update_session_auth_hash(request, Caller.objects.get(name=request.actor.name))

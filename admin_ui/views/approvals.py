@@ -1,9 +1,9 @@
 """The list of calls that need approval, and the page on which one is decided."""
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
+from admin_ui.forms.submissions import report_done
 from admin_ui.views.pages import PageRequest, page, paginate
 from administration.actions import approvals as actions
 from executor.core.errors import Failure
@@ -27,7 +27,7 @@ def approval(request: PageRequest, approval_id: str) -> HttpResponse:
         if state not in (APPROVED, DENIED):
             raise Failure("bad_request", "Choose Approve or Deny.")
         decided = actions.decide(request.actor, approval_id, state, request.POST.get("reason", ""))
-        messages.success(request, f"You {state} the call to {decided.tool}.")
+        report_done(request, f"You {state} the call to {decided.tool}.")
         return redirect("approvals")
     requested = actions.find_approval(request.actor, approval_id)
     context = {"approval": requested, "obstacle": actions.refusal_to_decide(request.actor, requested)}

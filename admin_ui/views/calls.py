@@ -5,11 +5,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from django.contrib import messages
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
+from admin_ui.forms.submissions import report_done
 from admin_ui.views.pages import PAGE_SIZE, PageRequest, download, page, query_text
 from admin_ui.waterfall import waterfall_rows
 from administration.publishing.saved_tests import masked_arguments, test_from_record
@@ -134,7 +134,7 @@ def cancel(request: PageRequest, call_id: str) -> HttpResponse:
     record = readable_call(request.actor, call_id)
     polling.cancel(request.actor, record)
     message_by_outcome = {"cancelled": "Cancelled.", RUNNING: "It has been told to stop."}
-    messages.success(request, message_by_outcome.get(record.outcome, "It ended before it could be stopped."))
+    report_done(request, message_by_outcome.get(record.outcome, "It ended before it could be stopped."))
     return redirect("call", record.id)
 
 
@@ -143,5 +143,5 @@ def save_as_test(request: PageRequest, call_id: str) -> HttpResponse:
     saved = add_test_from(request.actor, readable_call(request.actor, call_id))
     secrets = ", ".join(masked_arguments(saved.version.definition.tests[-1]))
     caution = f" It sends [masked] for {secrets}; put in a value that is fit for a test." if secrets else ""
-    messages.success(request, f"Added the test to version {saved.version.number}, a draft.{caution}")
+    report_done(request, f"Added the test to version {saved.version.number}, a draft.{caution}")
     return redirect("edit", saved.tool.name)

@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
+from admin_ui.forms.submissions import note_done
 from admin_ui.views.calls import export_response
 from admin_ui.views.pages import PageRequest, page, paginate, render_form
 from administration.audit import verdicts
@@ -52,6 +53,7 @@ def verification(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         try:
             verdicts.start(request.actor, request.POST.get("checkpoint", "").strip() or None)
+            note_done(request, "The verification was started.")
             return redirect("verification")
         except Failure as failure:
             context["failure"] = failure

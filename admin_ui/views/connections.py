@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
-from admin_ui.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.submissions import report_done
 from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate
 from administration.actions import connections as actions
@@ -74,7 +74,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
             context["tested"] = actions.test_connection(actor, target)
         elif "delete" in form:
             actions.delete_connection(actor, target)
-            messages.success(request, f"Deleted {target}.")
+            report_done(request, f"Deleted {target}.")
             return redirect("connections")
         elif request.method == "POST":
             document = _read_form(form, kind)
@@ -83,7 +83,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
             refuse_if_taken(Connection, name, target)
             refuse_if_changed(form, stored)
             actions.save_connection(actor, target, document)
-            messages.success(request, f"Saved {target}.")
+            report_done(request, f"Saved {target}.")
             return redirect("connection", target)
     except Failure as failure:
         context["failure"] = failure

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui import snippets, tool_form
 from admin_ui.bound_fields import BoundField, bind_fields
 from admin_ui.diff_table import DiffRow, side_by_side
-from admin_ui.edit_conflicts import fingerprint
+from admin_ui.forms.submissions import report_done
 from admin_ui.tool_form import POLICY_FIELDS, FormValues
 from admin_ui.views.editor_state import EditorState
 from admin_ui.views.pages import PageRequest, page, query_text, render_form
 from admin_ui.views.tool_page import tool_context
 from administration.actions import tools as actions
-from administration.publishing.compatibility import Breakage, find_breakage
+from administration.changes import Severity
 from administration.publishing.saved_tests import masked_arguments, test_from_record
 from executor.connections.providers import PROVIDERS
 from executor.core.errors import Failure, invalid_definition
@@ -54,26 +53,27 @@ def _editable_policy_fields(actor: Identity, tool: Tool) -> list[FormField]:
     ]
 
 
+def _is_publishing(request: PageRequest) -> bool:
+    return request.POST.get("action") == "publish" or "confirmed" in request.POST
+
+
 def _save(request: PageRequest, editor: EditorState, values: FormValues) -> HttpResponse:
-    """Saves the form, unless there is a conflicting edit or a breaking change to show first."""
+    """Saves the form, unless there is a conflicting edit to show first."""
     actor = request.actor
     tool = editor.tool
     definition = editor.posted_definition()
     policy = tool_form.parse_values(values, _editable_policy_fields(actor, tool))
     document = definition.document | policy.document
-    publishing = request.POST.get("action") == "publish" or "confirmed" in request.POST
+    publishing = _is_publishing(request)
 
     if editor.is_outdated and tool.pk:
         unsaved = actions.check_tool(actor, editor.name, document).written
         return _render_editor(request, editor, values, conflict=side_by_side(editor.written, unsaved))
     if mistakes := definition.mistakes + policy.mistakes:
         raise invalid_definition(mistakes + actions.check_tool(actor, editor.name, document).mistakes)
-    if tool.published and publishing:
-        checked = actions.check_tool(actor, editor.name, document)
-        breakage = Breakage() if checked.mistakes else find_breakage(tool, checked.definition)
-        if breakage.warnings and request.POST.get("confirmed") != _confirmation_token(breakage):
-            return _render_editor(request, editor, values, breakage=breakage)
 
+    # The editor opens on the draft, so replacing that is what the author means to do.
+    request.confirmation.severities.discard(Severity.SETS_DRAFT_ASIDE)
     saved = actions.save_tool(actor, editor.name, document, draft=not publishing, revision=tool.revision)
     if publishing:
         message = f"Published version {saved.version.number}."
@@ -81,16 +81,8 @@ def _save(request: PageRequest, editor: EditorState, values: FormValues) -> Http
         message = f"Saved version {saved.version.number} as a draft."
     else:
         message = "Saved."
-    messages.success(request, message, extra_tags="saved")  # The tag makes drafts.js drop its copy.
+    report_done(request, message, "saved")  # The tag makes drafts.js drop its copy.
     return redirect("edit", editor.name)
-
-
-def _confirmation_token(breakage: Breakage) -> str:
-    """Identifies what "Publish anyway" confirms, since the form may have been edited after the warning.
-
-    The numbers of calls are left out, because they change with the traffic.
-    """
-    return fingerprint([breakage.schema_changes, breakage.refused_calls > 0])
 
 
 @dataclass(frozen=True)
@@ -129,7 +121,6 @@ def _render_editor(
     *,
     failure: Failure | None = None,
     conflict: list[DiffRow | None] | None = None,
-    breakage: Breakage | None = None,
 ) -> HttpResponse:
     actor = request.actor
     form = request.POST
@@ -158,16 +149,14 @@ def _render_editor(
         "kind_template": kind.editor_template,
         "providers": PROVIDERS,
         "failure": failure,
+        "not_done": "Nothing was published." if _is_publishing(request) else "Nothing was saved.",
+        "verb": "Publish",
+        "confirms_form": "editor",
         "arguments": form.get("arguments", jsontext.pretty(console.arguments)),
         "user_id": form.get("user_id", console.user_id),
         "session_id": form.get("session_id", console.session_id),
         "secrets": console.secrets,
     }
-    if breakage:
-        context |= {
-            "breaking_changes": breakage.warnings,
-            "confirmation_token": _confirmation_token(breakage),
-        }
     if conflict is not None:
         # The author has now seen the other edit, so the next save may replace it.
         context |= {"diff": conflict, "base": editor.base}

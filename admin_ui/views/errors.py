@@ -4,8 +4,11 @@ from django.conf import settings
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.utils.deprecation import MiddlewareMixin
 
+from admin_ui.forms.signed_out import answer_signed_out
+from admin_ui.views import account
 from admin_ui.views.pages import failure_page, is_htmx_request
 from executor.catalog.lookup import current_catalog
 from executor.core.config import config
@@ -64,6 +67,10 @@ class DatabaseFailures(MiddlewareMixin):
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return _error_response(
-        request, Failure("forbidden", f"The form was not accepted. Go back and reload it. ({reason})")
-    )
+    """Nearly always the page was opened before a sign-in that has since ended, or been replaced."""
+    if request.path == reverse("sign-in"):
+        return account.sign_in_again(request)
+    if not request.user.is_authenticated:
+        return answer_signed_out(request, wants_fragment=is_htmx_request(request))
+    message = f"Nothing was done, because the form is out of date. Go back and reload it. ({reason})"
+    return _error_response(request, Failure("forbidden", message))

@@ -4,12 +4,17 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from django.contrib.auth.views import redirect_to_login
+from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
+from admin_ui.forms.confirmations import Confirmation
+from admin_ui.forms.signed_out import answer_signed_out
+from admin_ui.forms.submissions import act_once
+from administration.changes import Severity
+from administration.impact.report import Impact, assessing
 from executor.core.errors import Failure
 from registry.identity import PERMISSIONS, Identity
 from registry.models import Approval, Caller
@@ -25,6 +30,8 @@ class PageRequest(HttpRequest):
     may: dict[str, bool]  # This tells, for each permission, whether the actor has it for any owner.
     may_everywhere: dict[str, bool]
     pending_approvals: QuerySet[Approval]
+    confirmation: Confirmation  # This and `impact` are set only for a POST.
+    impact: Impact
 
 
 View = Callable[..., HttpResponseBase]
@@ -38,10 +45,7 @@ def page(*methods: str) -> Callable[[View], View]:
         @functools.wraps(view)
         def wrapper(request: Any, **arguments: Any) -> HttpResponseBase:
             if not isinstance(request.user, Caller):
-                if is_htmx_request(request):
-                    # Reloading the whole page leads to the sign-in page, and then back to it.
-                    return HttpResponse(headers={"HX-Refresh": "true"})
-                return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
+                return answer_signed_out(request, wants_fragment=is_htmx_request(request))
             request.actor = request.user.identity()
             request.may = {permission: request.actor.may_somewhere(permission) for permission in PERMISSIONS}
             request.may_everywhere = {
@@ -49,6 +53,8 @@ def page(*methods: str) -> Callable[[View], View]:
             }
             request.pending_approvals = Approval.objects.readable_by(request.actor).in_state(PENDING)
             try:
+                if request.method == "POST":
+                    return _handle_form(request, functools.partial(view, request, **arguments))
                 return view(request, **arguments)
             except Failure as failure:
                 return failure_page(request, failure)
@@ -58,15 +64,32 @@ def page(*methods: str) -> Callable[[View], View]:
     return decorate
 
 
+def _handle_form(request: PageRequest, view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+    """Runs a view that may change something: once, and only after asking if that would break something."""
+
+    def assessed_view() -> HttpResponseBase:
+        request.confirmation = Confirmation(request, request.actor)
+        with assessing(lambda: request.actor, request.confirmation) as request.impact:
+            response = view()
+        if "Location" in response:
+            for consequence in request.impact.consequences:
+                if consequence.severity is Severity.NOTE:
+                    messages.warning(request, consequence.sentence())
+        return response
+
+    # A script stays on the page and may rightly send the same form again. It sends only one at a time.
+    return assessed_view() if is_htmx_request(request) else act_once(request, request.actor, assessed_view)
+
+
 def is_htmx_request(request: HttpRequest) -> bool:
     """Tells whether a script asked for a fragment of a page. matrix.js sends htmx's header too."""
     return "HX-Request-Type" in request.headers
 
 
-def failure_page(request: HttpRequest, failure: Failure) -> HttpResponse:
+def failure_page(request: HttpRequest, failure: Failure, **context: str) -> HttpResponse:
     """Renders a failure as a whole page, or as a fragment if a script asked."""
     template = "parts/failure.html" if is_htmx_request(request) else "failure.html"
-    response = render(request, template, {"failure": failure}, status=failure.status)
+    response = render(request, template, {"failure": failure, **context}, status=failure.status)
     # A script uses this header to tell our error from a proxy's error page.
     response["Toolcrib-Error"] = failure.code
     if failure.retry_after is not None:

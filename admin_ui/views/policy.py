@@ -1,14 +1,15 @@
 """A tool's Policy tab, from which its cache is also cleared and the tool is archived."""
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 
 from admin_ui import tool_form
 from admin_ui.bound_fields import bind_fields
-from admin_ui.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.submissions import report_done
 from admin_ui.tool_form import POLICY_FIELDS
-from admin_ui.views.pages import PageRequest, page, render_form
+from admin_ui.views.pages import PageRequest, failure_page, page, render_form
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.actions import tools as actions
@@ -33,10 +34,10 @@ def policy(request: PageRequest, name: str) -> HttpResponse:
                 raise invalid_definition(parsed.mistakes)
             refuse_if_changed(request.POST, tool.policy())
             actions.set_policy(actor, name, parsed.document, revision=tool.revision)
-            messages.success(request, "Saved the policy. It applies from the next call.")
+            report_done(request, "Saved the policy. It applies from the next call.")
             return redirect("policy", name)
         except Failure as failure:
-            context["failure"] = failure
+            context |= {"failure": failure, "verb": "Save"}
             mistakes = failure.details
     editable = POLICY_FIELDS if context["may_set_policy"] else []
     context["policy_fields"] = bind_fields(actor, POLICY_FIELDS, values, mistakes, editable=editable)
@@ -46,12 +47,15 @@ def policy(request: PageRequest, name: str) -> HttpResponse:
 @page("POST")
 def clear_cache(request: PageRequest, name: str) -> HttpResponse:
     actions.clear_cache(request.actor, name)
-    messages.success(request, "Cleared the cache.")
+    report_done(request, "Cleared the cache.")
     return redirect("policy", name)
 
 
 @page("POST")
 def archive(request: PageRequest, name: str) -> HttpResponse:
-    actions.archive(request.actor, name)
-    messages.success(request, f"Archived {name}. Publishing it again brings it back.")
+    try:
+        actions.archive(request.actor, name)
+    except Failure as failure:
+        return failure_page(request, failure, verb="Archive", cancel_url=reverse("policy", args=[name]))
+    report_done(request, f"Archived {name}. Publishing it again brings it back.")
     return redirect("tools")

@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from django.contrib import messages
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
-from admin_ui.views.pages import PageRequest, page, paginate, query_text
+from admin_ui.forms.submissions import report_done
+from admin_ui.views.pages import PageRequest, failure_page, page, paginate, query_text
 from administration.actions import tools as actions
 from administration.monitoring import traffic
+from executor.core.errors import Failure
 from executor.kinds import KINDS
 from registry.identity import Identity
 from registry.models import Role, Tool
@@ -99,7 +100,11 @@ def set_enabled(request: PageRequest) -> HttpResponse:
     """Enables or disables the chosen tools, and returns to the list with its filters."""
     names = request.POST.getlist("names")
     enabled = request.POST.get("enabled") == "true"
-    actions.set_enabled(request.actor, names, enabled)
+    list_url = f"{reverse('tools')}?{request.GET.urlencode()}".rstrip("?")
+    try:
+        actions.set_enabled(request.actor, names, enabled)
+    except Failure as failure:
+        return failure_page(request, failure, verb="Enable" if enabled else "Disable", cancel_url=list_url)
     verb = "Enabled" if enabled else "Disabled"
-    messages.success(request, f"{verb} {len(names)} tool{pluralize(len(names))}.")
-    return redirect(f"{reverse('tools')}?{request.GET.urlencode()}".rstrip("?"))
+    report_done(request, f"{verb} {len(names)} tool{pluralize(len(names))}.")
+    return redirect(list_url)

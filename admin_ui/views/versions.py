@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 
 from admin_ui.diff_table import side_by_side
+from admin_ui.forms.submissions import report_done
 from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, render_form
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.actions import versions as version_actions
-from administration.publishing.compatibility import breaking_changes
 from executor.core.errors import Failure
 from registry.models import Tool, ToolVersion
 
 
 class _VersionAction(NamedTuple):
     run: Callable[..., object]
+    verb: str
     past_tense: str
 
 
@@ -28,9 +29,9 @@ class _VersionRow(NamedTuple):
 
 
 _ACTIONS = {
-    "publish": _VersionAction(version_actions.publish, "Published"),
-    "rollback": _VersionAction(version_actions.rollback, "Rolled back to"),
-    "withdraw": _VersionAction(version_actions.withdraw, "Withdrew"),
+    "publish": _VersionAction(version_actions.publish, "Publish", "Published"),
+    "rollback": _VersionAction(version_actions.rollback, "Roll back", "Rolled back to"),
+    "withdraw": _VersionAction(version_actions.withdraw, "Withdraw", "Withdrew"),
 }
 
 
@@ -65,13 +66,16 @@ def change_version(request: PageRequest, name: str) -> HttpResponse:
     if action_name not in _ACTIONS or not number:
         raise Failure("bad_request", "Choose a version and an action.")
     action = _ACTIONS[action_name]
-    definition = listing.numbered_version(tool, number).definition
-    needs_confirmation = action_name == "publish" and "confirmed" not in form
-    if needs_confirmation and (warnings := breaking_changes(tool, definition)):
-        return _render_versions(request, tool, breaking_changes=warnings, number=number)
     try:
         action.run(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)
     except Failure as failure:
-        return _render_versions(request, tool, failure=failure)
-    messages.success(request, f"{action.past_tense} version {number}.")
+        return _render_versions(
+            request,
+            tool,
+            failure=failure,
+            verb=action.verb,
+            not_done="Nothing was changed.",
+            cancel_url=reverse("versions", args=[name]),
+        )
+    report_done(request, f"{action.past_tense} version {number}.")
     return redirect("versions", name)

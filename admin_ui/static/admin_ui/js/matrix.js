@@ -11,7 +11,6 @@ form?.addEventListener("change", async ({ target: box }) => {
   body.set("role", box.value);
   if (wanted) body.set("granted", "on");
   const response = await fetch(location.pathname, { method: "POST", body, headers: { "HX-Request-Type": "partial" } }).catch(() => null);
-  if (response?.headers.has("HX-Refresh")) return location.reload();
   if (!response?.ok) box.checked = !wanted;
   const text = await response?.text();
   if (!updateErrorToast(response, text)) done.innerHTML = text; // The server's template has escaped it.

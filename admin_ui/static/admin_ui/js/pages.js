@@ -1,6 +1,7 @@
-// Adds the behaviour that all pages share: local times, filters, confirmations, tabs, copying and the theme.
+// Adds the behaviour that all pages share: local times, filters, tabs, copying and the theme.
 import "../vendor/htmx.js";
 import { updateErrorToast } from "./error-toast.js";
+import "./forms.js";
 
 const toLocalIso = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString();
 const on = (type, selector, handle) =>
@@ -39,11 +40,6 @@ on("formdata", "form[data-drop-empty]", (form, { formData }) => {
     if (!value) formData.delete(name);
     else if ("utc" in form.elements[name].dataset) formData.set(name, new Date(value).toISOString());
   }
-});
-
-on("submit", "form", (form, event) => {
-  const question = event.submitter?.dataset.confirm ?? form.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
 });
 
 on("change", "[data-all]", (all) => {
