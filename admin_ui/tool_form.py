@@ -57,7 +57,9 @@ POLICY_FIELDS = [
     FormField("quota", "Quota per caller", placeholder="1000/day"),
     FormField("owner", "Owner", "choice"),
     FormField("tags", "Tags", "words", placeholder="billing, internal"),
-    FormField("role_rate_limits", "Limits by role", "json", placeholder='{"batch": "1000/minute"}'),
+    FormField(
+        "role_rate_limits", "Limits by role", "json", placeholder='{"batch": "1000/minute"}', suggests="role"
+    ),
     FormField("enabled", "Enabled", "switch", "Otherwise it looks like a missing tool."),
     FormField("requires_auth", "Needs an API key", "switch", "Otherwise anyone may call it."),
     FormField("requires_approval", "Needs approval", "switch", "Someone must allow each call."),

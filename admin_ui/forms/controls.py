@@ -11,6 +11,7 @@ from django.template.backends.utils import csrf_input
 from django.utils.html import format_html, format_html_join
 
 from admin_ui.forms.submissions import SUBMISSION_FIELD
+from admin_ui.suggestions import names_like
 
 register = template.Library()
 
@@ -105,3 +106,12 @@ def select(
     )
     attributes = flatatt({"name": name, "required": bool(prompt)})
     return format_html("<label>{} <select{}>{}</select></label>", label, attributes, options)
+
+
+@register.simple_tag(takes_context=True)
+def suggestions(context: template.Context, sources: str, list_id: str = "") -> str:
+    """The names for a field with list="SOURCES-names", such as "tool-names". suggestions.js keeps them current."""
+    names = names_like(context["request"].actor, sources)
+    options = format_html_join("", '<option value="{}"></option>', ((name,) for name in names))
+    attributes = flatatt({"id": list_id or f"{sources}-names", "data-sources": sources})
+    return format_html("<datalist{}>{}</datalist>", attributes, options)

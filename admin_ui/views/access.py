@@ -1,49 +1,22 @@
-"""The pages for API keys, callers and roles."""
+"""The pages for callers and roles."""
 
-from datetime import timedelta
 from typing import Any
 
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect
-from django.utils import timezone
 
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
+from admin_ui.views.account import stay_signed_in
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
 from administration.actions import access
-from executor.core.errors import Failure
+from administration.actions.dependencies import missing_connections
+from executor.core.errors import Failure, invalid_definition, mistake
 from registry.identity import PERMISSIONS
 from registry.models import Caller, Connection, Role
 
-# The keys are numbers of days.
-_EXPIRY_CHOICES = {"": "Never", "7": "In 7 days", "30": "In 30 days", "90": "In 90 days", "365": "In a year"}
-
-
-@page("GET", "POST")
-def keys(request: PageRequest) -> HttpResponse:
-    callers = access.visible_callers(request.actor).order_by("name").values_list("name", flat=True)
-    context: dict[str, Any] = {"callers": callers, "expiry_choices": _EXPIRY_CHOICES}
-    if request.method == "POST":
-        form = request.POST
-        days = form.get("days", "")
-        document = {"caller": form.get("caller", ""), "user_id": form.get("user_id", "").strip() or None}
-        if form.get("until"):
-            document["expires_at"] = f"{form['until']}T23:59:59Z"
-        elif days and days in _EXPIRY_CHOICES:
-            document["expires_at"] = (timezone.now() + timedelta(days=int(days))).isoformat()
-        try:
-            context["created"], context["key_text"] = access.create_key(request.actor, document)
-        except Failure as failure:
-            context["failure"] = failure
-    context |= paginate(request, access.visible_keys(request.actor).order_by("-created_at"))
-    return render_form(request, "access/keys.html", context)
-
-
-@page("POST")
-def revoke_key(request: PageRequest, key_id: str) -> HttpResponse:
-    access.revoke_key(request.actor, key_id)
-    report_done(request, f"Revoked the key {key_id}.")
-    return redirect("keys")
+_SCOPES = {"own": "What this role owns", "all": "Everything"}
+_MAX_KEYS_SHOWN = 20
 
 
 @page("GET", "POST")
@@ -52,7 +25,6 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor = request.actor
     form = request.POST
     stored = access.find_caller(actor, name).document() if name else {"enabled": True}
-    document = stored
     matching = access.visible_callers(actor).filter(name__icontains=query_text(request, "q"))
     context: dict[str, Any] = paginate(request, matching.order_by("name"))
     if request.method == "POST":
@@ -70,13 +42,18 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
                 refuse_if_taken(Caller, name, target)
                 refuse_if_changed(form, stored)
                 access.save_caller(actor, target, document | _password_change(form))
+                if target == actor.name and form.get("password"):
+                    stay_signed_in(request)
             report_done(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("callers")
         except Failure as failure:
-            context["failure"] = failure
+            context |= {"failure": failure, "verb": "Delete" if "delete" in form else "Save"}
+    if name:
+        keys = access.visible_keys(actor).filter(caller__name=name).order_by("-created_at")
+        context |= {"keys": keys[:_MAX_KEYS_SHOWN], "has_more_keys": keys[_MAX_KEYS_SHOWN:].exists()}
     context |= {
         "editing": name,
-        "document": document,
+        "document": stored,
         "seen": fingerprint(stored),
         "roles": Role.objects.order_by("name"),
     }
@@ -86,6 +63,8 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
 def _password_change(form: QueryDict) -> dict[str, str | None]:
     """Returns the fields that set or remove a caller's password, or none if it stays as it is."""
     if password := form.get("password"):
+        if "no_password" in form:
+            raise Failure("invalid_input", "Either set a password or take it away, but not both.")
         return {"password": password}
     if "no_password" in form:
         return {"password": None}
@@ -99,8 +78,7 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
     form = request.POST
     access.require_access_rights(actor)
     stored = access.find_role(actor, name).document() if name else {}
-    document = stored
-    context: dict[str, Any] = paginate(request, Role.objects.order_by("name"))
+    context: dict[str, Any] = paginate(request, Role.objects.with_ownership().order_by("name"))
     if request.method == "POST":
         target = name or form.get("name", "").strip()
         document = stored | {
@@ -115,18 +93,31 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
             else:
                 refuse_if_taken(Role, name, target)
                 refuse_if_changed(form, stored)
+                _refuse_missing_connections(set(document["connections"]) - set(stored.get("connections", ())))
                 access.save_role(actor, target, document)
             report_done(request, f"{'Deleted' if 'delete' in form else 'Saved'} {target}.")
             return redirect("roles")
         except Failure as failure:
-            context["failure"] = failure
+            context |= {"failure": failure, "verb": "Delete" if "delete" in form else "Save"}
     context |= {
         "editing": name,
-        "document": document,
+        "document": stored,
         "seen": fingerprint(stored),
+        "scopes": _SCOPES,
         "permissions": PERMISSIONS,
     }
     return render_form(request, "access/roles.html", context)
+
+
+def _refuse_missing_connections(names: set[str]) -> None:
+    """The API only warns of these, since a script may create a role before its connections."""
+    if missing := missing_connections(names):
+        raise invalid_definition(
+            [
+                mistake("connections", f"There is no connection named '{name}'. Create it first.")
+                for name in missing
+            ]
+        )
 
 
 def refuse_if_taken(model: type[Role | Caller | Connection], editing: str | None, name: str) -> None:

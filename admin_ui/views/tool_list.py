@@ -10,6 +10,7 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from admin_ui.forms.submissions import report_done
+from admin_ui.suggestions import tools_shown_to
 from admin_ui.views.pages import PageRequest, failure_page, page, paginate, query_text
 from administration.actions import tools as actions
 from administration.monitoring import traffic
@@ -30,12 +31,6 @@ class _SelectFilter(NamedTuple):
     name: str
     options: Iterable[str]
     chosen: str
-
-
-def tools_shown_to(reader: Identity) -> QuerySet[Tool]:
-    """Returns the tools that a person may call, and those whose traffic they may see."""
-    monitored = traffic.monitored_tools(reader)
-    return Tool.objects.all() if monitored is None else monitored | Tool.objects.callable_by(reader)
 
 
 def may_see_traffic(reader: Identity, tool: Tool) -> bool:

@@ -7,10 +7,11 @@ from django.shortcuts import render
 
 from admin_ui import snippets
 from admin_ui.graph_layout import lay_out_steps
+from admin_ui.suggestions import tools_shown_to
 from admin_ui.views.calls import newest_first
 from admin_ui.views.overview import period_context
 from admin_ui.views.pages import PageRequest, page
-from admin_ui.views.tool_list import may_see_traffic, tools_shown_to
+from admin_ui.views.tool_list import may_see_traffic
 from administration import listing
 from administration.monitoring import traffic
 from executor.kinds import KINDS

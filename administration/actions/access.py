@@ -248,7 +248,7 @@ def _parse_expiry(text: str) -> datetime:
     return moment
 
 
-def revoke_key(actor: Identity, key_id: str) -> None:
+def revoke_key(actor: Identity, key_id: str) -> ApiKey:
     with changing():
         key = visible_keys(actor).filter(pk=printable(key_id, 20)).first()
         if key is None:
@@ -258,3 +258,4 @@ def revoke_key(actor: Identity, key_id: str) -> None:
         key.revoked_at = key.revoked_at or timezone.now()
         key.save(update_fields=["revoked_at"])
         log_change(actor, "revoke", "key", key.id, before, key.document())
+    return key

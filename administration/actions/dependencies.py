@@ -62,3 +62,11 @@ def require_dependencies(actor: Identity, name: str, plan: Plan) -> None:
     """Raise unless everything that the tool depends on exists, and the actor may use it."""
     if mistakes := dependency_mistakes(actor, name, plan):
         raise invalid_definition(mistakes)
+
+
+def missing_connections(names: Collection[str]) -> list[str]:
+    """Return, in order, those of the names that no connection has."""
+    stored = Connection.objects.filter(name__in=list(filter(ROLE_NAME.fullmatch, names)))
+    return [
+        printable(name, 80) for name in sorted(set(names).difference(stored.values_list("name", flat=True)))
+    ]

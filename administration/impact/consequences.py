@@ -6,11 +6,12 @@ This runs inside the change's transaction, so it needs to know nothing of the ac
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from administration.actions.dependencies import missing_connections
 from administration.changes import Consequence, Severity
 from administration.impact.dependents import Dependents, listed, recent_callers, recent_tools
 from administration.publishing.compatibility import find_breakage
 from registry.identity import Identity
-from registry.models import Caller, Change, Connection, Tool, ToolVersion
+from registry.models import Caller, Change, Tool, ToolVersion
 
 
 def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Consequence]:
@@ -83,8 +84,7 @@ def _missing_dependencies(tool: Tool) -> Iterator[Consequence]:
     live = Tool.objects.live().filter(name__in=plan.tools).values_list("name", flat=True)
     if missing := set(plan.tools).difference(live):
         yield Consequence(tool.name, f"It calls {listed(missing)}, which nobody can call now.")
-    stored = Connection.objects.filter(name__in=plan.connections).values_list("name", flat=True)
-    for name in sorted(set(plan.connections).difference(stored)):
+    for name in missing_connections(plan.connections):
         yield Consequence(tool.name, f"It needs the connection {name}, which does not exist.")
 
 
@@ -130,8 +130,7 @@ def _of_role(change: Change) -> Iterator[Consequence]:
             yield Consequence(change.subject, f"It is held by {listed(holders)}, who lose what it grants.")
         return
     added = set(change.after["connections"]).difference(change.before["connections"] if change.before else ())
-    stored = Connection.objects.filter(name__in=added).values_list("name", flat=True)
-    for name in sorted(added.difference(stored)):
+    for name in missing_connections(added):
         message = f"There is no connection named {name}. The role may use any that gets this name later."
         yield Consequence(change.subject, message, Severity.NOTE)
 

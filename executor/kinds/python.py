@@ -52,9 +52,17 @@ class PythonKind(Kind):
             "Connections that it may use",
             "words",
             hint="For context.http and context.sql.",
+            suggests="connection",
             implied=[],
         ),
-        FormField("spec.tools", "Tools that it may call", "words", hint="For context.call.", implied=[]),
+        FormField(
+            "spec.tools",
+            "Tools that it may call",
+            "words",
+            hint="For context.call.",
+            suggests="tool",
+            implied=[],
+        ),
     )
     starter = Starter("greet", {"name": "Ada"}, {"spec": {"code": _STARTER_CODE}})
 

@@ -48,6 +48,7 @@ class WorkflowKind(Kind):
             "Steps",
             "json",
             hint="Arguments may use {{input.NAME}} and {{steps.ID.result.PATH}}.",
+            suggests="tool",
         ),
         FormField("spec.output", "Output", "json", hint="Left empty, it is the last step's result."),
         FormField("spec.sequential", "One step at a time, in this order", "switch", implied=False),

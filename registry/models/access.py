@@ -1,14 +1,25 @@
 """Roles, callers and their API keys."""
 
 import hashlib
-from typing import Any
+from typing import Any, Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from registry.fields import JSONTextField
 from registry.identity import Grant, Identity
+
+
+class RoleQuerySet(models.QuerySet["Role"]):
+    def with_ownership(self) -> Self:
+        """Annotate each role with `owns_tools` and `owns_connections`."""
+        same = Role.objects.filter(pk=OuterRef("pk"))
+        return self.annotate(
+            owns_tools=Exists(same.filter(owned_tools__isnull=False)),
+            owns_connections=Exists(same.filter(owned_connections__isnull=False)),
+        )
 
 
 class Role(models.Model):
@@ -18,6 +29,8 @@ class Role(models.Model):
     permissions = JSONTextField(default=list)
     scope = models.CharField(max_length=8, default="own")  # Its permissions cover what it owns, or "all".
     connections = JSONTextField(default=list)  # The names of those that its members may build tools on.
+
+    objects = RoleQuerySet.as_manager()
 
     def __str__(self) -> str:
         return self.name

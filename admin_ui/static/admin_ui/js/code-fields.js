@@ -1,6 +1,7 @@
 // Shows CodeMirror in place of a textarea. The hidden textarea still holds the text that the form sends.
 import * as cm from "../vendor/codemirror.js";
 import { offsetOf } from "./json-text.js";
+import { namesLike } from "./suggestions.js";
 
 const views = new Map();
 const nonce = document.querySelector("script[nonce]").nonce;
@@ -14,8 +15,16 @@ function typeOverSelection({ inputType, data }, view) {
   return true;
 }
 
+// A tool is named in a step's "tool", and a role is a key. Each pattern ends with as much of the name as is typed.
+const BEFORE_CURSOR = { tool: /"tool"\s*:\s*"([\w-]*)$/, role: /[{,]\s*"([\w-]*)$/ };
+
+const completeNames = (source) => async ({ state, pos }) => {
+  const [, typed] = state.sliceDoc(Math.max(0, pos - 200), pos).match(BEFORE_CURSOR[source]) ?? [];
+  return typed === undefined ? null : { from: pos - typed.length, options: (await namesLike(source, typed)).map((label) => ({ label })) };
+};
+
 export function attachCodeMirror(area) {
-  const { language } = area.dataset;
+  const { language, suggests } = area.dataset;
   const label = area.labels[0];
   label.id = `${area.id}-label`;
   label.removeAttribute("for");
@@ -30,6 +39,7 @@ export function attachCodeMirror(area) {
     cm.indentUnit.of(language === "python" ? "    " : "  "),
     [cm.lineNumbers(), cm.lintGutter(), cm.history(), cm.indentOnInput(), cm.bracketMatching(), cm.closeBrackets()],
     [cm.highlightSpecialChars(), cm.bidiIsolates({ alwaysIsolate: true }), cm.EditorView.lineWrapping],
+    suggests ? cm.autocompletion({ override: [completeNames(suggests)], icons: false }) : [],
     area.placeholder ? cm.placeholder(area.placeholder) : [],
     // Ctrl+Enter belongs to the console. Tab indents only in Python, where Escape and then Tab leaves the field.
     cm.keymap.of([

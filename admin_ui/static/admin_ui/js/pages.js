@@ -2,6 +2,7 @@
 import "../vendor/htmx.js";
 import { updateErrorToast } from "./error-toast.js";
 import "./forms.js";
+import "./suggestions.js";
 
 const toLocalIso = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString();
 const on = (type, selector, handle) =>
