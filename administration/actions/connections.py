@@ -146,6 +146,9 @@ def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored:
 
     def restore(place: str, secret: str) -> str:
         if secret != HIDDEN:
+            if HIDDEN in secret.split():
+                message = f"Write only {HIDDEN} to keep the stored secret, or else all of the new one."
+                missing.append(mistake(printable(place, 100), message))
             return secret
         if place not in stored_secrets:
             missing.append(mistake(printable(place, 100), "Enter this secret."))

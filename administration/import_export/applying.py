@@ -56,11 +56,17 @@ class _AppliedBundle:
 
 
 def apply_bundle(
-    actor: Identity, bundle: Any, *, dry_run: bool = False, prune: bool = False
+    actor: Identity,
+    bundle: Any,
+    *,
+    dry_run: bool = False,
+    prune: bool = False,
+    secret_advice: str = "Set the environment variables in {reference}.",
 ) -> dict[str, Any]:
     """Save every entry of the bundle, and return the API's report of what changed.
 
     `prune` also removes what the bundle leaves out. `dry_run` does everything and then rolls it back.
+    `secret_advice` says how to supply a secret that the bundle only refers to.
     """
     mistakes = _Mistakes(documents.mistakes_in(bundle, BUNDLE, hide_values=True) or _duplicate_names(bundle))
     if mistakes:
@@ -73,7 +79,7 @@ def apply_bundle(
 
     def change() -> AppliedChange[_AppliedBundle]:
         last_change_id = Change.objects.aggregate(last=Max("id"))["last"] or 0
-        saved_versions = _save_all(actor, bundle, checked, mistakes)
+        saved_versions = _save_all(actor, bundle, checked, mistakes, secret_advice)
         if prune and not mistakes:
             _prune(actor, bundle, mistakes)
         if mistakes:
@@ -110,7 +116,11 @@ def _duplicate_names(bundle: dict[str, Any]) -> list[Detail]:
 
 
 def _save_all(
-    actor: Identity, bundle: dict[str, Any], checked: dict[str, CheckedDefinition], mistakes: _Mistakes
+    actor: Identity,
+    bundle: dict[str, Any],
+    checked: dict[str, CheckedDefinition],
+    mistakes: _Mistakes,
+    secret_advice: str,
 ) -> list[SavedVersion]:
     """Save roles, then connections, then tools, since each may name those before it."""
     saved = []
@@ -119,7 +129,7 @@ def _save_all(
             access.save_role(actor, role["name"], role)
     for connection in bundle.get("connections", ()):
         with mistakes.collecting("connections", connection["name"]):
-            _save_connection(actor, dict(connection))
+            _save_connection(actor, dict(connection), secret_advice)
     for tool in bundle.get("tools", ()):
         if tool["name"] in checked:
             with mistakes.collecting("tools", tool["name"]):
@@ -129,7 +139,7 @@ def _save_all(
     return saved
 
 
-def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
+def _save_connection(actor: Identity, document: dict[str, Any], secret_advice: str) -> None:
     """Save a connection's entry. Its `references` say which variables its values were filled in from."""
     if (
         "references" not in document
@@ -146,7 +156,7 @@ def _save_connection(actor: Identity, document: dict[str, Any]) -> None:
             for detail in failure.details:
                 if reference := _reference_at(detail["path"], references):
                     detail["message"] = (
-                        f"Set the environment variables in {reference}. No stored secret can stand in."
+                        f"{secret_advice.format(reference=reference)} No stored secret can stand in."
                     )
         raise
 

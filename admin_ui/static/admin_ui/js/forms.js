@@ -44,8 +44,8 @@ document.addEventListener("submit", (event) => {
   if (document.body.matches(".signed-in") && !form.dataset.draft && form.id !== "sign-out") remember(form);
 });
 
-// A question is about the form as it was sent, so an edit withdraws it.
-document.addEventListener("input", () => document.getElementById("question")?.closest(".question").remove());
+// A question is about the form as it was sent, so an edit withdraws it. The editor's is sent with the edits.
+document.addEventListener("input", () => document.querySelector(".question:not(:has([form]))")?.remove());
 
 // Signing in replaces the CSRF token, so each page that loads tells the other tabs the current one.
 const tokens = () => document.querySelectorAll('[name="csrfmiddlewaretoken"]');

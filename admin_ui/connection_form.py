@@ -1,0 +1,57 @@
+"""Converts the form for a connection to its document, and back without the secrets that were typed."""
+
+from typing import Any, NamedTuple
+
+from django.http import QueryDict
+
+from executor.connections.credentials import HIDDEN
+from executor.connections.kinds.base import ConnectionKind
+from executor.core.errors import Detail, mistake, printable
+
+# A refused form shows this for a secret that was typed. `HIDDEN` would not do, since it keeps the stored one.
+TYPE_AGAIN = "TYPE-AGAIN"
+
+
+class ConnectionForm(NamedTuple):
+    document: dict[str, Any]  # The API would be sent this.
+    mistakes: list[Detail]
+    shown: dict[str, Any]  # The form shows this if it is refused.
+    lost_secrets: list[str]  # These are the places that `shown` leaves to be typed again.
+
+
+def read_form(form: QueryDict, kind: ConnectionKind) -> ConnectionForm:
+    document: dict[str, Any] = {"kind": kind.name, "owner": form.get("owner", "").strip() or None}
+    mistakes: list[Detail] = []
+    for name, field in kind.fields.items():
+        text = form.get(name, "").strip()
+        if field.is_object:
+            document[name] = _read_lines(name, text, field.separator, mistakes)
+        elif field.is_boolean:
+            document[name] = name in form
+        else:
+            document[name] = text or None
+    secrets = {printable(place, 100): secret for place, secret in kind.secrets(document).items()}
+    if not mistakes:
+        mistakes = [
+            mistake(place, f"Type this secret in place of {TYPE_AGAIN}.")
+            for place, secret in secrets.items()
+            if TYPE_AGAIN in secret
+        ]
+    shown = kind.replace_secrets(document, lambda place, secret: HIDDEN if secret == HIDDEN else TYPE_AGAIN)
+    lost = [place for place, secret in secrets.items() if secret != HIDDEN]
+    return ConnectionForm(document, mistakes, shown | {"name": form.get("name", "")}, lost)
+
+
+def _read_lines(field_name: str, text: str, separator: str, mistakes: list[Detail]) -> dict[str, str]:
+    """Reads an object that is written with one name and value on each line."""
+    values = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        name, found, value = line.partition(separator)
+        if found:
+            values[name.strip()] = value.strip()
+        elif line.strip():  # The whole line may be a secret.
+            values[f"Name-{number}"] = TYPE_AGAIN
+            mistakes.append(
+                mistake(field_name, f"Write each on its own line, as name{separator}value.", number)
+            )
+    return values
