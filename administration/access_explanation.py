@@ -1,5 +1,9 @@
-"""Explains whether a caller could call a tool at this moment, and why. Nothing is run or counted."""
+"""Explains whether a caller could call a tool at this moment, and why. Nothing is run or counted.
 
+Each verdict comes from the code that decides a real call. Only the wording is here.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -7,9 +11,13 @@ from typing import Any
 from administration import listing
 from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
 from executor.core.errors import Failure, printable
-from executor.guards import quotas
+from executor.guards import approvals, quotas
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Allowance
+from executor.pipeline import caching
+from executor.pipeline.arguments import BIND_SOURCES
+from executor.pipeline.lookahead import Lookahead, Obstacle, look_ahead
+from registry.definitions import Definition, Plan
 from registry.identity import Identity
 from registry.models import Caller, Tool
 from registry.names import CALLER_NAME
@@ -36,15 +44,22 @@ def explain(reader: Identity, name: str, caller_name: str) -> dict[str, Any]:
     if caller is None:
         raise Failure("not_found", f"There is no caller named '{printable(caller_name, 140)}'.")
     catalog = current_catalog()
-    identity = caller.identity()
-    entry = catalog.entry(identity, name) if caller.is_active else None
-    checks = [_Check("role", passes=entry is not None, message=_access_reason(tool, caller, identity))]
-    if entry:
+    identity = catalog.caller(caller_name)
+    entry = catalog.entry(identity, name) if identity else None
+    checks = [_Check("role", passes=entry is not None, message=access_reason(tool, identity))]
+    if identity:
+        checks += _key_checks(catalog, caller, tool)
+    if identity and entry:
+        ahead = look_ahead(catalog, identity, name, entry.version)
         checks += [
-            *_rate_limit_checks(entry, identity),
-            _quota_check(entry, identity),
-            _approval_check(catalog, identity, name, entry),
-            _Check("cache", passes=True, message=_describe_caching(entry)),
+            *_limit_checks(entry, identity),
+            *(_obstacle_check(reader, identity, obstacle) for obstacle in ahead.obstacles),
+            *_nested_limit_checks(ahead, identity),
+            *_binding_checks(ahead),
+            _approval_check(entry, ahead),
+            _Check(
+                "cache", passes=True, message=describe_caching(entry.version.definition, entry.version.plan)
+            ),
         ]
     return {
         "tool": name,
@@ -54,25 +69,39 @@ def explain(reader: Identity, name: str, caller_name: str) -> dict[str, Any]:
     }
 
 
+def may_explain_for_anyone(reader: Identity, tool: Tool) -> bool:
+    return (
+        tool.is_managed_by(reader)
+        or reader.may("read_audit", tool.owner_name)
+        or reader.may_everywhere("manage_access")
+    )
+
+
 def _tool_to_explain(reader: Identity, name: str, caller_name: str) -> Tool:
-    """Anyone may ask about themselves. To ask about others, the reader must manage the tool or all access."""
-    if reader.may_everywhere("manage_access") and (tool := Tool.objects.with_details().named(name).first()):
+    """Anyone may ask about themselves, and a tool that they may call."""
+    tool = Tool.objects.with_details().named(name).first()
+    if tool and may_explain_for_anyone(reader, tool):
         return tool
     if caller_name == reader.name:
         return listing.visible_tool(reader, name)
-    return listing.managed_tool(reader, name)
+    return listing.managed_tool(reader, name)  # This raises the reason why not.
 
 
-def _access_reason(tool: Tool, caller: Caller, identity: Identity) -> str:
-    """Return the first reason that decides whether this caller may call the tool."""
-    if not caller.is_active:
-        return "The caller is disabled."
+def why_nobody_may_call(tool: Tool) -> str | None:
+    """Return what the tool is, to follow its name, or None if it is live."""
     if tool.archived_at:
-        return "The tool is archived."
-    if not tool.published:
-        return "The tool has only a draft."
-    if not tool.enabled:
-        return "The tool is disabled."
+        return "is archived"
+    if not tool.published_id:
+        return "has only a draft"
+    return None if tool.enabled else "is disabled"
+
+
+def access_reason(tool: Tool, identity: Identity | None) -> str:
+    """Return the first reason that decides whether a caller may call the tool. A disabled one has no identity."""
+    if identity is None:
+        return "The caller is disabled."
+    if state := why_nobody_may_call(tool):
+        return f"The tool {state}."
     if identity.admin:
         return "The caller is an admin."
     roles = tool.policy()["roles"]
@@ -85,48 +114,93 @@ def _access_reason(tool: Tool, caller: Caller, identity: Identity) -> str:
     return "The tool lists no role, so only admins may call it."
 
 
-def _rate_limit_checks(entry: CatalogEntry, identity: Identity) -> list[_Check]:
-    limits = entry.limits(identity)
+def _key_checks(catalog: Catalog, caller: Caller, tool: Tool) -> Iterator[_Check]:
+    """Yield nothing if one of the caller's keys works."""
+    key_ids = list(caller.keys.order_by("-created_at").values_list("id", flat=True))
+    credentials = (catalog.credential_with_id(key_id) for key_id in key_ids)
+    if any(credential and not credential.has_expired for credential in credentials):
+        return
+    message = (
+        "All of the caller's keys have expired or been revoked." if key_ids else "The caller has no API key."
+    )
+    if caller.has_usable_password():
+        yield _Check("key", True, f"{message} They can call only from the playground.", {"required": True})
+    else:
+        keyless = "" if tool.requires_auth else " It can call this tool only as anyone can, without a key."
+        yield _Check("key", False, message + keyless)
+
+
+def _limit_checks(entry: CatalogEntry, identity: Identity) -> Iterator[_Check]:
+    for allowance in rate_limits.peek(limits := entry.limits(identity)):
+        yield _allowance_check("rate_limit", allowance)
     if not limits:
-        return [_Check("rate_limit", passes=True, message="There is no rate limit.")]
-    return [_allowance_check("rate_limit", allowance) for allowance in rate_limits.peek(limits)]
+        yield _Check("rate_limit", passes=True, message="There is no rate limit.")
+    if entry.quota:
+        yield _allowance_check("quota", quotas.peek(entry, identity))
+    else:
+        yield _Check("quota", passes=True, message="There is no quota.")
 
 
-def _quota_check(entry: CatalogEntry, identity: Identity) -> _Check:
-    if not entry.quota:
-        return _Check("quota", passes=True, message="There is no quota.")
-    return _allowance_check("quota", quotas.peek(entry, identity))
+def _describe_allowance(allowance: Allowance) -> str:
+    rate = allowance.limit.rate
+    applies_to = allowance.limit.applies_to.replace("you", "this caller")
+    return f"{allowance.remaining:,} of {rate.calls:,} left this {rate.period}, for {applies_to}."
 
 
 def _allowance_check(name: str, allowance: Allowance) -> _Check:
-    rate = allowance.limit.rate
-    applies_to = allowance.limit.applies_to.replace("you", "this caller")
     return _Check(
         name,
         passes=allowance.admitted,
-        message=f"{allowance.remaining:,} of {rate.calls:,} left this {rate.period}, for {applies_to}.",
+        message=_describe_allowance(allowance),
         extra_fields={
-            "limit": rate.calls,
+            "limit": allowance.limit.rate.calls,
             "remaining": allowance.remaining,
             "resets_at": datetime.fromtimestamp(allowance.ends_at, UTC).isoformat(),
         },
     )
 
 
-def _approval_check(catalog: Catalog, identity: Identity, name: str, entry: CatalogEntry) -> _Check:
-    """A call needs approval if the tool does, or if any tool that it could call does."""
-    involved = {name: entry} | catalog.reachable(identity, entry.version)
-    needing_approval = [tool for tool, tool_entry in involved.items() if tool_entry.requires_approval]
-    if needing_approval:
-        message = f"Each call must be approved first, because of {', '.join(needing_approval)}."
+def _obstacle_check(reader: Identity, identity: Identity, obstacle: Obstacle) -> _Check:
+    message = obstacle.failure.message.replace("available to you", "available to this caller")
+    needed = Tool.objects.with_details().named(obstacle.name).first() if obstacle.cause == "tool" else None
+    if needed and may_explain_for_anyone(reader, needed):
+        message += f" {access_reason(needed, identity)}"
+    extra: dict[str, int | str | bool] = {"certain": obstacle.is_certain}
+    extra["connection" if obstacle.cause == "connection" else "tool"] = obstacle.name
+    return _Check("dependency", passes=False, message=message, extra_fields=extra)
+
+
+def _nested_limit_checks(ahead: Lookahead, identity: Identity) -> Iterator[_Check]:
+    """Yield a check for each limit of a step that has less left than one run needs."""
+    for name, needed in ahead.certain_calls.items():
+        if entry := ahead.entries.get(name):
+            quota = [quotas.peek(entry, identity)] if entry.quota else []
+            for allowance in rate_limits.peek(entry.limits(identity)) + quota:
+                if allowance.remaining < needed:
+                    times = "once" if needed == 1 else f"{needed} times"
+                    message = f"Each run calls {name} {times}, and that has {_describe_allowance(allowance)}"
+                    yield _Check("dependency", False, message, {"certain": True, "tool": name})
+
+
+def _binding_checks(ahead: Lookahead) -> Iterator[_Check]:
+    for source, tool in ahead.bound_by.items():
+        message = f"Each call must have a {source}, because of {tool}. {BIND_SOURCES[source]}"
+        yield _Check("binding", passes=True, message=message, extra_fields={"required": True})
+
+
+def _approval_check(entry: CatalogEntry, ahead: Lookahead) -> _Check:
+    names = list(dict.fromkeys(tool.name for tool in approvals.guarded_among(entry, ahead.entries)))
+    if names:
+        message = f"Each call must be approved first, because of {', '.join(names)}."
     else:
         message = "No approval is needed."
-    return _Check("approval", passes=True, message=message, extra_fields={"required": bool(needing_approval)})
+    return _Check("approval", passes=True, message=message, extra_fields={"required": bool(names)})
 
 
-def _describe_caching(entry: CatalogEntry) -> str:
-    caching = entry.version.definition.cache
-    if caching is None or entry.version.plan.tools:
+def describe_caching(definition: Definition, plan: Plan) -> str:
+    if definition.cache is None:
         return "Results are not cached."
-    audience = "all callers" if caching.scope == "shared" else "each caller and user"
-    return f"Results are cached for {caching.ttl_seconds:,} s, for {audience}."
+    if not caching.is_cacheable(plan):
+        return "Results are not cached. The cache time has no effect, because this tool calls others."
+    audience = "all callers" if definition.cache.scope == "shared" else "each caller and user"
+    return f"Results are cached for {definition.cache.ttl_seconds:,} s, for {audience}."

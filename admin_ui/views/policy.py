@@ -12,6 +12,7 @@ from admin_ui.tool_form import POLICY_FIELDS
 from admin_ui.views.pages import PageRequest, failure_page, page, render_form
 from admin_ui.views.tool_page import tool_context
 from administration import listing
+from administration.access_explanation import describe_caching
 from administration.actions import tools as actions
 from executor.core.errors import Failure, invalid_definition
 
@@ -21,6 +22,7 @@ def policy(request: PageRequest, name: str) -> HttpResponse:
     actor = request.actor
     tool = listing.managed_tool(actor, name)
     context = tool_context(actor, tool) | {"seen": fingerprint(tool.policy())}
+    context["caching"] = describe_caching(tool.shown.definition, tool.shown.parsed_plan)
     stored_values = tool_form.values_from_document(tool.policy(), POLICY_FIELDS)
     values = stored_values
     mistakes = []

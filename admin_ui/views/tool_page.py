@@ -15,6 +15,7 @@ from admin_ui.views.tool_list import may_see_traffic
 from administration import listing
 from administration.monitoring import traffic
 from executor.kinds import KINDS
+from executor.pipeline.caching import is_cacheable
 from registry.identity import Identity
 from registry.models import CallRecord, Tool
 
@@ -24,6 +25,7 @@ def tool_context(actor: Identity, tool: Tool) -> dict[str, Any]:
     return {
         "tool": tool,
         "managed": tool.is_managed_by(actor),
+        "reads_all_calls": actor.may("read_audit", tool.owner_name),
         "may_edit": actor.may("edit_tools", tool.owner_name),
         "may_set_policy": actor.may("set_policy", tool.owner_name),
     }
@@ -40,6 +42,7 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
     calls = CallRecord.objects.readable_by(actor).filter(tool=name)
     context |= {
         "definition": definition,
+        "is_cacheable": is_cacheable(tool.shown.parsed_plan),
         "parameters": definition.public_parameters,
         "snippets": snippets.for_tool(request, tool),
         "rows": newest_first(calls)[:10],

@@ -8,6 +8,7 @@ from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.catalog.search_terms import PARTIAL, terms
 from executor.kinds import KINDS
+from executor.pipeline.caching import is_cacheable
 from registry.definitions import Definition, Plan, Schema
 from registry.identity import Identity
 
@@ -26,6 +27,7 @@ def advise(author: Identity, name: str, definition: Definition, plan: Plan) -> l
         *_undescribed_parameters(declaration.parameters),
         *_undescribed_outcomes(definition, declaration.description),
         *_undeclared_writes(definition, plan),
+        *_useless_cache(definition, plan),
         *_near_duplicates(author, name, declaration.description),
     ]
 
@@ -72,6 +74,11 @@ def _undeclared_writes(definition: Definition, plan: Plan) -> Iterator[str]:
     ]
     if writers and definition.effect == "read":
         yield f"Its effect is read, but it can call {writers[0]}, which writes. Clients will think it harmless."
+
+
+def _useless_cache(definition: Definition, plan: Plan) -> Iterator[str]:
+    if definition.cache and not is_cacheable(plan):
+        yield "The cache time has no effect, because this tool calls others. Cache those instead."
 
 
 def _near_duplicates(author: Identity, name: str, description: str) -> Iterator[str]:

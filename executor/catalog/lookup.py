@@ -180,6 +180,11 @@ class Catalog:
                 unvisited += entry.version.plan.tools
         return entries
 
+    def connection_kinds(self) -> dict[str, str]:
+        return self.remember(
+            ("connection kinds",), lambda: dict(Connection.objects.values_list("name", "kind"))
+        )
+
     def connection_digests(self) -> dict[str, str]:
         """A hash of each connection's encrypted fields, which changes whenever the connection does."""
         return self.remember(

@@ -46,10 +46,10 @@ def require(catalog: Catalog, state: CallState, version: CompiledVersion) -> Non
         return
 
     reachable = catalog.reachable(call.identity, version)
-    guarded = [tool for tool in (entry, *reachable.values()) if tool and tool.requires_approval]
+    guarded = guarded_among(entry, reachable)
     if not guarded:
         return
-    _refuse_repeated_steps(version, reachable)
+    refuse_repeated_steps(version, reachable)
     try:
         approval = _take_or_request(state, version, reachable, guarded)
     finally:
@@ -62,6 +62,11 @@ def require(catalog: Catalog, state: CallState, version: CompiledVersion) -> Non
         versions={name: tool.version.number for name, tool in reachable.items()},
         permits={name: True for name, tool in reachable.items() if tool.requires_approval},
     )
+
+
+def guarded_among(entry: CatalogEntry | None, reachable: dict[str, CatalogEntry]) -> list[CatalogEntry]:
+    """The tools because of which a call needs approval: the one that it names, and those that it can lead to."""
+    return [tool for tool in (entry, *reachable.values()) if tool and tool.requires_approval]
 
 
 def inherited_from(parent: CallState) -> InheritedApproval | None:
@@ -86,7 +91,7 @@ def _take_permit(inherited: InheritedApproval, tool: str, version: CompiledVersi
         raise Failure("forbidden", f"The approval covers one call to {tool}, and that has been made.")
 
 
-def _refuse_repeated_steps(version: CompiledVersion, reachable: dict[str, CatalogEntry]) -> None:
+def refuse_repeated_steps(version: CompiledVersion, reachable: dict[str, CatalogEntry]) -> None:
     """A workflow's calls are known, so one that would run out of permits halfway does not start."""
     calls = Counter[str]()
     unvisited = [version.definition]

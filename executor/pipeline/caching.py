@@ -18,6 +18,12 @@ from executor.schemas.masking import Scrubber
 from executor.storage import result_cache
 from executor.telemetry import metrics
 from registry import jsontext
+from registry.definitions import Plan
+
+
+def is_cacheable(plan: Plan) -> bool:
+    """A tool that calls others is not cached, or their permissions and limits would be skipped."""
+    return not plan.tools
 
 
 def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arguments) -> str | None:
@@ -25,8 +31,7 @@ def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arg
     entry, version = resolution.entry, resolution.version
     assert version
     caching, plan = version.definition.cache, version.plan
-    # A tool that calls others is not cached, or their permissions and limits would be skipped.
-    if caching is None or entry is None or call.trial or call.test_run or plan.tools:
+    if caching is None or entry is None or call.trial or call.test_run or not is_cacheable(plan):
         return None
     audience: list[Any] = [] if caching.scope == "shared" else [call.identity.unique_scope, call.user_id]
     if plan.context_parameters:  # The code can see these too, so its result may depend on them.

@@ -24,6 +24,7 @@ from executor.pipeline.arguments import prepare_arguments
 from executor.pipeline.execution import outcome_unknown, run_with_retries
 from executor.pipeline.finalize import finalize, stop_clock
 from executor.pipeline.job import PipelineJob
+from executor.pipeline.lookahead import refuse_if_obstructed
 from executor.pipeline.nested import NestedCalls
 from executor.pipeline.privacy import note_privacy
 from executor.pipeline.resolution import refuse_if_untestable, resolve
@@ -79,6 +80,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
 
     prepare_arguments(call, state.request_id, version, state.arguments)
     if call.dry_run:
+        refuse_if_obstructed(catalog, call, version)
         return False
     if call.idempotency_key and idempotency.claim_or_replay(state, call.idempotency_key, version):
         return False

@@ -1,6 +1,6 @@
 """The base class of the routes: authentication, reading the body and the query, pagination and errors."""
 
-import json
+import textwrap
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -28,7 +28,7 @@ from registry.identity import Identity
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
-_MAX_WARNINGS_IN_HEADER = 8
+_MAX_WARNING_HEADER = 2000
 
 
 class KeyAuthentication(BaseAuthentication):
@@ -55,10 +55,8 @@ class _AlwaysJSON(BaseContentNegotiation):
 def _add_warnings(response: Response, warnings: list[str]) -> None:
     """A reply without a body has them in a header, which must stay small enough for any proxy."""
     if warnings and response.data is None:
-        shown = [printable(warning, 300) for warning in warnings[:_MAX_WARNINGS_IN_HEADER]]
-        if left_out := len(warnings) - len(shown):
-            shown.append(f"There are {left_out:,} more.")
-        response["Toolcrib-Warnings"] = json.dumps(shown)
+        text = " ".join(warnings).encode("ascii", "backslashreplace").decode()
+        response["Toolcrib-Warning"] = textwrap.shorten(text, _MAX_WARNING_HEADER, placeholder=" ...")
     elif warnings:
         response.data["warnings"] = warnings + response.data.get("warnings", [])
 

@@ -191,7 +191,8 @@ def components() -> dict[str, Schema]:
                 "checks": _list_of(
                     _reply(
                         {"check": TEXT, "passes": FLAG, "message": TEXT},
-                        {"limit": INTEGER, "remaining": INTEGER, "resets_at": TIMESTAMP, "required": FLAG},
+                        {"limit": INTEGER, "remaining": INTEGER, "resets_at": TIMESTAMP, "required": FLAG}
+                        | {"certain": FLAG, "tool": TEXT, "connection": TEXT},
                     )
                 )
             }

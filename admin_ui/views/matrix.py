@@ -1,16 +1,17 @@
-"""The pages that show who may call what: the matrix of roles and tools, and the explanation of one pair."""
+"""The matrix of roles and tools, in which a tick lets a role call a tool."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, query_text, render_form
+from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate
 from admin_ui.views.tool_list import filtered_tools
-from administration.access_explanation import explain
+from administration.access_explanation import why_nobody_may_call
 from administration.actions import tools as actions
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure
-from registry.identity import TOOL_PERMISSIONS
+from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Role, Tool
 
 _ROLES_PER_PAGE = 20
@@ -53,16 +54,17 @@ def _set_grant(request: PageRequest) -> HttpResponse:
     role = request.POST.get("role", "")
     granted = "granted" in request.POST
     actions.set_role(request.actor, name, role, may_call=granted)
-    message = f"{role} may {'now' if granted else 'no longer'} call {name}."
-    return render(request, "parts/success.html", {"message": message})
+    sentences = [_effect(name, role, granted=granted), *request.impact.warnings(about=name)]
+    return render(request, "parts/success.html", {"message": " ".join(sentences)})
 
 
-@page()
-def explanation(request: PageRequest) -> HttpResponse:
-    context: dict[str, Any] = {}
-    if name := query_text(request, "tool"):
-        try:
-            context["report"] = explain(request.actor, name, query_text(request, "caller"))
-        except Failure as failure:
-            context["failure"] = failure
-    return render_form(request, "access/explain.html", context)
+def _effect(name: str, role: str, *, granted: bool) -> str:
+    """Says what the tick has really changed for someone who has only this role."""
+    tool = Tool.objects.get(name=name)
+    may_call = current_catalog().entry(Identity(role, roles=frozenset([role])), name) is not None
+    saved = f"{name} {'now lists' if granted else 'no longer lists'} {role}"
+    if state := why_nobody_may_call(tool):
+        return f"{saved}, but nobody can call it, because it {state}."
+    if not tool.requires_auth:
+        return f"{saved}. That changes nothing for now: anyone may call it, because it needs no key."
+    return f"{role} may {'now' if may_call else 'no longer'} call {name}."

@@ -1,0 +1,62 @@
+"""The page that says whether a caller may call a tool, with a link to where each obstacle is removed."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from django.http import HttpResponse
+from django.urls import reverse
+
+from admin_ui.views.pages import PageRequest, page, query_text, render_form
+from administration.access_explanation import explain
+from administration.actions import access
+from executor.core.errors import Failure
+from registry.identity import Identity
+from registry.models import Caller, Tool
+
+
+class _Remedy(NamedTuple):
+    label: str
+    url: str
+
+
+@page()
+def explanation(request: PageRequest) -> HttpResponse:
+    context: dict[str, Any] = {}
+    if name := query_text(request, "tool"):
+        try:
+            report = explain(request.actor, name, query_text(request, "caller"))
+        except Failure as failure:
+            return render_form(request, "access/explain.html", {"failure": failure})
+        failed = [check for check in report["checks"] if not check["passes"]]
+        context = {
+            "report": report,
+            "checks": [(check, _remedy(request.actor, report, check)) for check in report["checks"]],
+            "may_fail_partway": failed and not any(check.get("certain", True) for check in failed),
+        }
+    return render_form(request, "access/explain.html", context)
+
+
+def _remedy(reader: Identity, report: Mapping[str, Any], check: Mapping[str, Any]) -> _Remedy | None:
+    """Returns None if the check passes, or if the reader may not open the page that would mend it."""
+    if check["passes"] and check["check"] != "key":
+        return None
+    caller = Caller.objects.get(name=report["caller"])
+    if check["check"] == "key" or not caller.is_active:
+        if not (reader.may_somewhere("manage_access") and access.visible_callers(reader).contains(caller)):
+            return None
+        if not caller.is_active:
+            return _Remedy("Enable it.", reverse("caller", args=[caller.name]))
+        return _Remedy("Create a key.", f"{reverse('keys')}?{urlencode({'q': caller.name})}")
+    if "connection" in check:
+        return (
+            _Remedy("Create it.", reverse("connections"))
+            if reader.may_somewhere("manage_connections")
+            else None
+        )
+    tool = Tool.objects.managed_by(reader).named(check.get("tool", report["tool"])).first()
+    if tool is None:
+        return None
+    if tool.archived_at or not tool.published_id:
+        return _Remedy(f"Open the versions of {tool.name}.", reverse("versions", args=[tool.name]))
+    return _Remedy(f"Open the policy of {tool.name}.", reverse("policy", args=[tool.name]))
