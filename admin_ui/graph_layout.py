@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from executor.kinds.step_graph import Step
+from registry.names import TOOL_NAME
 
 # All sizes are in pixels.
 _NODE_WIDTH = 168
@@ -37,6 +38,10 @@ class Graph:
     height: int
     node_width: int = _NODE_WIDTH
     node_height: int = _NODE_HEIGHT
+
+    @property
+    def tools(self) -> list[str]:
+        return [node.step.tool for node in self.nodes if TOOL_NAME.fullmatch(node.step.tool)]
 
 
 class _Grid:

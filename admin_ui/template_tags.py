@@ -46,8 +46,12 @@ def json_block(value: Any, css_class: str = "") -> str:
 @register.filter
 def exact_json_block(value: Any) -> str:
     """Formats a whole value as JSON, with escapes for the characters that would hide or reorder text."""
-    text = "".join(_escape_if_invisible(character) for character in jsontext.pretty(value))
-    return _highlight_json(text, "whole")
+    return _highlight_json(visible(jsontext.pretty(value)), "whole")
+
+
+@register.filter
+def visible(text: str) -> str:
+    return "".join(map(_escape_if_invisible, text))
 
 
 def _escape_if_invisible(character: str) -> str:

@@ -12,6 +12,7 @@ from django.db import transaction
 
 from executor.audit.logs import CHANGES, ChangeRow
 from executor.core.errors import Failure
+from executor.guards.approval_review import mark_out_of_date
 from executor.storage import generation
 from registry import jsontext
 from registry.identity import Identity
@@ -77,6 +78,8 @@ def changing(*, noted: Sequence[Consequence] = (), dry_run: bool = False) -> Ite
             _logged.reset(token)
         if observer := _observer.get():
             observer.before_commit(changes, noted, dry_run=dry_run)
+        # A failure here must not make a committed change look refused. A periodic task makes up for it.
+        transaction.on_commit(mark_out_of_date, robust=True)
 
 
 def log_change(

@@ -10,7 +10,7 @@ from executor.audit import leases, overloads, records, rollups, sealing
 from executor.background import dispatching, runner
 from executor.connections.pool import close_unused_connections
 from executor.core.config import config
-from executor.guards import approvals, webhook
+from executor.guards import approval_review, approvals, webhook
 from executor.limits import concurrency
 from executor.sandbox import client
 from executor.storage import shared_redis, vault
@@ -60,6 +60,7 @@ def start() -> None:
     run_periodically(update_gauges, 1)
     run_periodically(abort_stalled_connections, 1)
     run_periodically(clean_up, 30)
+    run_periodically(approval_review.mark_out_of_date, 30)
     run_periodically(records.store_delayed_records, 1)
     run_periodically(sealing.seal_all, 1)
     run_periodically(overloads.store_overload_counts, 1)

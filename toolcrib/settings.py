@@ -74,7 +74,12 @@ TEMPLATES = [
         "DIRS": [BUNDLED_DIR / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["django.templatetags.static", "admin_ui.template_tags", "admin_ui.forms.controls"],
+            "builtins": [
+                "django.templatetags.static",
+                "admin_ui.template_tags",
+                "admin_ui.permission_tags",
+                "admin_ui.forms.controls",
+            ],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",

@@ -23,6 +23,8 @@ def refusal_to_decide(actor: Identity, approval: Approval) -> Failure | None:
     """Return why this person cannot approve or deny the request, or None if they can."""
     if approval.scope == actor.scope:
         return Failure("forbidden", "You made this call, so someone else must decide it.")
+    if reason := approval.why_out_of_date:
+        return Failure("conflict", f"This request is out of date. {reason}")
     if approval.status != PENDING:
         return Failure("conflict", f"This request is no longer pending: it is {approval.status}.")
     return None

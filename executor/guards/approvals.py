@@ -1,5 +1,6 @@
 """Holds a call back until someone has approved exactly that call."""
 
+import dataclasses
 from collections import Counter
 from datetime import timedelta
 from typing import Any
@@ -16,7 +17,7 @@ from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.core.config import config
-from executor.core.errors import Failure
+from executor.core.errors import Failure, printable
 from executor.kinds import KINDS
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
@@ -25,8 +26,8 @@ from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING, USED
 
 
-def approval_url(approval_id: str, host: str = DEFAULT_HOST) -> str:
-    site = config.public_url.rstrip("/") or f"http://{host}"
+def approval_url(approval_id: str, host: str) -> str:
+    site = config.public_url.rstrip("/") or f"http://{host or DEFAULT_HOST}"
     return f"{site}/approvals/{approval_id}"
 
 
@@ -109,6 +110,14 @@ def refuse_repeated_steps(version: CompiledVersion, reachable: dict[str, Catalog
                     raise Failure("forbidden", message)
 
 
+def covers_of(reachable: dict[str, CatalogEntry]) -> list[dict[str, Any]]:
+    """What an approval says of the other tools that its call can lead to."""
+    return [
+        {"tool": name, "version": entry.version.number, "requires_approval": entry.requires_approval}
+        for name, entry in sorted(reachable.items())
+    ]
+
+
 def _take_or_request(
     state: CallState,
     version: CompiledVersion,
@@ -117,10 +126,7 @@ def _take_or_request(
 ) -> Approval:
     """The approval of exactly this call, as it was found. If it was approved, this call has now used it."""
     call = state.call
-    covers: list[dict[str, Any]] = [
-        {"tool": name, "version": entry.version.number, "requires_approval": entry.requires_approval}
-        for name, entry in sorted(reachable.items())
-    ]
+    covers = covers_of(reachable)
     subject = [call.identity.scope, call.user_id, call.tool, version.number, version.digest, covers]
     fingerprint = vault.sign("approval", jsontext.canonical(subject), state.arguments.canonical(version))
     while True:  # It goes round again only if an identical call took or requested the approval first.
@@ -165,6 +171,11 @@ def _request(
         covers=covers,
         expires_at=now + timedelta(seconds=config.approval_seconds),
         announce_at=now if config.approval_webhook_url else None,
+        host=printable(call.host, 300),
+        pinned=call.version is not None,
+        only_role=call.identity.only_role or "",
+        definition=_shown_to_approvers(call.trial) if call.trial else "",
+        out_of_date="",
     )
     try:
         with transaction.atomic():
@@ -175,6 +186,11 @@ def _request(
     except IntegrityError:
         return None
     return approval
+
+
+def _shown_to_approvers(version: CompiledVersion) -> str:
+    """An editor's definition may be stored nowhere else. Its tests are left out, since they may hold secrets."""
+    return jsontext.dumps(dataclasses.asdict(dataclasses.replace(version.definition, tests=[])))
 
 
 def _refusal(approval: Approval, host: str) -> Failure:

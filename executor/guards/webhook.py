@@ -43,7 +43,7 @@ def _deliver(approval: Approval) -> bool:
     """Returns whether the receiver accepted it. The arguments are left out: only approvers may see them."""
     facts = {name: value for name, value in approval.document().items() if name != "arguments"}
     body = jsontext.dumps(
-        {"type": "approval.requested", "approval": facts, "url": approval_url(approval.id)}
+        {"type": "approval.requested", "approval": facts, "url": approval_url(approval.id, approval.host)}
     ).encode()
     timestamp = int(time.time())
     address = urlsplit(config.approval_webhook_url)

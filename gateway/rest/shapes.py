@@ -173,7 +173,9 @@ def components() -> dict[str, Schema]:
         "Decision": DECISION,
         "Approval": _reply(
             dict.fromkeys(("id", "status", "tool", "caller"), TEXT)
-            | dict.fromkeys(("user_id", "session_id", "decided_by", "reason", "used_by"), nullable(TEXT))
+            | dict.fromkeys(
+                ("user_id", "session_id", "decided_by", "reason", "used_by", "out_of_date"), nullable(TEXT)
+            )
             | {
                 "created_at": TIMESTAMP,
                 "expires_at": TIMESTAMP,

@@ -14,16 +14,16 @@ PENDING = "pending"
 APPROVED = "approved"
 DENIED = "denied"
 USED = "used"
-EXPIRED = "expired"  # This one is never stored. It follows from `expires_at`.
+EXPIRED = "expired"  # This one is never stored. It follows from `expires_at` and `out_of_date`.
 STATES = (PENDING, APPROVED, DENIED, USED, EXPIRED)
 
 
 class ApprovalQuerySet(models.QuerySet["Approval"]):
     def in_state(self, state: str) -> Self:
+        is_usable = Q(expires_at__gt=timezone.now(), out_of_date="")
         if state == EXPIRED:
-            return self.filter(state__in=(PENDING, APPROVED), expires_at__lte=timezone.now())
-        unexpired = Q(expires_at__gt=timezone.now()) if state in (PENDING, APPROVED) else Q()
-        return self.filter(unexpired, state=state)
+            return self.filter(~is_usable, state__in=(PENDING, APPROVED))
+        return self.filter(is_usable if state in (PENDING, APPROVED) else Q(), state=state)
 
     def within_authority_of(self, identity: Identity) -> Self:
         """Return the requests that this identity may approve or deny.
@@ -70,6 +70,13 @@ class Approval(models.Model):
     reason = models.TextField(blank=True)
     used_by = models.CharField(max_length=36, blank=True)  # The id of the call that used it.
     announce_at = models.DateTimeField(null=True)  # When to post it to the webhook next.
+    host = models.CharField(max_length=300, blank=True, db_default="")  # The caller reached Toolcrib here.
+    pinned = models.BooleanField(db_default=False)  # The call named its version.
+    only_role = models.CharField(
+        max_length=64, blank=True, db_default=""
+    )  # The caller acted in this role alone.
+    definition = models.TextField(blank=True, db_default="")  # What an editor asked to run, as JSON.
+    out_of_date = models.TextField(blank=True, db_default="")  # Why no call could use it any more.
 
     objects = ApprovalQuerySet.as_manager()
 
@@ -81,9 +88,13 @@ class Approval(models.Model):
 
     @property
     def status(self) -> str:
-        """The stored state, or `EXPIRED` if the time to decide or use it has passed."""
-        has_expired = self.state in (PENDING, APPROVED) and self.expires_at <= timezone.now()
-        return EXPIRED if has_expired else self.state
+        """The stored state, or `EXPIRED` if its time has passed or it is out of date."""
+        is_over = self.out_of_date or self.expires_at <= timezone.now()
+        return EXPIRED if is_over and self.state in (PENDING, APPROVED) else self.state
+
+    @property
+    def why_out_of_date(self) -> str | None:
+        return self.out_of_date if self.out_of_date and self.status == EXPIRED else None
 
     def document(self) -> dict[str, Any]:
         optional = ("user_id", "session_id", "decided_by", "reason", "used_by")
@@ -91,6 +102,7 @@ class Approval(models.Model):
         return {
             "id": self.id,
             "status": self.status,
+            "out_of_date": self.why_out_of_date,
             **{name: getattr(self, name) for name in ("tool", "version", "caller", "arguments", "covers")},
             **{name: getattr(self, name) or None for name in optional},
             **{name: getattr(self, name) and getattr(self, name).isoformat() for name in time_fields},

@@ -1,0 +1,48 @@
+"""Template tags that depend on what the reader may see, so that no page has a link that they cannot follow."""
+
+from django import template
+from django.urls import reverse
+from django.utils.html import format_html
+
+from admin_ui.suggestions import tools_shown_to
+from registry.identity import TOOL_PERMISSIONS
+from registry.models import Approval, CallRecord, Role
+
+register = template.Library()
+
+
+def _link(may_open: bool, view_name: str, key: str, text: str) -> str:
+    if may_open:
+        return format_html('<a href="{}">{}</a>', reverse(view_name, args=[key]), text)
+    return format_html('{} <span class="hint">(not open to you)</span>', text)
+
+
+@register.simple_tag(takes_context=True)
+def call_link(context: template.Context, call_id: str, text: str) -> str:
+    readable = CallRecord.objects.readable_by(context["request"].actor)
+    return _link(readable.filter(id=call_id).exists(), "call", call_id, text)
+
+
+@register.simple_tag(takes_context=True)
+def approval_link(context: template.Context, approval_id: str, text: str) -> str:
+    readable = Approval.objects.readable_by(context["request"].actor)
+    return _link(readable.filter(pk=approval_id).exists(), "approval", approval_id, text)
+
+
+@register.simple_tag(takes_context=True)
+def openable_tools(context: template.Context, names: list[str]) -> set[str]:
+    """Returns those of the names whose pages the reader can open."""
+    return set(tools_shown_to(context["request"].actor).filter(name__in=names).values_list("name", flat=True))
+
+
+@register.inclusion_tag("parts/empty_roles.html", takes_context=True)
+def empty_roles(context: template.Context, *permissions: str) -> dict[str, list[str]]:
+    """Says so if one of the reader's roles has a permission over its own tools, and owns none."""
+    actor = context["request"].actor
+    limited = [
+        each
+        for each in permissions or (*TOOL_PERMISSIONS, "approve", "read_audit")
+        if not actor.may_everywhere(each)
+    ]
+    roles = Role.objects.filter(name__in=actor.owners(*limited), owned_tools=None).order_by("name")
+    return {"roles": list(roles.values_list("name", flat=True))}

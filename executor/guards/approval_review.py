@@ -1,0 +1,60 @@
+"""Marks the open approvals that no call could use any more, so that nobody decides them in vain.
+
+The mark decides nothing about a call, whose fingerprint alone must match. It is taken off if the cause goes.
+"""
+
+from django.utils import timezone
+
+from executor.catalog.lookup import Catalog, current_catalog
+from executor.core.errors import Failure
+from executor.guards.approvals import covers_of, guarded_among
+from executor.storage.group_commit import release_connection
+from registry.identity import Identity
+from registry.models import Approval
+from registry.models.approvals import APPROVED, PENDING
+
+
+def mark_out_of_date() -> None:
+    unexpired = Approval.objects.filter(state__in=(PENDING, APPROVED), expires_at__gt=timezone.now())
+    approvals = list(unexpired.defer("arguments"))
+    release_connection()
+    if not approvals:
+        return
+    catalog = current_catalog()
+    for approval in approvals:
+        if (reason := why_out_of_date(catalog, approval)) != approval.out_of_date:
+            Approval.objects.filter(pk=approval.pk).update(out_of_date=reason)
+    release_connection()
+
+
+def why_out_of_date(catalog: Catalog, approval: Approval) -> str:
+    """Returns an empty string if the same call, sent now, would still lead to this approval."""
+    identity = _caller_of(catalog, approval)
+    if identity is None:
+        return f"{approval.caller} has been disabled or deleted."
+    if approval.version is None or approval.definition:
+        return ""  # An editor runs what they have chosen, whatever is published.
+    entry = catalog.entry(identity, approval.tool)
+    if entry is None:
+        return f"{approval.caller} can no longer call {approval.tool}."
+    try:
+        version = catalog.pinned(entry, approval.version) if approval.pinned else entry.version
+    except Failure:
+        return f"Version {approval.version} can no longer be called."
+    if version.number != approval.version:
+        return f"It is for version {approval.version}, and version {version.number} is now published."
+    reachable = catalog.reachable(identity, version)
+    if not guarded_among(entry, reachable):
+        return f"{approval.tool} no longer needs approval."
+    if covers_of(reachable) != approval.covers:
+        return "The tools that it can call have changed."
+    return ""
+
+
+def _caller_of(catalog: Catalog, approval: Approval) -> Identity | None:
+    if Identity.is_anonymous_name(approval.caller):
+        return Identity(approval.caller, anonymous=True)
+    identity = catalog.caller(approval.caller)
+    if identity is None or identity.scope != approval.scope:  # Someone else may have been given the name.
+        return None
+    return identity.in_role(approval.only_role) if approval.only_role else identity
