@@ -12,6 +12,7 @@ _MIN_BAR_PERCENT = 0.5  # A narrower bar could not be seen.
 @dataclass(frozen=True)
 class WaterfallRow:
     call: CallRecord
+    step_id: str  # It is empty unless the call is a step of a workflow.
     depth: int
     start_percent: float
     width_percent: float
@@ -28,6 +29,14 @@ def waterfall_rows(root: CallRecord, nested: list[CallRecord]) -> list[Waterfall
     for call in sorted(nested, key=lambda call: call.started_at):
         children[call.parent_id].append(call)
 
+    step_ids = {
+        str(call_id): step_id
+        for call in (root, *nested)
+        for attempt in call.attempts
+        if isinstance(attempt.get("steps"), dict)
+        for step_id, call_id in attempt["steps"].items()
+    }
+
     def offset_ms(call: CallRecord) -> float:
         return (call.started_at - root.started_at).total_seconds() * 1000
 
@@ -36,7 +45,7 @@ def waterfall_rows(root: CallRecord, nested: list[CallRecord]) -> list[Waterfall
     def rows_from(call: CallRecord, depth: int) -> Iterator[WaterfallRow]:
         width = max(_MIN_BAR_PERCENT, (call.duration_ms or 0) / total_ms * 100)
         start = min(offset_ms(call) / total_ms * 100, 100 - width)
-        yield WaterfallRow(call, depth, start_percent=start, width_percent=width)
+        yield WaterfallRow(call, step_ids.get(call.id, ""), depth, start_percent=start, width_percent=width)
         for child in children[call.id]:
             yield from rows_from(child, depth + 1)
 

@@ -78,6 +78,7 @@ class Attempt(TypedDict):
     outcome: str
     message: NotRequired[str]
     duration_ms: float
+    steps: NotRequired[dict[str, str]]  # For each step of a workflow, this has the id of its call.
 
 
 class Exchange(TypedDict):

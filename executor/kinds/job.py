@@ -49,8 +49,11 @@ class Job(abc.ABC):
         """Says that another system has accepted a change, so that the call is never repeated."""
 
     @abc.abstractmethod
-    def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None) -> Any:
-        """Returns another tool's result. Given a refusal, it records that as the call's outcome and raises it."""
+    def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None, step_id: str = "") -> Any:
+        """Returns another tool's result. Given a refusal, it records that as the call's outcome and raises it.
+
+        The record says which call was made for `step_id`.
+        """
 
     @abc.abstractmethod
     def take_session(self) -> dict[str, Any]:

@@ -98,7 +98,9 @@ class WorkflowKind(Kind):
 
         def call_step(step: Step, arguments: Any, refusal: Failure | None) -> StepOutcome:
             try:
-                return StepOutcome(succeeded=True, result=job.call_tool(step.tool, arguments, refusal))
+                return StepOutcome(
+                    succeeded=True, result=job.call_tool(step.tool, arguments, refusal, step.id)
+                )
             except Failure as failure:
                 failures.append(_workflow_failure(step, failure))
                 return StepOutcome(succeeded=False)

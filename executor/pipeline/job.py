@@ -26,7 +26,7 @@ class PipelineJob(Job):
         state: CallState,
         version: CompiledVersion,
         deadline: Deadline,
-        make_nested_call: Callable[[str, Any, Failure | None], Any],
+        make_nested_call: Callable[[str, Any, Failure | None, str], Any],
     ) -> None:
         call, identity = state.call, state.call.identity
         assert state.arguments.values is not None
@@ -86,8 +86,8 @@ class PipelineJob(Job):
     def note_change_accepted(self) -> None:
         self._effects.note_change_accepted()
 
-    def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None) -> Any:
-        perform = functools.partial(self._make_nested_call, tool, arguments, refusal)
+    def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None, step_id: str = "") -> Any:
+        perform = functools.partial(self._make_nested_call, tool, arguments, refusal, step_id)
         if refusal:
             return perform()
         # The description is a copy, because repair changes the arguments in place.

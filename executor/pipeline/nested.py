@@ -41,14 +41,17 @@ class NestedCalls:
         self.thread_slot = threading.Lock()
         self.result_budget = parent.call.result_budget or ResultBudget()
         self.held_sizes: list[int] = []  # These results count against the budget until the attempt ends.
+        self.call_ids_by_step: dict[str, str] = {}
 
-    def call(self, tool: str, arguments: Any, refusal: Failure | None) -> Any:
+    def call(self, tool: str, arguments: Any, refusal: Failure | None, step_id: str) -> Any:
         """Calls a tool as the original caller, under the parent's deadline, and returns its result."""
         self.parent.effects.note_tool_called()
         self._check_limits()
         test_run = self.parent.call.test_run
         catalog = test_run.preview if test_run and test_run.preview else current_catalog()
         nested = CallState(self._request(tool, arguments, refusal))
+        if step_id:
+            self.call_ids_by_step[step_id] = nested.call_id
         try:
             self.process(catalog, nested)
         finally:
@@ -60,8 +63,11 @@ class NestedCalls:
         finally:
             del nested  # A failure refers to this frame, so only the garbage collector could free the state.
 
-    def release_results(self) -> None:
-        """Gives back to the request's budget what the results of an attempt took, once that has ended."""
+    def end_attempt(self) -> None:
+        """Notes the attempt's steps, and gives back to the request's budget what their results took."""
+        if self.call_ids_by_step and self.parent.run_log.attempts:
+            self.parent.run_log.attempts[-1]["steps"] = self.call_ids_by_step
+            self.call_ids_by_step = {}
         while self.held_sizes:
             self.result_budget.give_back(self.held_sizes.pop())
 

@@ -124,7 +124,7 @@ def _run(catalog: Catalog, state: CallState, version: CompiledVersion, deadline:
     job = PipelineJob(catalog, state, version, deadline, nested_calls.call)
     if state.call.on_start:
         state.call.on_start()
-    result = run_with_retries(job, state.effects, state.run_log, nested_calls.release_results)
+    result = run_with_retries(job, state.effects, state.run_log, nested_calls.end_attempt)
     if version.returns_secrets:  # The result may yet be refused, while the tool's prints repeat its secrets.
         state.privacy.secrets |= secrets_in_result(result, version)
     state.outcome.result_text = check_result(version, result)

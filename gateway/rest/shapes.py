@@ -214,7 +214,14 @@ def components() -> dict[str, Schema]:
                 "repairs": _REPAIRS,
                 "result": {},
             }
-            | {"attempts": _list_of(_reply({"outcome": TEXT, "duration_ms": NUMBER}, {"message": TEXT}))}
+            | {
+                "attempts": _list_of(
+                    _reply(
+                        {"outcome": TEXT, "duration_ms": NUMBER},
+                        {"message": TEXT, "steps": {"type": "object"}},
+                    )
+                )
+            }
             | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
             _OUTPUT
             | {"earlier_outcomes": _list_of(TEXT)}
