@@ -9,6 +9,7 @@ from typing import Any
 from django.utils import timezone
 
 from administration.changes import require
+from executor.audit.logs import Log
 from executor.audit.verifying import Verdict, parse_checkpoint, verify
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
@@ -60,6 +61,17 @@ def latest(reader: Identity) -> dict[str, Any] | None:
         return {"running": True, "started_at": row.started_at}
     if row and isinstance(row.verdict, dict) and row.signature == _signature(row.started_at, row.verdict):
         return {"started_at": row.started_at, **row.verdict}
+    return None
+
+
+def tampering_with(reader: Identity, log: Log[Any], position: int) -> str | None:
+    """Return a warning if this record's signature is wrong, or if the latest verification named it."""
+    if not all(map(log.is_genuine, log.select(f"{log.position_column} = ?", position))):
+        return "This record does not match its signature, so it has been tampered with. Do not trust what it shows."
+    verdict = latest(reader) if reader.may_everywhere("read_audit") else None
+    for named in (verdict or {}).get("named_records", ()):
+        if (named["log"], named["position"]) == (log.name, position):
+            return f"The last verification found that this record was tampered with: {named['finding']}"
     return None
 
 

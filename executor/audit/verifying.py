@@ -27,6 +27,7 @@ _BATCH_SIZE = 500
 _BEFORE_ANY_POSITION = -(2**63)  # A forged record may have a negative position.
 _CHECKPOINT = re.compile(r"calls:([0-9]{1,18}):([0-9a-f]*),changes:([0-9]{1,18}):([0-9a-f]*)")
 _EMPTY_CHECKPOINT = "calls:0:,changes:0:"
+_SIGNATURE_LENGTH = 32
 
 
 class Checkpoint(NamedTuple):
@@ -49,6 +50,9 @@ class Verdict:
     records: int = 0
     sealed: int = 0
     checkpoint: str = ""
+    named_records: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # Each has a finding, its log and its position.
 
 
 class _BrokenChain(Exception):
@@ -85,7 +89,12 @@ def parse_checkpoint(text: str | None) -> list[Checkpoint]:
         raise Failure(
             "invalid_input", "That is not a checkpoint. One looks like calls:12:3fa9…,changes:4:07be…."
         )
-    return [Checkpoint(int(match[1]), match[2]), Checkpoint(int(match[3]), match[4])]
+    checkpoints = [Checkpoint(int(match[1]), match[2]), Checkpoint(int(match[3]), match[4])]
+    if any(len(each.signature) != (_SIGNATURE_LENGTH if each.number else 0) for each in checkpoints):
+        raise Failure(
+            "invalid_input", "That checkpoint is cut off, or has too much in it. Copy the whole line again."
+        )
+    return checkpoints
 
 
 def verify(checkpoint_text: str | None, progress: Callable[[int], None]) -> Verdict:
@@ -130,7 +139,11 @@ def _check_log(
     if forged and all(finding.position != forged.position for finding in findings):
         name = _describe(log, forged.position, forged.row.id)
         findings.append(Finding(forged.position, f"{name} was inserted, or changed before it was sealed."))
-    return [min(findings).message, *chain_errors] if findings else chain_errors
+    if not findings:
+        return chain_errors
+    first = min(findings)
+    verdict.named_records.append({"finding": first.message, "log": log.name, "position": first.position})
+    return [first.message, *chain_errors]
 
 
 def _check_signatures(
