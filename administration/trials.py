@@ -7,7 +7,7 @@ from administration.actions.tools import check_tool, editable_tool, kind_mistake
 from administration.actions.versions import SavedVersion
 from administration.changes import require
 from administration.listing import managed_tool, numbered_version
-from administration.publishing.saved_tests import test_from_record
+from administration.publishing.saved_tests import require_testable, test_from_record
 from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
@@ -15,8 +15,9 @@ from executor.catalog.lookup import compiled_version, current_catalog
 from executor.core.errors import invalid_definition
 from executor.pipeline.stages import invoke
 from executor.storage.group_commit import release_connection
+from registry import jsontext
 from registry.identity import Identity
-from registry.models import CallRecord
+from registry.models import CallRecord, Tool
 
 DOOR = "console"
 
@@ -50,8 +51,22 @@ def try_call(call: Call) -> CallState:
 
 
 def add_test_from(actor: Identity, record: CallRecord) -> SavedVersion:
-    """Save a draft of the record's tool, with one more test that repeats the recorded call."""
+    """Save a draft of the record's tool, with one more test that repeats the recorded call, unless it has that."""
     tool = managed_tool(actor, record.tool)
     written = (tool.draft or tool.shown).written
-    tests = [*written["tests"], test_from_record(record, written["bind"])]
+    test = test_from_record(record, written["bind"])
+    require_testable(record)
+    tests = written["tests"] if _has_test(tool, test) else [*written["tests"], test]
     return save_tool(actor, tool.name, written | {"tests": tests}, draft=True, revision=tool.revision)
+
+
+def offers_new_test(tool: Tool, record: CallRecord) -> bool:
+    """Whether `add_test_from` would add a test. Raises if the record cannot be made into one."""
+    require_testable(record)
+    return not _has_test(tool, test_from_record(record, (tool.draft or tool.shown).written["bind"]))
+
+
+def _has_test(tool: Tool, test: dict[str, Any]) -> bool:
+    """A test that was given a name afterwards is still the same."""
+    saved = (tool.draft or tool.shown).written["tests"]
+    return any(jsontext.same(each | {"name": ""}, test | {"name": ""}) for each in saved)

@@ -14,6 +14,7 @@ from administration import trials
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import (
     masked_arguments,
+    require_testable,
     run_saved_tests,
     test_from_record,
     trial_document,
@@ -119,6 +120,7 @@ def _outcome_context(state: CallState, version: CompiledVersion) -> dict[str, An
     with contextlib.suppress(Failure, CallRecord.DoesNotExist):
         record = CallRecord.objects.get(id=state.call_id)
         if state.effects.started or state.status == 422:
+            require_testable(record)
             test = test_from_record(record, version.definition.bind)
             context |= {"test": jsontext.dumps(test), "secrets": masked_arguments(test)}
     return context

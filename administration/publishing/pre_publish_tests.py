@@ -6,7 +6,7 @@ preview of what it would have left, and then it is made again.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from django.db import transaction
 
@@ -16,7 +16,9 @@ from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry, open_stored_connection
 from executor.connections.open_connection import OpenConnection
-from executor.core.errors import Detail, invalid_definition, mistake
+from executor.core.errors import Detail, invalid_definition, mistake, printable
+from executor.schemas.masking import mask
+from registry import jsontext
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool
 
@@ -100,11 +102,20 @@ def commit_if_tests_pass(
 
 
 def _failed_tests(actor: Identity, preview: _PreviewCatalog, name: str, path: str) -> list[Detail]:
-    report = run_saved_tests(
-        Call(actor, name, None, "test", trial=preview.new_entries[name].version), preview
-    )
+    version = preview.new_entries[name].version
+    report = run_saved_tests(Call(actor, name, None, "test", trial=version), preview)
     return [
-        mistake(f"{path}[{index}]", f"This test fails. {result['problem']}")
+        mistake(
+            f"{path}[{index}]", f"The test {_title_of(result['test'], version)} fails. {result['problem']}"
+        )
         for index, result in enumerate(report["results"])
         if not result["passed"]
     ]
+
+
+def _title_of(test: dict[str, Any], version: CompiledVersion) -> str:
+    """Return the test's name, or else its arguments without their secrets."""
+    if "name" in test:
+        return f"'{test['name']}'"
+    arguments = mask(test.get("arguments", {}), version.parameters.outline, set(), checked=False)
+    return f"with the arguments {printable(jsontext.dumps(arguments), 200)}"

@@ -155,6 +155,12 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
     return test
 
 
+def require_testable(record: CallRecord) -> None:
+    """Raise if the call ended for a reason that says nothing of what the tool does with its arguments."""
+    if record.outcome in _UNREPEATABLE_OUTCOMES:
+        raise Failure("conflict", f"This call ended as {record.outcome}, which no test could repeat.")
+
+
 def masked_arguments(test: dict[str, Any]) -> list[str]:
     """Return the names of the test's arguments that are masked, because the record kept no real value."""
     return [name for name, value in test["arguments"].items() if MASK in jsontext.dumps(value)]

@@ -2,11 +2,13 @@
 import { argumentForm } from "./argument-form.js";
 import { attachCodeMirror, goToLine, markMistakes, setText } from "./code-fields.js";
 import { keepDrafts } from "./drafts.js";
-import { pretty, readArray, writeArray } from "./json-text.js";
+import { compact, pretty, readArray, writeArray } from "./json-text.js";
 import { parameterBuilder } from "./parameter-builder.js";
 
 const element = (id) => document.getElementById(id);
 const [form, definition, checkResult, outcome] = ["editor", "definition", "check-result", "outcome"].map(element);
+
+const refusedOnSaving = (field) => [...field.querySelectorAll(".mistake.saved")].map(({ dataset, textContent }) => ({ path: dataset.at, message: textContent }));
 
 function showMistakes(mistakes) {
   for (const field of definition.querySelectorAll("[data-path]")) {
@@ -15,7 +17,7 @@ function showMistakes(mistakes) {
     const lines = own.map(({ line, message }) => Object.assign(document.createElement("p"), { className: "mistake", textContent: line ? `Line ${line}: ${message}` : message }));
     // The policy and the saved tests are checked only on saving, so their mistakes stay until the field is edited.
     if (own.length || !field.querySelector(".mistake.saved")) field.querySelector(".mistakes").replaceChildren(...lines);
-    markMistakes(element(path), own);
+    markMistakes(element(path), own.length ? own : refusedOnSaving(field));
   }
 }
 
@@ -23,8 +25,10 @@ function saveAsTest(button) {
   const area = element("tests");
   const tests = readArray(area.value.trim() || "[]");
   element("advanced").open = button.disabled = true;
-  if (tests) setText(area, pretty(writeArray([...tests, button.dataset.test])));
-  button.textContent = tests ? "Added to the saved tests" : "Mend the saved tests first";
+  if (!tests) return void (button.textContent = "Mend the saved tests first");
+  const isSaved = tests.map(compact).includes(compact(button.dataset.test));
+  if (!isSaved) setText(area, pretty(writeArray([...tests, button.dataset.test])));
+  button.textContent = isSaved ? "It is a saved test already" : "Added to the saved tests";
 }
 
 function setUpConsole() {
