@@ -32,7 +32,7 @@ class _UtcDateTimeFilter(django_filters.Filter):  # type: ignore[misc]
     field_class = _UtcDateTimeField
 
 
-class _Filters(django_filters.FilterSet):  # type: ignore[misc]
+class Filters(django_filters.FilterSet):  # type: ignore[misc]
     def rows(self) -> QuerySet[Any]:
         """Returns the matching rows, or raises a Failure that names each invalid filter."""
         if not self.is_valid():
@@ -41,7 +41,7 @@ class _Filters(django_filters.FilterSet):  # type: ignore[misc]
         return rows
 
 
-class CallFilters(_Filters):
+class CallFilters(Filters):
     outcome = django_filters.CharFilter(method="with_outcome")
     parent_id = django_filters.CharFilter(method="with_parent")
     user_id = django_filters.CharFilter(method="with_label")
@@ -66,7 +66,7 @@ class CallFilters(_Filters):
         return calls.filter(outcome=outcome)
 
 
-class ChangeFilters(_Filters):
+class ChangeFilters(Filters):
     since = _UtcDateTimeFilter("at", "gte")
     until = _UtcDateTimeFilter("at", "lt")
 
@@ -75,7 +75,7 @@ class ChangeFilters(_Filters):
         fields = ("actor", "action", "subject_type", "subject")
 
 
-class OverloadFilters(_Filters):
+class OverloadFilters(Filters):
     since = _UtcDateTimeFilter("minute", "gte")
     until = _UtcDateTimeFilter("minute", "lt")
 

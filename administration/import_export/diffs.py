@@ -10,15 +10,26 @@ from registry.models import Change
 _HIDDEN_FIELDS = ("version", "state", "published_version", "draft_version", "withdrawn_versions", "derived")
 
 
-def _yaml_lines(document: dict[str, Any] | None) -> list[str]:
-    kept = {name: value for name, value in (document or {}).items() if name not in _HIDDEN_FIELDS}
-    return yamltext.dump(kept).splitlines() if kept else []
+def _lines(value: Any) -> list[str]:
+    if value in (None, {}):
+        return []
+    return (
+        value.split("\n")
+        if isinstance(value, str)
+        else yamltext.dump(value).removesuffix("...\n").splitlines()
+    )
+
+
+def line_diff(before: Any, after: Any) -> str:
+    """Return a unified diff of two texts or documents, without its headers, and with "…" between its hunks."""
+    lines = list(difflib.unified_diff(_lines(before), _lines(after), n=2, lineterm=""))
+    body = lines[3:]  # The first lines name the two files and the first hunk.
+    return "\n".join("…" if line.startswith("@") else line for line in body)
 
 
 def diff_of(change: Change) -> str:
-    """Return a unified diff without its headers, and with "…" between its hunks."""
-    lines = list(
-        difflib.unified_diff(_yaml_lines(change.before), _yaml_lines(change.after), n=2, lineterm="")
+    before, after = (
+        {name: value for name, value in (document or {}).items() if name not in _HIDDEN_FIELDS}
+        for document in (change.before, change.after)
     )
-    body = lines[3:]  # The first lines name the two files and the first hunk.
-    return "\n".join("…" if line.startswith("@") else line for line in body)
+    return line_diff(before, after)

@@ -1,0 +1,108 @@
+"""Says what an entry of the change log changed, field by field, from what to what."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from administration.import_export.diffs import line_diff
+from executor.core.errors import printable
+from registry import jsontext
+from registry.models import Change
+
+# These only repeat the subject or another field.
+_REDUNDANT_FIELDS = ("name", "id", "version", "state", "derived")
+_NESTED_FIELDS = ("spec", "cache", "role_rate_limits", "secret_headers", "secret_query")
+_LEADING_FIELDS = ("published_version", "draft_version", "archived", "caller")
+_MAX_SHORT_TEXT = 60
+_MAX_PHRASES = 4
+
+
+@dataclass(frozen=True)
+class FieldChange:
+    name: str
+    before: Any
+    after: Any
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it is better shown as a diff of its lines."""
+        return any(
+            "\n" in _text(value) or len(_text(value)) > _MAX_SHORT_TEXT for value in (self.before, self.after)
+        )
+
+    @property
+    def before_text(self) -> str:
+        return _text(self.before)
+
+    @property
+    def after_text(self) -> str:
+        return _text(self.after)
+
+    @property
+    def diff(self) -> str:
+        return line_diff(self.before, self.after)
+
+    @property
+    def phrase(self) -> str:
+        if _is_list_of_names(self.before) and _is_list_of_names(self.after):
+            added = [name for name in self.after if name not in self.before]
+            removed = [name for name in self.before if name not in self.after]
+            parts = [
+                f"{verb} {', '.join(names)}"
+                for verb, names in (("added", added), ("removed", removed))
+                if names
+            ]
+            if parts:
+                return printable(f"{self.name}: {' and '.join(parts)}", 200)
+        return (
+            f"{self.name} changed" if self.is_long else f"{self.name}: {self.before_text} → {self.after_text}"
+        )
+
+
+def _is_list_of_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _text(value: Any) -> str:
+    if value in (None, "", [], {}):
+        return "none"
+    if _is_list_of_names(value):
+        return ", ".join(value)
+    return value if isinstance(value, str) else jsontext.dumps(value)
+
+
+def field_changes(change: Change) -> list[FieldChange]:
+    changes = _compare(change.before or {}, change.after or {}, "")
+    shown = [each for each in changes if each.name not in _REDUNDANT_FIELDS]
+    return sorted(shown, key=lambda each: each.name not in _LEADING_FIELDS)
+
+
+def _compare(before: dict[str, Any], after: dict[str, Any], prefix: str) -> Iterator[FieldChange]:
+    for name in before | after:
+        old, new = before.get(name), after.get(name)
+        if (
+            name in _NESTED_FIELDS
+            and not prefix
+            and all(isinstance(each, dict | None) for each in (old, new))
+        ):
+            yield from _compare(old or {}, new or {}, f"{name}.")
+        elif not jsontext.same(old, new) and (_text(old), _text(new)) != ("none", "none"):
+            yield FieldChange(prefix + name, old, new)
+
+
+def summary(change: Change) -> str:
+    """Returns one line for the list. What was created or deleted is not spelt out there."""
+    if change.unreadable:
+        return "unreadable"
+    document = change.after or change.before or {}
+    context = (
+        [f"version {document['version']}"] if change.subject_type == "tool" and "version" in document else []
+    )
+    if "caller" in document:
+        context.append(f"for {document['caller']}")
+    if change.before is None or change.after is None:
+        return "; ".join(context)
+    phrases = [each.phrase for each in field_changes(change)]
+    if len(phrases) > _MAX_PHRASES:
+        phrases[_MAX_PHRASES:] = [f"{len(phrases) - _MAX_PHRASES} more"]
+    return "; ".join(context + phrases)
