@@ -1,19 +1,29 @@
 """Template tags that depend on what the reader may see, so that no page has a link that they cannot follow."""
 
 from django import template
+from django.forms.utils import flatatt
 from django.urls import reverse
 from django.utils.html import format_html
 
 from admin_ui.suggestions import tools_shown_to
-from registry.identity import TOOL_PERMISSIONS
+from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Approval, CallRecord, Role
 
 register = template.Library()
 
 
-def _link(may_open: bool, view_name: str, key: str, text: str) -> str:
+@register.filter
+def is_audited_by(call: CallRecord, reader: Identity) -> bool:
+    return reader.may("read_audit", call.owner_name)
+
+
+def _link(may_open: bool, view_name: str, key: str, text: str, new_tab: bool = False) -> str:
     if may_open:
-        return format_html('<a href="{}">{}</a>', reverse(view_name, args=[key]), text)
+        return format_html(
+            "<a{}>{}</a>",
+            flatatt({"href": reverse(view_name, args=[key]), "target": "_blank" if new_tab else None}),
+            text,
+        )
     return format_html('{} <span class="hint">(not open to you)</span>', text)
 
 
@@ -24,9 +34,9 @@ def call_link(context: template.Context, call_id: str, text: str) -> str:
 
 
 @register.simple_tag(takes_context=True)
-def approval_link(context: template.Context, approval_id: str, text: str) -> str:
+def approval_link(context: template.Context, approval_id: str, text: str, new_tab: bool = False) -> str:
     readable = Approval.objects.readable_by(context["request"].actor)
-    return _link(readable.filter(pk=approval_id).exists(), "approval", approval_id, text)
+    return _link(readable.filter(pk=approval_id).exists(), "approval", approval_id, text, new_tab)
 
 
 @register.simple_tag(takes_context=True)

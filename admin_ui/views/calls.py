@@ -3,48 +3,46 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 
 from admin_ui.forms.submissions import report_done
+from admin_ui.log_filters import PageCallFilters, filter_context
 from admin_ui.views.pages import PAGE_SIZE, PageRequest, download, page, query_text
 from admin_ui.waterfall import waterfall_rows
+from administration.access_explanation import access_reason, may_explain_for_anyone
+from administration.audit import verdicts
 from administration.publishing.saved_tests import masked_arguments, test_from_record
-from administration.trials import add_test_from
+from administration.trials import add_test_from, offers_new_test
 from executor.audit import exporting
+from executor.audit.logs import CALLS
 from executor.background import polling
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import CODES, Failure
-from gateway.filters import CallFilters
 from gateway.rest.audit import readable_call
 from registry.identity import Identity
-from registry.models import CallRecord
-from registry.models.audit import RUNNING
+from registry.models import Caller, CallRecord, Tool
+from registry.models.audit import NOT_ERRORS, RUNNING, TRIAL_DOORS
 
-_FILTER_LABELS = {
-    "tool": "Tool",
-    "caller": "Caller",
-    "user_id": "User",
-    "session_id": "Session",
-    "request_id": "Request id",
+_USUAL_FILTERS = ("tool", "caller", "user_id", "session_id", "request_id", "outcome", "door")
+_KNOWN_VALUES = {
+    "outcome": ["ok", "error", *sorted({*CODES, *NOT_ERRORS} - {"ok"})],
+    "door": ["rest", "mcp", "tool-calls", "batch", "agent", "python", "playground", "nested", *TRIAL_DOORS],
 }
-
-
-class _TextFilter(NamedTuple):
-    name: str
-    label: str
-    value: str
+_MAX_COUNTED = 10_000  # Counting more takes long in a large log, so that is done only on request.
 
 
 def newest_first(records: QuerySet[CallRecord]) -> QuerySet[CallRecord]:
     """Orders records for a list, and leaves out the large columns that a list does not show."""
-    return records.defer("result", "exchanges", "output", "traceback").order_by("-started_at", "-sequence")
+    listed = records.defer("result", "exchanges", "output", "traceback").prefetch_related("subject__owner")
+    return listed.order_by("-started_at", "-sequence")
 
 
-def _filtered_calls(request: PageRequest) -> QuerySet[CallRecord]:
-    return CallFilters(request.GET, CallRecord.objects.readable_by(request.actor)).rows()
+def _filters(request: PageRequest) -> PageCallFilters:
+    return PageCallFilters(request.GET, CallRecord.objects.readable_by(request.actor))
 
 
 def _older_than(records: QuerySet[CallRecord], last: CallRecord) -> QuerySet[CallRecord]:
@@ -55,14 +53,14 @@ def _older_than(records: QuerySet[CallRecord], last: CallRecord) -> QuerySet[Cal
 
 @page()
 def calls(request: PageRequest) -> HttpResponse:
-    context: dict[str, Any] = {
-        "outcomes": ["ok", "error", *sorted(CODES)],
-        "filters": [
-            _TextFilter(name, label, request.GET.get(name, "")) for name, label in _FILTER_LABELS.items()
-        ],
-    }
+    filters = _filters(request)
+    context = filter_context(filters, _USUAL_FILTERS) | {"known_values": _KNOWN_VALUES}
     try:
-        records = _filtered_calls(request)
+        records = filters.rows()
+        counts_all = "count_all" in request.GET
+        count = (records if counts_all else records.values("pk")[: _MAX_COUNTED + 1]).count()
+        context |= {"count": count if counts_all else min(count, _MAX_COUNTED)}
+        context |= {"has_more": count > context["count"]}
         if before := query_text(request, "before"):
             records = _older_than(records, readable_call(request.actor, before))
     except Failure as failure:
@@ -93,7 +91,7 @@ def export(request: PageRequest) -> HttpResponseBase:
     return export_response(
         request,
         "calls",
-        _filtered_calls(request),
+        _filters(request).rows(),
         functools.partial(CallRecord.document, reader=request.actor),
     )
 
@@ -108,7 +106,9 @@ def _nested_calls(reader: Identity, root: CallRecord) -> list[CallRecord]:
         )
         # A damaged record may name itself, or a call that it made, as its parent.
         unseen = children.exclude(pk=root.pk)
-        level = list(unseen.only("id", "parent_id", "tool", "outcome", "started_at", "duration_ms"))
+        level = list(
+            unseen.only("id", "parent_id", "tool", "outcome", "started_at", "duration_ms", "attempts")
+        )
         nested += level
     return nested
 
@@ -122,11 +122,26 @@ def call(request: PageRequest, call_id: str) -> HttpResponse:
         context["waterfall"] = waterfall_rows(record, nested)
     if record.outcome == RUNNING and (state := polling.progress(actor, record).get("state")):
         context |= {"state": state, "cancellable": polling.may_cancel(actor, record)}
-    if record.stored_tool and actor.may("edit_tools", record.owner_name):
+    context["tampering"] = verdicts.tampering_with(actor, CALLS, record.pk)
+    tool = record.stored_tool
+    if tool and record.outcome == "unknown_tool" and may_explain_for_anyone(actor, tool):
+        context["refusal"] = _refusal_context(record, tool)
+    if tool and actor.may("edit_tools", record.owner_name):
         # A call can be rerun only if its record holds enough to make a test.
         with contextlib.suppress(Failure):
-            context["repeatable"] = test_from_record(record, {})
+            test_from_record(record, {})
+            context["repeatable"] = True
+            context["testable"] = offers_new_test(tool, record)
     return render(request, "audit/call.html", context)
+
+
+def _refusal_context(record: CallRecord, tool: Tool) -> dict[str, Any]:
+    """The record does not say why a tool was out of a caller's reach, since the caller may read it too."""
+    if not Caller.objects.filter(name=record.caller).exists():
+        return {"reason": None}
+    identity = current_catalog().caller(record.caller)
+    is_allowed_now = identity is not None and current_catalog().entry(identity, tool.name) is not None
+    return {"reason": access_reason(tool, identity), "is_allowed_now": is_allowed_now}
 
 
 @page("POST")

@@ -11,6 +11,7 @@ from django.urls import reverse
 
 from admin_ui.forms.submissions import report_done
 from admin_ui.suggestions import tools_shown_to
+from admin_ui.views.overview import log_url
 from admin_ui.views.pages import PageRequest, failure_page, page, paginate, query_text
 from administration.actions import tools as actions
 from administration.monitoring import traffic
@@ -69,6 +70,7 @@ def tool_list(request: PageRequest) -> HttpResponse:
             "tool": tool,
             "may_set_policy": actor.may("set_policy", tool.owner_name),
             "traffic": last_day[tool.pk] if may_see_traffic(actor, tool) else None,
+            "log_url": log_url(actor, traffic.PERIODS["day"], tool),
         }
         for tool in Tool.objects.with_details().filter(pk__in=tool_ids).order_by("name")
     ]

@@ -38,7 +38,7 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
     if tool is None:
         tool = listing.visible_tool(actor, name)  # This raises the same error as the API does.
     definition = tool.shown.definition
-    context = tool_context(actor, tool) | period_context(request)
+    context = tool_context(actor, tool) | period_context(request, tool)
     calls = CallRecord.objects.readable_by(actor).filter(tool=name)
     context |= {
         "definition": definition,

@@ -93,15 +93,16 @@ class _ToolTotals(NamedTuple):
 
 @dataclass(frozen=True)
 class RankedTool:
-    name: str
+    tool: Tool
     calls: int
     errors: int
     mean_ms: float
 
 
-class WorstTools(TypedDict):
+class WorstTools(NamedTuple):
     failing: list[RankedTool]
     slow: list[RankedTool]
+    errors: int  # These are of all the tools, and not only of those that are listed.
 
 
 @dataclass
@@ -170,12 +171,12 @@ def worst_tools(period: Period, tools: QuerySet[Tool] | None, limit: int = 6) ->
     failing = heapq.nlargest(limit, (tool for tool in totals if tool.errors), key=lambda tool: tool.errors)
     slow = heapq.nlargest(limit, totals, key=lambda tool: tool.mean_ms)
     ranked_ids = [tool.tool_id for tool in failing + slow]
-    names = dict(Tool.objects.filter(pk__in=ranked_ids).values_list("pk", "name"))
+    stored = Tool.objects.select_related("owner").in_bulk(ranked_ids)
 
-    def named(tool: _ToolTotals) -> RankedTool:
-        return RankedTool(names[tool.tool_id], calls=tool.calls, errors=tool.errors, mean_ms=tool.mean_ms)
+    def ranked(listed: list[_ToolTotals]) -> list[RankedTool]:
+        return [RankedTool(stored[each.tool_id], each.calls, each.errors, each.mean_ms) for each in listed]
 
-    return WorstTools(failing=[named(tool) for tool in failing], slow=[named(tool) for tool in slow])
+    return WorstTools(ranked(failing), ranked(slow), errors=sum(tool.errors for tool in totals))
 
 
 def last_day_of(tool_ids: list[int]) -> dict[int, DayOfTraffic]:

@@ -124,11 +124,20 @@ def stored_values(state: CallState) -> StoredValues:
     return _masked_values(state) if state.may_store_values else _without_values(state)
 
 
+def _error_of(state: CallState) -> dict[str, Any] | None:
+    """The outcome of a refused dry run is its error's code, so only this mark tells it from a real call."""
+    if state.failure is None:
+        return None
+    return state.failure.document() | ({"dry_run": True} if state.call.dry_run else {})
+
+
 def _without_values(state: CallState) -> StoredValues:
     """Messages are left out too, because they quote arguments."""
-    error = state.failure.document() | {"message": _NOT_STORED, "details": []} if state.failure else None
+    error = _error_of(state)
+    if error:
+        error |= {"message": _NOT_STORED, "details": []}
     attempts = [
-        {"outcome": attempt["outcome"], "duration_ms": attempt["duration_ms"]}
+        {name: value for name, value in attempt.items() if name != "message"}
         for attempt in state.run_log.attempts
     ]
     return StoredValues(error=_as_json(error), attempts=_as_json(attempts))
@@ -137,7 +146,7 @@ def _without_values(state: CallState) -> StoredValues:
 def _masked_values(state: CallState) -> StoredValues:
     outcome, version, repairs = state.outcome, state.resolution.version, state.arguments.repairs
     arguments, secrets = masked_arguments(state)
-    error = outcome.failure.document() if outcome.failure else None
+    error = _error_of(state)
     traceback = outcome.failure.traceback if outcome.failure else None
     output = "".join(state.run_log.output) or None
     attempts, exchanges = state.run_log.attempts, state.run_log.exchanges

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from executor.audit.logs import CallRow
 from executor.storage.group_commit import placeholders, write
 from registry.models import Tally
-from registry.models.audit import NOT_ERRORS
+from registry.models.audit import is_failure, is_traffic
 from registry.models.traffic import ALL_TOOLS, BAND_COLUMNS, BANDS
 
 PERIODS_KEPT = {60: 60, 3600: 24, 86400: 30}  # For each span in seconds, how many periods are kept.
@@ -43,7 +43,7 @@ class _Counts:
 
     def add_call(self, row: CallRow) -> None:
         self.calls += 1
-        if row.outcome not in NOT_ERRORS:
+        if is_failure(row.outcome):
             self.errors += 1
         if row.cached:
             self.cached += 1
@@ -88,8 +88,7 @@ def add(rows: Iterable[CallRow], instead_of: Iterable[CallRow]) -> None:
 def _count_by_minute_and_tool(rows: Iterable[CallRow]) -> dict[tuple[int, int | None], _Counts]:
     counts: defaultdict[tuple[int, int | None], _Counts] = defaultdict(_Counts)
     for row in rows:
-        is_real_traffic = row.door not in ("console", "test") and row.outcome != "dry_run"
-        if is_real_traffic:
+        if is_traffic(row.door, row.outcome, str(row.error)):
             minute = int(row.started_at.replace(tzinfo=UTC).timestamp()) // 60 * 60
             counts[minute, row.subject_id].add_call(row)
     return counts

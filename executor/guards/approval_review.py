@@ -8,7 +8,6 @@ from django.utils import timezone
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure
 from executor.guards.approvals import covers_of, guarded_among
-from executor.storage.group_commit import release_connection
 from registry.identity import Identity
 from registry.models import Approval
 from registry.models.approvals import APPROVED, PENDING
@@ -17,14 +16,12 @@ from registry.models.approvals import APPROVED, PENDING
 def mark_out_of_date() -> None:
     unexpired = Approval.objects.filter(state__in=(PENDING, APPROVED), expires_at__gt=timezone.now())
     approvals = list(unexpired.defer("arguments"))
-    release_connection()
     if not approvals:
         return
     catalog = current_catalog()
     for approval in approvals:
         if (reason := why_out_of_date(catalog, approval)) != approval.out_of_date:
             Approval.objects.filter(pk=approval.pk).update(out_of_date=reason)
-    release_connection()
 
 
 def why_out_of_date(catalog: Catalog, approval: Approval) -> str:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Cast
 from django.utils import timezone
 
 from registry.fields import LogJSONField
@@ -16,6 +17,18 @@ from registry.models.tools import Tool
 RUNNING = "running"
 TRIAL_DOORS = ("console", "test")  # These are an editor's runs and saved tests, and not real traffic.
 NOT_ERRORS = ("ok", "dry_run", "replayed", RUNNING)
+# The charts do not count these as errors either, since they say nothing of the tool or of how it was called.
+_NOT_FAILURES = (*NOT_ERRORS, "skipped", "approval_required")
+_DRY_RUN_ERROR = ',"dry_run":true}'  # The stored error of a dry run that was refused ends with this.
+
+
+def is_traffic(door: str, outcome: str, error_text: str) -> bool:
+    """Whether the charts count an ended call. `CallQuerySet.traffic` finds the same calls."""
+    return door not in TRIAL_DOORS and outcome != "dry_run" and not error_text.endswith(_DRY_RUN_ERROR)
+
+
+def is_failure(outcome: str) -> bool:
+    return outcome not in _NOT_FAILURES
 
 
 def _is_error(value: Any) -> bool:
@@ -41,6 +54,15 @@ def _are_superseded_records(value: Any) -> bool:
 
 
 class CallQuerySet(models.QuerySet["CallRecord"]):
+    def traffic(self) -> Self:
+        real = self.exclude(door__in=TRIAL_DOORS).exclude(outcome__in=("dry_run", RUNNING))
+        return real.alias(error_text=Cast("error", models.TextField())).exclude(
+            error_text__endswith=_DRY_RUN_ERROR
+        )
+
+    def failed(self) -> Self:
+        return self.exclude(outcome__in=_NOT_FAILURES)
+
     def readable_by(self, identity: Identity) -> Self:
         if identity.may_everywhere("read_audit"):
             return self.all()

@@ -24,7 +24,9 @@ new MutationObserver(showTimesInViewersZone).observe(document.body, { childList:
 for (const note of document.querySelectorAll(".zone")) note.textContent = `Times in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
 for (const input of document.querySelectorAll("input[data-utc]")) {
   const date = new Date(input.dataset.utc);
-  if (!Number.isNaN(date.valueOf())) input.value = toLocalIso(date).slice(0, 16);
+  if (Number.isNaN(date.valueOf())) continue;
+  if (date % 60000) input.step = "any"; // By default the field takes only whole minutes.
+  input.value = toLocalIso(date).slice(0, -1);
 }
 
 on("change", "[data-period]", ({ value, form }) => {
@@ -41,6 +43,13 @@ on("formdata", "form[data-drop-empty]", (form, { formData }) => {
     if (!value) formData.delete(name);
     else if ("utc" in form.elements[name].dataset) formData.set(name, new Date(value).toISOString());
   }
+});
+
+// An export takes the filters as they are typed, whether or not they have been applied.
+on("click", "[data-exports]", (link) => {
+  const query = new URLSearchParams(new FormData(document.getElementById(link.dataset.exports)));
+  query.set("format", new URL(link.href).searchParams.get("format"));
+  link.search = query;
 });
 
 on("change", "[data-all]", (all) => {
