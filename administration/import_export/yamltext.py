@@ -49,6 +49,32 @@ class _Dumper(yaml.SafeDumper):
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, indentless=False)  # A list is indented under its key.
 
+    def analyze_scalar(self, scalar: str) -> yaml.emitter.ScalarAnalysis:
+        """PyYAML refuses a block for text with a tab or a space at a line's end, though a block keeps both."""
+        analysis = super().analyze_scalar(scalar)
+        if scalar.strip() and scalar.replace("\n", "").replace("\t", "").isprintable():
+            analysis.allow_block = True
+        return analysis
+
+    def write_double_quoted(self, text: str, split: bool = True) -> None:
+        """Text that needs escapes still gets a line of the file for each of its own."""
+        if not split or "\n" not in text[:-1]:
+            return super().write_double_quoted(text, split)
+        for number, line in enumerate(re.findall(r"[^\n]*\n|[^\n]+", text)):
+            escaped = "".join(map(_escaped, line))
+            if number:
+                self.write_indicator("\\", False)
+                self.write_indent()
+                escaped = re.sub("^ ", r"\\ ", escaped)  # It would otherwise count as indentation.
+            self.write_indicator(escaped if number else f'"{escaped}', not number)
+        return self.write_indicator('"', False)
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable() and character not in '"\\':
+        return character
+    return "\\" + _Dumper.ESCAPE_REPLACEMENTS.get(character, f"U{ord(character):08X}")
+
 
 def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
     if re.search("[\x85\u2028\u2029]", text):
