@@ -7,9 +7,10 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from admin_ui import snippets, tool_form
+from admin_ui import tool_form
 from admin_ui.bound_fields import BoundField, bind_fields
 from admin_ui.diff_table import DiffRow, side_by_side
+from admin_ui.example_arguments import example_for
 from admin_ui.forms.submissions import report_done
 from admin_ui.tool_form import POLICY_FIELDS, FormValues
 from admin_ui.views.editor_state import EditorState
@@ -19,7 +20,7 @@ from administration.actions import tools as actions
 from administration.changes import Severity
 from administration.publishing.saved_tests import masked_arguments, test_from_record
 from executor.connections.providers import PROVIDERS
-from executor.core.errors import Failure, invalid_definition
+from executor.core.errors import Detail, Failure, invalid_definition, mistake
 from executor.kinds import KINDS, starters
 from executor.kinds.editor import FormField
 from gateway.rest.audit import readable_call
@@ -69,7 +70,7 @@ def _save(request: PageRequest, editor: EditorState, values: FormValues) -> Http
     if editor.is_outdated and tool.pk:
         unsaved = actions.check_tool(actor, editor.name, document).written
         return _render_editor(request, editor, values, conflict=side_by_side(editor.written, unsaved))
-    if mistakes := definition.mistakes + policy.mistakes:
+    if mistakes := definition.mistakes + policy.mistakes + _leftover_description(editor, document):
         raise invalid_definition(mistakes + actions.check_tool(actor, editor.name, document).mistakes)
 
     # The editor opens on the draft, so replacing that is what the author means to do.
@@ -83,6 +84,19 @@ def _save(request: PageRequest, editor: EditorState, values: FormValues) -> Http
         message = "Saved."
     report_done(request, message, "saved")  # The tag makes drafts.js drop its copy.
     return redirect("edit", editor.name)
+
+
+def _leftover_description(editor: EditorState, document: dict[str, Any]) -> list[Detail]:
+    """A starter's description would tell a model about the example, and not about the tool that replaced it."""
+    starter = KINDS[editor.kind].starter
+    if starter is None or editor.tool.pk or not document.get("description"):
+        return []
+    is_rewritten = any(
+        document["spec"].get(name) != value for name, value in starter.document["spec"].items()
+    )
+    if is_rewritten and document["description"] == starter.document.get("description"):
+        return [mistake("description", "This still describes the example. Say what your own tool does.")]
+    return []
 
 
 @dataclass(frozen=True)
@@ -108,7 +122,7 @@ def _console_defaults(request: PageRequest, editor: EditorState) -> _ConsoleDefa
         test = definition.tests[0]
         arguments = test.get("arguments", {})
     else:
-        return _ConsoleDefaults(snippets.example_arguments(definition))
+        return _ConsoleDefaults(example_for(definition, may_read_tests=True).arguments)
     return _ConsoleDefaults(
         arguments, user_id=test.get("user_id", ""), session_id=test.get("session_id", ""), secrets=secrets
     )

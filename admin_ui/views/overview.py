@@ -68,7 +68,10 @@ def overview(request: PageRequest) -> HttpResponse:
         context["verdict"] = verdicts.latest(actor)
     if actor.admin and not CallRecord.objects.traffic().exists():
         newest = Tool.objects.callable_by(actor).order_by("-updated_at").first()
-        context["first_steps"] = {"tool": newest, "snippets": newest and snippets.for_tool(request, newest)}
+        context["first_steps"] = {
+            "tool": newest,
+            "snippets": newest and snippets.for_tool(request, actor, newest),
+        }
     return render(request, "overview.html", context)
 
 

@@ -44,7 +44,7 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
         "definition": definition,
         "is_cacheable": is_cacheable(tool.shown.parsed_plan),
         "parameters": definition.public_parameters,
-        "snippets": snippets.for_tool(request, tool),
+        "snippets": snippets.for_tool(request, actor, tool),
         "rows": newest_first(calls)[:10],
     }
     if may_see_traffic(actor, tool):

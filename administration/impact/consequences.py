@@ -41,7 +41,9 @@ def _of_tool(
 ) -> Iterator[Consequence]:
     published = tool.published and tool.published.number
     # A change of the policy alone may log only a part of the tool.
-    before = tool.policy() | {"published_version": published, "archived": bool(tool.archived_at)} | logged
+    before: dict[str, Any] = (
+        tool.policy() | {"published_version": published, "archived": bool(tool.archived_at)} | logged
+    )
     was_live = before["published_version"] and before["enabled"] and not before["archived"]
     is_live = published and tool.enabled and not tool.archived_at
     if was_live and not is_live:

@@ -68,7 +68,7 @@ def _accepted(version: ToolVersion) -> Schema:
     schema = version.definition.public_parameters
     if (names := version.parsed_plan.accepts) is None:
         return schema
-    undeclared = {name: {} for name in names if name not in version.definition.bind}
+    undeclared: Schema = {name: {} for name in names if name not in version.definition.bind}
     return schema | {"properties": undeclared | schema.get("properties", {}), "additionalProperties": False}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from executor.core.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
-from executor.limits.rate_limits import RATE_PATTERN
+from executor.limits.rate_limits import PERIODS, RATE_PATTERN
 from executor.pipeline.arguments import BIND_SOURCES
 from executor.schemas.builders import LABEL, Schema, record
 from executor.schemas.masking import has_secrets
@@ -25,6 +25,11 @@ def _read_only(*names: str) -> Schema:
     return {name: {"readOnly": True} for name in names}
 
 
+_QUOTA_PATTERN = "^[0-9]{1,12}/(day|month)$"
+_WORDS_FOR_PATTERNS = {
+    RATE_PATTERN: f"a number of calls, a slash, and one of {', '.join(PERIODS)}",
+    _QUOTA_PATTERN: "a number of runs, a slash, and day or month",
+}
 _RATE = {"type": "string", "pattern": RATE_PATTERN, "examples": ["60/minute"]}
 _OPTIONAL_RATE = _RATE | {"type": ["string", "null"]}
 # What a saved test answers in place of a connection or another tool.
@@ -58,7 +63,7 @@ POLICY_FIELDS: Schema = {
     "rate_limit": _OPTIONAL_RATE,
     "role_rate_limits": {"type": "object", "additionalProperties": _RATE, "maxProperties": 1000},
     "total_rate_limit": _OPTIONAL_RATE,
-    "quota": {"type": ["string", "null"], "pattern": "^[0-9]{1,12}/(day|month)$", "examples": ["1000/day"]},
+    "quota": {"type": ["string", "null"], "pattern": _QUOTA_PATTERN, "examples": ["1000/day"]},
     "requires_approval": {"type": "boolean"},
     "store_values": {"type": "boolean"},
     "tags": _string_list(50) | {"items": LABEL | {"maxLength": 64}},
@@ -150,13 +155,18 @@ def mistakes_in(
     """
     validator, is_secret = _prepared(json.dumps(schema))
     try:
-        details = explain(
-            validator.problems(document, check_json_value(document)),
-            validator.outline,
-            hide_values or is_secret,
-        )
+        problems = validator.problems(document, check_json_value(document))
+        details = explain(problems, validator.outline, hide_values or is_secret)
     except Failure as failure:
         if failure.code != "invalid_input":
             raise
         details = failure.details
-    return [mistake(f"{prefix}.{detail['path']}".strip("."), detail["message"]) for detail in details]
+    return [
+        mistake(f"{prefix}.{detail['path']}".strip("."), _in_words(detail["message"])) for detail in details
+    ]
+
+
+def _in_words(message: str) -> str:
+    for pattern, words in _WORDS_FOR_PATTERNS.items():
+        message = message.replace(f"Must match the pattern {pattern}", f"Must be {words}")
+    return message

@@ -27,6 +27,7 @@ REQUESTS = [
         for path in ("/", "/status", "/tools", "/playground", "/account", "/explain")
     ],
     *[("GET", path, None, EVERYONE) for path in ("/calls", "/calls/export", "/overloads", "/approvals")],
+    *[("GET", f"/suggestions?of={source}", None, EVERYONE) for source in ("tool", "caller", "connection")],
     ("GET", "/new-tool", None, ("edit_tools", "other team")),
     ("GET", "/import", None, ("edit_tools", "other team")),
     ("GET", "/tools/{tool}", None, (*TOOLS, "read_audit")),
@@ -117,7 +118,7 @@ def create_one_of_everything(api, team):
 
 
 def test_the_table_leaves_out_no_page():
-    covered = {resolve(re.sub(r"{\w+}", "1", path)).url_name for _, path, _, _ in REQUESTS}
+    covered = {resolve(re.sub(r"{\w+}", "1", path.partition("?")[0])).url_name for _, path, _, _ in REQUESTS}
     assert {pattern.name for pattern in urlpatterns} - covered == {"sign-in", "sign-out"}
 
 
