@@ -190,10 +190,9 @@ def _binding_checks(ahead: Lookahead) -> Iterator[_Check]:
 
 def _approval_check(entry: CatalogEntry, ahead: Lookahead) -> _Check:
     names = list(dict.fromkeys(tool.name for tool in approvals.guarded_among(entry, ahead.entries)))
+    message = "No approval is needed."
     if names:
         message = f"Each call must be approved first, because of {', '.join(names)}."
-    else:
-        message = "No approval is needed."
     return _Check("approval", passes=True, message=message, extra_fields={"required": bool(names)})
 
 

@@ -54,7 +54,7 @@ def _older_than(records: QuerySet[CallRecord], last: CallRecord) -> QuerySet[Cal
 @page()
 def calls(request: PageRequest) -> HttpResponse:
     filters = _filters(request)
-    context = filter_context(filters, _USUAL_FILTERS) | {"known_values": _KNOWN_VALUES}
+    context: dict[str, Any] = filter_context(filters, _USUAL_FILTERS) | {"known_values": _KNOWN_VALUES}
     try:
         records = filters.rows()
         counts_all = "count_all" in request.GET
