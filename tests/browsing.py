@@ -1,5 +1,8 @@
 """Helpers for tests of the admin pages, with a browser or without."""
 
+import html
+import re
+
 import httpx2
 from playwright.sync_api import expect
 
@@ -23,6 +26,44 @@ class PageClient(httpx2.Client):
     def send_form(self, method, path, form=None):
         token = next(value for name, value in self.cookies.items() if "csrf" in name)
         return self.request(method, path, data=form, headers={"X-CSRFToken": token, "Accept": "text/html"})
+
+    def read(self, path):
+        """Returns the words of a page's content."""
+        page = self.get(path)
+        assert page.status_code == 200, page.text
+        return words_of(page)
+
+    def links(self, path):
+        """Returns the text and the address of each link in a page's content."""
+        found = re.findall(
+            r'<a [^>]*href="([^"]*)"[^>]*>(.*?)</a>', _content_of(self.get(path).text), re.DOTALL
+        )
+        return [(_without_tags(text), html.unescape(address)) for address, text in found]
+
+
+def _content_of(text):
+    return text.partition("<main")[2].partition(">")[2] or text
+
+
+def _without_tags(text):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", text)).split())
+
+
+def words_of(response):
+    return _without_tags(_content_of(response.text))
+
+
+def hidden_fields(response, form_action=""):
+    """Returns the hidden fields of the last form on a page that holds this text."""
+    form = [
+        each
+        for each in re.findall(r"<form.*?</form>", _content_of(response.text), re.DOTALL)
+        if form_action in each
+    ][-1]
+    return {
+        name: html.unescape(value)
+        for name, value in re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form)
+    }
 
 
 def sign_in(page, server, name="admin", password=PASSWORD):
@@ -78,5 +119,4 @@ def expect_status(page, text):
 def check_accessibility(page):
     page.evaluate(_AXE)
     found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
-    serious = [each for each in found if each["impact"] in ("serious", "critical")]
-    assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], page.url
+    assert [(each["id"], each["nodes"][0]["html"]) for each in found] == [], page.url

@@ -154,6 +154,11 @@ class Api:
             {"kind": kind, "description": "A tool.", "spec": spec, **fields},
         )
 
+    def workflow(self, *tools, **fields):
+        """Publishes a workflow that calls each of these tools in turn without arguments, and returns its name."""
+        spec = {"steps": [{"tool": tool} for tool in tools], "sequential": True}
+        return self.define("workflow", spec, **fields).expect(200, 201)["name"]
+
     def payment_tool(self, upstream, **fields):
         """Publishes a tool that writes, and returns its name. Each run is one request to `upstream`."""
         spec = {"connection": self.connection("http", upstream.url), "method": "POST", "path": "/pay"}
