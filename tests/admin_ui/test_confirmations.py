@@ -1,0 +1,92 @@
+"""The browser asks before a change breaks something."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browsing import (
+    PageClient,
+    check_accessibility,
+    field,
+    hidden_fields,
+    press,
+    sign_in,
+    submit,
+    words_of,
+)
+from tests.client import python_tool
+from tests.servers import PASSWORD
+
+
+@pytest.fixture
+def tool(api):
+    """Its second version added a parameter, and a workflow calls it."""
+    name = api.tool("def f(): return 1")
+    api.tool("def f(a: int = 0): return 2", name)
+    api.workflow(name)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("path", "button", "confirmation", "result"),
+    [
+        ("/tools/{}/policy", "Archive this tool", "Archive anyway", None),
+        ("/tools?q={}", "Disable", "Disable anyway", None),
+        ("/tools/{}/policy", "Save policy", "Save anyway", None),
+        ("/tools/{}/versions", "Roll back to this", "Roll back anyway", 1),
+    ],
+)
+def test_nothing_breaks_until_it_is_confirmed(
+    page, default_server, api, tool, path, button, confirmation, result
+):
+    sign_in(page, default_server)
+    page.goto(default_server.url + path.format(tool))
+    if button == "Disable":
+        field(page, f"Choose {tool}").check()
+    if button == "Save policy":
+        field(page, "Enabled").uncheck()
+    submit(page, button)
+    expect(page.get_by_role("alert")).to_contain_text("It is called by tool_")
+    check_accessibility(page)
+    assert api.call(tool).result == 2
+    submit(page, confirmation)
+    # The call above was news, so the question may be put once more.
+    if page.locator(".question").count():
+        expect(page.get_by_role("alert")).to_contain_text("called in the last 7 days by admin")
+        submit(page, confirmation)
+    assert api.call(tool).body.get("result") == result
+
+
+def test_applying_definitions_asks_and_a_preview_only_warns(page, default_server, api, tool):
+    sign_in(page, default_server)
+    page.goto(f"{default_server.url}/definitions")
+    page.locator("#text").fill(json.dumps(python_tool("def f(): return 3", name=tool), indent="\t"))
+    expect(page.locator(".numbered > div")).to_have_text("1 2 3 4 5 6 7")
+    press(page, "Preview")
+    expect(page.locator("#applied .notes")).to_contain_text("The parameter a was removed.")
+    press(page, "Apply")
+    expect(page.get_by_role("alert")).to_contain_text("The parameter a was removed.")
+    assert api.call(tool).result == 2
+    press(page, "Apply anyway")
+    expect(page.locator("#applied")).to_contain_text("1 change made")
+    assert api.call(tool).result == 3
+
+
+def test_a_question_can_be_answered_only_by_the_one_who_was_asked(in_process_server, api, tool):
+    path = f"/tools/{tool}/archive"
+    question = PageClient(in_process_server, "admin").send_form("POST", path, {})
+    other = PageClient(
+        in_process_server, api.caller(api.role("edit_tools", scope="all"), password=PASSWORD).name
+    )
+    answer = other.send_form("POST", path, {"sealed_form": hidden_fields(question)["sealed_form"]})
+    assert "this question was not put to you" in words_of(answer)
+    assert api.call(tool).status == 200
+
+
+def test_definitions_echo_no_secret_and_ask_for_no_variable(in_process_server):
+    admin = PageClient(in_process_server, "admin")
+    text = "connections: [{name: shop, kind: http, url: 'https://api.example', secret_headers: {X: '%s'}}]"
+    assert "hunter2" not in admin.send_form("POST", "/definitions", {"text": text % "hunter2"}).text
+    refused = words_of(admin.send_form("POST", "/definitions", {"text": text % "${KEY}"}))
+    assert "Type the secret in place of ${KEY}." in refused
