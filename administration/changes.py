@@ -5,7 +5,7 @@ import contextlib
 import enum
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.db import transaction
@@ -38,14 +38,24 @@ class Consequence:
         return self.message if self.subject == about else f"{self.subject}: {self.message}"
 
 
+@dataclass
+class OpenChange:
+    """A change whose transaction has not ended."""
+
+    logged: list[Change] = field(default_factory=list)
+    noted: Sequence[Consequence] = ()  # These were found outside the transaction.
+    is_dry_run: bool = False  # It will be rolled back, and only reported.
+    is_provisional: bool = False  # It will be rolled back and made again, so nobody need look at it yet.
+
+
 class ChangeObserver(abc.ABC):
     @abc.abstractmethod
-    def before_commit(self, changes: list[Change], noted: Sequence[Consequence], *, dry_run: bool) -> None:
+    def before_commit(self, change: OpenChange) -> None:
         """Sees the registry as the change leaves it. Raising undoes the change."""
 
 
 _observer: ContextVar[ChangeObserver | None] = ContextVar("observer", default=None)
-_logged: ContextVar[list[Change] | None] = ContextVar("logged", default=None)  # It is set during a change.
+_open_change: ContextVar[OpenChange | None] = ContextVar("open change", default=None)
 
 
 @contextlib.contextmanager
@@ -58,26 +68,25 @@ def observing(observer: ChangeObserver) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def changing(*, noted: Sequence[Consequence] = (), dry_run: bool = False) -> Iterator[None]:
+def changing() -> Iterator[OpenChange]:
     """Open the transaction for one change. Changes happen one at a time, on all servers.
 
-    It renews the generation, so every process drops its cached lookups. A change within another is part of that
-    one. `noted` are consequences that were found beforehand, and `dry_run` says that it will be rolled back.
+    It renews the generation, so every process drops its cached lookups. A change within another is logged, and
+    shown to the observer, as a part of that one.
     """
-    is_outermost = _logged.get() is None
+    change = OpenChange()
     with transaction.atomic():
         generation.renew()
-        if not is_outermost:
-            yield
+        if _open_change.get():
+            yield change
             return
-        changes: list[Change] = []
-        token = _logged.set(changes)
+        token = _open_change.set(change)
         try:
-            yield
+            yield change
         finally:
-            _logged.reset(token)
-        if observer := _observer.get():
-            observer.before_commit(changes, noted, dry_run=dry_run)
+            _open_change.reset(token)
+        if (observer := _observer.get()) and not change.is_provisional:
+            observer.before_commit(change)
         # A failure here must not make a committed change look refused. A periodic task makes up for it.
         transaction.on_commit(mark_out_of_date, robust=True)
 
@@ -110,8 +119,8 @@ def log_change(
     )
     change.signature = CHANGES.sign(row)
     change.save(update_fields=["signature"])
-    if (logged := _logged.get()) is not None:
-        logged.append(change)
+    if open_change := _open_change.get():
+        open_change.logged.append(change)
 
 
 def require(actor: Identity, permission: str, owner: str | None, doing: str) -> None:

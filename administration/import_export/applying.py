@@ -90,7 +90,7 @@ def apply_bundle(
             newly_live=[saved.tool for saved in saved_versions if saved.went_live],
         )
 
-    applied = commit_if_tests_pass(actor, change, dry_run=dry_run, tests_path="tools.{name}.tests")
+    applied = commit_if_tests_pass(actor, change, dry_run=dry_run, path_prefix="tools.{name}.")
     warnings = [
         f"{saved.tool.name}: {warning}" for saved in applied.saved_versions for warning in saved.warnings
     ]

@@ -1,4 +1,4 @@
-"""Lets a version with saved tests go live only if they pass.
+"""Lets a version go live only if its saved tests pass, and the system behind it has been asked about it.
 
 No transaction may be held while a tool runs. So the change is made and rolled back, the tests run against a
 preview of what it would have left, and then it is made again.
@@ -12,13 +12,16 @@ from django.db import transaction
 
 from administration.changes import changing
 from administration.publishing.saved_tests import run_saved_tests
+from administration.publishing.upstream_checks import UpstreamChecks
 from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry, open_stored_connection
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Detail, invalid_definition, mistake, printable
+from executor.kinds import KINDS
 from executor.schemas.masking import mask
 from registry import jsontext
+from registry.definitions import Definition
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool
 
@@ -70,43 +73,55 @@ def commit_if_tests_pass(
     change: Callable[[], AppliedChange[Result]],
     *,
     dry_run: bool = False,
-    tests_path: str = "tests",
+    path_prefix: str = "",
 ) -> Result:
-    """Make a change and return its result, or raise `invalid_definition` if a saved test fails.
+    """Make a change and return its result, or raise `invalid_definition` if a version may not go live.
 
-    `change` may be called several times. `tests_path` is where a failed test is reported in the document,
-    with {name} standing for the tool's name.
+    `change` may be called several times. `path_prefix` goes before the path of each mistake, with {name}
+    standing for the tool's name.
     """
-    passed: set[tuple[str, str]] = set()  # The name and digest of each version whose tests have passed.
+    passed: set[tuple[str, str]] = set()  # The name and digest of each version that has passed.
+    upstream = UpstreamChecks()
     # Someone else's edit can alter what the change publishes, so this repeats until nothing is untested.
     while True:
         with transaction.atomic():
-            with changing(dry_run=dry_run):
+            with changing() as open_change:
                 applied = change()
-            untested = [
-                tool
-                for tool in applied.newly_live
-                if tool.shown.definition.tests and (tool.name, tool.shown.digest) not in passed
-            ]
-            if not untested or actor is SETUP:  # The examples were tested before they were shipped.
+                untested = [
+                    tool
+                    for tool in applied.newly_live
+                    if _needs_testing(tool.shown.definition) and (tool.name, tool.shown.digest) not in passed
+                ]
+                # The examples were tested before they were shipped.
+                open_change.is_provisional = bool(untested) and actor is not SETUP
+                open_change.is_dry_run = dry_run
+                open_change.noted = upstream.warnings
+            if not open_change.is_provisional:
                 transaction.set_rollback(dry_run)
                 return applied.result
             preview = _PreviewCatalog(applied.newly_live)
             transaction.set_rollback(True)
         mistakes = []
         for tool in untested:
-            mistakes += _failed_tests(actor, preview, tool.name, tests_path.format(name=tool.name))
+            found = upstream.mistakes_in(tool.name, preview.new_entries[tool.name].version, preview)
+            found += _failed_tests(actor, preview, tool.name)
+            prefix = path_prefix.format(name=tool.name)
+            mistakes += [mistake(prefix + each["path"], each["message"], each.get("line")) for each in found]
         if mistakes:
             raise invalid_definition(mistakes)
         passed |= {(tool.name, tool.shown.digest) for tool in untested}
 
 
-def _failed_tests(actor: Identity, preview: _PreviewCatalog, name: str, path: str) -> list[Detail]:
+def _needs_testing(definition: Definition) -> bool:
+    return bool(definition.tests) or KINDS[definition.kind].checks_upstream
+
+
+def _failed_tests(actor: Identity, preview: _PreviewCatalog, name: str) -> list[Detail]:
     version = preview.new_entries[name].version
     report = run_saved_tests(Call(actor, name, None, "test", trial=version), preview)
     return [
         mistake(
-            f"{path}[{index}]", f"The test {_title_of(result['test'], version)} fails. {result['problem']}"
+            f"tests[{index}]", f"The test {_title_of(result['test'], version)} fails. {result['problem']}"
         )
         for index, result in enumerate(report["results"])
         if not result["passed"]

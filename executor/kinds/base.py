@@ -59,6 +59,8 @@ class Kind(abc.ABC):
     # The results of the tools that it calls count against the request's total until it ends. A kind that hands
     # each one over to the tool's own code does not hold them.
     holds_nested_results = True
+    # It overrides `ask_upstream`, so publishing must pause its transaction in order to ask.
+    checks_upstream = False
 
     form_fields: Sequence[FormField] = ()
     # Without a starter, the editor does not offer the kind for a new tool.
@@ -83,7 +85,7 @@ class Kind(abc.ABC):
         return True
 
     def ask_upstream(self, spec: dict[str, Any], catalog: Catalog) -> list[Detail]:
-        """Mistakes that only the system behind the tool can find. The editor shows them, but they block nothing."""
+        """Mistakes that only the system behind the tool can find. Raises Failure if that cannot be asked."""
         return []
 
 

@@ -15,6 +15,7 @@ from registry.definitions import Plan, Schema
 class SqlKind(Kind):
     title = "SQL"
     confined = True
+    checks_upstream = True
     spec_schema = {
         "type": "object",
         "properties": {

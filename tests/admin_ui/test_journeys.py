@@ -21,7 +21,7 @@ KINDS = {
         "Query",
         "SELECT :n * 2 AS twice",
         {"rows": [{"twice": 42}], "truncated": False},
-        "SELECT :n FROM gone",
+        "SELECT json(:n || '{')",
     ),
     "HTTP": ("Path", "/double/{n}", 42, "/gone/{n}"),
     "Workflow": ("Steps", STEP % '"{{input.n}}"', 42, STEP % '"x"'),
