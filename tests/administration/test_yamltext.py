@@ -102,3 +102,10 @@ def test_any_text_is_read_as_json_values_or_refused(pieces):
     with contextlib.suppress(Failure):
         documents = yamltext.load_all("".join(pieces).encode(), "a.yaml")
         assert json.loads(json.dumps(documents)) == documents
+
+
+@given(st.text(st.sampled_from(" \t\r\n\"'\\#:-|aé\0\x85\u2028\ufeff😀"), max_size=12))
+def test_text_is_written_line_by_line_and_read_back_the_same(text):
+    written = yamltext.dump({"tools": [{"code": text}]})
+    assert yamltext.load_all(written.encode(), "f.yaml") == [{"tools": [{"code": text}]}]
+    assert written.count("\n") >= text.rstrip("\n").count("\n") + 2

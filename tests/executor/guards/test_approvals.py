@@ -163,10 +163,13 @@ def test_a_webhook_that_has_moved_is_not_counted_as_delivered(new_site, upstream
         "--no-examples", approval_webhook_url=upstream.url + hook, approval_webhook_secret="shh"
     )
     server.admin.put("tools/wire", python_tool("def wire(): pass", requires_approval=True))
-    server.admin.call("wire")
+    asked = server.admin.call("wire")
     wait_for(lambda: "did not take approval" in server.log, "the warning")
     assert "pointing to /hook/[masked]/" in server.log
     assert {request.method for request in upstream.requests} == {"POST"}
+    assert (
+        json.loads(upstream.requests[0].body)["url"] == f"{server.url}/approvals/{asked.error['approval_id']}"
+    )
 
 
 def test_a_workflow_does_not_stop_halfway_or_waste_its_approval(api, upstream):
