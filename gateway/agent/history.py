@@ -112,8 +112,22 @@ def open_conversation(session: Session) -> Conversation:
         stored = session.take(Deadline(10))
         session.put({"transcript": stored.get("transcript", [])})
     # Another request may have taken the paused run while this one waited for the session.
+    return _conversation_in(stored)
+
+
+def read_conversation(session: Session) -> Conversation:
+    """Like `open_conversation`, but leaves a paused run where it is."""
+    return _conversation_in(session.peek())
+
+
+def _conversation_in(stored: dict[str, Any]) -> Conversation:
     paused = PausedRun.from_json(vault.decrypt_json(stored["paused"])) if "paused" in stored else None
     return Conversation(_transcript_in(stored), paused)
+
+
+def storable_entries(entries: list[TranscriptEntry], secrets: set[str]) -> list[TranscriptEntry]:
+    unstored_ids = {result.id for result in results_in(entries) if result.unstored}
+    return [storable(entry, secrets, unstored_ids) for entry in entries]
 
 
 def storable(entry: TranscriptEntry, secrets: set[str], unstored_ids: set[Any]) -> TranscriptEntry:

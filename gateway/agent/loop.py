@@ -236,8 +236,7 @@ class Run:
             entries = []
         else:
             paused = None
-            unstored_ids = {result.id for result in results_in(self.entries) if result.unstored}
-            entries = [history.storable(entry, runner.secrets, unstored_ids) for entry in self.entries]
+            entries = history.storable_entries(self.entries, runner.secrets)
         try:
             history.append(self.session, entries, wrote=runner.wrote, paused=paused)
         except (DatabaseError, TimeoutError) as error:  # The caller must still learn what ran.

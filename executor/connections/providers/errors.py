@@ -1,5 +1,6 @@
 """The errors that providers report, whose shapes differ even among servers that speak one API."""
 
+import html
 import re
 from typing import Any
 
@@ -73,7 +74,12 @@ def _innermost(body: Any) -> Any:
 
 def _message_of(error: Any) -> str:
     if not isinstance(error, dict):
-        return str(error or "")
+        text = str(error or "")
+        if not text.lstrip().startswith("<"):
+            return text
+        # A proxy's error page says all that matters in its title.
+        title = re.search(r"<title[^>]*>([^<]*)", text, re.IGNORECASE)
+        return html.unescape(title[1]).strip() if title else ""
     message = error.get("message") or error.get("detail") or error
     text = message if isinstance(message, str) else jsontext.canonical(message)
     # OpenRouter's own message says only that the provider behind it failed.
