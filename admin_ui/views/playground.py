@@ -125,7 +125,5 @@ def _messages(entries: list[TranscriptEntry]) -> Iterator[dict[str, Any]]:
                 if not calls:
                     yield {"answer": entry.text}
             case ToolResults():
-                yield from (
-                    {"call": call, "result": result}
-                    for call, result in zip(calls, entry.results, strict=False)
-                )
+                for call, result in zip(calls, entry.results, strict=False):
+                    yield {"call": call, "result": result}
