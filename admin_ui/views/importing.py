@@ -39,10 +39,11 @@ def import_openapi(request: PageRequest) -> HttpResponseBase:
     chosen = [operation for operation in importer.operations if operation.name in names]
 
     def save(operation: Operation) -> None:
-        importer.save(operation, publish="publish" in form, owner=form.get("owner"))
+        is_confirmed = form.get("action") == "confirm"
+        importer.save(operation, publish="publish" in form, owner=form.get("owner"), may_break=is_confirmed)
 
     match form.get("action"):
-        case "import":
+        case "import" | "confirm":
             lines = _rows(chosen, save, imported=True)
         case "schema":
             lines = _rows(chosen, importer.preview, shows_schema=True)

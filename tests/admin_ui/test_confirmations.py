@@ -15,7 +15,7 @@ from tests.browsing import (
     submit,
     words_of,
 )
-from tests.client import python_tool
+from tests.client import python_tool, unique
 from tests.servers import PASSWORD
 
 
@@ -90,3 +90,45 @@ def test_definitions_echo_no_secret_and_ask_for_no_variable(in_process_server):
     assert "hunter2" not in admin.send_form("POST", "/definitions", {"text": text % "hunter2"}).text
     refused = words_of(admin.send_form("POST", "/definitions", {"text": text % "${KEY}"}))
     assert "Type the secret in place of ${KEY}." in refused
+
+
+def openapi_file(*required):
+    parameters = [
+        {"name": name, "in": "query", "required": True, "schema": {"type": "string"}} for name in required
+    ]
+    document = {
+        "openapi": "3.1.0",
+        "paths": {"/bins": {"get": {"operationId": "bins", "parameters": parameters}}},
+    }
+    return {"name": "api.json", "mimeType": "application/json", "buffer": json.dumps(document).encode()}
+
+
+def test_importing_again_asks_and_leaves_a_drafts_edits_out(page, default_server, api, tmp_path):
+    connection, prefix = api.connection("http", "https://api.example"), unique("again") + "_"
+    tool = f"{prefix}bins"
+
+    def import_with_command(*required):
+        (tmp_path / "api.json").write_bytes(openapi_file(*required)["buffer"])
+        options = ["--connection", connection, "--prefix", prefix, "--publish"]
+        return default_server.site.command("import_openapi", str(tmp_path / "api.json"), *options).stderr
+
+    import_with_command()
+    api.put(f"tools/{tool}", api.get(f"tools/{tool}").body | {"retries": 7}, draft="true").expect(200)
+    sign_in(page, default_server)
+    page.goto(f"{default_server.url}/import")
+    page.get_by_label("Document").set_input_files(openapi_file("site"))
+    page.get_by_label("Connection").select_option(connection)
+    page.get_by_label("Name prefix").fill(prefix)
+    press(page, "Preview")
+    page.get_by_label("Publish at once").check()
+    press(page, "Import")
+    expect(page.locator("tbody")).to_contain_text("The parameter site is now required.")
+    expect(page.locator("tbody")).to_contain_text("Version 2, a draft, is set aside.")
+    check_accessibility(page)
+    assert api.get(f"tools/{tool}")["version"] == 1
+    field(page, f"Publish {tool} anyway").check()
+    press(page, "Publish anyway")
+    expect(page.locator("tbody .badge").first).to_have_text("updated")
+    assert api.get(f"tools/{tool}")["version"] == 3
+    assert api.get(f"tools/{tool}")["retries"] == 0
+    assert f"warning: {tool}: The parameter row is now required." in import_with_command("site", "row")

@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from administration.actions import tools
 from administration.actions.connections import find_connection
-from administration.changes import require_somewhere
+from administration.changes import Consequence, Severity, require_somewhere
+from administration.impact.report import assessing
 from administration.import_export.openapi.document import Document, Entry
 from administration.import_export.openapi.operations import convert
 from administration.import_export.openapi.references import UnsupportedOperation
@@ -35,7 +37,8 @@ class Operation:
     problem: str | None = None  # Why it cannot be imported.
     notes: list[str] = field(default_factory=list)  # How its tool differs from the document.
     existing: Tool | None = None  # The tool that an earlier import made from it.
-    outcome: str = "found"  # Importing makes this "created", "updated" or "unchanged".
+    outcome: str = "found"  # Importing makes this "created", "updated", "unchanged" or "held back".
+    warnings: list[str] = field(default_factory=list)  # What its tool breaks, or would break once published.
 
     @property
     def aliases(self) -> set[str]:
@@ -46,6 +49,15 @@ class Operation:
     def tags(self) -> list[str]:
         tags = self.entry.operation.get("tags")
         return [str(tag) for tag in tags] if isinstance(tags, list) else []
+
+
+class _HeldBack(Exception):
+    """Its arguments are the warnings."""
+
+
+def _hold_back(consequences: Sequence[Consequence]) -> None:
+    if warnings := [each.message for each in consequences if each.severity is not Severity.NOTE]:
+        raise _HeldBack(*warnings)
 
 
 class Importer:
@@ -73,7 +85,7 @@ class Importer:
 
     def preview(self, operation: Operation) -> None:
         """Set the operation's definition or its problem. Nothing is saved."""
-        self._define(operation)
+        self._define(operation, publish=False)
         if not operation.problem:
             try:
                 mistakes = check_definition(operation.name, operation.definition).mistakes
@@ -81,19 +93,30 @@ class Importer:
             except Failure as failure:
                 operation.problem = failure.message
 
-    def save(self, operation: Operation, *, publish: bool, owner: str | None = None) -> None:
-        """Save the operation as a tool, and set its outcome or its problem."""
-        self._define(operation)
+    def save(
+        self, operation: Operation, *, publish: bool, owner: str | None = None, may_break: bool = True
+    ) -> None:
+        """Save the operation as a tool, and set its outcome or its problem.
+
+        Without `may_break`, a tool that would break something is held back, with its warnings.
+        """
+        self._define(operation, publish=publish)
         if operation.problem or not operation.definition:
             return
         document = dict(operation.definition)
         if owner and not operation.existing:
             document["owner"] = owner
         try:
-            saved = tools.save_tool(self.actor, operation.name, document, draft=not publish)
+            with assessing(lambda: self.actor, None if may_break else _hold_back) as impact:
+                saved = tools.save_tool(self.actor, operation.name, document, draft=not publish)
+        except _HeldBack as held:
+            operation.outcome = "held back"
+            operation.warnings = list(held.args)
+            return
         except Failure as failure:
             operation.problem = failure.message
             return
+        operation.warnings = impact.warnings(about=operation.name) + saved.warnings
         if saved.created:
             operation.outcome = "created"
         elif operation.existing and operation.existing.revision == saved.tool.revision:
@@ -101,7 +124,7 @@ class Importer:
         else:
             operation.outcome = "updated"
 
-    def _define(self, operation: Operation) -> None:
+    def _define(self, operation: Operation, *, publish: bool) -> None:
         if operation.existing and operation.existing.archived_at:
             operation.problem = f"Its tool, {operation.name}, is archived. Publish that again to update it."
         if operation.problem:
@@ -121,7 +144,7 @@ class Importer:
                 **definition["spec"],
                 "imported": operation.identifier,
             }
-            operation.definition = _keeping_edits(definition | {"spec": spec}, operation.existing)
+            operation.definition = _keeping_edits(definition | {"spec": spec}, operation.existing, publish)
             operation.notes = [printable(note, 500) for note in notes]
 
 
@@ -185,14 +208,15 @@ def _new_name(operation: Operation, connection: str, prefix: str, taken: set[str
     return name
 
 
-def _keeping_edits(definition: dict[str, Any], existing: Tool | None) -> dict[str, Any]:
+def _keeping_edits(definition: dict[str, Any], existing: Tool | None, publish: bool) -> dict[str, Any]:
     """Lay an imported definition over the existing tool's.
 
-    The document decides the request and its description. Caching, timeouts, tests and the like stay.
+    The document decides the request and its description. Caching, timeouts, tests and the like stay. What is
+    published at once starts from the published version, so that nobody's unfinished edits go live with it.
     """
     if existing is None:
         return definition
-    written = (existing.draft or existing.shown).written
+    written = (existing.shown if publish else existing.draft or existing.shown).written
     preserved = {name: value for name, value in written["spec"].items() if name not in _IMPORTED_SPEC_FIELDS}
     # Reply headers change the shape of the result, on which the tool's callers rely.
     spec = {name: value for name, value in definition["spec"].items() if name != "reply_headers"} | preserved

@@ -50,6 +50,8 @@ class Command(ToolcribCommand):
                 self.stdout.write(f"{operation.outcome} {operation.name} ({operation.route})")
                 for note in operation.notes:
                     self._remark(f"note {operation.name}: {note}")
+                for warning in operation.warnings:
+                    self._remark(f"warning: {operation.name}: {warning}")
             if done % _PROGRESS_STEP == 0 or done == len(chosen) > 1:
                 skipped = sum(bool(each.problem) for each in chosen[:done])
                 self._remark(f"{done} of {len(chosen)} operations done, {skipped} skipped.")

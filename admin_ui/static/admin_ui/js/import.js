@@ -3,6 +3,7 @@ import { updateErrorToast } from "./error-toast.js";
 
 const form = document.getElementById("import");
 const [failure, list, search, all, actions, tally] = ["failure", "operations", "find", "all", "import-actions", "tally"].map((id) => document.getElementById(id));
+const heldBack = document.getElementById("held-back");
 const body = list.querySelector("tbody");
 const progress = list.querySelector("progress");
 let running = new AbortController();
@@ -18,7 +19,6 @@ async function* send(action, names, signal) {
   // The names go in one field, because a large document has more operations than a form may have fields.
   fields.set("chosen", names.join(" "));
   const response = await fetch(location.pathname, { method: "POST", body: fields, headers: { "HX-Request-Type": "partial" }, signal });
-  if (response.headers.has("HX-Refresh")) return location.reload();
   if (response.headers.has("Toolcrib-Error")) failure.innerHTML = await response.text();
   else updateErrorToast(response, "", { pageShowsClientErrors: false });
   if (!response.ok) return;
@@ -51,10 +51,12 @@ function count() {
   all.checked = shown.length > 0 && ticked(shown).length === shown.length;
   all.indeterminate = !all.checked && ticked(shown).length > 0;
   actions.querySelector("button").disabled = chosen.length === 0;
+  heldBack.hidden = !actions.hidden || boxes().length === 0; // After an import, only these rows have a box.
+  heldBack.querySelector("button").disabled = chosen.length === 0;
   const hiddenCount = chosen.length - ticked(shown).length;
   const skippedCount = body.querySelectorAll("[data-skipped]").length;
   tally.textContent = [
-    actions.hidden ? `${body.rows.length - skippedCount} imported` : `${chosen.length} of ${boxes().length} chosen`,
+    actions.hidden ? `${body.rows.length - skippedCount - boxes().length} imported` : `${chosen.length} of ${boxes().length} chosen`,
     hiddenCount && `${hiddenCount} of them hidden by the search`,
     skippedCount && `${skippedCount} skipped`,
   ].filter(Boolean).join(", ");
@@ -65,14 +67,15 @@ function clear() {
   running = new AbortController();
   failure.replaceChildren();
   body.replaceChildren();
-  list.hidden = true;
+  list.hidden = heldBack.hidden = true;
 }
 
 async function run(action) {
-  const names = action === "import" ? ticked(boxes()).map((box) => box.dataset.name) : [];
+  const imports = action !== "preview";
+  const names = imports ? ticked(boxes()).map((box) => box.dataset.name) : [];
   clear();
   const { signal } = running;
-  if (action === "import") search.value = "";
+  if (imports) search.value = "";
   list.hidden = progress.hidden = false;
   actions.hidden = all.hidden = true;
   progress.removeAttribute("value");
@@ -93,7 +96,7 @@ async function run(action) {
   if (signal.aborted) return;
   list.hidden = !last;
   progress.hidden = true;
-  actions.hidden = all.hidden = action === "import";
+  actions.hidden = all.hidden = imports;
   count();
   if (last && last.done < last.total) {
     failure.innerHTML = `<p class="notice bad" role="alert">It stopped after ${last.done} of ${last.total} operations. Preview again to go on.</p>`;
@@ -118,6 +121,7 @@ async function showSchema(details) {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
+  if (!list.hidden && !progress.hidden && event.submitter.value !== "preview") return; // This is a second click.
   run(event.submitter.value);
 });
 
