@@ -9,7 +9,6 @@ from django.shortcuts import redirect, render
 from admin_ui.forms.submissions import report_done
 from admin_ui.views.pages import PageRequest, page, paginate, render_form
 from administration.actions import approvals as actions
-from administration.import_export import yamltext
 from executor.core.errors import Failure
 from executor.schemas.masking import MASK
 from executor.schemas.outline import Outline
@@ -77,8 +76,8 @@ def _defaults(definition: Definition, arguments: Any) -> dict[str, Any]:
     }
 
 
-def _code_by_tool(approval: Approval, definition: Definition) -> dict[str, str]:
-    """Returns, as YAML, the spec of the tool and of each that it can call."""
+def _code_by_tool(approval: Approval, definition: Definition) -> dict[str, dict[str, str]]:
+    """Returns the spec of the tool and of each that it can call. Code is left unquoted, so that it reads as it runs."""
     covered = Q(pk=None)
     for each in approval.covers:
         covered |= Q(tool__name=each["tool"], number=each["version"])
@@ -86,4 +85,10 @@ def _code_by_tool(approval: Approval, definition: Definition) -> dict[str, str]:
         version.tool.name: version.definition.spec
         for version in ToolVersion.objects.filter(covered).select_related("tool")
     }
-    return {name: yamltext.dump(spec) for name, spec in ({approval.tool: definition.spec} | specs).items()}
+    return {
+        name: {
+            field: value if isinstance(value, str) else jsontext.pretty(value)
+            for field, value in spec.items()
+        }
+        for name, spec in ({approval.tool: definition.spec} | specs).items()
+    }

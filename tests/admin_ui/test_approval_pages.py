@@ -70,7 +70,7 @@ def test_a_workflows_request_is_out_of_date_once_a_step_changes(api):
 
 def test_an_approver_sees_the_description_the_defaults_and_the_code(in_process_server, held):
     page = PageClient(in_process_server, "admin").read(f"/approvals/{held[2]}")
-    assert "What it does Erase an account." in page
+    assert "Erase an account." in page
     assert 'these defaults apply{ "everything": true }' in page
     assert 'return "wiped"' in page
 

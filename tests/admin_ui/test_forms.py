@@ -149,7 +149,7 @@ def enter(page, values, things):
 
 def contents_of(page, form):
     """Returns the name and value of each control that holds no secret."""
-    element = page.get_by_role("button", name=form.button, exact=True).evaluate_handle(
+    element = page.get_by_role("button", name=form.button, exact=True, include_hidden=True).evaluate_handle(
         "button => button.form"
     )
     secret_names = {control_for(page, label).get_attribute("name") for label in form.secrets}

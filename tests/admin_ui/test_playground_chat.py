@@ -46,7 +46,11 @@ def test_a_chat_keeps_its_indentation_and_survives_a_reload(page, chat, api, pro
 def test_a_message_that_no_model_took_is_marked_and_can_be_retried(page, chat, api, upstream):
     error_page = b"<html><head><title>Bad Gateway</title></head><body><h1>502</h1></body></html>"
     upstream.answers(reply(502, error_page, Content_Type="text/html"))
-    chat(api.connection("llm", upstream.url, provider="openai", model="m", api_key="k", allow_private=True))
+    chat(
+        api.connection(
+            "llm", upstream.url, provider="openai-chat", model="m", api_key="k", allow_private=True
+        )
+    )
     say(page, "Hello?")
     expect(page.locator(".unsent")).to_contain_text("Not sent")
     expect(page.locator(".unsent")).to_contain_text("answered HTTP 502: Bad Gateway")

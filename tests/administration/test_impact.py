@@ -84,7 +84,7 @@ def test_rolling_back_past_a_parameter_in_use(api):
         ),
         ("m: dict", "m: dict[str, int]", "The parameter m.* no longer takes any type: only integer."),
         ("a: int, **rest", "a: int", "It no longer takes names that it does not declare."),
-        ("**rest: str", "**rest: int", "The parameter * no longer takes string: only integer."),
+        ("**rest: int | str", "**rest: int", "The parameter * no longer takes string: only integer."),
     ],
 )
 def test_narrowing_what_has_no_name(api, before, after, warning):

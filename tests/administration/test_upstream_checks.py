@@ -29,7 +29,7 @@ def test_a_tool_may_be_published_ahead_of_its_table_with_a_warning(api):
     assert (
         first["warnings"]
         == second["warnings"]
-        == ["Every call will fail. The database says: no such table: later"]
+        == ["Every call will fail. The database says: no such table: later."]
     )
 
 
