@@ -89,7 +89,9 @@ def _message(problem: Problem, outline: Outline, hide_values: bool, room: int) -
     path = problem.path
     sent = _TYPE_PHRASES[json_type(problem.value)] if hide_values else _describe_value(problem.value)
     if keyword in ("type", "enum"):
-        return f"Must be {_describe_allowed(facts.get('types', []), facts.get('options', []))}, not {sent}."
+        allowed = _describe_allowed(facts.get("types", []), facts.get("options", []))
+        # Naming only the type of a wrong choice would suggest that the type is what is wrong.
+        return f"Must be {allowed}" + ("." if hide_values and facts.get("options") else f", not {sent}.")
     if keyword == "required":
         return _missing_message(outline.at(path))
     if keyword == "unknown":
