@@ -19,8 +19,8 @@ _LABELS = {
     "request_id": "Request id",
     "parent_id": "Made by the call",
     "owner": "Tools owned by",
-    "counted": "Counted in the charts as",
-    "known": "A tool had the name",
+    "counted": "In the charts as",
+    "known": "Tool existed",
     "subject_type": "Type",
 }
 _SUGGESTIONS = {

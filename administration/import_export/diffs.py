@@ -11,7 +11,7 @@ _HIDDEN_FIELDS = ("version", "state", "published_version", "draft_version", "wit
 
 
 def _lines(value: Any) -> list[str]:
-    if value in (None, {}):
+    if value in (None, "", {}):
         return []
     return (
         value.split("\n")

@@ -124,7 +124,7 @@ def test_the_filters_that_are_shown_are_the_ones_applied(page, default_server, a
     sign_in(page, default_server)
     page.goto(f"{default_server.url}/calls?door=nested&known=yes&since=2020-01-01T09:30:15")
     expect(page.get_by_label("Since")).to_have_value("2020-01-01T18:30:15")  # The browser is in Tokyo.
-    expect(page.get_by_label("A tool had the name")).to_have_value("yes")
+    expect(page.get_by_label("Tool existed")).to_have_value("yes")
     fill(page, Tool=tool)
     expect(page.locator("#tool-values option").first).to_have_attribute("value", tool)
     with page.expect_download() as download:
