@@ -40,7 +40,9 @@ class FieldChange:
 
     @property
     def diff(self) -> str:
-        before, after = ("\n".join(each) if _is_list_of_names(each) else each for each in (self.before, self.after))
+        before, after = (
+            "\n".join(each) if _is_list_of_names(each) else each for each in (self.before, self.after)
+        )
         return line_diff(before, after)
 
     @property

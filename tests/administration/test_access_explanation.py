@@ -47,7 +47,8 @@ def test_a_step_that_the_app_lacks_is_named_and_linked(in_process_server, api):
     [check] = failed_checks(api, workflow, app)
     assert check["tool"] == step
     assert "only admins may call it" in check["message"]
-    assert app.call(workflow, dry_run=True).refusal == app.call(workflow).refusal == (424, "unknown_tool")
+    assert app.call(workflow, dry_run=True).refusal == (424, "unknown_tool")
+    assert app.call(workflow).refusal == (424, "unknown_tool")
     links = PageClient(in_process_server, "admin").links(f"/explain?tool={workflow}&caller={app.name}")
     assert (f"Open the policy of {step}.", f"/tools/{step}/policy") in links
 
@@ -69,7 +70,8 @@ def test_a_steps_bound_argument_is_asked_for(api):
         check for check in api.get(f"tools/{workflow}/explain")["checks"] if check["check"] == "binding"
     ]
     assert "Toolcrib-User" in binding["message"]
-    assert api.call(workflow, dry_run=True).refusal == api.call(workflow).refusal == (424, "invalid_input")
+    assert api.call(workflow, dry_run=True).refusal == (424, "invalid_input")
+    assert api.call(workflow).refusal == (424, "invalid_input")
     assert api.call(workflow, dry_run=True, user_id="ann").status == 200
 
 
@@ -79,7 +81,8 @@ def test_a_missing_connection_is_named(api):
     Connection.objects.filter(name=connection).delete()
     app = api.user_of(tool)
     assert [check["connection"] for check in failed_checks(api, tool, app)] == [connection]
-    assert app.call(tool, dry_run=True).refusal == app.call(tool).refusal == (424, "tool_error")
+    assert app.call(tool, dry_run=True).refusal == (424, "tool_error")
+    assert app.call(tool).refusal == (424, "tool_error")
 
 
 def test_a_cache_time_without_effect_is_called_so_everywhere(in_process_server, api):

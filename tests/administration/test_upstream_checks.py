@@ -26,11 +26,8 @@ def test_a_rejected_query_does_not_replace_one_that_works(api, query):
 def test_a_tool_may_be_published_ahead_of_its_table_with_a_warning(api):
     first = api.define("sql", GOOD | {"query": "SELECT 1 FROM later"}).expect(201)
     second = api.define("sql", GOOD | {"query": "SELECT 2 FROM later"}, first["name"]).expect(200)
-    assert (
-        first["warnings"]
-        == second["warnings"]
-        == ["Every call will fail. The database says: no such table: later."]
-    )
+    assert first["warnings"] == ["Every call will fail. The database says: no such table: later."]
+    assert second["warnings"] == first["warnings"]
 
 
 def test_a_database_that_is_down_gives_a_warning(api):
