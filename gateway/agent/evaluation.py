@@ -3,10 +3,12 @@
 import contextlib
 from typing import Any, NamedTuple
 
+from executor.catalog.compiled import CompiledVersion
+from executor.catalog.lookup import current_catalog
 from executor.connections.kinds.llm import ModelConnection
 from executor.connections.providers.base import ModelCall
 from executor.core.errors import Failure
-from executor.schemas.aliases import aliases_of
+from executor.schemas.aliases import with_real_names
 from executor.schemas.builders import record
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
@@ -57,24 +59,28 @@ def try_case(connection: ModelConnection, identity: Identity, case: dict[str, An
         return CaseResult(has_right_tool=not calls, has_right_arguments=not calls, choice=choice)
     if {call.name for call in calls} != {case["tool"]}:
         return CaseResult(has_right_tool=False, has_right_arguments=False, choice=choice)
-    schemas = [tool.parameters for tool in tools if tool.name == case["tool"]]
+    is_offered = any(tool.name == case["tool"] for tool in tools)
+    entry = current_catalog().entry(identity, case["tool"]) if is_offered else None
     expected = case.get("arguments", {})
-    matches = any(_has_expected_arguments(call, schema, expected) for call in calls for schema in schemas)
+    matches = entry is not None and any(
+        _has_expected_arguments(call, entry.version, expected) for call in calls
+    )
     return CaseResult(has_right_tool=True, has_right_arguments=matches, choice=choice)
 
 
-def _has_expected_arguments(call: ModelCall, schema: dict[str, Any], expected: dict[str, Any]) -> bool:
+def _has_expected_arguments(call: ModelCall, version: CompiledVersion, expected: dict[str, Any]) -> bool:
     """Whether the arguments are valid once repaired, and equal to those that the case names."""
     if call.reason_not_to_run:
         return False
     with contextlib.suppress(Failure):
-        arguments = parse_arguments(call.arguments, False, [])
-        validator = Validator(schema)
-        real_names = {alias: name for name, alias in aliases_of(validator.outline.all("properties")).items()}
-        arguments = {real_names.get(name, name): value for name, value in arguments.items()}
+        sent = parse_arguments(call.arguments, False, [])
+        arguments = with_real_names(sent, version.names_by_alias)
+        if len(arguments) < len(sent):  # A call that gives one parameter under two names is refused.
+            return False
+        validator = Validator(version.definition.public_parameters)
         if not repair(arguments, validator.problems(arguments, check_json_value(arguments)), validator, []):
             return all(
                 name in arguments and jsontext.same(value, arguments[name])
-                for name, value in expected.items()
+                for name, value in with_real_names(expected, version.names_by_alias).items()
             )
     return False

@@ -185,6 +185,17 @@ def test_eval_reports_choices_without_running_anything(api, provider, default_se
     assert api.rows("calls", tool=name) == []
 
 
+def test_eval_takes_any_one_name_of_a_parameter(api, provider, default_server, tmp_path):
+    name = api.tool('from pydantic import Field\ndef f(sender: Annotated[str, Field(alias="from")]): pass')
+    suite = f"connection: {provider.connect(api)}\ncaller: {api.user_of(name).name}\ncases:\n"
+    suite += f"- {{prompt: Mail, tool: {name}, arguments: {{sender: a}}}}\n"
+    (tmp_path / "suite.yaml").write_text(suite)
+    provider.says(
+        *[[(name, sent)] for sent in ({"from": "a"}, {"sender": "a"}, {"from": "a", "sender": "a"})]
+    )
+    assert "tool 3/3, arguments 2/3" in default_server.site.command("eval", tmp_path / "suite.yaml").stdout
+
+
 def test_a_write_invalidates_the_reads_of_earlier_runs(api, ask, provider):
     write = api.tool("def f(n: int): pass", effect="write")
     run = ask("search_courses", write)
