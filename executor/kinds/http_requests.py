@@ -1,12 +1,13 @@
 """Turns an HTTP tool's spec and a call's arguments into a request."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from executor.connections import encoding, http
 from executor.connections.encoding import AmbiguousItem, Pair
-from executor.core.errors import Detail, invalid_input
+from executor.core.errors import Detail, invalid_input, printable
 from registry import jsontext
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
@@ -87,6 +88,8 @@ class _RequestBuilder:
         self.headers: dict[str, str] = {}
         self.form_fields: dict[str, list[Pair]] = {}
         self.json_fields: dict[str, Any] = {}
+        # By a pair's location and name: its argument, and whether that is an exploded object.
+        self.senders: dict[tuple[str, str], tuple[str, bool]] = {}
         self.whole_body: str | None = None  # This is the name of the argument that is the body.
 
     def refuse(self, argument: str, message: str) -> None:
@@ -140,7 +143,19 @@ class _RequestBuilder:
         if name not in self.bound:
             # Many servers read status[ne] or customer[] as status or customer.
             pairs = [pair for pair in pairs if pair.name.partition("[")[0] not in self.reserved]
-        return _grouped(pairs)
+        groups = _grouped(pairs)
+        self._refuse_clash(name, placement, groups)
+        return groups
+
+    def _refuse_clash(self, name: str, placement: Placement, keys: Iterable[str]) -> None:
+        """The keys of an exploded object stand beside the other arguments, and one of the two would be lost."""
+        for key in keys:
+            is_exploded = key != placement.name and not key.startswith(f"{placement.name}[")
+            other, other_is_exploded = self.senders.setdefault((placement.location, key), (name, is_exploded))
+            if other != name and (is_exploded or other_is_exploded):
+                clash = f"It and {printable(other, 80)} would both be sent as {printable(key, 80)}."
+                self.refuse(name, f"{clash} Give only one of them.")
+                return
 
     def finish(self, path: str) -> http.Request:
         body = self._form_body() if self.spec.body_format == "form" else self._json_body()

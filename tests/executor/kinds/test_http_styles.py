@@ -140,6 +140,18 @@ def test_a_saved_test_sees_one_spelling_of_a_list():
     assert form.described()["body"] == "color=a+b%2Cc"
 
 
+@pytest.mark.parametrize("other", [{"size": 2}, {"box": {"size": 2}}])
+def test_an_exploded_key_does_not_silently_replace_another_argument(other):
+    spec = HttpSpec("c", "/", arguments={"page": {"style": "form"}, "box": {"style": "form"}})
+    with pytest.raises(Failure, match="would both be sent as size"):
+        build_request(spec, {"page": {"size": 1}} | other, {})
+
+
+def test_an_exploded_key_gives_way_to_a_bound_argument():
+    spec = HttpSpec("c", "/", arguments={"page": {"style": "form"}})
+    assert build_request(spec, {"page": {"who": "x"}, "who": "ada"}, {"who": "user_id"}).query == "who=ada"
+
+
 def test_a_whole_form_cannot_add_to_a_bound_field():
     spec = HttpSpec("c", "/", "POST", {"form": {"in": "whole_body"}}, "form")
     request = build_request(spec, {"form": {"who": {"ne": "x"}, "a": 1}, "who": "ada"}, {"who": "user_id"})
