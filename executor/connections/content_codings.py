@@ -50,12 +50,29 @@ def _inflate(body: bytes, limit: int) -> bytes:
     return plain
 
 
-_DECODERS = {"gzip": _gunzip, "x-gzip": _gunzip, "deflate": _inflate}
+def _unbrotli(body: bytes, limit: int) -> bytes:
+    """httpx takes a cut-off stream of this coding for a whole one too."""
+    try:
+        import brotli
+    except ImportError:
+        raise _unreadable("br") from None
+
+    decompressor = brotli.Decompressor()
+    try:
+        plain: bytes = decompressor.process(body, output_buffer_limit=limit + 1)
+    except (brotli.error, TypeError):  # Before version 1.2 it could not limit its output.
+        raise _unreadable("br") from None
+    if len(plain) <= limit and not decompressor.is_finished():
+        raise EOFError
+    return plain
+
+
+_DECODERS = {"gzip": _gunzip, "x-gzip": _gunzip, "deflate": _inflate, "br": _unbrotli}
 
 
 @functools.cache
 def _codings_of_httpx() -> list[str]:
-    """It reads br and zstd where their packages are installed, and would pass any other coding through."""
+    """It reads zstd where that package is installed, and would pass any other coding through."""
     import httpx2
 
     client = httpx2.Client(transport=httpx2.BaseTransport(), trust_env=False)

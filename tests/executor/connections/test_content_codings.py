@@ -3,6 +3,7 @@
 import gzip
 import zlib
 
+import brotli
 import pytest
 
 from executor.connections.content_codings import decompress
@@ -19,9 +20,10 @@ TEXT = b"a reply " * 100
         ("deflate", zlib.compress(TEXT)),
         ("deflate", zlib.compress(TEXT, wbits=-zlib.MAX_WBITS)),
         ("deflate, identity,gzip", gzip.compress(zlib.compress(TEXT), mtime=0)),
+        ("br", brotli.compress(TEXT)),
         ("UTF-8", TEXT),
     ],
-    ids=["gzip", "deflate", "bare deflate", "two codings", "no coding"],
+    ids=["gzip", "deflate", "bare deflate", "two codings", "br", "no coding"],
 )
 def test_a_known_coding_is_undone(coding, body):
     assert decompress(body, coding, 1000) == TEXT
@@ -36,8 +38,9 @@ def test_a_known_coding_is_undone(coding, body):
         ("gzip", TEXT),
         ("deflate", zlib.compress(TEXT)[:-6]),
         ("deflate", zlib.compress(TEXT) * 2),
+        ("br", brotli.compress(TEXT)[:-1]),
     ],
-    ids=["br", "zstd", "unknown", "mislabelled", "cut off", "followed by more"],
+    ids=["br", "zstd", "unknown", "mislabelled", "cut off", "followed by more", "br cut off"],
 )
 def test_what_cannot_be_decompressed_is_an_error_that_names_the_coding(coding, body):
     with pytest.raises(Failure, match=f"Content-Encoding is {coding}"):
@@ -46,6 +49,12 @@ def test_what_cannot_be_decompressed_is_an_error_that_names_the_coding(coding, b
 
 def test_decompression_stops_at_the_limit():
     assert len(decompress(gzip.compress(zlib.compress(bytes(10**6))), "deflate, gzip", 5000)) == 5001
+
+
+def test_brotli_is_read_whole_up_to_the_limit_and_stops_soon_after():
+    packed = brotli.compress(bytes(10**7), quality=1)
+    assert decompress(packed, "br", 10**7) == bytes(10**7)
+    assert 5000 < len(decompress(packed, "br", 5000)) < 10**5
 
 
 def test_a_coding_on_each_of_two_lines(api, upstream):
