@@ -27,7 +27,7 @@ class NotAvailable(Exception):
     """It is no OSError, because configparser and others would take that for a missing file, and go on."""
 
 
-def _refuse() -> NoReturn:
+def _refuse(*arguments: Any) -> NoReturn:
     raise NotAvailable(
         "A tool has no files or network. Pass the content itself, or an io.BytesIO or io.StringIO that holds it."
     )
@@ -75,7 +75,9 @@ def _forbid_subclasses(base: Any) -> None:
 def start() -> None:
     """Refuse files and the network for the rest of this worker's life, whatever the kernel's layers do."""
     sys.addaudithook(_audit)
-    os.stat, os.lstat = _checked(os.stat), _checked(os.lstat)  # These two raise no audit event.
+    # These four raise no audit event.
+    os.stat, os.lstat = _checked(os.stat), _checked(os.lstat)
+    os.mkfifo = os.mknod = _refuse  # type: ignore[assignment]
     # email's header registry builds classes from any bases, which the check of class statements does not see.
     _forbid_subclasses(dataclasses.Field)
 

@@ -116,6 +116,7 @@ WITH_A_PATH = """
             "size": lambda: zipfile.ZipInfo.from_file(path),
             "pack": lambda: tarfile.open(fileobj=io.BytesIO(), mode="w").add(path),
             "unpack": lambda: archive.extractall(path + ".d"),
+            "pipe": lambda: tarfile.open(fileobj=io.BytesIO(), mode="w").makefifo(None, path + ".p"),
         }[use]()
 """
 
@@ -136,7 +137,7 @@ def test_a_path_is_refused_with_advice(api, tmp_path):
     """The message shows that the refusal does not depend on Landlock."""
     name = api.tool(WITH_A_PATH)
     (tmp_path / "a.xml").write_text("<a/>")
-    for use in ("read", "write", "read if it exists", "size", "pack", "unpack"):
+    for use in ("read", "write", "read if it exists", "size", "pack", "unpack", "pipe"):
         answer = api.call(name, {"use": use, "path": str(tmp_path / "a.xml")})
         assert "A tool has no files or network" in answer.error["message"], use
 
