@@ -24,6 +24,7 @@ from registry import jsontext
 _TYPES = psycopg.postgres.types
 _JSON_TYPES = (_TYPES["json"].oid, _TYPES["jsonb"].oid)
 _NULL_TEST = re.compile(r"\s+IS\s+(?:NOT\s+)?NULL\b", re.IGNORECASE)
+_OPERATOR_SIGNS = tuple("+-*/<>=~!@#%^&|?")
 _DECIMAL_CAST = re.compile(r"\s*(?:::|AS\s)\s*(?:numeric|decimal)\b", re.IGNORECASE)
 _NUMBER = re.compile(r"\$(\d+)")
 _SEPARATOR = re.compile(r",|\b(?:AND|OR)\b", re.IGNORECASE)
@@ -79,7 +80,9 @@ def number_parameters(query: str, values: dict[str, Any], *, each_use: bool = Fa
 
     def placeholder(use: placeholders.Use) -> str:
         # PostgreSQL cannot infer a type from `:x IS NULL`, the usual way to write an optional filter.
-        is_null_test = bool(_NULL_TEST.match(use.after))
+        # In `labels ->> :key IS NULL`, however, the test is about the operator's result.
+        is_operand = use.before.rstrip().endswith(_OPERATOR_SIGNS)
+        is_null_test = not is_operand and bool(_NULL_TEST.match(use.after))
         value = values[use.name]
         if is_null_test:
             value = None if value is None else True

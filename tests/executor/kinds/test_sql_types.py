@@ -240,6 +240,8 @@ PLACES = [
     ("format('%s-%s', :a, :b)", {"a": "x", "b": 2}, "x-2"),
     ("jsonb_build_object(:a, :b, 'c', :c)", {"a": "k", "b": "1", "c": ["x"]}, {"k": "1", "c": ["x"]}),
     ("(:a) IS NULL", {"a": None}, True),
+    ("""'{"k": 1}'::jsonb ->> :a IS NOT NULL""", {"a": "k"}, True),
+    ("""'{"k": 1}'::jsonb -> :a IS NULL""", {"a": "x"}, True),
     (
         f"ARRAY[to_jsonb({DAY} = :a), to_jsonb(:b), to_jsonb(:c)]",
         {"a": "2030-1-2", "b": "1", "c": "x"},
