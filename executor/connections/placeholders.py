@@ -17,6 +17,12 @@ _STRING_OR_COMMENT = re.compile(
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _PARAMETER = re.compile(r"(?<![\w\]:]):([^\W\d]\w*+)")
 _LONE_PARAMETER = re.compile(rf"\s*+{_PARAMETER.pattern}\s*+")
+# A parameter inside parentheses, casts and the like, which all take one value. JSON and arrays are left alone.
+_WRAPPED_PARAMETER = re.compile(
+    rf"(?:[\s(]|(?:CAST|LOWER|UPPER|TRIM)\b)*+{_PARAMETER.pattern}"
+    r"(?:[\s)]|(?:::|AS\s)\s*+(?!JSON)\w++(?:\(\d++\))?)*+",
+    re.IGNORECASE,
+)
 _PUNCTUATION = re.compile(
     r"(?P<list>\b(?P<not>NOT\s++)?IN\s*+\((?!\s*+(?:SELECT|VALUES|WITH)\b))|[][(),]", re.I
 )
@@ -37,6 +43,7 @@ class Item(NamedTuple):
     start: int
     end: int
     name: str | None  # This is set if the item is a parameter and nothing else.
+    wrapped_name: str | None  # This is also set for one such as `lower(:name)` or `:name::text`.
 
 
 class InList(NamedTuple):
@@ -116,7 +123,9 @@ def in_lists(query: str) -> Iterator[InList]:
             current, start = open_brackets.pop()
             if current:
                 parameter = _LONE_PARAMETER.fullmatch(code, start, mark.start())
-                current.items.append(Item(start, mark.start(), parameter[1] if parameter else None))
+                wrapped = _WRAPPED_PARAMETER.fullmatch(code, start, mark.start())
+                names = (found[1] if found else None for found in (parameter, wrapped))
+                current.items.append(Item(start, mark.start(), *names))
             if mark[0] == ",":
                 open_brackets.append((current, mark.end()))
             elif current:

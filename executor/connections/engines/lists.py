@@ -64,6 +64,11 @@ class _Expansion:
             follows_an_item = True
             if item.name and item.name in self.lists:
                 yield _Edit(item.start, item.end, self._text_of(item.name))
+            elif self.lists.get(item.wrapped_name):
+                # The list would become one text, which matches nothing.
+                name = item.wrapped_name
+                message = f"{name} is a list, so write IN (:{name}), with no cast or function around it."
+                raise query_failure(message, bad_value=False)
 
     def _text_of(self, name: str) -> str:
         items = self.lists[name]

@@ -43,6 +43,23 @@ def test_a_list_stands_for_its_items(database, condition, items, ids):
     assert first_column(answer) == ids
 
 
+@pytest.mark.parametrize(
+    "item", ["(:items)", "CAST(:items AS varchar(9))", ":items::text", "lower(trim(:items))"]
+)
+def test_a_list_inside_an_item_is_refused_and_not_taken_for_one_text(database, item):
+    answer = database.run_untyped(f"SELECT id FROM scratch WHERE name NOT IN ({item})", items=["a"])
+    assert "write IN (:items)" in answer.error["message"]
+
+
+@pytest.mark.parametrize(
+    "condition", ["ARRAY[name] IN (:items::text[])", "jsonb_build_array(name) IN (:items::jsonb)"]
+)
+def test_a_list_that_is_cast_to_an_array_or_json_stays_whole(shared_pg, condition):
+    assert first_column(shared_pg.run_untyped(f"SELECT id FROM scratch WHERE {condition}", items=["b"])) == [
+        2
+    ]
+
+
 def test_an_items_name_never_clashes_with_another_argument(database):
     query = "SELECT id FROM scratch WHERE id IN (:a) OR id IN (:a_, :a_0, :a__0) ORDER BY id"
     assert first_column(database.run_untyped(query, a=[1], a_=[7], a_0=2, a__0=3)) == [1, 2, 3]

@@ -296,7 +296,7 @@ def test_arguments_find_their_types_among_others(types, seed):
     [
         ("'x'::text = :a", ["x"], "text = text[]"),
         ("'x'::text = :a", 1, "text = integer"),
-        ("'x' IN (lower(:a))", ["x"], "lower(text[]) does not exist"),
+        ("'x' = lower(:a)", ["x"], "lower(text[]) does not exist"),
         (":a::int4range", [1, 5], "cannot cast"),
         (":a::plank", {"length": 3}, "cannot cast"),
         (":a::small_positive", 10, "violates check constraint"),
