@@ -45,6 +45,11 @@ def pairs(name: str, value: Any, style: str | None = None, explode: bool | None 
     """
     if value is None:
         return
+    if isinstance(value, dict) and style is None and explode is None:
+        # Its lists of plain values repeat their name, as they do outside an object. Stored tools rely on that.
+        for key, item in value.items():
+            yield from pairs(f"{name}[{key}]", item)
+        return
     style = style or ("deepObject" if explode is None and _nests(value) else "form")
     exploded = style == "form" if explode is None else explode
     if style == "json":

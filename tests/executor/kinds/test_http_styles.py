@@ -48,6 +48,7 @@ def placed(location, style, explode):
         ("form", True, {"a": {"b": 1}, "c": [1, 2]}, "a%5Bb%5D=1&c=1&c=2"),
         (None, None, "id,name", "color=id,name"),
         (None, None, LIST, "color=blue&color=black"),
+        (None, None, {"ids": [1, 2]}, "color%5Bids%5D=1&color%5Bids%5D=2"),
         (None, None, [{"a": [1]}], "color%5B0%5D%5Ba%5D%5B0%5D=1"),
     ],
 )
