@@ -29,7 +29,7 @@ NEED_ONLY_A_SERVER = [
     "tools",
 ]
 START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
-HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "python-tools", "tutorial"]
+HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "openapi", "python-tools", "tutorial"]
 # The benchmarks take too long for a test, and the other pages have no example for a user to run.
 NOT_RUN = ["architecture", "contributing", "glossary", "guarantees", "performance"]
 
@@ -106,6 +106,15 @@ def test_the_http_tool(terminal, upstream):
         terminal, replaced(opening_of("http-tools"), '"https://api.example.com/v1"', on_loopback)
     )
     assert [request.target for request in upstream.requests] == ["/v1/customers/7/orders"]
+
+
+def test_the_import(terminal):
+    api = terminal.server.admin
+    api.put("connections/shop", {"kind": "http", "url": "https://api.example.com"}).expect(200, 201)
+    paths = "{/orders: {get: {operationId: listOrders}, post: {operationId: addOrder}}}"
+    (terminal.site.folder / "shop.yaml").write_text(f"openapi: 3.1.0\npaths: {paths}")
+    follow_and_check(terminal, opening_of("openapi"))
+    assert [tool["name"] for tool in api.rows("tools", q="shop_", managed="true")] == ["shop_listOrders"]
 
 
 def test_the_agent_run(terminal, provider):
