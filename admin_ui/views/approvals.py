@@ -1,8 +1,7 @@
 """The list of calls that need approval, and the page on which one is decided."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
@@ -14,8 +13,14 @@ from executor.schemas.masking import MASK
 from executor.schemas.outline import Outline
 from registry import jsontext
 from registry.definitions import Definition
-from registry.models import Approval, ToolVersion
+from registry.identity import Identity
+from registry.models import Approval, Tool, ToolVersion
 from registry.models.approvals import APPROVED, DENIED, PENDING
+
+
+class _Code(NamedTuple):
+    tool: str
+    spec: dict[str, str] | None  # It is None if the reader may not see it.
 
 
 @page()
@@ -51,7 +56,7 @@ def approval(request: PageRequest, approval_id: str) -> HttpResponse:
         }
         # The code is not for a caller who merely asked.
         if Approval.objects.within_authority_of(actor).contains(requested):
-            context["code"] = _code_by_tool(requested, definition)
+            context["code"] = _code_by_tool(actor, requested, definition)
     return render_form(request, "approvals/approval.html", context)
 
 
@@ -76,19 +81,21 @@ def _defaults(definition: Definition, arguments: Any) -> dict[str, Any]:
     }
 
 
-def _code_by_tool(approval: Approval, definition: Definition) -> dict[str, dict[str, str]]:
-    """Returns the spec of the tool and of each that it can call. Code is left unquoted, so that it reads as it runs."""
-    covered = Q(pk=None)
-    for each in approval.covers:
-        covered |= Q(tool__name=each["tool"], number=each["version"])
-    specs = {
-        version.tool.name: version.definition.spec
-        for version in ToolVersion.objects.filter(covered).select_related("tool")
-    }
-    return {
-        name: {
-            field: value if isinstance(value, str) else jsontext.pretty(value)
-            for field, value in spec.items()
-        }
-        for name, spec in ({approval.tool: definition.spec} | specs).items()
-    }
+def _code_by_tool(reader: Identity, approval: Approval, definition: Definition) -> list[_Code]:
+    """Returns the spec of the tool, and of each that it can call and that is the reader's to approve or manage.
+
+    Otherwise anyone could read another team's code, by asking for a call that reaches both it and their own tool.
+    """
+    numbers = {each["tool"]: each["version"] for each in approval.covers}
+    tools = Tool.objects.filter(name__in=numbers).select_related("owner").order_by("name")
+    code = [_Code(approval.tool, _as_text(definition.spec))]
+    for tool in tools:
+        is_open = reader.may("approve", tool.owner_name) or tool.is_managed_by(reader)
+        version = tool.versions.filter(number=numbers[tool.name]).first() if is_open else None
+        code.append(_Code(tool.name, _as_text(version.definition.spec) if version else None))
+    return code
+
+
+def _as_text(spec: dict[str, Any]) -> dict[str, str]:
+    """Code is left unquoted, so that it reads as it runs."""
+    return {name: value if isinstance(value, str) else jsontext.pretty(value) for name, value in spec.items()}

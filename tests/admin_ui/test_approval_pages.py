@@ -104,3 +104,26 @@ def test_nobody_is_told_that_no_call_waits_while_one_does(in_process_server, api
         f"Your role {role} has permissions only over the tools that it owns, and it owns none"
         in person.read("/")
     )
+
+
+def test_an_approver_does_not_see_the_code_of_another_teams_step(in_process_server, api):
+    team = api.role("approve")
+    ours = api.tool("def f(): return 'our code'", requires_approval=True, owner=team)
+    theirs = api.tool("def f(): return 'their code'")
+    approval = api.call(api.workflow(ours, theirs, owner=team)).error["approval_id"]
+    approver = PageClient(in_process_server, api.caller(team, password=PASSWORD).name)
+    page = approver.read(f"/approvals/{approval}")
+    assert "'our code'" in page
+    assert "their code" not in page
+    assert f"The definition of {theirs} belongs to another team" in page
+
+
+def test_the_published_code_does_not_stand_in_for_unsaved_code_that_reaches_it(in_process_server, api):
+    team = api.role("edit_tools")
+    tool = api.tool(WIPE, requires_approval=True, owner=team, roles=[team])
+    relay = api.workflow(tool, roles=[team])
+    editor = PageClient(in_process_server, api.caller(team, password=PASSWORD).name)
+    form = {"spec.code": "def f(): return 'not saved'", "spec.tools": relay, "run": "for-real"}
+    assert "approval_required" in words_of(editor.send_form("POST", f"/tools/{tool}/run", form))
+    [approval] = [row["id"] for row in api.rows("approvals", status="pending") if row["tool"] == tool]
+    assert "return 'not saved'" in PageClient(in_process_server, "admin").read(f"/approvals/{approval}")
