@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import django_filters
-from django.db.models import Model, Q, QuerySet, TextField
+from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
+from admin_ui.suggestions import SOURCES, tools_shown_to
+from administration.monitoring.traffic import monitored_tools
 from gateway.filters import CallFilters, ChangeFilters, Filters
 from registry import jsontext
-from registry.models import Caller, CallRecord, Change, Tool
+from registry.models import Caller, Change, Tool
 from registry.models.audit import CallQuerySet
 
-_REGISTRIES: dict[str, type[Model]] = {"tool": Tool, "caller": Caller}
 _LABELS = {
     "user_id": "User",
     "session_id": "Session",
@@ -40,22 +41,32 @@ class PageCallFilters(CallFilters):
     )
     known = django_filters.ChoiceFilter(method="with_known_tool", choices=[("yes", "yes"), ("no", "no")])
 
+    @property
+    def known_tools(self) -> QuerySet[Tool]:
+        """No filter may tell a caller that a tool exists, after the call to it was answered that it does not."""
+        return tools_shown_to(self.request.actor)
+
     def with_name(self, calls: CallQuerySet, column: str, text: str) -> CallQuerySet:
         """Text that is nobody's name finds those whose names contain it. The log itself is too long to search."""
-        registry = _REGISTRIES[column]._default_manager
-        if registry.filter(name=text).exists() or CallRecord.objects.filter(**{column: text}).exists():
+        named = SOURCES[column](self.request.actor).filter(name=text)
+        if named.exists() or self.queryset.filter(**{column: text}).exists():
             return calls.filter(**{column: text})
+        registry = self.known_tools if column == "tool" else Caller.objects.all()
         return calls.filter(**{f"{column}__in": registry.filter(name__icontains=text).values("name")})
 
     def with_owners(self, calls: CallQuerySet, name: str, roles: str) -> CallQuerySet:
-        return calls.filter(subject__in=Tool.objects.filter(owner__name__in=roles.replace(",", " ").split()))
+        monitored = monitored_tools(self.request.actor)
+        tools = Tool.objects.all() if monitored is None else monitored
+        return calls.filter(subject__in=tools.filter(owner__name__in=roles.replace(",", " ").split()))
 
     def counted_as(self, calls: CallQuerySet, name: str, figure: str) -> CallQuerySet:
         traffic = calls.traffic()
         return {"calls": traffic, "errors": traffic.failed(), "cached": traffic.filter(cached=True)}[figure]
 
     def with_known_tool(self, calls: CallQuerySet, name: str, answer: str) -> CallQuerySet:
-        return calls.filter(subject__isnull=answer == "no")
+        reads_all = self.request.actor.may_everywhere("read_audit")
+        is_known = Q(subject__isnull=False) if reads_all else Q(subject__in=self.known_tools)
+        return calls.filter(is_known if answer == "yes" else ~is_known)
 
 
 class PageChangeFilters(ChangeFilters):
@@ -63,7 +74,7 @@ class PageChangeFilters(ChangeFilters):
     actor = django_filters.CharFilter(method="with_name")
 
     def with_name(self, changes: QuerySet[Change], column: str, text: str) -> QuerySet[Change]:
-        is_exact = Change.objects.filter(**{column: text}).exists()
+        is_exact = self.queryset.filter(**{column: text}).exists()
         return changes.filter(**{column if is_exact else f"{column}__icontains": text})
 
     def with_subject(self, changes: QuerySet[Change], column: str, text: str) -> QuerySet[Change]:

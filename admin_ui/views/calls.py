@@ -42,7 +42,7 @@ def newest_first(records: QuerySet[CallRecord]) -> QuerySet[CallRecord]:
 
 
 def _filters(request: PageRequest) -> PageCallFilters:
-    return PageCallFilters(request.GET, CallRecord.objects.readable_by(request.actor))
+    return PageCallFilters(request.GET, CallRecord.objects.readable_by(request.actor), request=request)
 
 
 def _older_than(records: QuerySet[CallRecord], last: CallRecord) -> QuerySet[CallRecord]:

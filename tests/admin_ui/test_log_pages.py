@@ -201,3 +201,13 @@ def test_the_list_of_drafts_has_one_that_came_from_the_archive(api, pages):
     api.put(f"tools/{tool}", python_tool(ONE), draft="true")
     assert "Draft v1" in pages.read(f"/tools?state=draft&q={tool}")
     assert "Publish" in pages.read(f"/tools/{tool}/versions")
+
+
+def test_no_filter_tells_a_hidden_tool_from_one_that_does_not_exist(in_process_server, api):
+    team, stem = api.role(), unique("hidden")
+    outsider = api.caller(password=PASSWORD)
+    for name in (api.tool(ONE, stem, owner=team), unique("missing")):
+        outsider.call(name).expect(404)
+    own = PageClient(in_process_server, outsider.name)
+    counts = {"known=yes": 0, "known=no": 2, f"owner={team}": 0, f"tool={stem.upper()}": 0, f"tool={stem}": 1}
+    assert {query: count_at(own, f"/calls?{query}") for query in counts} == counts
