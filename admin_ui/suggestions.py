@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from administration.monitoring import traffic
-from registry.identity import PERMISSIONS, Identity
+from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Caller, Connection, Role, Tool
 
 MAX_SUGGESTIONS = 100
@@ -23,20 +23,18 @@ def _tools(reader: Identity) -> QuerySet[Tool]:
 
 
 def _callers(reader: Identity) -> QuerySet[Caller]:
-    """A team sees its own members, and those who may call its tools."""
-    if any(map(reader.may_everywhere, ("manage_access", *traffic.PERMISSIONS))):
+    """A team's auditor is offered those who may call its tools. Editing a tool gives no right to their names."""
+    if reader.may_everywhere("manage_access") or reader.may_everywhere("read_audit"):
         return Caller.objects.all()
     related = Q(name=reader.name) | Q(roles__name__in=reader.owners("manage_access"))
-    related |= Q(roles__tools__owner__name__in=reader.owners(*traffic.PERMISSIONS))
+    related |= Q(roles__tools__owner__name__in=reader.owners("read_audit"))
     return Caller.objects.filter(pk__in=Caller.objects.filter(related))
 
 
 def _roles(reader: Identity) -> QuerySet[Role]:
-    return (
-        Role.objects.all()
-        if reader.may_somewhere(*PERMISSIONS)
-        else Role.objects.filter(name__in=reader.roles)
-    )
+    if reader.may_somewhere("manage_access", *TOOL_PERMISSIONS) or reader.may_everywhere("read_audit"):
+        return Role.objects.all()
+    return Role.objects.filter(name__in=reader.roles)
 
 
 SOURCES: dict[str, Callable[[Identity], QuerySet[Any]]] = {

@@ -12,6 +12,7 @@ from admin_ui.example_arguments import example_for
 from registry.definitions import Definition
 from tests.browsing import PageClient, field, fill, sign_in, submit
 from tests.client import unique
+from tests.servers import PASSWORD
 
 ONE = "def f(): return 1"
 
@@ -129,3 +130,25 @@ def test_keys_can_be_found_and_revoked_whatever_their_callers_name(page, default
     page.get_by_role("link", name=caller).click()
     submit(page, "Revoke")
     expect(page.locator("tbody tr", has_text=key)).to_contain_text("Revoked")
+
+
+@pytest.mark.parametrize(
+    ("permission", "offered"),
+    [("edit_tools", {"tool", "role"}), ("read_audit", {"tool", "caller"}), ("approve", set())],
+)
+def test_a_team_is_offered_only_the_names_that_it_may_see(in_process_server, api, permission, offered):
+    team, customers = api.role(permission), api.role()
+    names = {
+        "tool": api.tool(ONE, owner=team, roles=[customers]),
+        "caller": api.caller(customers).name,
+        "role": customers,
+        "other tool": api.tool(ONE),
+        "other caller": api.caller().name,
+        "other connection": api.connection("http", "https://api.example"),
+    }
+    person = PageClient(in_process_server, api.caller(team, password=PASSWORD).name)
+
+    def is_offered(name):
+        return name in person.get(f"/suggestions?of=tool-caller-role-connection&q={name}").json()["names"]
+
+    assert {sort for sort, name in names.items() if is_offered(name)} == offered
