@@ -296,3 +296,18 @@ def test_a_connection_form_never_swaps_a_secret_unasked(page, default_server, ap
     expect(page.get_by_role("status")).to_contain_text("It answered")
     expect(control_for(page, "Secret headers")).to_have_value("Authorization: Bearer new-token")
     assert upstream.requests[-1].headers["Authorization"] == "Bearer old-token"
+
+
+def test_a_form_that_is_put_back_after_signing_in_does_not_undo_anothers_edit(page, default_server, api):
+    person = unique("demoted")
+    api.put(f"callers/{person}", {"admin": True}).expect(201)
+    sign_in(page, default_server)
+    page.goto(f"{default_server.url}/callers/{person}")
+    api.put(f"callers/{person}", {"admin": False}).expect(200)
+    page.context.clear_cookies(name="toolcrib_session")
+    submit(page, "Save caller")
+    fill(page, Name="admin", Password=PASSWORD)
+    submit(page, "Sign in")
+    submit(page, "Save caller")
+    expect(page.get_by_role("alert")).to_contain_text("this has changed since you opened it")
+    assert api.get(f"callers/{person}")["admin"] is False

@@ -3,7 +3,9 @@ const SENT = "toolcrib-sent-form";
 const RESEND_AFTER_MS = 10000; // The person may have stopped the page from loading.
 
 const isSecret = (control) => control.type === "password" || "secret" in control.dataset;
-const controlsOf = (form) => [...form.elements].filter((control) => control.name && !["hidden", "file", "submit"].includes(control.type));
+// "seen" goes with the values that were typed, or else they would overwrite what someone else has saved since.
+const isKept = (control) => control.name === "seen" || (control.name && !["hidden", "file", "submit"].includes(control.type));
+const controlsOf = (form) => [...form.elements].filter(isKept);
 const idOf = (control) => (control.type === "checkbox" ? `${control.name}=${control.value}` : control.name);
 const propertyOf = (control) => (control.type === "checkbox" ? "checked" : "value");
 const actionOf = (form) => new URL(form.getAttribute("action") ?? "", location).pathname;
