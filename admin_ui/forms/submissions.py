@@ -36,7 +36,9 @@ def act_once(request: HttpRequest, actor: Identity, view: Callable[[], HttpRespo
     """Runs the view, unless this very form, with the same values, has already been acted on."""
     if SUBMISSION_FIELD not in request.POST:
         return view()
-    key = "form:" + vault.sign("form", jsontext.dumps([request.path, sorted(request.POST.lists())]))
+    # The CSRF token is left out, because every page that loads in another tab replaces it.
+    fields = sorted(field for field in request.POST.lists() if field[0] != "csrfmiddlewaretoken")
+    key = "form:" + vault.sign("form", jsontext.dumps([request.path, fields]))
     attempt = new_id()
     if earlier := _claim(actor, key, attempt):
         return _repeat(request, **earlier.document)

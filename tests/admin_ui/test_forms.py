@@ -311,3 +311,11 @@ def test_a_form_that_is_put_back_after_signing_in_does_not_undo_anothers_edit(pa
     submit(page, "Save caller")
     expect(page.get_by_role("alert")).to_contain_text("this has changed since you opened it")
     assert api.get(f"callers/{person}")["admin"] is False
+
+
+def test_a_repeat_is_known_after_another_tab_has_renewed_the_csrf_token(in_process_server, api):
+    person = PageClient(in_process_server, "admin")
+    form = hidden_fields(person.get("/keys"), "Create key") | {"caller": api.caller().name}
+    person.send_form("POST", "/keys", form)
+    form["csrfmiddlewaretoken"] = hidden_fields(person.get("/keys"), "Create key")["csrfmiddlewaretoken"]
+    assert person.send_form("POST", "/keys", form).status_code == 302
