@@ -7,7 +7,8 @@ from typing import Any
 from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
 from admin_ui.forms.confirmations import Confirmation
@@ -58,6 +59,26 @@ def page(*methods: str) -> Callable[[View], View]:
                 return view(request, **arguments)
             except Failure as failure:
                 return failure_page(request, failure)
+
+        return wrapper
+
+    return decorate
+
+
+def form_is_on(view_name: str) -> Callable[[View], View]:
+    """Leads from the address of a form's question, which takes only a POST, back to the page with the form.
+
+    A browser asks for that address after signing in again, or when a link on the page changes only the query.
+    """
+
+    def decorate(view: View) -> View:
+        @functools.wraps(view)
+        def wrapper(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+            if request.method == "GET":
+                return redirect(
+                    f"{reverse(view_name, kwargs=arguments)}?{request.GET.urlencode()}".rstrip("?")
+                )
+            return view(request, **arguments)
 
         return wrapper
 

@@ -9,7 +9,7 @@ from admin_ui.bound_fields import bind_fields
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
 from admin_ui.tool_form import POLICY_FIELDS
-from admin_ui.views.pages import PageRequest, failure_page, page, render_form
+from admin_ui.views.pages import PageRequest, failure_page, form_is_on, page, render_form
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.access_explanation import describe_caching
@@ -53,6 +53,7 @@ def clear_cache(request: PageRequest, name: str) -> HttpResponse:
     return redirect("policy", name)
 
 
+@form_is_on("policy")
 @page("POST")
 def archive(request: PageRequest, name: str) -> HttpResponse:
     try:

@@ -12,7 +12,7 @@ from django.urls import reverse
 from admin_ui.forms.submissions import report_done
 from admin_ui.suggestions import tools_shown_to
 from admin_ui.views.overview import log_url
-from admin_ui.views.pages import PageRequest, failure_page, page, paginate, query_text
+from admin_ui.views.pages import PageRequest, failure_page, form_is_on, page, paginate, query_text
 from administration.actions import tools as actions
 from administration.monitoring import traffic
 from executor.core.errors import Failure
@@ -92,6 +92,7 @@ def _select_filters(request: PageRequest, visible: QuerySet[Tool]) -> list[_Sele
     ]
 
 
+@form_is_on("tools")
 @page("POST")
 def set_enabled(request: PageRequest) -> HttpResponse:
     """Enables or disables the chosen tools, and returns to the list with its filters."""

@@ -9,7 +9,7 @@ from django.urls import reverse
 
 from admin_ui.diff_table import side_by_side
 from admin_ui.forms.submissions import report_done
-from admin_ui.views.pages import PageRequest, number_or_zero, page, paginate, render_form
+from admin_ui.views.pages import PageRequest, form_is_on, number_or_zero, page, paginate, render_form
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.actions import versions as version_actions
@@ -57,6 +57,7 @@ def _render_versions(request: PageRequest, tool: Tool, **extra_context: object) 
     return render_form(request, "tools/versions.html", context | extra_context)
 
 
+@form_is_on("versions")
 @page("POST")
 def change_version(request: PageRequest, name: str) -> HttpResponse:
     tool = listing.managed_tool(request.actor, name)

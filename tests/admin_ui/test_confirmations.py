@@ -132,3 +132,21 @@ def test_importing_again_asks_and_leaves_a_drafts_edits_out(page, default_server
     assert api.get(f"tools/{tool}")["version"] == 3
     assert api.get(f"tools/{tool}")["retries"] == 0
     assert f"warning: {tool}: The parameter row is now required." in import_with_command("site", "row")
+
+
+@pytest.mark.parametrize(
+    ("question", "form"),
+    [
+        ("/tools/add/archive", "/tools/add/policy"),
+        ("/tools/add/versions/change?page=2", "/tools/add/versions?page=2"),
+        ("/switch-tools?q=add", "/tools?q=add"),
+    ],
+)
+def test_signing_in_again_at_a_question_leads_back_to_its_form(in_process_server, question, form):
+    person = PageClient(in_process_server)
+    person.headers["Referer"] = in_process_server.url + question
+    sign_in_page = person.send_form("POST", question, {"confirmed": "1"}).headers["Location"]
+    person.follow_redirects = True
+    answer = person.send_form("POST", sign_in_page, {"username": "admin", "password": PASSWORD})
+    assert answer.url == in_process_server.url + form
+    assert "Nothing was done" in words_of(answer)
