@@ -52,7 +52,9 @@ class _Dumper(yaml.SafeDumper):
     def analyze_scalar(self, scalar: str) -> yaml.emitter.ScalarAnalysis:
         """PyYAML refuses a block for text with a tab or a space at a line's end, though a block keeps both."""
         analysis = super().analyze_scalar(scalar)
-        if scalar.strip() and scalar.replace("\n", "").replace("\t", "").isprintable():
+        is_printable = scalar.replace("\n", "").replace("\t", "").isprintable()
+        # Parsers that are built on libyaml take a tab at the start of a block for its indentation.
+        if scalar.strip() and is_printable and not scalar.startswith("\t"):
             analysis.allow_block = True
         return analysis
 

@@ -4,7 +4,8 @@ import contextlib
 import json
 
 import pytest
-from hypothesis import given
+import yaml
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from administration.import_export import yamltext
@@ -109,3 +110,9 @@ def test_text_is_written_line_by_line_and_read_back_the_same(text):
     written = yamltext.dump({"tools": [{"code": text}]})
     assert yamltext.load_all(written.encode(), "f.yaml") == [{"tools": [{"code": text}]}]
     assert written.count("\n") >= text.rstrip("\n").count("\n") + 2
+
+
+@given(st.text(st.sampled_from(" \t\na#"), max_size=8))
+@example("\ta\nb")
+def test_libyaml_reads_what_is_written(text):
+    assert yaml.load(yamltext.dump({"code": text}), yaml.CSafeLoader) == {"code": text}
