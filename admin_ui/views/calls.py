@@ -51,16 +51,22 @@ def _older_than(records: QuerySet[CallRecord], last: CallRecord) -> QuerySet[Cal
     return records.filter(~already_shown, started_at__lte=last.started_at)
 
 
+def _count_context(request: PageRequest, records: QuerySet[CallRecord]) -> dict[str, Any]:
+    if request.GET.get("live"):  # A count may read the whole log, and the live tail asks every two seconds.
+        return {"count": None}
+    if "count_all" in request.GET:
+        return {"count": records.count()}
+    count = records.values("pk")[: _MAX_COUNTED + 1].count()
+    return {"count": min(count, _MAX_COUNTED), "has_more": count > _MAX_COUNTED}
+
+
 @page()
 def calls(request: PageRequest) -> HttpResponse:
     filters = _filters(request)
     context: dict[str, Any] = filter_context(filters, _USUAL_FILTERS) | {"known_values": _KNOWN_VALUES}
     try:
         records = filters.rows()
-        counts_all = "count_all" in request.GET
-        count = (records if counts_all else records.values("pk")[: _MAX_COUNTED + 1]).count()
-        context |= {"count": count if counts_all else min(count, _MAX_COUNTED)}
-        context |= {"has_more": count > context["count"]}
+        context |= _count_context(request, records)
         if before := query_text(request, "before"):
             records = _older_than(records, readable_call(request.actor, before))
     except Failure as failure:

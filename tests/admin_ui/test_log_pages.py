@@ -211,3 +211,14 @@ def test_no_filter_tells_a_hidden_tool_from_one_that_does_not_exist(in_process_s
     own = PageClient(in_process_server, outsider.name)
     counts = {"known=yes": 0, "known=no": 2, f"owner={team}": 0, f"tool={stem.upper()}": 0, f"tool={stem}": 1}
     assert {query: count_at(own, f"/calls?{query}") for query in counts} == counts
+
+
+def test_a_long_log_is_counted_in_full_only_on_request(api, pages, monkeypatch):
+    monkeypatch.setattr("admin_ui.views.calls._MAX_COUNTED", 2)
+    tool = api.tool(ONE)
+    for _ in range(3):
+        api.call(tool)
+    path = f"/calls?tool={tool}"
+    assert "More than 2 calls." in pages.read(path)
+    assert count_at(pages, "/calls" + dict(pages.links(path))["Count them all."]) == 3
+    assert 'id="count"' not in pages.get(f"{path}&live=1").text
