@@ -3,12 +3,12 @@
 This runs inside the change's transaction, so it needs to know nothing of the action that made the change.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from administration.actions.dependencies import missing_connections
 from administration.changes import Consequence, Severity
-from administration.impact.dependents import Dependents, listed, recent_callers, recent_tools
+from administration.impact.dependents import Dependents, counted, listed, recent_callers, recent_tools
 from administration.publishing.compatibility import find_breakage
 from registry.identity import Identity
 from registry.models import Caller, Change, Tool, ToolVersion
@@ -102,19 +102,15 @@ def _locked_out(actor: Identity, tool: Tool, severity: Severity) -> Iterator[Con
         if not Tool.objects.callable_by(identity).filter(pk=tool.pk).exists()
     ]
     if names:
-        who = listed(names) if _may_name_callers(actor, tool) else _count(names, "caller")
+        who = listed(names) if _may_name_callers(actor, tool) else counted(names, "caller")
         message = f"It was called in the last 7 days by {who}, who can then no longer call it."
         yield Consequence(tool.name, message, severity, from_traffic=True)
-
-
-def _count(items: Collection[str], noun: str) -> str:
-    return f"{len(items):,} {noun}{'' if len(items) == 1 else 's'}"
 
 
 def _of_caller(actor: Identity, change: Change) -> Iterator[Consequence]:
     name, before, after = change.subject, change.before, change.after
     if before["enabled"] and not (after and after["enabled"]) and (tools := recent_tools(name)):
-        what = listed(tools) if actor.may_everywhere("read_audit") else _count(tools, "tool")
+        what = listed(tools) if actor.may_everywhere("read_audit") else counted(tools, "tool")
         message = f"It called {what} in the last 7 days, and can then call nothing."
         yield Consequence(name, message, from_traffic=True)
     if after and name == actor.name and before["has_password"]:
@@ -140,5 +136,5 @@ def _of_role(change: Change) -> Iterator[Consequence]:
 def _of_deleted_connection(name: str) -> Iterator[Consequence]:
     """No live tool or draft uses it, or it could not have been deleted."""
     if versions := ToolVersion.objects.using_connection(name):
-        count = _count([str(version.pk) for version in versions], "earlier or archived version")
+        count = counted(versions, "earlier or archived version")
         yield Consequence(name, f"It is used by {count}, which can then be neither called nor brought back.")

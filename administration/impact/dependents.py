@@ -1,7 +1,7 @@
 """Who depends on a tool: other tools, their drafts, and those who have called it lately."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sized
 from datetime import timedelta
 from functools import cached_property
 
@@ -24,6 +24,10 @@ def listed(names: Collection[str]) -> str:
     if len(names) > _MAX_NAMES:
         rest, last = rest[:_MAX_NAMES], f"{len(names) - _MAX_NAMES:,} more"
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def counted(items: Sized, noun: str) -> str:
+    return f"{len(items):,} {noun}{'' if len(items) == 1 else 's'}"
 
 
 class Dependents:
@@ -66,8 +70,8 @@ class Dependents:
             (tools.managed_by(self.reader) | tools.callable_by(self.reader)).values_list("name", flat=True)
         )
         parts = [listed(shown)] if shown else []
-        if hidden := len(names - shown):
-            parts.append(f"{hidden:,} tool{'' if hidden == 1 else 's'} of other teams")
+        if hidden := names - shown:
+            parts.append(f"{counted(hidden, 'tool')} of other teams")
         return ", and ".join(parts)
 
 
