@@ -152,3 +152,23 @@ def test_a_team_is_offered_only_the_names_that_it_may_see(in_process_server, api
         return name in person.get(f"/suggestions?of=tool-caller-role-connection&q={name}").json()["names"]
 
     assert {sort for sort, name in names.items() if is_offered(name)} == offered
+
+
+def test_the_tabs_of_access_fit_on_a_phone(page, default_server):
+    page.set_viewport_size({"width": 320, "height": 700})
+    sign_in(page, default_server)
+    page.goto(f"{default_server.url}/keys")
+    expect(page.get_by_role("link", name="Explain")).to_be_in_viewport(ratio=1)
+
+
+def test_the_form_for_a_database_shows_how_to_name_a_sqlite_file(in_process_server):
+    assert "sqlite:////absolute/file" in PageClient(in_process_server, "admin").read("/connections?kind=sql")
+
+
+def test_a_role_whose_permissions_cover_nothing_is_marked(in_process_server, api):
+    role = unique("0idle")  # It is on the first page of the list.
+    api.put(f"roles/{role}", {"permissions": ["approve"]}).expect(201)
+    pages = PageClient(in_process_server, "admin")
+    assert f"{role}approveown owns nothing" in pages.read("/roles")
+    api.tool(ONE, owner=role)
+    assert f"{role}approveown owns nothing" not in pages.read("/roles")
