@@ -1,5 +1,6 @@
 """Converts the form for a connection to its document, and back without the secrets that were typed."""
 
+import re
 from typing import Any, NamedTuple
 
 from django.http import QueryDict
@@ -10,6 +11,9 @@ from executor.core.errors import Detail, mistake, printable
 
 # A refused form shows this for a secret that was typed. `HIDDEN` would not do, since it keeps the stored one.
 TYPE_AGAIN = "TYPE-AGAIN"
+_PLACEHOLDER = rf"(?:{TYPE_AGAIN}|{re.escape(HIDDEN)})"
+# This finds a password that is still in an address because that is malformed, or is written as key=value.
+_UNHIDDEN_PASSWORD = re.compile(rf":(?!//|{_PLACEHOLDER}@).*@|password\s*=(?!{_PLACEHOLDER})", re.IGNORECASE)
 
 
 class ConnectionForm(NamedTuple):
@@ -39,6 +43,10 @@ def read_form(form: QueryDict, kind: ConnectionKind) -> ConnectionForm:
         ]
     shown = kind.replace_secrets(document, lambda place, secret: HIDDEN if secret == HIDDEN else TYPE_AGAIN)
     lost = [place for place, secret in secrets.items() if secret != HIDDEN]
+    for name in kind.url_fields:
+        if _UNHIDDEN_PASSWORD.search(shown.get(name) or ""):
+            shown[name] = TYPE_AGAIN
+            lost.append(name)
     return ConnectionForm(document, mistakes, shown | {"name": form.get("name", "")}, lost)
 
 

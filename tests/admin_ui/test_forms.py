@@ -319,3 +319,21 @@ def test_a_repeat_is_known_after_another_tab_has_renewed_the_csrf_token(in_proce
     person.send_form("POST", "/keys", form)
     form["csrfmiddlewaretoken"] = hidden_fields(person.get("/keys"), "Create key")["csrfmiddlewaretoken"]
     assert person.send_form("POST", "/keys", form).status_code == 302
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("postgresql://ann@db:5432/shop", "postgresql://ann@db:5432/shop"),
+        ("postgresql://ann:hunter2@db:5432/shop", "postgresql://ann:TYPE-AGAIN@db:5432/shop"),
+        ("postgresql://db/shop?password=hunter2", "postgresql://db/shop?password=TYPE-AGAIN"),
+        ("postgresql://ann:hunter2/3@db/shop", "TYPE-AGAIN"),
+        ("postgres//ann:hunter2@db/shop", "TYPE-AGAIN"),
+        ("host=db password=hunter2", "TYPE-AGAIN"),
+    ],
+)
+def test_the_password_of_a_refused_address_is_not_sent_back(in_process_server, address, shown):
+    form = {"name": "no spaces", "url": address}
+    page = PageClient(in_process_server, "admin").send_form("POST", "/connections?kind=sql", form).text
+    assert f'name="url" value="{shown}"' in page
+    assert "hunter2" not in page
