@@ -18,6 +18,9 @@ from tests.browsing import (
 from tests.client import python_tool, unique
 from tests.servers import PASSWORD
 
+# Django refuses to start that server once Playwright's event loop is running, so it is started first.
+pytestmark = pytest.mark.usefixtures("in_process_server")
+
 
 @pytest.fixture
 def tool(api):

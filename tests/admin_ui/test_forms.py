@@ -313,8 +313,8 @@ def test_a_form_that_is_put_back_after_signing_in_does_not_undo_anothers_edit(pa
     assert api.get(f"callers/{person}")["admin"] is False
 
 
-def test_a_repeat_is_known_after_another_tab_has_renewed_the_csrf_token(in_process_server, api):
-    person = PageClient(in_process_server, "admin")
+def test_a_repeat_is_known_after_another_tab_has_renewed_the_csrf_token(default_server, api):
+    person = PageClient(default_server, "admin")
     form = hidden_fields(person.get("/keys"), "Create key") | {"caller": api.caller().name}
     person.send_form("POST", "/keys", form)
     form["csrfmiddlewaretoken"] = hidden_fields(person.get("/keys"), "Create key")["csrfmiddlewaretoken"]
@@ -332,8 +332,8 @@ def test_a_repeat_is_known_after_another_tab_has_renewed_the_csrf_token(in_proce
         ("host=db password=hunter2", "TYPE-AGAIN"),
     ],
 )
-def test_the_password_of_a_refused_address_is_not_sent_back(in_process_server, address, shown):
+def test_the_password_of_a_refused_address_is_not_sent_back(default_server, address, shown):
     form = {"name": "no spaces", "url": address}
-    page = PageClient(in_process_server, "admin").send_form("POST", "/connections?kind=sql", form).text
+    page = PageClient(default_server, "admin").send_form("POST", "/connections?kind=sql", form).text
     assert f'name="url" value="{shown}"' in page
     assert "hunter2" not in page
