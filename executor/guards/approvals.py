@@ -12,7 +12,7 @@ from django.utils import timezone
 from executor.audit.redaction import masked_arguments
 from executor.call.approval import ApprovalGrant, InheritedApproval
 from executor.call.ids import new_id
-from executor.call.request import DEFAULT_HOST
+from executor.call.request import DEFAULT_HOST, Call
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
@@ -137,6 +137,8 @@ def _take_or_request(
             if approval := _request(state, fingerprint, covers, guarded):
                 return approval
         elif approval.state != APPROVED:
+            if approval.out_of_date:  # This call shows that it can be used after all, as by pinning its version.
+                unexpired.filter(pk=approval.pk).update(**_circumstances(state.call))
             return approval
         else:
             still_approved = unexpired.filter(pk=approval.pk, state=APPROVED)
@@ -172,10 +174,7 @@ def _request(
         expires_at=now + timedelta(seconds=config.approval_seconds),
         announce_at=now if config.approval_webhook_url else None,
         host=printable(call.host, 300),
-        pinned=call.version is not None,
-        only_role=call.identity.only_role or "",
-        definition=_shown_to_approvers(call.trial) if call.trial else "",
-        out_of_date="",
+        **_circumstances(call),
     )
     try:
         with transaction.atomic():
@@ -186,6 +185,16 @@ def _request(
     except IntegrityError:
         return None
     return approval
+
+
+def _circumstances(call: Call) -> dict[str, Any]:
+    """The fields from which `approval_review` can tell whether the same call would still need this approval."""
+    return {
+        "pinned": call.version is not None,
+        "only_role": call.identity.only_role or "",
+        "definition": _shown_to_approvers(call.trial) if call.trial else "",
+        "out_of_date": "",
+    }
 
 
 def _shown_to_approvers(version: CompiledVersion) -> str:

@@ -60,6 +60,15 @@ def test_a_request_for_a_pinned_version_outlasts_a_new_one(api, held):
     assert app.call(tool, {"account": "8"}, version=1).result == "wiped"
 
 
+def test_a_request_is_current_again_if_its_caller_pins_the_old_version(api, held):
+    tool, app, approval = held
+    api.tool(WIPE + " ", tool)
+    pinned = app.call(tool, {"account": "7"}, version=1)
+    assert pinned.error["approval_id"] == approval
+    api.approve(pinned)
+    assert app.call(tool, {"account": "7"}, version=1).result == "wiped"
+
+
 def test_a_workflows_request_is_out_of_date_once_a_step_changes(api):
     step = api.tool("def f(): return 1", requires_approval=True)
     workflow = api.workflow(step)
