@@ -102,8 +102,8 @@ class Approval(models.Model):
         return {
             "id": self.id,
             "status": self.status,
-            "out_of_date": self.why_out_of_date,
             **{name: getattr(self, name) for name in ("tool", "version", "caller", "arguments", "covers")},
             **{name: getattr(self, name) or None for name in optional},
             **{name: getattr(self, name) and getattr(self, name).isoformat() for name in time_fields},
+            "out_of_date": self.why_out_of_date,
         }

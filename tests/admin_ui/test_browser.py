@@ -153,9 +153,11 @@ def test_definitions_are_previewed_and_never_read_the_servers_environment(page, 
     follow(page, "Definitions")
     text = page.locator("#text")
     text.fill(json.dumps({"name": name, "kind": "python", "spec": {"code": "def f(): return 7"}}))
-    submit(page, "Preview")
+    press(page, "Preview")
+    expect(page.locator("#applied h2")).to_have_text("1 change would be made")
     assert api.call(name).status == 404
-    submit(page, "Apply")
+    press(page, "Apply")
+    expect(page.locator("#applied h2")).to_have_text("1 change made")
     assert api.call(name).result == 7
     connection = {
         "name": name,
@@ -164,7 +166,7 @@ def test_definitions_are_previewed_and_never_read_the_servers_environment(page, 
         "secret_headers": {"X": "${PATH}"},
     }
     text.fill(json.dumps({"connections": [connection]}))
-    submit(page, "Apply")
+    press(page, "Apply")
     expect(page.get_by_role("alert")).to_contain_text("PATH")
     assert api.get(f"connections/{name}").status == 404
 

@@ -52,6 +52,9 @@ on("click", "[data-exports]", (link) => {
   link.search = query;
 });
 
+// The outcome of an earlier action would stand beside the new one, and could be taken for it.
+on("click", "[data-replaces-notices]", () => document.querySelectorAll("main > .notice.good").forEach((notice) => notice.remove()));
+
 on("change", "[data-all]", (all) => {
   for (const box of all.closest("table").querySelectorAll("tbody .tick")) box.checked = all.checked;
 });
