@@ -74,7 +74,7 @@ def _of_new_version(
         yield Consequence(tool.name, message)
     if breakage.refused_calls:
         yield Consequence(tool.name, breakage.refusals, from_traffic=True)
-        if _may_name_callers(actor, tool):
+        if _may_name_callers(actor, tool) and breakage.callers != {actor.name}:
             yield Consequence(tool.name, f"They came from {listed(breakage.callers)}.", from_traffic=True)
     if breakage.schema_changes:
         yield from dependents.of(tool, "may need the same change", directly=True)

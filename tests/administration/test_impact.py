@@ -65,11 +65,12 @@ def test_rolling_back_past_a_parameter_in_use(api):
     tool = api.tool("def f(a: int = 0): return a")
     api.tool("def f(a: int = 0, b: int = 0): return b", tool)
     workflow = api.workflow(tool)
-    api.call(tool, {"b": 1}).expect(200)
+    app = api.user_of(tool)
+    app.call(tool, {"b": 1}).expect(200)
     assert api.post(f"tools/{tool}/rollback", {})["warnings"] == [
         "The parameter b was removed.",
         "The new schema would refuse 1 of the last 1 successful calls.",
-        "They came from admin.",
+        f"They came from {app.name}.",
         f"It is called by {workflow}, which may need the same change.",
     ]
 

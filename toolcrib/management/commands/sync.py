@@ -14,5 +14,6 @@ class Command(ToolcribCommand):
     def handle(self, **options: Any) -> None:
         with assessing(lambda: SYNC) as impact:
             lines = sync_functions().lines()
-        lines += [f"warning: {warning}" for warning in impact.warnings()]
+        for warning in impact.warnings():
+            self.stderr.write(f"warning: {warning}")
         self.stdout.write("\n".join(lines) or "No changes.")
