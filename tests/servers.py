@@ -152,7 +152,7 @@ class Site:
         self.data = folder / "data"
         self.settings = {"data_dir": self.data, "admin_password": PASSWORD} | settings
         self.servers = []
-        self.launcher = [sys.executable, ROOT / "manage.py"]
+        self.launcher = [sys.executable, ROOT / "tests/launcher/manage.py"]
         self.variables = {}
 
     def environment(self, **settings):
