@@ -57,6 +57,7 @@ def tool(in_process_server):
 
 @contextlib.contextmanager
 def damaged(table, row_id, values):
+    sealing.seal_all()  # The chain would pass over a damaged row, which would look inserted once it is mended.
     write(f"CREATE TABLE undamaged AS SELECT * FROM {table} WHERE id = '{row_id}'")
     try:
         assignments = ", ".join(f'"{name}" = {value}' for name, value in values.items())

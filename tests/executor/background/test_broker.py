@@ -66,8 +66,9 @@ def test_a_busy_worker_goes_on_after_its_broker_restarts(cluster, own_redis, ups
     upstream.answers(reply_when_set(gate))
     admin = cluster.serve("--no-examples").admin
     worker = cluster.worker(long_call_threads=4)
-    pay = admin.payment_tool(upstream)
-    accepted = [admin.call_async(pay, {"cents": cents}) for cents in range(8)]
+    pay = admin.payment_tool(upstream, timeout_seconds=300)
+    callers = [admin.user_of(pay) for _ in range(8)]  # One caller's share would leave a thread free.
+    accepted = [caller.call_async(pay, {"cents": cents}) for cents, caller in enumerate(callers)]
     wait_for(lambda: len(upstream.requests) == 4, "every thread to be busy")
     broker = Redis(port=own_redis.port)
 
