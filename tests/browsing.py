@@ -119,4 +119,4 @@ def expect_status(page, text):
 def check_accessibility(page):
     page.evaluate(_AXE)
     found = page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
-    assert [(each["id"], each["nodes"][0]["html"]) for each in found] == [], page.url
+    assert not found, [page.url, *((each["id"], each["nodes"][0]["html"]) for each in found)]

@@ -137,7 +137,9 @@ def _take_or_request(
             if approval := _request(state, fingerprint, covers, guarded):
                 return approval
         elif approval.state != APPROVED:
-            if approval.out_of_date:  # This call shows that it can be used after all, as by pinning its version.
+            if (
+                approval.out_of_date
+            ):  # This call shows that it can be used after all, as by pinning its version.
                 unexpired.filter(pk=approval.pk).update(**_circumstances(state.call))
             return approval
         else:

@@ -132,7 +132,7 @@ def test_an_approver_decides_on_a_phone(page, default_server, api, upstream):
         expect(page.locator(".item")).to_have_count(1)
         check_accessibility(page)
         page.locator(".item").click()
-        expect(page.locator("pre")).to_contain_text(f'"cents": {cents}')
+        expect(page.locator("pre").first).to_contain_text(f'"cents": {cents}')
         assert page.evaluate("document.documentElement.scrollWidth") == 375
         check_accessibility(page)
         fill(page, Reason="I looked.")

@@ -97,6 +97,7 @@ async function run(action) {
   list.hidden = !last;
   progress.hidden = true;
   actions.hidden = all.hidden = imports;
+  document.getElementById("outcome-heading").hidden = !imports;
   count();
   if (last && last.done < last.total) {
     failure.innerHTML = `<p class="notice bad" role="alert">It stopped after ${last.done} of ${last.total} operations. Preview again to go on.</p>`;
