@@ -29,7 +29,7 @@ def _token_for(consequences: Sequence[Consequence]) -> str:
 
 
 class Confirmation:
-    """The veto of one request over its change."""
+    """Stops one request's change before it is committed, unless the person has confirmed what it breaks."""
 
     def __init__(self, request: HttpRequest, actor: Identity) -> None:
         """If the request answers a question, this puts the form that led to it in place of its own."""

@@ -46,12 +46,12 @@ def _of_tool(
     )
     was_live = before["published_version"] and before["enabled"] and not before["archived"]
     is_live = published and tool.enabled and not tool.archived_at
+    lost_roles = set(before["roles"]) - set(tool.policy()["roles"])
+    newly_needs_key = tool.requires_auth and not before["requires_auth"]
     if was_live and not is_live:
         yield from dependents.of(tool, "will fail without it")
         yield from _locked_out(actor, tool, Severity.BREAKS)
-    elif was_live and (
-        set(before["roles"]) - set(tool.policy()["roles"]) or tool.requires_auth > before["requires_auth"]
-    ):
+    elif was_live and (lost_roles or newly_needs_key):
         yield from _locked_out(actor, tool, Severity.BREAKS if deletes_a_role else Severity.NOTE)
 
     if tool.published and published != before["published_version"]:
@@ -81,7 +81,7 @@ def _of_new_version(
 
 
 def _missing_dependencies(tool: Tool) -> Iterator[Consequence]:
-    """A rollback is never refused for these, and neither is a call to a tool that is disabled or a draft."""
+    """A version can go live without these: by a rollback, or if a tool that it calls is disabled or a draft."""
     plan = tool.shown.parsed_plan
     live = Tool.objects.live().filter(name__in=plan.tools).values_list("name", flat=True)
     if missing := set(plan.tools).difference(live):
