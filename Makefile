@@ -1,14 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TYPESCRIPT_CLIENT := tests/typescript_client/node_modules/.package-lock.json
+NODE_PACKAGES := $(foreach folder,typescript_client node_servers,tests/$(folder)/node_modules/.package-lock.json)
 
 .PHONY: run test test-quick test-installed fuzz lint bench conformance lock vendor
 
 run: $(VENV)/.installed
 	$(BIN)/toolcrib serve $(ARGS)
 
-test: $(VENV)/.installed-dev $(if $(shell command -v npm),$(TYPESCRIPT_CLIENT))
+test: $(VENV)/.installed-dev .venv-mcp-server/.installed $(if $(shell command -v npm),$(NODE_PACKAGES))
 	$(BIN)/pytest $(ARGS)
 
 # Leaves out the tests that start a server, PostgreSQL, Redis or a browser.
@@ -48,6 +48,7 @@ lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml --extra dev \
 		-c requirements.txt -o requirements-dev.txt
 	echo schemathesis | uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate - -o requirements-fuzz.txt
+	echo mcp-server-time | uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate - -o requirements-mcp-server.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Toolcrib needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
@@ -68,5 +69,11 @@ $(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
 	.venv-fuzz/bin/python -m pip install -q -r requirements-fuzz.txt
 	@touch $@
 
-$(TYPESCRIPT_CLIENT): tests/typescript_client/package-lock.json
-	cd tests/typescript_client && npm ci --silent --ignore-scripts
+# Apart, because a stdio server brings its own version of the MCP SDK.
+.venv-mcp-server/.installed: requirements-mcp-server.txt
+	$(PYTHON) -m venv .venv-mcp-server
+	.venv-mcp-server/bin/python -m pip install -q -r requirements-mcp-server.txt
+	@touch $@
+
+tests/%/node_modules/.package-lock.json: tests/%/package-lock.json
+	cd tests/$* && npm ci --silent --ignore-scripts
