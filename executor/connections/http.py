@@ -126,8 +126,7 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
     for hop in range(_MAX_REDIRECTS + 1):
         try:
             outgoing = _build_request(connection, method, path, query, request, body)
-            resendable = method == "GET" and request.resendable
-            response = exchange(connection, outgoing, deadline, resendable, request.note_status)
+            response = _authorized_exchange(connection, outgoing, request, deadline)
         except Failure as failure:
             if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
                 failure.delivery = None  # The request that led to this redirect was sent.
@@ -162,6 +161,24 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
     raise Failure(
         "upstream_error", f"The upstream redirected more than {_MAX_REDIRECTS} times.", started=True
     )
+
+
+def _authorized_exchange(
+    connection: OpenConnection, outgoing: httpcore2.Request, request: Request, deadline: Deadline
+) -> Response:
+    """Adds the OAuth token, if there is one. A 401 says that nothing was done, so even a write is then sent again."""
+    resendable = outgoing.method == b"GET" and request.resendable
+    if connection.tokens is None:
+        return exchange(connection, outgoing, deadline, resendable, request.note_status)
+    headers = [pair for pair in outgoing.headers if pair[0].lower() != b"authorization"]
+
+    def exchange_with(token: str) -> Response:
+        outgoing.headers = [*headers, (b"Authorization", f"Bearer {token}".encode())]
+        return exchange(connection, outgoing, deadline, resendable, request.note_status)
+
+    token = connection.tokens.current(deadline)
+    response = exchange_with(token)
+    return exchange_with(connection.tokens.renew(token, deadline)) if response.status == 401 else response
 
 
 def _origin(url: str) -> tuple[str, str, int]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from executor.connections.access_tokens import AccessTokens
 from executor.connections.credentials import restore_url_secrets, sensitive_parts
 from executor.connections.pool import ConnectionPool
 from executor.core.deadline import Deadline
@@ -13,6 +14,8 @@ from executor.schemas.masking import Scrubber
 
 # A shorter secret is a version number or a flag, and masking it would blot out ordinary data.
 _SHORTEST_MASKED = 4
+# An upstream may echo a token long after it was replaced, so this many of the latest stay masked.
+_MASKED_TOKENS = 50
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,21 @@ class OpenConnection:
         self.credential = credential
         self.url = restore_url_secrets(address.url, credential.in_url)
         self.pool = ConnectionPool(pool_size)
-        secrets = [*credential.secrets.values(), credential.proxy_authorization or ""]
+        self.tokens: AccessTokens | None = None  # With OAuth, each request bears one of these.
+        self._later_secrets: list[str] = []
+        self.scrubber = self._new_scrubber()  # Each new token replaces it, so read it when it is needed.
+
+    def _new_scrubber(self) -> Scrubber:
+        credential = self.credential
+        secrets = [*credential.secrets.values(), credential.proxy_authorization or "", *self._later_secrets]
         parts = {part for secret in secrets for part in sensitive_parts(secret)}
-        self.scrubber = Scrubber(part for part in parts if len(part) >= _SHORTEST_MASKED)
+        return Scrubber(part for part in parts if len(part) >= _SHORTEST_MASKED)
+
+    def mask_too(self, secret: str) -> None:
+        """Masks a secret that is not stored, such as an access token. Only one thread at a time may call this."""
+        others = [other for other in self._later_secrets if other != secret]
+        self._later_secrets = [*others[-_MASKED_TOKENS:], secret]
+        self.scrubber = self._new_scrubber()
 
     def scrubbed(self, result: Any, deadline: Deadline) -> Any:
         """Returns the result with every secret masked. Raises TimeoutError at the deadline."""
