@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.http import QueryDict
 
 from executor.connections.credentials import HIDDEN
-from executor.connections.kinds.base import ConnectionKind
+from executor.connections.kinds.base import ConnectionField, ConnectionKind
 from executor.core.errors import Detail, mistake, printable
 
 # A refused form shows this for a secret that was typed. `HIDDEN` would not do, since it keeps the stored one.
@@ -28,7 +28,9 @@ def read_form(form: QueryDict, kind: ConnectionKind) -> ConnectionForm:
     mistakes: list[Detail] = []
     for name, field in kind.fields.items():
         text = form.get(name, "").strip()
-        if field.is_object:
+        if field.parts:
+            document[name] = _read_parts(form, name, field)
+        elif field.is_object:
             document[name] = _read_lines(name, text, field.separator, mistakes)
         elif field.is_boolean:
             document[name] = name in form
@@ -48,6 +50,13 @@ def read_form(form: QueryDict, kind: ConnectionKind) -> ConnectionForm:
             shown[name] = TYPE_AGAIN
             lost.append(name)
     return ConnectionForm(document, mistakes, shown | {"name": form.get("name", "")}, lost)
+
+
+def _read_parts(form: QueryDict, field_name: str, field: ConnectionField) -> dict[str, str] | None:
+    """Reads the inputs named FIELD.PART. Choices and a stored secret do not count as having filled them in."""
+    parts = {key: text for key in field.parts if (text := form.get(f"{field_name}.{key}", "").strip())}
+    is_filled_in = any(text != HIDDEN and "enum" not in field.parts[key] for key, text in parts.items())
+    return parts if is_filled_in else None
 
 
 def _read_lines(field_name: str, text: str, separator: str, mistakes: list[Detail]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
 from executor.connections.credentials import HIDDEN, hide_url_secrets, is_placeholder, url_secrets
 from executor.connections.kinds import CONNECTION_KINDS, kind_of
-from executor.connections.kinds.base import ConnectionKind, FieldValues
+from executor.connections.kinds.base import ConnectionField, ConnectionKind, FieldValues
 from executor.connections.probe import probe
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable, summarize
 from executor.storage import vault
@@ -132,7 +132,9 @@ def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored:
     """
     hidden = {name: value for name, value in kind.hide_secrets(stored).items() if name in kind.secret_fields}
     given = documents.defaults(kind.schema) | hidden | document
-    values = {name: given[name] for name in kind.fields if name in given}
+    values = {
+        name: _with_all_parts(field, given[name]) for name, field in kind.fields.items() if name in given
+    }
     values["url"] = values.get("url") or kind.default_url(values)
     missing = []
     for name in kind.url_fields:
@@ -141,7 +143,6 @@ def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored:
             missing.append(mistake(name, "Enter this address."))
         values[name] = hide_url_secrets(stored[name]) if url == HIDDEN and name in stored else url
     values = {name: value for name, value in values.items() if value or kind.fields[name].kept_when_empty}
-    changed = kind.new_recipient(stored, values) if stored else None
     stored_secrets = kind.secrets(stored)
 
     def restore(place: str, secret: str) -> str:
@@ -152,16 +153,24 @@ def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored:
             return secret
         if place not in stored_secrets:
             missing.append(mistake(printable(place, 100), "Enter this secret."))
-        elif changed:
+        elif changed := kind.new_recipient_of(place, stored, values):
             missing.append(
                 mistake(printable(place, 100), f"The {changed} has changed, so enter this secret again.")
             )
         return stored_secrets.get(place, secret)
 
-    values = kind.replace_secrets(values, restore)
+    restored = kind.replace_secrets(values, restore)
     if missing:
         raise MissingSecrets(missing)
-    return values
+    return restored
+
+
+def _with_all_parts(field: ConnectionField, value: Any) -> Any:
+    """Drops the empty parts of a field that has parts. Those with a default take it, and secret ones are hidden."""
+    if not (field.parts and value):
+        return value
+    fallbacks = documents.defaults(field.schema) | dict.fromkeys(field.secret_parts, HIDDEN)
+    return {key: part for key in field.parts if (part := value.get(key) or fallbacks.get(key))}
 
 
 def test_connection(actor: Identity, name: str) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def fill_connection(connection: dict[str, Any], environment: Mapping[str, str], 
         value, is_stored_apart = connection.get(name), field.secret or name in url_fields
         if isinstance(value, dict):
             filled[name] = {
-                key: fill(f"{name}.{key}", item, is_stored_apart=is_stored_apart)
+                key: fill(f"{name}.{key}", item, is_stored_apart=field.is_secret_at(key))
                 for key, item in value.items()
             }
         elif name in connection:

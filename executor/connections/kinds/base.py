@@ -1,17 +1,22 @@
 """What a kind of connection declares. Each trait that a kind leaves out takes the safe value."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from executor.connections import addresses, proxies, tls
+from executor.connections.access_tokens import AccessTokens
 from executor.connections.credentials import (
     HIDDEN,
     Replacer,
     replace_url_secrets,
     url_secrets,
 )
+from executor.connections.oauth import client_credentials
+from executor.connections.oauth.settings import SCHEMA as OAUTH2_SCHEMA
+from executor.connections.oauth.settings import OAuthSettings
 from executor.connections.open_connection import ConnectionAddress, ConnectionCredential, OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -31,6 +36,17 @@ class ConnectionField:
     is_url: bool = False  # A password within it is a secret, though the rest of it is shown.
     kept_when_empty: bool = True
     separator: str = "="  # A form shows an object as lines, with this between each name and its value.
+    secret_parts: tuple[str, ...] = ()  # If the field has named `parts`, only these are secret.
+
+    @property
+    def parts(self) -> Mapping[str, Schema]:
+        """The schemas of its properties, if it is an object with fixed ones. A form has an input for each."""
+        parts: Mapping[str, Schema] = self.schema.get("properties", {})
+        return parts
+
+    def is_secret_at(self, key: str) -> bool:
+        """Whether the value under this key of the field's object is a secret."""
+        return self.secret and (key in self.secret_parts or not self.parts)
 
     @property
     def is_object(self) -> bool:
@@ -43,6 +59,8 @@ class ConnectionField:
 
 URL = ConnectionField({"type": "string", "maxLength": 4000}, required=True, secret=False, is_url=True)
 ALLOW_PRIVATE = ConnectionField({"type": "boolean", "default": False}, secret=False)
+# A kind that lists this as "oauth2" has it checked, and its open connections have `tokens`.
+OAUTH2 = ConnectionField(OAUTH2_SCHEMA, kept_when_empty=False, secret_parts=("client_secret",))
 
 # These say how an HTTP address is reached. Left out when empty, they do not alter connections that lack them.
 NETWORK_FIELDS = {
@@ -76,6 +94,7 @@ class ConnectionKind(ABC):
     form_template: str  # It holds the inputs of `fields`, each named as its field is.
     probe_seconds = 10  # A test of the connection waits this long.
     fields: Mapping[str, ConnectionField]  # Every kind has a field named url.
+    discovers_oauth = False  # Whether its server can say where to get tokens, so that token_url is optional.
 
     @abstractmethod
     def probe(self, connection: OpenConnection, deadline: Deadline) -> ProbeResult:
@@ -97,7 +116,17 @@ class ConnectionKind(ABC):
             "ca_certificate": values.get("ca_certificate")
             and tls.ca_certificate_problem(values["ca_certificate"]),
         }
-        return [mistake(place, problem) for place, problem in problems.items() if problem]
+        mistakes = [mistake(place, problem) for place, problem in problems.items() if problem]
+        return mistakes + self._oauth_mistakes(values)
+
+    def _oauth_mistakes(self, values: FieldValues) -> list[Detail]:
+        if not values.get("oauth2"):
+            return []
+        return OAuthSettings(**values["oauth2"]).mistakes(discovers=self.discovers_oauth) + [
+            mistake(f"secret_headers.{header}", "OAuth's token goes in this header. Remove it, or oauth2.")
+            for header in values.get("secret_headers", ())
+            if header.lower() == "authorization"
+        ]
 
     def new_recipient(self, stored: FieldValues, values: FieldValues) -> str | None:
         """Names the change by which someone else could receive the secrets, if there is one."""
@@ -110,6 +139,14 @@ class ConnectionKind(ABC):
             tls.certificates_in(each.get("ca_certificate")) for each in (old, new)
         )
         return None if set(new_authorities) <= set(old_authorities) else "CA certificate"
+
+    def new_recipient_of(self, place: str, stored: FieldValues, values: FieldValues) -> str | None:
+        """As `new_recipient`, for the secret at one place. The client secret alone goes to the OAuth provider."""
+        if place == "oauth2.client_secret":
+            for name in ("token_url", "issuer"):
+                if values["oauth2"].get(name) != stored["oauth2"].get(name):
+                    return name
+        return self.new_recipient(stored, values)
 
     def address(self, values: FieldValues) -> ConnectionAddress:
         shown = self.hide_secrets(values)
@@ -129,7 +166,20 @@ class ConnectionKind(ABC):
 
     def open(self, name: str, values: FieldValues) -> OpenConnection:
         """Makes a connection ready for use. Nothing is sent until it is used."""
-        return OpenConnection(name, self.name, self.address(values), self.credential(values), self.pool_size)
+        connection = OpenConnection(
+            name, self.name, self.address(values), self.credential(values), self.pool_size
+        )
+        connection.tokens = self.access_tokens(connection, values)
+        return connection
+
+    def access_tokens(self, connection: OpenConnection, values: FieldValues) -> AccessTokens | None:
+        """A kind that has `oauth2` and its own `open` sets the connection's `tokens` to this."""
+        if not values.get("oauth2"):
+            return None
+        fetch = functools.partial(
+            client_credentials.fetch_token, connection, OAuthSettings(**values["oauth2"])
+        )
+        return AccessTokens(connection.name, fetch)
 
     @property
     def schema(self) -> Schema:
@@ -155,8 +205,11 @@ class ConnectionKind(ABC):
         replaced = dict(values)
         for name, field in self.secret_fields.items():
             value = values.get(name)
-            if value and field.is_object:
-                replaced[name] = {key: replace(f"{name}.{key}", secret) for key, secret in value.items()}
+            if isinstance(value, dict):
+                replaced[name] = {
+                    key: replace(f"{name}.{key}", item) if field.is_secret_at(key) else item
+                    for key, item in value.items()
+                }
             elif value:
                 replaced[name] = replace(name, value)
         for name in self.url_fields:

@@ -5,6 +5,7 @@ import dataclasses
 from executor.connections import http, http_replies
 from executor.connections.kinds.base import (
     NETWORK_FIELDS,
+    OAUTH2,
     URL,
     ConnectionField,
     ConnectionKind,
@@ -26,6 +27,7 @@ class HttpConnectionKind(ConnectionKind):
         "url": URL,
         "secret_headers": ConnectionField(_SECRETS, separator=":"),
         "secret_query": ConnectionField(_SECRETS),
+        "oauth2": OAUTH2,
         **NETWORK_FIELDS,
     }
 

@@ -1,0 +1,1 @@
+"""Gets access tokens from an OAuth provider, for the connections that have `oauth2`."""
