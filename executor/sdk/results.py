@@ -17,6 +17,7 @@ from uuid import UUID
 
 from executor.sdk import data_frames, pydantic_types
 from executor.sdk.durations import iso_duration
+from executor.sdk.files import File
 
 
 class NotJSON(ValueError):
@@ -24,9 +25,11 @@ class NotJSON(ValueError):
 
 
 def to_json(value: Any, depth: int) -> Any:
-    """Convert a value to dicts, lists and scalars, or raise NotJSON. `depth` is the nesting still allowed."""
+    """Convert a value to dicts, lists, scalars and files, or raise NotJSON. `depth` is the nesting still allowed."""
     value_type = type(value)
     if value_type is str or value_type is int or value_type is bool or value is None:
+        return value
+    if isinstance(value, File):
         return value
     if isinstance(value, enum.Enum):
         return to_json(value.value, depth)
@@ -89,15 +92,19 @@ def _mapping_to_json(mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
     for key, item in mapping.items():
         name = to_json(key, depth)
         if not isinstance(name, str):
-            name = json.dumps(name, ensure_ascii=False)
+            name = json.dumps(name, ensure_ascii=False, default=_refuse_as_key)
         if name in converted:
             raise NotJSON(f"two of its keys both become {name!r}")
         converted[name] = to_json(item, depth)
     return converted
 
 
+def _refuse_as_key(file: File) -> None:
+    raise NotJSON("one of its keys holds a file; make that a value")
+
+
 def _in_stable_order(items: list[Any]) -> list[Any]:
     try:
         return sorted(items)
     except TypeError:
-        return sorted(items, key=json.dumps)
+        return sorted(items, key=lambda item: json.dumps(item, default=File.summary))
