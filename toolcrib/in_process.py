@@ -82,6 +82,7 @@ def call(
         from executor.core.config import config
         from executor.core.errors import Failure
         from executor.pipeline.stages import invoke
+        from executor.sdk.attachments import inlined
         from executor.sdk.results import NotJSON, to_json
         from gateway.http import validate_idempotency_key, validate_label
 
@@ -93,7 +94,7 @@ def call(
             request.user_id = checked_user_id  # A refused call's record has neither id unless both are valid.
             request.session_id = checked_session_id
             request.idempotency_key = validate_idempotency_key(idempotency_key)
-            request.arguments = to_json(arguments, config.max_nesting)
+            request.arguments = inlined(to_json(arguments, config.max_nesting))
         except NotJSON as error:
             request.refusal = Failure("invalid_input", f"The arguments cannot be sent as JSON: {error}.")
         except Failure as failure:

@@ -24,8 +24,16 @@ _CHANGED_BY_SPREADSHEETS = re.compile(
     re.IGNORECASE,
 )
 _JSON_FIELDS = ("arguments", "result", "before", "after")
-# Some calls have these fields and others do not, or not for this reader.
-_OPTIONAL_CALL_FIELDS = ("exchanges", "output", "traceback", "earlier_outcomes")
+# Some calls have these fields and others do not, or not for this reader. A new one goes last, so that no column moves.
+_OPTIONAL_CALL_FIELDS = (
+    "exchanges",
+    "output",
+    "traceback",
+    "earlier_outcomes",
+    "unreadable",
+    "attachments",
+    "content",
+)
 
 
 def _csv_cell(name: str, value: Any) -> str:
@@ -46,7 +54,7 @@ def _csv_lines(rows: Iterable[Iterable[str]]) -> str:
 def _csv_columns(model: type[Model], to_document: Callable[[Any], dict[str, Any]]) -> list[str]:
     """They are taken from a blank record, so that an export without rows has its header too."""
     is_call = model is CallRecord
-    optional = (*(_OPTIONAL_CALL_FIELDS if is_call else ()), "unreadable")
+    optional = _OPTIONAL_CALL_FIELDS if is_call else ("unreadable",)
     blank = CallRecord(started_at=timezone.now()) if is_call else model()
     return [*(name for name in to_document(blank) if name not in optional), *optional]
 

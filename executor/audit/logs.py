@@ -51,10 +51,13 @@ class CallRow(NamedTuple):
     cached: bool
     duration_ms: float | None
     superseded: str | None = None  # JSON text, if this record took the place of others of the same call.
+    attachments: str | None = None  # JSON text, if anything travelled beside the result.
 
     def signed_values(self) -> tuple[Any, ...]:
-        """The last column was added after records had been signed without it, so it counts only if it is set."""
-        return self[:-1] if self.superseded is None else self
+        """The last two columns were added after records had been signed without them, so they count only if set."""
+        if self.attachments is not None:
+            return self
+        return self[:-2] if self.superseded is None else self[:-1]
 
     def superseded_records(self) -> list[SupersededRecord]:
         """Return them oldest first. Call this only on a record that is genuine."""

@@ -165,6 +165,7 @@ def record_for(state: CallState, outcome_code: str) -> PendingRecord:
         arguments=values.arguments,
         repairs=values.repairs,
         result=values.result,
+        attachments=values.attachments,
         attempts=values.attempts,
         exchanges=values.exchanges,
         output=values.output,

@@ -14,6 +14,7 @@ from executor.schemas.aliases import with_real_names
 from executor.schemas.masking import MASK, Scrubber, mask, with_secret_properties
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
+from executor.sdk.attachments import Attachments, summarized
 from registry import jsontext
 from registry.fields import Unreadable, parse_log_json
 
@@ -38,6 +39,7 @@ class StoredValues(NamedTuple):
     exchanges: str = "[]"
     output: str = "null"
     traceback: str = "null"
+    attachments: str | None = None
 
 
 def masked_arguments(state: CallState) -> MaskedArguments:
@@ -181,7 +183,7 @@ def _masked_values(state: CallState) -> StoredValues:
     if error:
         error["message"] = _truncated_text(error["message"])
         error["details"] = _truncated_list(error["details"], "message")
-    arguments_text = _truncated_json(_as_json(arguments))
+    arguments_text = _truncated_json(_json_without_file_data(arguments))
     # Refused arguments may be nested so deeply that a reader would take the record for damaged.
     if not state.arguments.are_valid and isinstance(parse_log_json(arguments_text), Unreadable):
         arguments_text = _TOO_DEEP
@@ -191,10 +193,34 @@ def _masked_values(state: CallState) -> StoredValues:
         arguments=arguments_text,
         repairs=_as_json(_truncated_list(repairs, "repair")) if repairs else "[]",
         result=_truncated_json(result_text),
-        exchanges=_truncated_json(_as_json(exchanges)) if exchanges else "[]",
+        exchanges=_truncated_json(_json_without_file_data(exchanges)) if exchanges else "[]",
         output=_as_json(output and _truncated_text(output)),
         traceback=_as_json(traceback and _truncated_text(traceback)),
+        attachments=_stored_attachments(outcome.attachments, secrets)
+        if has_result and outcome.attachments
+        else None,
     )
+
+
+def _stored_attachments(attachments: Attachments, secrets: set[str]) -> str:
+    """The files' summaries, under `files`, and a RichResult's blocks, under `content`."""
+    scrubber = Scrubber(secrets, finds_cut_secrets=True)
+    files = [file.summary() | {"name": scrubber.value(file.name)} for file in attachments.files]
+    stored: dict[str, Any] = {"files": files}
+    if attachments.content is not None:
+        stored["content"] = jsontext.loads(_truncated_json(_as_json(scrubber.value(attachments.content))))
+    return _as_json(stored)
+
+
+def _json_without_file_data(value: Any) -> str:
+    """A file that was passed as an argument is summarized, like one in a result."""
+    text = _as_json(value)
+    if '"media_type":' not in text:
+        return text
+    try:
+        return _as_json(summarized(value))
+    except RecursionError:
+        return _TOO_DEEP
 
 
 def storable(value: Any) -> Any:

@@ -59,7 +59,7 @@ def run_batch(
         outcomes.append(state.outcome)
         replies[step.id] = state.document()
         secrets.update(secrets_in(state))
-        return StepOutcome(succeeded=state.failure is None, result=state.result)
+        return StepOutcome(succeeded=state.failure is None, result=state.result_with_files)
 
     with Span("batch", template.trace, "SERVER") as span:
         template.trace = span.trace

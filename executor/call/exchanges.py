@@ -8,6 +8,14 @@ from typing import Any
 from executor.call.state import Exchange, OmittedRequests
 from executor.core.config import config
 from executor.core.errors import Failure
+from executor.sdk.attachments import RichResult, detach
+from executor.sdk.files import File
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, File | RichResult):
+        raise TypeError("A file is not JSON.")
+    return str(value)
 
 
 class ExchangeRecorder:
@@ -38,14 +46,23 @@ class ExchangeRecorder:
             else:
                 exchange["omitted"] = "answer"
             raise
-        if self._make_room_for(result):
-            exchange["result"] = result
-        else:
-            exchange["omitted"] = "answer"
+        try:
+            self._keep_answer(exchange, result, [])
+        except TypeError:  # It holds files, whose bytes are never recorded.
+            plain, attachments = detach(result)
+            self._keep_answer(exchange, plain, [file.summary() for file in attachments.files])
         return result
 
+    def _keep_answer(self, exchange: Exchange, result: Any, summaries: list[dict[str, Any]]) -> None:
+        if not self._make_room_for([result, summaries] if summaries else result):
+            exchange["omitted"] = "answer"
+            return
+        exchange["result"] = result
+        if summaries:
+            exchange["attachments"] = summaries
+
     def _make_room_for(self, part: Any) -> bool:
-        size = len(json.dumps(part, ensure_ascii=False, default=str))
+        size = len(json.dumps(part, ensure_ascii=False, default=_as_text))
         with self._lock:
             if self._kept_bytes + size > config.max_result_bytes:
                 return False

@@ -12,6 +12,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import CatalogEntry
 from executor.core.errors import Detail, Failure, printable
 from executor.limits.rate_limits import Allowance
+from executor.sdk.attachments import Attachments, reattach
 from executor.telemetry.tracing import Trace
 from registry import jsontext
 
@@ -87,6 +88,7 @@ class Exchange(TypedDict):
     to: str
     request: dict[str, Any]
     result: NotRequired[Any]
+    attachments: NotRequired[list[dict[str, Any]]]  # These summarize the files in the result.
     error: NotRequired[str]
     message: NotRequired[str]
     omitted: NotRequired[Literal["answer"]]  # The answer was too large to keep.
@@ -112,6 +114,7 @@ class RunLog:
 class Outcome:
     result: Any = None
     result_text: str = "null"
+    attachments: Attachments | None = None
     counted_bytes: int = 0  # The result takes this much of its request's budget.
     cached: bool = False
     failure: Failure | None = None
@@ -154,6 +157,11 @@ class CallState:
         return self.outcome.result
 
     @property
+    def result_with_files(self) -> Any:
+        """The result as another tool gets it, with each file in its place."""
+        return reattach(self.outcome.result, self.outcome.attachments)
+
+    @property
     def status(self) -> int:
         """The HTTP status of the reply."""
         failure = self.outcome.failure
@@ -191,6 +199,7 @@ class CallState:
         return head | {
             "version": self.resolution.version_number,
             "result": outcome.result,
+            **(outcome.attachments.reply_fields() if outcome.attachments else {}),
             "cached": outcome.cached,
             "duration_ms": outcome.duration_ms,
             **({"dry_run": True, "repairs": self.arguments.repairs} if self.call.dry_run else {}),

@@ -9,6 +9,7 @@ from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
 from executor.core.errors import Failure
+from executor.sdk.attachments import Attachments
 from executor.storage import vault
 from executor.storage.group_commit import read, write
 from registry import jsontext
@@ -35,6 +36,7 @@ class Stored(NamedTuple):
     document: dict[str, Any]
     status: int
     secrets: list[str]  # These are masked wherever the result goes next.
+    attachment_layout: dict[str, Any] | None = None
 
 
 def in_progress(**extra: str) -> Failure:
@@ -53,6 +55,8 @@ def claim_or_replay(state: CallState, key: str, version: CompiledVersion) -> boo
     state.privacy.secrets.update(stored.secrets)
     state.outcome.replay = stored.document
     state.outcome.result = stored.document.get("result")
+    if stored.attachment_layout:
+        state.outcome.attachments = Attachments.restored(stored.document | stored.attachment_layout)
     if "error" in stored.document:
         state.outcome.failure = Failure.restored(stored.document["error"], stored.status)
     return True
@@ -100,7 +104,9 @@ def _row_name(identity: Identity, key: str, position: int) -> str:
 def settle(call_id: str, stored: Stored) -> None:
     """Stores the reply for later calls with the same key."""
     update = f"UPDATE {_TABLE} SET reply = ?, abandoned_after = 0, expires_at = ? WHERE call_id = ?"
-    write(update, vault.encrypt_json(stored), time.time() + config.idempotency_seconds, call_id)
+    # A process of an earlier release, which may still be running, reads only the first three fields.
+    fields = stored if stored.attachment_layout else stored[:3]
+    write(update, vault.encrypt_json(fields), time.time() + config.idempotency_seconds, call_id)
 
 
 def release(call_id: str) -> None:

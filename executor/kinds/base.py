@@ -74,7 +74,10 @@ class Kind(abc.ABC):
 
     @abc.abstractmethod
     def run(self, job: Job) -> Any:
-        """Returns a JSON value. Raises Failure, or TimeoutError at the deadline."""
+        """Returns a JSON value, which may hold files, or a RichResult (see `executor.sdk.attachments`).
+
+        Raises Failure, or TimeoutError at the deadline.
+        """
 
     def steps(self, spec: dict[str, Any]) -> list[Step]:
         """The calls to other tools that every run makes, if they are known beforehand."""

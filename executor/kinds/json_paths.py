@@ -5,6 +5,7 @@ from typing import Any
 
 from executor.core.deadline import Deadline
 from executor.core.errors import printable
+from executor.sdk.files import File
 
 
 class MissingPath(LookupError):
@@ -18,6 +19,8 @@ def _keys(path: str) -> list[str]:
 def pick(value: Any, path: str) -> Any:
     keys = _keys(path)
     for depth, key in enumerate(keys, 1):
+        if isinstance(value, File):
+            value = value.document()
         if isinstance(value, dict) and key in value:
             value = value[key]
         elif isinstance(value, list) and re.fullmatch("[0-9]{1,9}", key) and int(key) < len(value):

@@ -7,6 +7,7 @@ from typing import Any
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.kinds.json_paths import MissingPath, pick
+from executor.sdk.attachments import copied, inlined
 from registry import jsontext
 
 # Other text in double braces, such as a template for an e-mail, is left alone.
@@ -27,8 +28,10 @@ def references_in(value: Any) -> Iterator[str]:
 class Expander:
     """Replaces references by their values. It makes one pass, so text inside a result is never expanded."""
 
-    def __init__(self, scope: dict[str, Any]) -> None:
+    def __init__(self, scope: dict[str, Any], *, keeps_files: bool = False) -> None:
+        """With `keeps_files` it builds a result. Otherwise it builds arguments, in which a file is plain JSON."""
         self.scope = scope
+        self.keeps_files = keeps_files
         self.expanded_size = 0
 
     def expand(self, template: Any) -> Any:
@@ -45,28 +48,52 @@ class Expander:
         if not isinstance(template, str):
             return template
         if whole := _REFERENCE.fullmatch(template):
-            # Going through JSON text makes a copy, which is needed because repair changes arguments in place.
-            text = self._json_at(whole[1])
-            return _ABSENT if text is None else jsontext.loads(text)
+            return self._copy_at(whole[1])
         return _REFERENCE.sub(self._as_text, template)
+
+    def _copy_at(self, path: str) -> Any:
+        """The value is copied, because repair changes arguments in place."""
+        value = self._value_at(path)
+        if value is _ABSENT:
+            return value
+        try:
+            return jsontext.loads(self._counted(jsontext.dumps(value)))
+        except TypeError:  # It holds files.
+            as_arguments = inlined(value)
+            self._counted(jsontext.dumps(as_arguments))
+            return copied(value) if self.keeps_files else as_arguments
 
     def _as_text(self, reference: re.Match[str]) -> str:
         """Inside other text, a string stands without its quotes, and any other value as JSON."""
-        text = self._json_at(reference[1]) or ""
-        return str(jsontext.loads(text)) if text.startswith('"') else text
-
-    def _json_at(self, path: str) -> str | None:
-        """The value at this path as JSON text, or None for an optional input that was left out."""
+        value = self._value_at(reference[1])
+        if value is _ABSENT:
+            return ""
         try:
-            text = jsontext.dumps(pick(self.scope, path))
+            text = self._counted(jsontext.dumps(value))
+        except TypeError:
+            message = (
+                f"{_shown(reference[1])} holds a file, which cannot stand inside text. "
+                "Make the reference the whole value, or add .name, .media_type or .data to it."
+            )
+            raise Failure("invalid_input", message) from None
+        return value if isinstance(value, str) else text
+
+    def _value_at(self, path: str) -> Any:
+        try:
+            return pick(self.scope, path)
         except MissingPath as missing:
             if path.startswith("input"):
-                return None
-            shown = "{{" + printable(path, 200) + "}}"
-            raise Failure("invalid_input", f"{shown} leads nowhere: there is no {missing}") from None
+                return _ABSENT
+            raise Failure("invalid_input", f"{_shown(path)} leads nowhere: there is no {missing}") from None
+
+    def _counted(self, text: str) -> str:
         self.expanded_size += len(text)
         if self.expanded_size > config.max_result_bytes:
             raise Failure(
                 "too_large", f"The references expand to more than {config.max_result_bytes:,} bytes."
             )
         return text
+
+
+def _shown(path: str) -> str:
+    return "{{" + printable(path, 200) + "}}"

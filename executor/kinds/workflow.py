@@ -111,7 +111,7 @@ class WorkflowKind(Kind):
             raise failures[0]
         last_result = "{{steps." + steps[-1].id + ".result}}"
         try:
-            return Expander(scope).expand(spec.get("output", last_result))
+            return Expander(scope, keeps_files=True).expand(spec.get("output", last_result))
         except Failure as failure:
             message = f"In the workflow's output: {failure.message}"
             raise Failure("invalid_output", message, started=True) from None

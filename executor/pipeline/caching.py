@@ -15,6 +15,7 @@ from executor.kinds import KINDS
 from executor.limits.concurrency import SharedRun, single_flight
 from executor.pipeline.execution import deadline_failure
 from executor.schemas.masking import Scrubber
+from executor.sdk.attachments import Attachments
 from executor.storage import result_cache
 from executor.telemetry import metrics
 from registry import jsontext
@@ -92,13 +93,24 @@ def _run_and_share(
             raise
         if effects.called_tools or effects.used_session or _result_holds_a_secret(state, version):
             return
-        result_cache.write(key, state.outcome.result_text, caching.ttl_seconds)
-    shared_run.outcome = state.outcome.result_text
+        result_cache.write(key, _cached_text(state.outcome), caching.ttl_seconds)
+    shared_run.outcome = _cached_text(state.outcome)
+
+
+def _cached_text(outcome: Outcome) -> str:
+    """The result's JSON, and any attachments' on a second line. Compact JSON has no line break of its own."""
+    if outcome.attachments is None:
+        return outcome.result_text
+    fields = outcome.attachments.reply_fields() | outcome.attachments.layout()
+    return f"{outcome.result_text}\n{jsontext.dumps(fields)}"
 
 
 def _use_result(text: str | None, outcome: Outcome) -> bool:
     if text is None:
         return False
+    text, _, attached = text.partition("\n")
+    if attached:
+        outcome.attachments = Attachments.restored(jsontext.loads(attached))
     outcome.result = jsontext.loads(text)
     outcome.result_text = text
     outcome.cached = True
@@ -109,4 +121,10 @@ def _result_holds_a_secret(state: CallState, version: CompiledVersion) -> bool:
     if version.returns_secrets:
         return True
     secrets = masked_arguments(state).secrets
-    return bool(secrets) and Scrubber(secrets).value(state.result) != state.result
+    if not secrets:
+        return False
+    values = [state.result]
+    if attachments := state.outcome.attachments:
+        values.append(attachments.content)
+        values += [[file.name, file.uri, file.data.decode(errors="replace")] for file in attachments.files]
+    return bool(Scrubber(secrets).value(values) != values)

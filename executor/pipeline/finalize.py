@@ -70,7 +70,11 @@ def _settle_admission(state: CallState) -> None:
         if admission.claimed_key:
             is_safe_to_repeat = failure and failure.retry and not effects.may_have_written
             if was_served and not is_safe_to_repeat:
-                reply = idempotency.Stored(state.document(), state.status, list(state.privacy.secrets))
+                attachments = None if failure else state.outcome.attachments
+                layout = attachments.layout() if attachments else None
+                reply = idempotency.Stored(
+                    state.document(), state.status, list(state.privacy.secrets), layout
+                )
                 idempotency.settle(state.call_id, reply)
             else:
                 idempotency.release(state.call_id)

@@ -14,8 +14,9 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
 from executor.kinds.job import Job
-from executor.pipeline.results import json_text
+from executor.pipeline.results import json_text, size_of
 from executor.pipeline.sessions import Session
+from executor.sdk.attachments import Attachments, detach
 from executor.sdk.authoring import Context
 
 
@@ -50,6 +51,8 @@ class PipelineJob(Job):
         self._make_nested_call = make_nested_call
         self._on_chunk = call.on_chunk
         self._chunk_bytes = 0
+        self._attachments: Attachments | None = None
+        self._attachment_bytes = 0
         # A saved test cannot repeat these calls for real, so their record must hold the answers.
         keeps_exchanges = version.writes or bool(state.admission.approval_id)
         self._recorder = ExchangeRecorder(state.run_log.exchanges) if keeps_exchanges else None
@@ -63,12 +66,19 @@ class PipelineJob(Job):
         self._run_log.output.append(text)
 
     def emit(self, chunk: Any) -> None:
-        self._chunk_bytes += len(json_text(chunk).encode()) + len(",")
-        if self._chunk_bytes > config.max_result_bytes:
+        sent = chunk
+        try:
+            text = json_text(chunk)
+        except TypeError:  # Its files are numbered as in the final reply, which is what carries them.
+            sent, self._attachments = detach(chunk, self._attachments)
+            self._attachment_bytes = size_of(self._attachments)
+            text = json_text(sent)
+        self._chunk_bytes += len(text.encode()) + len(",")
+        if self._chunk_bytes + self._attachment_bytes > config.max_result_bytes:
             raise too_big_a_result(config.max_result_bytes)
         self.chunks.append(chunk)
         if self._on_chunk:
-            self._on_chunk(chunk)
+            self._on_chunk(sent)
 
     def connection(self, name: str, kind: str) -> OpenConnection:
         return self._catalog.connection(name, kind)

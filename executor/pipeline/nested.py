@@ -59,7 +59,7 @@ class NestedCalls:
         try:
             if nested.failure:
                 raise nested.failure
-            return nested.result
+            return nested.result_with_files
         finally:
             del nested  # A failure refers to this frame, so only the garbage collector could free the state.
 

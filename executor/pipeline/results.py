@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.audit.redaction import secrets_in
+from executor.audit.redaction import secrets_in, secrets_in_result
 from executor.call.state import CallState, Outcome
 from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
@@ -10,13 +10,26 @@ from executor.core.errors import Failure, summarize, too_big_a_result
 from executor.limits import result_budget
 from executor.schemas.messages import explain
 from executor.schemas.values import check_json_value
+from executor.sdk.attachments import Attachments, detach
 from registry import jsontext
 
+MAX_ATTACHMENTS = 100
 
-def check_result(version: CompiledVersion, result: Any) -> str:
-    """Returns the result as JSON text, if it is within the size limit and fits the `returns` schema."""
-    text = json_text(result)
-    if len(text.encode()) > config.max_result_bytes:
+
+def accept_result(version: CompiledVersion, result: Any, state: CallState) -> None:
+    """Makes the result the call's outcome, if it is within the size limit and fits the `returns` schema."""
+    attachments = None
+    try:
+        text = json_text(result)
+    except TypeError:  # It holds files, or is a RichResult.
+        result, attachments = detach(result)
+        text = json_text(result)
+    finally:
+        if (
+            version.returns_secrets
+        ):  # The result may yet be refused, while the tool's prints repeat its secrets.
+            state.privacy.secrets |= secrets_in_result(result, version)
+    if len(text.encode()) + size_of(attachments) > config.max_result_bytes:
         raise too_big_a_result(config.max_result_bytes)
     if validator := version.returns:
         try:
@@ -27,14 +40,25 @@ def check_result(version: CompiledVersion, result: Any) -> str:
         if details:
             message = f"The tool's result does not match its `returns` schema. {summarize(details)}"
             raise Failure("invalid_output", message, details=details, started=True)
-    return text
+    outcome = state.outcome
+    outcome.result, outcome.result_text, outcome.attachments = result, text, attachments
+
+
+def size_of(attachments: Attachments | None) -> int:
+    """The bytes that they add to a reply, in which a file is in base64."""
+    if attachments is None:
+        return 0
+    if len(attachments.indexes) > MAX_ATTACHMENTS:
+        message = f"A result may hold at most {MAX_ATTACHMENTS} images and files."
+        raise Failure("resource_limit", message, started=True)
+    return len(json_text(attachments.reply_fields()).encode())
 
 
 def count_result(state: CallState, budget: result_budget.ResultBudget) -> None:
     """Counts a call's result against its request's total. If it does not fit, a failure takes its place."""
     outcome = state.outcome
     text = jsontext.dumps(outcome.result) if outcome.replay else outcome.result_text
-    size = len(text.encode())
+    size = len(text.encode()) + size_of(outcome.attachments)
     if budget.take(size):
         outcome.counted_bytes = size
         return

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from django.db import Error as DatabaseError
 
 from executor.audit import records
-from executor.audit.redaction import secrets_in_result
 from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
@@ -28,7 +27,7 @@ from executor.pipeline.lookahead import refuse_if_obstructed
 from executor.pipeline.nested import NestedCalls
 from executor.pipeline.privacy import note_privacy
 from executor.pipeline.resolution import refuse_if_untestable, resolve
-from executor.pipeline.results import check_result, count_result
+from executor.pipeline.results import accept_result, count_result
 from executor.telemetry.tracing import Span
 from registry.names import TOOL_NAME
 
@@ -125,10 +124,7 @@ def _run(catalog: Catalog, state: CallState, version: CompiledVersion, deadline:
     if state.call.on_start:
         state.call.on_start()
     result = run_with_retries(job, state.effects, state.run_log, nested_calls.end_attempt)
-    if version.returns_secrets:  # The result may yet be refused, while the tool's prints repeat its secrets.
-        state.privacy.secrets |= secrets_in_result(result, version)
-    state.outcome.result_text = check_result(version, result)
-    state.outcome.result = result
+    accept_result(version, result, state)
 
 
 def _count_against_total(catalog: Catalog, state: CallState) -> None:

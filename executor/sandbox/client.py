@@ -14,6 +14,7 @@ from executor.limits.concurrency import overloaded
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
 from executor.sandbox.pool import Pool, PoolBusy, WorkerKey
+from executor.sdk.attachments import pack, unpack
 from executor.telemetry import metrics
 from registry import jsontext
 
@@ -156,6 +157,8 @@ def _receive_outcome(worker: Worker, work: WorkerRequest, compiling: Source | No
         try:
             frame = worker.channel.receive(config.max_result_bytes + _ENVELOPE_BYTES, work.deadline)
             message = jsontext.loads(frame.decode())
+            if frame.startswith(b'["with_files",'):
+                message = unpack(message[1])
         except FrameTooLarge:
             raise too_big_a_result(config.max_result_bytes) from None
         except (ValueError, RecursionError):
@@ -170,7 +173,7 @@ def _receive_outcome(worker: Worker, work: WorkerRequest, compiling: Source | No
             case ["chunk", chunk] if work.on_chunk:
                 work.on_chunk(chunk)
             case ["ask", str(service), request] if work.on_ask:
-                answer = jsontext.dumps(work.on_ask(service, request))
+                answer = _answer_text(work.on_ask(service, request))
                 worker.channel.send(answer.encode("utf-8", "backslashreplace"), work.deadline)
             case ["compiled", str() | None as packed] if compiling:
                 # Only the first such message is trusted, because it is sent before any stored code has run.
@@ -182,6 +185,13 @@ def _receive_outcome(worker: Worker, work: WorkerRequest, compiling: Source | No
                 return list(message)
             case _:
                 raise malformed_message()
+
+
+def _answer_text(answer: list[Any]) -> str:
+    try:
+        return jsontext.dumps(answer)
+    except TypeError:
+        return jsontext.dumps(["with_files", pack(answer)])
 
 
 def _remember_packed_code(source: Source, packed: str | None) -> None:

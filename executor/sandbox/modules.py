@@ -9,11 +9,13 @@ from typing import Any
 
 from executor.sandbox import library_guards
 from executor.sdk import authoring
+from executor.sdk.files import File, Image
 from executor.sdk.signatures.annotations import AliasChoices, Field
 
 _OWN_MODULES: dict[str, dict[str, Any]] = {
     "pydantic": {"AliasChoices": AliasChoices, "Field": Field},
-    "toolcrib": {name: getattr(authoring, name) for name in ("Context", "ToolError", "tool")},
+    "toolcrib": {"File": File, "Image": Image}
+    | {name: getattr(authoring, name) for name in ("Context", "ToolError", "tool")},
 }
 _COMMON_MODULES = """
     __future__ abc annotated_types ast base64 binascii bisect calendar cmath codecs collections collections.abc

@@ -2,7 +2,8 @@
 asked.
 
 Each message to the server is a JSON list whose first item says what it is. "print", "chunk", "ask" and
-"compiled" may come while a request is in progress. Any other message ends the request.
+"compiled" may come while a request is in progress. Any other message ends the request. In either
+direction, a message that holds files is packed, and wrapped in "with_files".
 """
 
 import ast
@@ -18,6 +19,7 @@ from typing import Any
 from executor.sandbox.frames import Channel
 from executor.sandbox.program import FunctionNode, Program, Refused, evaluate, summarize_error
 from executor.sandbox.transformer import CodeMistake
+from executor.sdk.attachments import pack, unpack
 from executor.sdk.authoring import OPTIONS_ATTRIBUTE, Context, ToolError, connect, save_session
 from executor.sdk.results import NotJSON, to_json
 from executor.sdk.signatures.convert import BadArgument, convert_arguments
@@ -32,8 +34,12 @@ _PRINT_CHUNK_LENGTH = 16384
 
 
 def _frame(message: Message) -> bytes:
+    try:
+        text = _encode(message)
+    except TypeError:
+        text = _encode(["with_files", pack(message)])
     # A lone surrogate becomes its JSON escape; the server decides what to do about it.
-    return _encode(message).encode("utf-8", "backslashreplace")
+    return text.encode("utf-8", "backslashreplace")
 
 
 class _Printer(io.TextIOBase):
@@ -85,7 +91,8 @@ def serve(channel: Channel) -> None:
 def _ask(channel: Channel, service: str, request: Any) -> Message:
     """Send one of the Context's requests to the server, and wait for the answer."""
     channel.send(_frame(["ask", service, request]))
-    return list(json.loads(channel.receive(_REQUEST_LIMIT)))
+    answer = json.loads(channel.receive(_REQUEST_LIMIT))
+    return list(unpack(answer[1]) if answer[0] == "with_files" else answer)
 
 
 def _call(program: Program, request: dict[str, Any], channel: Channel) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar, overload
 
+from executor.sdk.attachments import inlined
 from executor.sdk.results import to_json
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -96,7 +97,7 @@ class Context:
         """
         if "_server" not in vars(self):
             raise ToolError("tool_error", "This Context does not belong to a running call.")
-        outcome, *contents = vars(self)["_server"](service, to_json(request, 100))
+        outcome, *contents = vars(self)["_server"](service, inlined(to_json(request, 100)))
         if outcome == "raised":
             raise ToolError(*contents)
         return contents[0]

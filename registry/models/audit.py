@@ -53,6 +53,10 @@ def _are_superseded_records(value: Any) -> bool:
     return value is None or is_list_of_objects(value, lambda earlier: "outcome" in earlier)
 
 
+def _are_attachments(value: Any) -> bool:
+    return value is None or (isinstance(value, dict) and is_list_of_objects(value.get("files"), bool))
+
+
 class CallQuerySet(models.QuerySet["CallRecord"]):
     def traffic(self) -> Self:
         real = self.exclude(door__in=TRIAL_DOORS).exclude(outcome__in=("dry_run", RUNNING))
@@ -108,6 +112,8 @@ class CallRecord(LogRow):
     duration_ms = models.FloatField(null=True)
     # The earlier records of this call, whose place this one took. It is NULL if there were none.
     superseded = LogJSONField(null=True)
+    # The name, type, size and hash of each file beside the result, and any content. It is NULL if there were none.
+    attachments = LogJSONField(null=True)
     abandoned_after = models.FloatField(null=True)  # When a running call's lease ends, in Unix time.
     signature = models.CharField(max_length=32)
 
@@ -129,6 +135,7 @@ class CallRecord(LogRow):
         "cached": Column(lambda value: isinstance(value, bool), False),
         "duration_ms": Column(lambda value: value is None or is_duration(value)),
         "superseded": Column(_are_superseded_records),
+        "attachments": Column(_are_attachments),
     }
 
     class Meta:
@@ -197,6 +204,12 @@ class CallRecord(LogRow):
         }
         if self.shows_internals_to(reader):
             document |= {"exchanges": self.exchanges, "output": self.output, "traceback": self.traceback}
+        if self.attachments:
+            document["attachments"] = self.attachments["files"]
+            if "content" in self.attachments:
+                document["content"] = self.attachments["content"]
+        elif "attachments" in self.unreadable:
+            document["attachments"] = None
         if self.superseded:
             document["earlier_outcomes"] = [earlier["outcome"] for earlier in self.superseded]
         return self.noting_unreadable(document)

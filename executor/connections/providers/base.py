@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from executor.core.errors import Failure, invalid_input, printable
 from executor.schemas.aliases import IDENTIFIER
+from executor.sdk.attachments import Attachments
 from registry import jsontext
 
 ToolChoice = Literal["auto", "required", "none"]
@@ -29,6 +30,12 @@ class Answer(NamedTuple):
     call: ModelCall
     ok: bool
     value: Any  # The result, or the error.
+    attachments: Attachments | None = None
+
+    @property
+    def is_one_file(self) -> bool:
+        """Whether the result is a file and nothing else, so that its JSON tells a model nothing."""
+        return self.attachments is not None and self.attachments.paths == [[]]
 
     @property
     def text(self) -> str:
