@@ -5,6 +5,7 @@ from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
 from executor.connections.providers.base import Answer
+from gateway.mcp.content import blocks_for
 from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
 from gateway.mcp.schemas import input_schema, output_schema
 
@@ -55,10 +56,19 @@ def page_of(declarations: dict[str, ToolDeclaration], cursor: Any, revision: str
     return {"tools": tools}
 
 
-def result_of(answer: Answer, revision: str) -> dict[str, Any]:
+def result_of(
+    answer: Answer, revision: str, call_id: str = "", *, has_returns: bool = False
+) -> dict[str, Any]:
     """Returns the result of tools/call."""
-    result: dict[str, Any] = {"content": [{"type": "text", "text": answer.text}], "isError": not answer.ok}
-    if answer.ok and _has_structured_content(revision):
+    if answer.attachments:
+        content = blocks_for(answer, revision, call_id)
+        # Some clients show a model only the structured content, which would hide a lone file from it.
+        is_structured = has_returns or (answer.attachments.is_structured and not answer.is_one_file)
+    else:
+        content = [{"type": "text", "text": answer.text}]
+        is_structured = answer.ok
+    result: dict[str, Any] = {"content": content, "isError": not answer.ok}
+    if is_structured and _has_structured_content(revision):
         needs_no_wrapper = revision == NEWEST or isinstance(answer.value, dict)
         result["structuredContent"] = answer.value if needs_no_wrapper else {"result": answer.value}
     return result

@@ -268,7 +268,11 @@ class _Exchange:
         if state.failure and state.failure.code == "unknown_tool" and not self.search_mode:
             raise RpcError(INVALID_PARAMS, state.failure.message, data=state.failure.document())
         call_id = state.outcome.replay["call_id"] if state.outcome.replay else state.call_id
-        result = tools.result_of(answer_for(model_call, state), self.revision)
+        called = state.resolution.version
+        has_returns = bool(called and called.returns)
+        result = tools.result_of(
+            answer_for(model_call, state), self.revision, call_id, has_returns=has_returns
+        )
         return result | {"_meta": {"toolcrib/call_id": call_id}}
 
     def progress_events(

@@ -86,7 +86,9 @@ def export_warnings(name: str, definition: Definition) -> list[str]:
 
 
 def answer_for(call: ModelCall, reply: CallState) -> Answer:
-    return refusal_for(call, reply.failure) if reply.failure else Answer(call, True, reply.result)
+    if reply.failure:
+        return refusal_for(call, reply.failure)
+    return Answer(call, True, reply.result, reply.outcome.attachments)
 
 
 def make_calls(template: Call, asked: Sequence[ModelCall]) -> list[CallState]:

@@ -94,6 +94,17 @@ _UNREADABLE = {
     "unreadable": {"type": "object", "description": "The stored text of each field that is damaged."}
 }
 _REPAIRS = _list_of(_reply({"path": TEXT, "repair": TEXT}))
+_FILE = {"name": nullable(TEXT), "media_type": TEXT}
+_ATTACHMENTS = {
+    "attachments": _list_of(
+        _reply(_FILE | {"data": TEXT | {"contentEncoding": "base64"}}, {"uri": TEXT, "is_text": FLAG})
+    ),
+    "content": _list_of(_reply({"type": {"enum": ["text", "attachment", "link"]}})),
+}
+_RECORDED_ATTACHMENTS = {
+    "attachments": nullable(_list_of(_reply(_FILE | {"bytes": INTEGER, "sha256": TEXT}))),
+    "content": {},
+}
 
 
 def components() -> dict[str, Schema]:
@@ -106,7 +117,7 @@ def components() -> dict[str, Schema]:
         "Success": _reply(
             {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}
             | {"cached": FLAG, "duration_ms": NUMBER},
-            {"dry_run": FLAG, "repairs": _REPAIRS},
+            {"dry_run": FLAG, "repairs": _REPAIRS} | _ATTACHMENTS,
         ),
         "Accepted": _reply(
             {"ok": {"const": True}, "version": VERSION}
@@ -136,7 +147,7 @@ def components() -> dict[str, Schema]:
         "VersionChoice": VERSION_CHOICE,
         "Trial": TRIAL,
         "TrialResult": _reply(
-            {"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT}
+            {"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT, **_ATTACHMENTS}
         ),
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
@@ -225,6 +236,7 @@ def components() -> dict[str, Schema]:
             | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
             _OUTPUT
             | {"earlier_outcomes": _list_of(TEXT)}
+            | _RECORDED_ATTACHMENTS
             | _UNREADABLE
             | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
             | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},
