@@ -87,8 +87,10 @@ def changing() -> Iterator[OpenChange]:
             _open_change.reset(token)
         if (observer := _observer.get()) and not change.is_provisional:
             observer.before_commit(change)
-        # A failure here must not make a committed change look refused. A periodic task makes up for it.
-        transaction.on_commit(mark_out_of_date, robust=True)
+        # The review reads every open approval, and none can depend on what has just been created.
+        if not (change.logged and all(row.action == "create" for row in change.logged)):
+            # A failure here must not make a committed change look refused. A periodic task makes up for it.
+            transaction.on_commit(mark_out_of_date, robust=True)
 
 
 def log_change(
