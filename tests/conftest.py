@@ -1,5 +1,7 @@
 import contextlib
 import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import settings
@@ -62,7 +64,10 @@ def _in_process_server(django_db_blocker):
     from tests.in_process import serve_in_process
 
     # The product commits on connections of its own, so no test can be wrapped in a transaction.
-    with django_db_blocker.unblock(), serve_in_process() as server:
+    with django_db_blocker.unblock(), contextlib.ExitStack() as stack:
+        # Django refuses to query on a thread with a running event loop, which `browser` gives this one.
+        with ThreadPoolExecutor(1) as thread:
+            server = thread.submit(stack.enter_context, serve_in_process()).result()
         yield server
 
 
@@ -91,7 +96,7 @@ def default_server(_default_server):
 @pytest.fixture(scope="session")
 def _production_server(tmp_path_factory, postgres, redis):
     site = Site(
-        tmp_path_factory.mktemp("production"), database_url=postgres.new_database(), redis_url=redis.url
+        tmp_path_factory.mktemp("production"), database_url=postgres.migrated_database(), redis_url=redis.url
     )
     yield site.serve()
     site.stop()
@@ -163,7 +168,9 @@ def new_site(tmp_path):
 def own_site(request, new_site):
     """An installation for one test, once on each database."""
     if request.param == "postgres":
-        new_site.settings["database_url"] = request.getfixturevalue("postgres").new_database()
+        postgres = request.getfixturevalue("postgres")
+        url = postgres.migrated_database() if new_site.starts_migrated else postgres.new_database()
+        new_site.settings["database_url"] = url
     return new_site
 
 
@@ -185,7 +192,7 @@ def own_redis():
 @pytest.fixture
 def cluster(own_redis, postgres, new_site):
     """An installation for several servers and workers, with nothing started yet."""
-    new_site.settings |= {"database_url": postgres.new_database(), "secret_key": SECRET_KEY}
+    new_site.settings |= {"database_url": postgres.migrated_database(), "secret_key": SECRET_KEY}
     new_site.settings |= {"redis_url": own_redis.url, "broker_url": own_redis.url}
     return new_site
 
@@ -199,8 +206,10 @@ def browser():
         "--disable-sync",
         "--disable-quic",
     ]
+    # The headless shell is Chromium without its windows, and takes far less time to open a page.
+    program = shutil.which("chromium-headless-shell") or find_program("chromium")
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=find_program("chromium"), args=quiet)
+        chromium = playwright.chromium.launch(executable_path=program, args=quiet)
         yield chromium
         chromium.close()
 

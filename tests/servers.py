@@ -1,6 +1,7 @@
 """Real servers on loopback: Toolcrib, Redis and PostgreSQL."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -18,11 +19,13 @@ import psycopg
 import pytest
 
 from tests.client import Api
+from tests.forking import ForkedCommand
 from tests.waiting import wait_for
 
 ROOT = Path(__file__).parent.parent
 PASSWORD = "correct horse battery"
 SECRET_KEY = "a secret key for tests, which every server of one installation shares"
+LAUNCHER = [sys.executable, ROOT / "tests/launcher/manage.py"]
 
 
 def free_port():
@@ -109,6 +112,7 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c max_connections=300"
+        options += " -c fsync=off"  # Tests stop PostgreSQL, but never the machine.
         self.run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
 
     def stop(self):
@@ -124,6 +128,16 @@ class Postgres:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{server}/{name}"
+
+    def migrated_database(self):
+        """Returns the URL of a new database that has Toolcrib's tables, but no installation yet."""
+        return self.new_database(f"TEMPLATE {self._migrated_template}")
+
+    @functools.cached_property
+    def _migrated_template(self):
+        url = self.new_database()
+        _migrate(self.folder, data_dir=self.folder / "toolcrib", database_url=url)
+        return url.rpartition("/")[2]
 
     @contextlib.contextmanager
     def pgbouncer(self, settings, databases=""):
@@ -144,6 +158,20 @@ class Postgres:
                 process.kill()
 
 
+def _migrate(folder, **settings):
+    site = Site(Path(folder), **settings)
+    migrated = site.command("migrate")
+    assert migrated.returncode == 0, migrated.stderr
+    return site
+
+
+@functools.cache
+def _migrated_sqlite():
+    """Returns a database file that has the tables, but no installation yet."""
+    with tempfile.TemporaryDirectory() as folder:
+        return (_migrate(folder).data / "toolcrib.sqlite3").read_bytes()
+
+
 class Site:
     """One installation: a data folder, its settings, and the servers running on it."""
 
@@ -152,8 +180,9 @@ class Site:
         self.data = folder / "data"
         self.settings = {"data_dir": self.data, "admin_password": PASSWORD} | settings
         self.servers = []
-        self.launcher = [sys.executable, ROOT / "tests/launcher/manage.py"]
+        self.launcher = list(LAUNCHER)
         self.variables = {}
+        self.starts_migrated = True  # To save time, `serve` begins with a copy of a migrated database.
 
     def environment(self, **settings):
         inherited = {
@@ -164,17 +193,38 @@ class Site:
 
     def command(self, *arguments, environment=None, **settings):
         """Runs a `toolcrib` command to its end. Other keywords are TOOLCRIB_ settings in lower case."""
-        command = [*self.launcher, *map(str, arguments)]
-        environment = self.environment(**settings) | (environment or {})
-        return subprocess.run(
-            command, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=120
-        )
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            process = self.launch(arguments, settings, stdout, stderr, environment)
+            try:
+                process.wait(120)
+            finally:
+                process.kill()
+            stdout.seek(0)
+            stderr.seek(0)
+            return subprocess.CompletedProcess(process.args, process.returncode, stdout.read(), stderr.read())
+
+    def launch(self, arguments, settings, stdout, stderr, variables=None):
+        """Starts a `toolcrib` command, and returns its process."""
+        variables = self.variables | (variables or {})
+        environment = self.environment(**settings) | variables
+        options = {"env": environment, "cwd": self.folder, "stdout": stdout, "stderr": stderr}
+        # Python or a library may read any other variable as it loads, which is before the fork.
+        only_settings = all(name.startswith("TOOLCRIB_") for name in variables)
+        if self.launcher == LAUNCHER and only_settings:
+            return ForkedCommand(arguments, **options)
+        return subprocess.Popen([*self.launcher, *map(str, arguments)], **options)
 
     def start(self, command, *arguments, **settings):
         self.servers.append(Server(self, [command, "--port", "0", *arguments], settings))
         return self.servers[-1]
 
     def serve(self, *arguments, **settings):
+        chosen = self.settings | settings
+        is_elsewhere = "database_url" in chosen or chosen.get("data_dir") != self.data
+        if self.starts_migrated and self.launcher == LAUNCHER and not (is_elsewhere or self.data.exists()):
+            self.data.mkdir(mode=0o700)
+            (self.data / "toolcrib.sqlite3").touch(mode=0o600)
+            (self.data / "toolcrib.sqlite3").write_bytes(_migrated_sqlite())
         return self.start("serve", *arguments, **settings).wait_until_ready()
 
     def worker(self, **settings):
@@ -202,11 +252,8 @@ class Server:
         self.site = site
         self.log_file = site.folder / f"server-{len(site.servers)}.log"
         self.log_start = 0
-        command = [*site.launcher, *arguments]
         with self.log_file.open("w") as log:
-            self.process = subprocess.Popen(
-                command, env=site.environment(**settings), cwd=site.folder, stdout=log, stderr=log
-            )
+            self.process = site.launch(arguments, settings, log, log)
 
     @property
     def log(self):

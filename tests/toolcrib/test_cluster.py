@@ -16,7 +16,8 @@ from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
 
-def test_two_servers_and_a_worker_behave_as_one(cluster, upstream):
+def test_two_servers_and_a_worker_behave_as_one(cluster, postgres, upstream):
+    cluster.settings["database_url"] = postgres.new_database()  # All three find it empty.
     commands = enumerate(("serve", "serve", "worker"))
     started = [cluster.start(command, data_dir=cluster.folder / f"machine-{n}") for n, command in commands]
     first, second, worker = [each.wait_until_ready() for each in started]

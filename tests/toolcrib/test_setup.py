@@ -13,6 +13,12 @@ from tests.client import Api
 from tests.servers import find_program
 
 
+@pytest.fixture
+def new_site(new_site):
+    new_site.starts_migrated = False
+    return new_site
+
+
 def test_the_first_start_prints_what_a_new_user_needs(new_site):
     del new_site.settings["admin_password"]
     server = new_site.serve()

@@ -176,7 +176,7 @@ def test_a_call_whose_id_is_taken_is_not_acknowledged(api, upstream, monkeypatch
 
 
 def test_a_server_that_was_frozen_during_a_write_records_its_end(new_site, postgres, upstream):
-    new_site.settings["database_url"] = postgres.new_database()
+    new_site.settings["database_url"] = postgres.migrated_database()
     paused = new_site.serve("--no-examples")
     api = new_site.serve().admin
     pay = api.payment_tool(upstream)

@@ -19,7 +19,11 @@ SPIN = "def spin():\n    while True: pass"
 
 @pytest.fixture(scope="module")
 def celery_server(tmp_path_factory, postgres, redis):
-    settings = {"database_url": postgres.new_database(), "broker_url": redis.url, "secret_key": SECRET_KEY}
+    settings = {
+        "database_url": postgres.migrated_database(),
+        "broker_url": redis.url,
+        "secret_key": SECRET_KEY,
+    }
     site = Site(tmp_path_factory.mktemp("celery"), **settings)
     server = site.serve()
     site.worker()

@@ -33,7 +33,7 @@ def test_200_parallel_calls_across_two_processes(admin, server, other_server):
 
 
 def test_200_parallel_calls_on_postgres_without_redis(new_site, postgres):
-    new_site.settings["database_url"] = postgres.new_database()
+    new_site.settings["database_url"] = postgres.migrated_database()
     servers = [new_site.serve("--no-examples") for _ in range(2)]
     assert_exactly_50_of_200(servers[0].admin, servers)
 

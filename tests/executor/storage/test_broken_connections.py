@@ -27,7 +27,7 @@ def proxy(postgres):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, postgres, proxy):
     """Its server goes through the proxy, and its SQL and commands do not."""
-    site = Site(tmp_path_factory.mktemp("proxied"), database_url=postgres.new_database())
+    site = Site(tmp_path_factory.mktemp("proxied"), database_url=postgres.migrated_database())
     site.serve("--no-examples", database_url=proxy.url_for(site.settings["database_url"]))
     yield site
     site.stop()
