@@ -19,7 +19,7 @@ from executor.core.errors import Detail, Failure, invalid_definition, mistake, p
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity
-from registry.models import Connection, Role, ToolVersion
+from registry.models import Connection, DiscoveredIssuer, Role, ToolVersion
 from registry.names import ROLE_NAME
 
 PERMISSION = "manage_connections"
@@ -201,4 +201,5 @@ def delete_connection(actor: Identity, name: str) -> None:
                 role.save()
                 log_change(actor, "update", "role", role.name, before, role.document())
         log_change(actor, "delete", "connection", name, connection.document(), None)
+        DiscoveredIssuer.objects.filter(connection_name=name).delete()
         connection.delete()

@@ -135,7 +135,7 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
             return response
         try:
             target = urlsplit(urljoin(f"{base.scheme}://{base.netloc}{path}", response.headers["location"]))
-            same_origin = _origin(target.geturl()) == _origin(base.geturl())
+            same_origin = is_same_origin(target.geturl(), base.geturl())
         except ValueError:
             same_origin = False
         if not same_origin:
@@ -179,6 +179,10 @@ def _authorized_exchange(
     token = connection.tokens.current(deadline)
     response = exchange_with(token)
     return exchange_with(connection.tokens.renew(token, deadline)) if response.status == 401 else response
+
+
+def is_same_origin(url: str, other: str) -> bool:
+    return _origin(url) == _origin(other)
 
 
 def _origin(url: str) -> tuple[str, str, int]:

@@ -3,7 +3,7 @@
 from registry.models.access import ApiKey, Caller, Role
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification
-from registry.models.connections import Connection
+from registry.models.connections import Connection, DiscoveredIssuer
 from registry.models.state import IdempotencyKey, Installation, LongCall, RateWindow, SessionState
 from registry.models.tools import Tool, ToolVersion
 from registry.models.traffic import Overload, Tally
@@ -15,6 +15,7 @@ __all__ = [
     "Caller",
     "Change",
     "Connection",
+    "DiscoveredIssuer",
     "IdempotencyKey",
     "Installation",
     "LongCall",

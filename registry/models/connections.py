@@ -47,3 +47,16 @@ class Connection(models.Model):
 
     def document(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind, **self.shown, "owner": self.owner_name}
+
+
+class DiscoveredIssuer(models.Model):
+    """The OAuth provider that an MCP server named first. The connection's client secret goes to no other."""
+
+    key = models.CharField(
+        max_length=64, primary_key=True
+    )  # A hash of the name, the URL and the client's id.
+    connection_name = models.CharField(max_length=64)
+    issuer = models.TextField()
+
+    def __str__(self) -> str:
+        return self.issuer

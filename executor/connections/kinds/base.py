@@ -1,5 +1,6 @@
 """What a kind of connection declares. Each trait that a kind leaves out takes the safe value."""
 
+import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -176,9 +177,10 @@ class ConnectionKind(ABC):
         """A kind that has `oauth2` and its own `open` sets the connection's `tokens` to this."""
         if not values.get("oauth2"):
             return None
-        fetch = functools.partial(
-            client_credentials.fetch_token, connection, OAuthSettings(**values["oauth2"])
-        )
+        settings = OAuthSettings(**values["oauth2"])
+        if self.discovers_oauth and settings.token_url:  # MCP has every token bound to its server.
+            settings = dataclasses.replace(settings, resource=settings.resource or connection.url)
+        fetch = functools.partial(client_credentials.fetch_token, connection, settings)
         return AccessTokens(connection.name, fetch)
 
     @property

@@ -31,6 +31,10 @@ _ADVICE = {
 def fetch_token(connection: OpenConnection, settings: OAuthSettings, deadline: Deadline) -> Token:
     """Asks the provider for a token, which the connection masks from then on."""
     with connection.scrubbing_failures():
+        if not settings.token_url:
+            from executor.connections.oauth.discovery import discover  # This imports the MCP SDK.
+
+            settings = discover(connection, settings, deadline)
         return _request_token(connection, settings, deadline)
 
 

@@ -1,4 +1,4 @@
-"""Requests to an OAuth provider. They take the connection's route, and none of its credentials."""
+"""Requests to an OAuth provider. They take the connection's route, and bear no token."""
 
 import contextlib
 import dataclasses
@@ -22,25 +22,32 @@ def send(
     headers: dict[str, str] | None = None,
     body: bytes | None = None,
 ) -> Response:
-    """Returns the reply, unless it says that the provider is down or busy."""
-    route = OpenConnection(
-        connection.name,
-        connection.kind,
-        dataclasses.replace(connection.address, url=origin_of(url)),
-        ConnectionCredential(proxy_authorization=connection.credential.proxy_authorization),
-        pool_size=1,
-    )
-    route.scrubber = connection.scrubber
-    parts = urlsplit(url)
-    headers = {"Accept": "application/json", "Connection": "close", **(headers or {})}
+    """Sends none of the connection's secrets. Returns the reply, unless the provider is down or busy."""
+    credential = ConnectionCredential(proxy_authorization=connection.credential.proxy_authorization)
     with _explaining_failures(connection, url):
-        response = http.fetch(
-            route, http.Request(method, parts.path or "/", parts.query, headers, body), deadline
-        )
+        response = fetch(connection, credential, method, url, deadline, headers, body)
     if response.status in (408, 429) or (response.status >= 500 and response.status != 501):
         cause = f"{url} answered HTTP {response.status}."
         raise _provider_down(connection, cause, http_replies.retry_after(response))
     return response
+
+
+def fetch(
+    connection: OpenConnection,
+    credential: ConnectionCredential,
+    method: str,
+    url: str,
+    deadline: Deadline,
+    headers: dict[str, str] | None,
+    body: bytes | None,
+) -> Response:
+    """Sends a request to any address, under the connection's rules for addresses, its proxy and its CA."""
+    address = dataclasses.replace(connection.address, url=origin_of(url))
+    route = OpenConnection(connection.name, connection.kind, address, credential, pool_size=1)
+    route.scrubber = connection.scrubber
+    parts = urlsplit(url)
+    headers = {"Accept": "application/json", "Connection": "close", **(headers or {})}
+    return http.fetch(route, http.Request(method, parts.path or "/", parts.query, headers, body), deadline)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,11 @@ from executor.connections import addresses
 from executor.core.errors import Detail, mistake
 from executor.schemas.builders import Schema, record
 
+MAX_LENGTH = 4000
+
 
 def _text(description: str) -> Schema:
-    return {"type": ["string", "null"], "maxLength": 4000, "description": description}
+    return {"type": ["string", "null"], "maxLength": MAX_LENGTH, "description": description}
 
 
 SCHEMA = record(
@@ -56,7 +58,7 @@ class OAuthSettings:
             if not (getattr(self, name) or "").isprintable():
                 problems[name] = "Must be printable text on one line."
         if self.grant != "client_credentials":
-            problems["grant"] = "Each person's own account is not supported yet. Use client_credentials."
+            problems["grant"] = "Each person's own account is not supported. Use client_credentials."
         if not self.client_id:
             problems["client_id"] = "Enter the client's id, as the provider gave it."
         if not (self.token_url or discovers):
