@@ -8,6 +8,7 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 from tests.collector import collecting_spans
+from tests.oauth_provider import OAuthProvider
 from tests.provider import Provider
 from tests.servers import SECRET_KEY, Postgres, Redis, Site, find_program
 from tests.upstream import Upstream
@@ -17,7 +18,16 @@ settings.load_profile("seeded")
 expect.set_options(timeout=20_000)
 
 # Each of these starts a server or a browser, or lets the test start one.
-SLOW_FIXTURES = {"server", "default_server", "new_site", "postgres", "redis", "own_redis", "browser"}
+SLOW_FIXTURES = {
+    "server",
+    "default_server",
+    "new_site",
+    "postgres",
+    "redis",
+    "own_redis",
+    "browser",
+    "oauth_provider",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -46,6 +56,13 @@ def postgres():
 @pytest.fixture(scope="session")
 def redis():
     server = Redis()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def oauth_provider():
+    server = OAuthProvider()
     yield server
     server.stop()
 

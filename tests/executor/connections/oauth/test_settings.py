@@ -1,7 +1,12 @@
 """Saving a connection's `oauth2`, and keeping its secret."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from administration.import_export.files import bundle_of
+from executor.core.errors import Failure
 from tests.client import unique
 from tests.executor.connections.oauth.conftest import SECRET
 
@@ -77,3 +82,27 @@ def test_oauth_is_kept_when_left_out_and_removed_by_null(api):
     first = save(api, oauth2=OAUTH2)
     assert save(api, first["name"])["oauth2"] == first["oauth2"]
     assert "oauth2" not in save(api, first["name"], oauth2=None).expect(200).body
+
+
+def test_an_export_names_the_secret_and_applies_again(api):
+    name = save(api, oauth2=OAUTH2)["name"]
+    (exported,) = [entry for entry in api.get("export")["connections"] if entry["name"] == name]
+    variable = f"{name.upper()}_CLIENT_SECRET"
+    assert exported["oauth2"] == OAUTH2 | {"grant": "client_credentials", "client_secret": f"${{{variable}}}"}
+    assert api.post("apply", {"connections": [exported]})["changes"] == []
+    elsewhere = api.post("apply", {"connections": [exported | {"name": unique("connection")}]}).expect(422)
+    assert variable in elsewhere.error["message"]
+
+
+def test_apply_fills_in_variables(api, upstream, endpoint, oauth2):
+    name = unique("connection")
+    settings = oauth2 | {"client_id": "${ID}", "client_secret": "${PASSWORD}", "client_auth": "post"}
+    entry = {"name": name, "kind": "http", "url": upstream.url, "allow_private": True, "oauth2": settings}
+    files = {Path("a.json"): json.dumps({"connections": [entry]}).encode()}
+    api.post("apply", bundle_of(files, {"ID": "staging", "PASSWORD": "hunter2"})).expect(200)
+    api.post(f"connections/{name}/test")
+    assert endpoint.requests[0].body.endswith("client_id=staging&client_secret=hunter2")
+    (exported,) = [entry for entry in api.get("export")["connections"] if entry["name"] == name]
+    assert exported["oauth2"]["client_secret"] == "${PASSWORD}"
+    with pytest.raises(Failure, match=r"oauth2\.client_id: set the environment variable ID"):
+        bundle_of(files, {})
