@@ -25,6 +25,12 @@ def _owner_choices(actor: Identity) -> list[str]:
     return ["", *roles] if actor.may_everywhere(actions.PERMISSION) else roles
 
 
+def _proposed_oauth(request: PageRequest, stored: dict[str, Any]) -> dict[str, str]:
+    """Returns what a link from the OpenAPI import fills in. No link may alter settings that are in use."""
+    names = () if stored.get("oauth2") else ("token_url", "scope")
+    return {name: request.GET[name] for name in names if request.GET.get(name)}
+
+
 @page("GET", "POST")
 def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
     actor = request.actor
@@ -45,6 +51,9 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
             request, "parts/connection_test.html", {"tested": actions.test_connection(actor, target)}
         )
     context: dict[str, Any] = paginate(request, actions.visible_connections(actor).order_by("name"))
+    if request.method == "GET" and (proposed := _proposed_oauth(request, stored)):
+        shown = stored | {"oauth2": proposed}
+        context["oauth_is_proposed"] = True
     if request.method == "POST":
         sent = read_form(form, kind)
         shown = sent.shown

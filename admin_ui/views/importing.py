@@ -1,6 +1,7 @@
 """The page that makes HTTP tools from an OpenAPI document."""
 
 from collections.abc import Callable, Iterator
+from urllib.parse import urlencode
 
 from django.http import HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import render
@@ -44,25 +45,41 @@ def import_openapi(request: PageRequest) -> HttpResponseBase:
 
     match form.get("action"):
         case "import" | "confirm":
-            lines = _rows(chosen, save, imported=True)
+            lines = _rows(chosen, save, _oauth_notice(importer, chosen), imported=True)
         case "schema":
             lines = _rows(chosen, importer.preview, shows_schema=True)
         case _:
-            lines = _rows(importer.operations, importer.preview)
+            lines = _rows(importer.operations, importer.preview, _oauth_notice(importer, importer.operations))
     return StreamingHttpResponse(
         lines, content_type="application/x-ndjson", headers={"X-Accel-Buffering": "no"}
     )
 
 
-def _rows(operations: list[Operation], work: Callable[[Operation], None], **context: bool) -> Iterator[bytes]:
+def _oauth_notice(importer: Importer, operations: list[Operation]) -> str:
+    proposal = importer.oauth_proposal(operations)
+    if proposal is None:
+        return ""
+    may_manage = importer.actor.may("manage_connections", importer.connection.owner_name)
+    context = {
+        "proposal": proposal,
+        "connection": importer.connection_name,
+        "may_manage": may_manage,
+        "query": urlencode(proposal.settings),
+    }
+    return render_to_string("tools/oauth_proposal.html", context)
+
+
+def _rows(
+    operations: list[Operation], work: Callable[[Operation], None], notice: str = "", **context: bool
+) -> Iterator[bytes]:
     """Yields the table's rows as they become ready, in lines of JSON that also say how far the work is."""
 
-    def line(rows: list[Operation], done: int) -> bytes:
+    def line(rows: list[Operation], done: int, **more: str) -> bytes:
         html = render_to_string("tools/operations.html", {"operations": rows, **context})
-        text = jsontext.dumps({"html": html, "done": done, "total": len(operations)})
+        text = jsontext.dumps({"html": html, "done": done, "total": len(operations), **more})
         return f"{text}\n".encode("utf-8", "backslashreplace")
 
-    yield line([], 0)
+    yield line([], 0, notice=notice)
     for start in range(0, len(operations), _ROWS_AT_A_TIME):
         rows = operations[start : start + _ROWS_AT_A_TIME]
         for operation in rows:

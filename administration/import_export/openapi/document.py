@@ -1,5 +1,7 @@
 """Reads an OpenAPI or Swagger document, and holds what its operations share."""
 
+import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -29,7 +31,7 @@ def read_document(content: bytes, name: str) -> dict[str, Any]:
             "invalid_input",
             f"{name} is not an OpenAPI 3 or Swagger 2.0 document: it lacks a line such as openapi: 3.1.0.",
         )
-    if not any(_mapping(document.get(section)) for section in _PATH_SECTIONS):
+    if not any(as_mapping(document.get(section)) for section in _PATH_SECTIONS):
         raise Failure("invalid_input", f"{name} has no operations under paths.")
     return document
 
@@ -42,7 +44,7 @@ def _is_swagger(document: dict[str, Any]) -> bool:
     return _major(document.get("swagger")) == "2"
 
 
-def _mapping(value: Any) -> dict[str, Any]:
+def as_mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
@@ -68,7 +70,7 @@ class Document:
 
     def entries(self) -> Iterator[Entry]:
         for section in _PATH_SECTIONS:
-            for path, item in _mapping(self.written.get(section)).items():
+            for path, item in as_mapping(self.written.get(section)).items():
                 if not path.startswith("x-"):
                     yield from self._entries_of(path, item)
 
@@ -85,7 +87,7 @@ class Document:
         operations = {
             key: value for key, value in item.items() if key.upper() in (*METHODS, "TRACE", "QUERY")
         }
-        for key, written in (operations | _mapping(item.get("additionalOperations"))).items():
+        for key, written in (operations | as_mapping(item.get("additionalOperations"))).items():
             entry = Entry(key.upper(), path, item, {})
             try:
                 operation = self.references.resolved(written or {})
@@ -118,13 +120,21 @@ class Document:
         servers = entry.operation.get("servers") or entry.path_item.get("servers")
         return entry.operation | {"parameters": parameters, "servers": servers}
 
+    @functools.cached_property
+    def security_schemes(self) -> dict[str, dict[str, Any]]:
+        written = as_mapping(as_mapping(self.written.get("components")).get("securitySchemes"))
+        schemes = {}
+        for name, scheme in (written or as_mapping(self.written.get("securityDefinitions"))).items():
+            with contextlib.suppress(UnsupportedOperation):
+                schemes[name] = as_mapping(self.references.resolved(scheme))
+        return schemes
+
     def credentials_of(self, operation: dict[str, Any]) -> set[tuple[str, str]]:
         """Return the places, with names in lower case, where the operation's security schemes put a credential."""
-        schemes = _mapping(_mapping(self.written.get("components")).get("securitySchemes"))
-        schemes = schemes or _mapping(self.written.get("securityDefinitions"))
+        schemes = self.security_schemes
         places = set()
         for requirement in operation.get("security", self.written.get("security")) or ():
-            for scheme in (_mapping(schemes.get(name)) for name in _mapping(requirement)):
+            for scheme in (as_mapping(schemes.get(name)) for name in as_mapping(requirement)):
                 if scheme.get("type") == "apiKey":
                     places.add((str(scheme.get("in")), str(scheme.get("name")).lower()))
                 elif scheme.get("type") == "oauth2":

@@ -13,6 +13,7 @@ from administration.impact.report import assessing
 from administration.import_export.openapi.document import Document, Entry
 from administration.import_export.openapi.operations import convert
 from administration.import_export.openapi.references import UnsupportedOperation
+from administration.import_export.openapi.security import OAuthProposal, propose_oauth
 from administration.publishing.definitions import check_definition
 from executor.connections.kinds.http import HttpConnectionKind
 from executor.core.errors import Failure, printable, summarize
@@ -78,10 +79,15 @@ class Importer:
                 "invalid_input", "The prefix must be a letter, then up to 29 letters, digits, _ or -."
             )
         self.actor = actor
+        self.connection = connection
         self.connection_name = connection_name
         self.document = Document(document, connection.shown["url"])
         self.operations = [_operation(entry) for entry in self.document.entries()]
         _assign_names(actor, self.operations, connection_name, prefix)
+
+    def oauth_proposal(self, operations: Sequence[Operation]) -> OAuthProposal | None:
+        """Return the OAuth settings that these operations need and the connection lacks."""
+        return propose_oauth(self.document, (each.entry for each in operations), self.connection.document())
 
     def preview(self, operation: Operation) -> None:
         """Set the operation's definition or its problem. Nothing is saved."""

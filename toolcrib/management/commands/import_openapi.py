@@ -1,5 +1,6 @@
 """`toolcrib import_openapi`."""
 
+import json
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,11 @@ class Command(ToolcribCommand):
             if done % _PROGRESS_STEP == 0 or done == len(chosen) > 1:
                 skipped = sum(bool(each.problem) for each in chosen[:done])
                 self._remark(f"{done} of {len(chosen)} operations done, {skipped} skipped.")
+        if proposal := importer.oauth_proposal(chosen):
+            self._remark(f"note: {proposal.message}")
+            if proposal.settings:
+                settings = proposal.settings | {"client_id": "...", "client_secret": "..."}
+                self._remark(f'Check these settings, and add them to it: "oauth2": {json.dumps(settings)}')
         if all(operation.problem for operation in chosen):
             raise CommandError("No operation could be imported.")
 

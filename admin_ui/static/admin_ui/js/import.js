@@ -4,6 +4,7 @@ import { updateErrorToast } from "./error-toast.js";
 const form = document.getElementById("import");
 const [failure, list, search, all, actions, tally] = ["failure", "operations", "find", "all", "import-actions", "tally"].map((id) => document.getElementById(id));
 const heldBack = document.getElementById("held-back");
+const notice = document.getElementById("oauth-proposal");
 const body = list.querySelector("tbody");
 const progress = list.querySelector("progress");
 let running = new AbortController();
@@ -67,7 +68,7 @@ function clear() {
   running = new AbortController();
   failure.replaceChildren();
   body.replaceChildren();
-  list.hidden = heldBack.hidden = true;
+  list.hidden = heldBack.hidden = notice.hidden = true;
 }
 
 async function run(action) {
@@ -84,6 +85,7 @@ async function run(action) {
   try {
     for await (last of send(action, names, signal)) {
       if (signal.aborted) return;
+      if (last.notice) Object.assign(notice, { innerHTML: last.notice, hidden: false });
       const rows = rowsOf(last.html);
       filter(rows);
       body.append(...rows);
