@@ -27,6 +27,7 @@ NEED_ONLY_A_SERVER = [
     "sandbox",
     "sql-tools",
     "tools",
+    "upstream-oauth",
 ]
 START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
 HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "openapi", "python-tools", "tutorial"]
