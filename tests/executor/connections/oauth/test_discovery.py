@@ -10,7 +10,8 @@ from executor.connections.kinds.http import HttpConnectionKind
 from executor.connections.oauth.settings import endpoint_problem, origin_of
 from tests.executor.connections.oauth.conftest import SECRET
 from tests.oauth_provider import CLIENT_SECRET
-from tests.upstream import reply
+from tests.proxy import Authority
+from tests.upstream import Upstream, reply
 
 RESOURCE = "/.well-known/oauth-protected-resource"
 PROVIDER = "/.well-known/oauth-authorization-server"
@@ -147,6 +148,36 @@ def test_metadata_that_does_not_fit_gets_no_secret(api, upstream, endpoint, serv
     provides(endpoint, **provider)
     assert words in probe(api, connect(api, upstream))
     assert token_requests(endpoint) == []
+
+
+def test_a_new_connection_under_an_old_name_starts_afresh(api, upstream, endpoint, oauth_provider):
+    names(upstream, oauth_provider.url)
+    connection = connect(api, upstream)
+    probe(api, connection)
+    saved = api.get(f"connections/{connection}").body
+    api.delete(f"connections/{connection}").expect(200, 204)
+    api.put(
+        f"connections/{connection}",
+        saved | {"secret_headers": {}, "oauth2": saved["oauth2"] | {"client_secret": SECRET}},
+    )
+    names(upstream, endpoint.url)
+    provides(endpoint)
+    assert probe(api, connection) == "It answered HTTP 200."
+
+
+def test_a_provider_is_reached_with_the_connections_ca_and_stays_on_https(api, upstream, endpoint, tmp_path):
+    authority = Authority(tmp_path)
+    oauth2 = {"client_id": "toolcrib", "client_secret": SECRET}
+    url = f"{upstream.url}/mcp"
+    with Upstream(tls=authority.server_context()) as secure:
+        names(upstream, secure.url)
+        provides(secure)
+        assert "certificate is not trusted" in probe(api, api.connection("http", url, oauth2=oauth2))
+        trusting = api.connection("http", url, oauth2=oauth2, ca_certificate=authority.certificate)
+        assert probe(api, trusting) == "It answered HTTP 200."
+        provides(secure, token_endpoint=f"{endpoint.url}/token")
+        assert "Must be https" in probe(api, trusting)
+    assert endpoint.requests == []
 
 
 @given(
