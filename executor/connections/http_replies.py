@@ -52,11 +52,8 @@ def decode_body(
 ) -> Any:
     """Returns the body as JSON if it is that, as base64 if it is binary, and otherwise as text."""
     text = _body_text(response, charset)
-    if text is None:
-        body = response.body
-        for form in connection.scrubber.forms:  # Once in base64, a secret would not be recognised.
-            body = body.replace(form.encode(), b"[masked]")
-        return base64.b64encode(body).decode()
+    if text is None:  # Once in base64, a secret would not be recognised.
+        return base64.b64encode(connection.scrubbed_bytes(response.body, deadline)).decode()
     media_type = _media_type(response)
     is_sequence = _JSON_SEQUENCE_TYPE.fullmatch(media_type) is not None
     if not text.strip():

@@ -16,6 +16,7 @@ from executor.schemas.masking import Scrubber
 _SHORTEST_MASKED = 4
 # An upstream may echo a token long after it was replaced, so this many of the latest stay masked.
 _MASKED_TOKENS = 50
+_ENCODINGS_IN_FILES = ("utf-8", "utf-16-le", "utf-16-be", "cp1252")
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,26 @@ class OpenConnection:
     def scrubbed(self, result: Any, deadline: Deadline) -> Any:
         """Returns the result with every secret masked. Raises TimeoutError at the deadline."""
         return self.scrubber.value(result, deadline) if self.scrubber.forms else result
+
+    def scrubbed_bytes(self, data: bytes, deadline: Deadline | None = None) -> bytes:
+        """Returns a file's bytes with every secret masked. Raises TimeoutError at the deadline, if given one.
+
+        The mask is as long as the secret, because many binary formats point to their parts by position.
+        """
+        scrubber = self.scrubber
+        if not scrubber.forms:
+            return data
+        for form in scrubber.forms:
+            if deadline:
+                deadline.remaining()
+            for encoding in _ENCODINGS_IN_FILES:
+                with contextlib.suppress(UnicodeEncodeError):
+                    secret = form.encode(encoding)
+                    data = data.replace(secret, ("*" * len(secret)).encode(encoding)[: len(secret)])
+        try:  # Text may also hold a secret with escapes in it, as HTML does.
+            return scrubber.text(data.decode(), deadline).encode()
+        except UnicodeDecodeError:
+            return data
 
     @contextlib.contextmanager
     def scrubbing_failures(self) -> Iterator[None]:
