@@ -201,7 +201,7 @@ def _build_request(
     """The connection's credentials go in last, so that no argument can replace them."""
     url = connection.url
     if connection.credential.query:
-        query = _with_secret_query(query, connection.credential.query)
+        query = with_secret_query(query, connection.credential.query)
     layers: list[Mapping[str, str]] = [
         {"Host": urlsplit(url).netloc, "Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip"},
         {"User-Agent": "toolcrib"},
@@ -220,7 +220,7 @@ def _build_request(
     return httpcore2.Request(method, address, headers=list(merged.values()), content=body)
 
 
-def _with_secret_query(query: str, secrets: Mapping[str, str]) -> str:
+def with_secret_query(query: str, secrets: Mapping[str, str]) -> str:
     def is_free(parameter: str) -> bool:
         name = unquote_plus(parameter.partition("=")[0])
         return name not in secrets and name.partition("[")[0] not in secrets

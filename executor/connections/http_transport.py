@@ -5,7 +5,7 @@ import re
 import select
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -78,33 +78,46 @@ class _Client(httpcore2.HTTP11Connection):
 
 
 def _connect(connection: OpenConnection, origin: httpcore2.Origin, deadline: Deadline) -> _Client:
-    """Connects to the very address that it has checked, so a changed DNS answer gains nothing."""
-    origin_host = origin.host.decode()
+    connected = open_socket(connection, origin, deadline)
+    if origin.scheme == b"https":
+        # The TLS socket takes over its descriptor, so this closes it only on a failure.
+        with explaining_connect_errors(connection, origin), connected:
+            trust = tls.context(connection.address.ca_certificate)
+            connected = trust.wrap_socket(connected, server_hostname=origin.host.decode())
+    return _Client(origin, _DeadlineSocket(connected))
+
+
+def open_socket(connection: OpenConnection, origin: httpcore2.Origin, deadline: Deadline) -> socket.socket:
+    """Connects to the very address that it has checked, so a changed DNS answer gains nothing. It starts no TLS."""
     proxy = proxies.proxy_of(connection)
-    host, port = proxy or (origin_host, origin.port)
-    try:
+    host, port = proxy or (origin.host.decode(), origin.port)
+    with explaining_connect_errors(connection, origin), contextlib.ExitStack() as on_failure:
         if proxy:
-            _check_behind_proxy(connection, origin_host, deadline)
+            _check_behind_proxy(connection, origin.host.decode(), deadline)
         resolved = _resolve(host, min(deadline.remaining(), _CONNECT_SECONDS * 2))
         refusals = {address: _reason_to_refuse(connection, address) for address in resolved}
         allowed = [address for address, refusal in refusals.items() if refusal is None]
         if not allowed:
             raise connection.misconfigured(f"{'through its proxy, ' if proxy else ''}{refusals[resolved[0]]}")
-        connected = _connect_to_first(allowed, port, deadline)
+        connected = on_failure.enter_context(_connect_to_first(allowed, port, deadline))
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if origin.scheme == b"https":
-            with connected:  # The TLS socket takes over its descriptor, so this closes it only on a failure.
-                if proxy:
-                    _open_tunnel(connection, connected, origin, deadline)
-                trust = tls.context(connection.address.ca_certificate)
-                connected = trust.wrap_socket(connected, server_hostname=origin_host)
+        if proxy and origin.scheme == b"https":
+            _open_tunnel(connection, connected, origin, deadline)
+        on_failure.pop_all()
+    return connected
+
+
+@contextlib.contextmanager
+def explaining_connect_errors(connection: OpenConnection, origin: httpcore2.Origin) -> Iterator[None]:
+    try:
+        yield
     except ssl.SSLCertVerificationError as error:
         raise connection.misconfigured(tls.describe_refusal(error)) from None
     except (OSError, UnicodeError, httpcore2.RemoteProtocolError) as error:
-        route = f" through the proxy {host}:{port}" if proxy else ""
-        cause = f"Connecting to {origin_host}:{origin.port}{route}: {str(error) or 'timed out'}"
+        proxy = proxies.proxy_of(connection)
+        route = f" through the proxy {proxy.host}:{proxy.port}" if proxy else ""
+        cause = f"Connecting to {origin.host.decode()}:{origin.port}{route}: {str(error) or 'timed out'}"
         raise connection.unreachable(cause) from None
-    return _Client(origin, _DeadlineSocket(connected))
 
 
 def _resolve(host: str, seconds: float) -> list[str]:
@@ -216,22 +229,25 @@ def _send_on_pooled_client(
             if pooled and resendable:
                 resending = True
                 continue
-            message = f"The system behind this tool ({connection.name}) broke off its reply."
-            raise Failure(
-                "unavailable",
-                message,
-                fault="upstream",
-                started=True,
-                delivery=Delivery.INTERRUPTED,
-                traceback=str(error),
-            ) from None
+            raise interrupted(connection, str(error)) from None
         if client.is_available():
             connection.pool.put_back(client)
         return reply
 
 
+def interrupted(connection: OpenConnection, cause: str) -> Failure:
+    return Failure(
+        "unavailable",
+        f"The system behind this tool ({connection.name}) broke off its reply.",
+        fault="upstream",
+        started=True,
+        delivery=Delivery.INTERRUPTED,
+        traceback=cause,
+    )
+
+
 def _read_response(response: httpcore2.Response) -> Response:
-    headers = _joined_headers(response.headers)
+    headers = joined_headers(response.headers)
     try:
         body = _read_body(response, headers.get("content-encoding"))
     except (Failure, ConnectionError, httpcore2.RemoteProtocolError):
@@ -247,14 +263,18 @@ def _read_body(response: httpcore2.Response, content_encoding: str | None) -> by
         for piece in response.iter_stream():
             received += piece
             _check_size(received)
-    if not (received and content_encoding):
-        return bytes(received)
-    plain = content_codings.decompress(bytes(received), content_encoding, config.max_upstream_bytes)
+    return decoded(bytes(received), content_encoding)
+
+
+def decoded(body: bytes, content_encoding: str | None) -> bytes:
+    if not (body and content_encoding):
+        return body
+    plain = content_codings.decompress(body, content_encoding, config.max_upstream_bytes)
     _check_size(plain)
     return plain
 
 
-def _joined_headers(lines: list[tuple[bytes, bytes]]) -> dict[str, str]:
+def joined_headers(lines: list[tuple[bytes, bytes]]) -> dict[str, str]:
     """Several lines with one name mean the same as one line with commas."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in lines:
@@ -266,5 +286,11 @@ def _joined_headers(lines: list[tuple[bytes, bytes]]) -> dict[str, str]:
 
 def _check_size(body: bytes | bytearray) -> None:
     if len(body) > config.max_upstream_bytes:
-        message = f"The upstream's reply is larger than {config.max_upstream_bytes:,} bytes. Ask for less at a time."
-        raise Failure("resource_limit", message, started=True)
+        raise too_large_a_reply()
+
+
+def too_large_a_reply() -> Failure:
+    message = (
+        f"The upstream's reply is larger than {config.max_upstream_bytes:,} bytes. Ask for less at a time."
+    )
+    return Failure("resource_limit", message, started=True)
