@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from django.core.management import CommandError
 
+from executor.connections.mcp import servers_file
 from executor.core.config import config
 from executor.storage import pooler, shared_redis
 from executor.storage.group_commit import IS_SQLITE
@@ -44,8 +45,21 @@ def _redis_cluster() -> str | None:
     return None
 
 
+def _unreadable_mcp_servers() -> str | None:
+    try:
+        servers_file.server_names()
+    except servers_file.BadServersFile as problem:
+        return str(problem)
+    return None
+
+
 # Each returns why the set-up is not supported and what to do about it, or None.
-_CHECKS: tuple[Callable[[], str | None], ...] = (_old_sqlite, _transaction_pooler, _redis_cluster)
+_CHECKS: tuple[Callable[[], str | None], ...] = (
+    _old_sqlite,
+    _transaction_pooler,
+    _redis_cluster,
+    _unreadable_mcp_servers,
+)
 
 
 def check() -> None:

@@ -62,6 +62,9 @@ class Config:
     max_pending_approvals: int = 1000
     idempotency_seconds: int = 86400
     sql_pool_size: int = 16
+    mcp_servers: str = ""
+    mcp_idle_seconds: int = 300
+    mcp_check_seconds: int = 3600
     audit_value_bytes: int = 16 * 2**10
 
 
