@@ -5,6 +5,7 @@ import time
 
 from administration import maintenance
 from executor.background import runner
+from executor.connections.mcp.connection import close_sessions
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.limits import concurrency
@@ -35,7 +36,7 @@ def begin_draining() -> None:
 
 
 def finish() -> None:
-    """Wait for the running calls, stop the sandbox, and flush the audit log, the traces and the log."""
+    """Wait for the running calls, stop the sandbox and stdio servers, and flush the audit log, traces and log."""
     begin_draining()
     while runner.in_progress or concurrency.requests_in_progress:
         time.sleep(0.02)
@@ -45,6 +46,7 @@ def finish() -> None:
     for thread in flushes:
         thread.start()
     client.shut_down()
+    close_sessions()
     for thread in flushes:
         thread.join(until - time.monotonic())
     logs.flush()

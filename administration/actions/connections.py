@@ -73,6 +73,8 @@ def save_connection(
         kind = CONNECTION_KINDS[connection.kind]
         stored = vault.decrypt_connection(connection.sealed) if before else {}
         values = _with_stored_secrets(kind, document, stored)
+        if (borrowed := kind.borrowed_access(values)) and borrowed != kind.borrowed_access(stored):
+            require(actor, PERMISSION, None, f"Connecting {printable(borrowed, 120)}")
         if mistakes := kind.mistakes(name, values):
             raise invalid_definition(mistakes)
         if values != stored:

@@ -7,6 +7,7 @@ uses only what was loaded under it. After a change, a tool or key is loaded agai
 import difflib
 import functools
 import hashlib
+import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import datetime
@@ -28,6 +29,7 @@ from registry.names import ROLE_NAME, TOOL_NAME
 Loaded = TypeVar("Loaded")
 
 _MAX_REMEMBERED = 50_000
+_opening = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -232,10 +234,18 @@ def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
     return CatalogEntry.from_tool(tool, compiled_version(tool.published_id), rate)
 
 
-@functools.lru_cache(maxsize=512)
 def open_stored_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:
-    """Kept while the connection is unchanged, so that its open sockets outlast a generation."""
+    """Kept while the connection is unchanged, so that its sockets, token and session outlast a generation."""
+    with _opening:  # Calls that came together would otherwise each fetch a token, or start a server.
+        return _open_connection(name, kind, ciphertext)
+
+
+@functools.lru_cache(maxsize=512)
+def _open_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:
     return CONNECTION_KINDS[kind].open(name, vault.decrypt_connection(ciphertext))
+
+
+forget_open_connections = _open_connection.cache_clear
 
 
 def _load_entry_ignoring_access(name: str) -> CatalogEntry | None:

@@ -5,6 +5,7 @@ from typing import Any
 from executor.connections.kinds.base import ConnectionKind
 from executor.connections.kinds.http import HttpConnectionKind
 from executor.connections.kinds.llm import LlmConnectionKind
+from executor.connections.kinds.mcp import McpConnectionKind
 from executor.connections.kinds.sql import SqlConnectionKind
 
 # The form for a new connection starts with the first kind.
@@ -13,6 +14,7 @@ CONNECTION_KINDS: dict[str, ConnectionKind] = {
     for kind in (
         HttpConnectionKind(),
         SqlConnectionKind(),
+        McpConnectionKind(),
         LlmConnectionKind(),
     )
 }

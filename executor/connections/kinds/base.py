@@ -129,6 +129,10 @@ class ConnectionKind(ABC):
             if header.lower() == "authorization"
         ]
 
+    def borrowed_access(self, values: FieldValues) -> str | None:
+        """Names what the connection reaches with the operator's credentials, and not with its own."""
+        return None
+
     def new_recipient(self, stored: FieldValues, values: FieldValues) -> str | None:
         """Names the change by which someone else could receive the secrets, if there is one."""
         old, new = self.hide_secrets(stored), self.hide_secrets(values)

@@ -9,7 +9,8 @@ from django.core.management import CommandError
 from django.db import Error, connection
 
 from administration.actions.sync import sync_functions
-from executor.catalog.lookup import open_stored_connection
+from executor.catalog.lookup import forget_open_connections
+from executor.connections.mcp.connection import close_sessions
 from executor.sandbox import client
 from executor.storage import django_adapter
 from executor.storage.group_commit import close_connections
@@ -59,7 +60,8 @@ def _prepare_to_fork() -> None:
     """Server processes that are forked from this one must share nothing that is open."""
     client.shut_down()
     close_connections()
-    open_stored_connection.cache_clear()
+    close_sessions()
+    forget_open_connections()
     connection.close()
     django_adapter.close_pool()
     gc.freeze()  # Otherwise each one's garbage collector would touch, and so copy, every shared page.
