@@ -10,6 +10,7 @@ from executor.call.saved_test import TestRun
 from executor.catalog.compiled import CompiledVersion
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
+from executor.core.progress import Progress
 from executor.limits.result_budget import ResultBudget
 from executor.telemetry.tracing import Trace
 from registry.identity import Identity
@@ -66,6 +67,7 @@ class Call:
     within: Deadline | None = None  # The call ends early if this passes or is cancelled.
     on_start: Callable[[], None] | None = None
     on_chunk: Callable[[Any], None] | None = None
+    on_progress: Callable[[Progress], None] | None = None
 
     @property
     def is_long(self) -> bool:

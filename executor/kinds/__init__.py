@@ -4,6 +4,7 @@ from executor.kinds.base import Kind
 from executor.kinds.editor import Starter
 from executor.kinds.function import FunctionKind
 from executor.kinds.http import HttpKind
+from executor.kinds.mcp import McpKind
 from executor.kinds.python import PythonKind
 from executor.kinds.sql import SqlKind
 from executor.kinds.workflow import WorkflowKind
@@ -13,6 +14,7 @@ KINDS: dict[str, Kind] = {
     "python": PythonKind(),
     "sql": SqlKind(),
     "http": HttpKind(),
+    "mcp": McpKind(),
     "function": FunctionKind(),
     "workflow": WorkflowKind(),
 }

@@ -61,6 +61,10 @@ class Kind(abc.ABC):
     holds_nested_results = True
     # It overrides `ask_upstream`, so publishing must pause its transaction in order to ask.
     checks_upstream = False
+    # It may tell `job.on_progress` how far it has come.
+    reports_progress = False
+    # The system behind it decides what a cancellation means, so even a write is cancelled when its client leaves.
+    passes_on_cancellation = False
 
     form_fields: Sequence[FormField] = ()
     # Without a starter, the editor does not offer the kind for a new tool.

@@ -8,6 +8,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
+from executor.core.progress import Progress
 from executor.sdk.authoring import Context
 
 
@@ -22,6 +23,7 @@ class Job(abc.ABC):
     parent_holds_worker: bool
     waits_for_worker: bool
     deadline: Deadline
+    on_progress: Callable[[Progress], None] | None  # This is None if nobody is listening.
 
     @abc.abstractmethod
     def add_output(self, text: str) -> None:

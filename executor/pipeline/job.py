@@ -42,6 +42,7 @@ class PipelineJob(Job):
         # Refusing a nested call would stop its parent halfway.
         self.waits_for_worker = call.waits_for_worker or call.parent is not None
         self.deadline = deadline
+        self.on_progress = call.on_progress
         self.chunks: list[Any] = []
 
         self._catalog = catalog

@@ -77,7 +77,8 @@ def json_text(result: Any) -> str:
             text.encode()  # This fails for half of a surrogate pair.
     except (ValueError, RecursionError):
         message = (
-            "The result cannot be sent as JSON: it holds half of a surrogate pair, or is nested too deeply."
+            "The result cannot be sent as JSON: it holds NaN, an infinity or half of a surrogate pair, "
+            "or is nested too deeply."
         )
         raise Failure("invalid_output", message, started=True) from None
     return text

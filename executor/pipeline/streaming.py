@@ -46,7 +46,7 @@ class Stream:
 
 
 class CallStream(Stream):
-    """One call, which starts at once."""
+    """One call, which starts at once. A `Progress` among its chunks is no part of its result."""
 
     def __init__(self, catalog: Catalog, call: Call) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class CallStream(Stream):
         self._error: Exception | None = None
         call.within = self.within
         call.on_start = self._started_or_ended.set
-        call.on_chunk = self.events.put
+        call.on_chunk = call.on_progress = self.events.put
         self.start(lambda: self._process(catalog))
 
     def _process(self, catalog: Catalog) -> None:

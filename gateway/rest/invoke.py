@@ -12,6 +12,7 @@ from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Detail, Failure, invalid_input, printable
+from executor.core.progress import Progress
 from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from gateway import http
@@ -102,7 +103,10 @@ def _streaming_response(stream: CallStream) -> http.Response:
 
     def events() -> Iterator[bytes]:
         for chunk in stream.chunks():
-            yield http.HEARTBEAT if chunk is QUIET else http.event("chunk", {"data": chunk})
+            if isinstance(chunk, Progress):
+                yield http.event("progress", chunk.document())
+            else:
+                yield http.HEARTBEAT if chunk is QUIET else http.event("chunk", {"data": chunk})
         yield http.event("complete", state.document())
 
     return _with_headers(state, http.event_stream(events(), stream.cancel))
