@@ -102,4 +102,5 @@ class Identity:
 COMMAND_LINE = Identity(name="system:command-line", admin=True)
 SYNC = Identity(name="system:sync", admin=True)
 RETENTION = Identity(name="system:retention", admin=True)
+MCP_CHECK = Identity(name="system:mcp-check", admin=True)
 SETUP = Identity(name="system:first-start", admin=True)

@@ -53,6 +53,7 @@ def _pin_to_free_core(lock_file: IO[bytes]) -> None:
 def load_application(workers: int, is_forked: bool) -> Any:
     from executor.kinds.functions import discovery
     from executor.storage.periodic import run_periodically
+    from gateway.mcp import cancellations
     from toolcrib import lifecycle
     from toolcrib.wsgi import application
 
@@ -64,6 +65,7 @@ def load_application(workers: int, is_forked: bool) -> Any:
     gc.set_threshold(20_000)
     lifecycle.start()
     run_periodically(disconnects.probe_waiting_clients, disconnects.INTERVAL_SECONDS)
+    run_periodically(cancellations.notice_cancellations, cancellations.INTERVAL_SECONDS)
     return application
 
 

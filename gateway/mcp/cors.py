@@ -28,7 +28,7 @@ def headers_for(request: HttpRequest) -> dict[str, str]:
         )
     return {
         "Access-Control-Allow-Origin": origin,
-        "Access-Control-Expose-Headers": "Retry-After, WWW-Authenticate",
+        "Access-Control-Expose-Headers": "Mcp-Session-Id, Retry-After, WWW-Authenticate",
         "Vary": "Origin",
     }
 

@@ -1,6 +1,7 @@
 """Answers POST /mcp: authenticates the request, and runs each JSON-RPC message in it."""
 
 import itertools
+import secrets
 from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
@@ -10,19 +11,23 @@ from django.views.decorators.csrf import csrf_exempt
 
 from executor.call.request import Call
 from executor.call.state import CallState
+from executor.catalog.compiled import CompiledVersion
 from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import Catalog, Credential, current_catalog
 from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
+from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
+from executor.core.progress import Progress
 from executor.guards.authentication import missing_key
+from executor.kinds import KINDS
 from executor.limits import result_budget
 from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
 from gateway import discovery, http
 from gateway.disconnects import DisconnectWatch
-from gateway.mcp import cors, protocol, tools
+from gateway.mcp import cancellations, cors, protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
 from gateway.providers.exchange import answer_for
 from registry import jsontext
@@ -113,6 +118,16 @@ def _answer_batch(
     return http.json_response(jsontext.dumps(replies)) if replies else HttpResponse(status=202)
 
 
+def _stops_with_client(call: Call, called: CompiledVersion) -> bool:
+    """A write must not stop halfway, and a client with an idempotency key can come back for its result."""
+    may_stop = not called.writes or KINDS[called.definition.kind].passes_on_cancellation
+    return may_stop and not call.idempotency_key
+
+
+def _has_progress(called: CompiledVersion) -> bool:
+    return called.plan.streams or KINDS[called.definition.kind].reports_progress
+
+
 class _Exchange:
     """One JSON-RPC message, and its answer."""
 
@@ -144,7 +159,12 @@ class _Exchange:
         reply = self.reply()
         if self.event_stream is not None:
             return self.event_stream
-        return http.JsonReply(jsontext.dumps(reply), self.status) if reply else HttpResponse(status=202)
+        if reply is None:
+            return HttpResponse(status=202)
+        response = http.JsonReply(jsontext.dumps(reply), self.status)
+        if self.message.get("method") == "initialize" and "result" in reply:
+            response.headers["Mcp-Session-Id"] = secrets.token_hex(16)
+        return response
 
     def reply(self) -> dict[str, Any] | None:
         """Returns the JSON-RPC reply, or None for a notification or a response, which get none."""
@@ -154,6 +174,8 @@ class _Exchange:
             if self.message.get("jsonrpc") != "2.0" or not isinstance(params, dict | None):
                 raise RpcError(INVALID_REQUEST, "The body must be one JSON-RPC 2.0 message.", 400)
             if "id" not in self.message or self.message.keys() & {"result", "error"}:
+                if method == "notifications/cancelled" and params:
+                    self.cancel(params.get("requestId"))
                 return None
             if self.id is None or not isinstance(method, str):
                 raise RpcError(
@@ -164,6 +186,10 @@ class _Exchange:
         except RpcError as error:
             self.status = error.status
             return {"jsonrpc": "2.0", "id": self.id, "error": error.document}
+
+    def cancel(self, request_id: Any) -> None:
+        if key := cancellations.key_of(self.request, self.credential.identity, request_id):
+            cancellations.cancel(key)
 
     def success(self, result: dict[str, Any]) -> dict[str, Any]:
         """Wraps a result in a JSON-RPC reply."""
@@ -234,14 +260,23 @@ class _Exchange:
         call = self.build_call(model_call, meta)
         progress_token = meta.get("progressToken")
         entry = self.catalog.entry(call.identity, call.tool)
-        if self.may_stream and type(progress_token) in (str, int) and entry and entry.version.plan.streams:
+        stops_with_client = entry and _stops_with_client(call, entry.version)
+        cancel_key = cancellations.key_of(self.request, call.identity, self.id)
+        if self.may_stream and type(progress_token) in (str, int) and entry and _has_progress(entry.version):
             stream = CallStream(self.catalog, call)
             events = self.progress_events(stream, stream.wait_for_start(), model_call, progress_token)
-            self.event_stream = http.event_stream(events, stream.cancel)
+            if stops_with_client or entry.version.plan.streams:
+                events = cancellations.cancellable_events(cancel_key, stream.within, events)
+                self.event_stream = http.event_stream(events, stream.cancel)
+            else:
+                self.event_stream = http.event_stream(events, lambda: None)
             return {}  # `respond` sends the stream in place of this result.
         until_client_leaves = self.watch.start()
-        # A write must not stop halfway, and a client with an idempotency key can come back for its result.
-        if entry and not entry.version.writes and not call.idempotency_key:
+        if stops_with_client and cancel_key:
+            call.within = Deadline(float("inf"), until_client_leaves)
+            with cancellations.cancellable(cancel_key, call.within):
+                return self.result(model_call, invoke(self.catalog, call))
+        if stops_with_client:
             call.within = until_client_leaves
         return self.result(model_call, invoke(self.catalog, call))
 
@@ -278,17 +313,15 @@ class _Exchange:
     def progress_events(
         self, stream: CallStream, state: CallState, model_call: ModelCall, progress_token: Any
     ) -> Iterator[bytes]:
-        """Yields each chunk of a streaming tool as a progress notification, and then the result."""
+        """Yields each chunk or report of progress as a progress notification, and then the result."""
         count = itertools.count(1)
         for chunk in stream.chunks():
             if chunk is QUIET:
                 yield http.HEARTBEAT
                 continue
-            params = {
-                "progressToken": progress_token,
-                "progress": next(count),
-                "message": Answer(model_call, True, chunk).text,
-            }
+            if not isinstance(chunk, Progress):
+                chunk = Progress(next(count), message=Answer(model_call, True, chunk).text)
+            params = {"progressToken": progress_token} | chunk.document()
             yield http.event(
                 "message", {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}
             )

@@ -3,8 +3,15 @@
 from registry.models.access import ApiKey, Caller, Role
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification
-from registry.models.connections import Connection, DiscoveredIssuer
-from registry.models.state import IdempotencyKey, Installation, LongCall, RateWindow, SessionState
+from registry.models.connections import Connection, DiscoveredIssuer, McpCheck
+from registry.models.state import (
+    IdempotencyKey,
+    Installation,
+    LongCall,
+    McpCancellation,
+    RateWindow,
+    SessionState,
+)
 from registry.models.tools import Tool, ToolVersion
 from registry.models.traffic import Overload, Tally
 
@@ -19,6 +26,8 @@ __all__ = [
     "IdempotencyKey",
     "Installation",
     "LongCall",
+    "McpCancellation",
+    "McpCheck",
     "Overload",
     "RateWindow",
     "Role",

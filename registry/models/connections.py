@@ -60,3 +60,20 @@ class DiscoveredIssuer(models.Model):
 
     def __str__(self) -> str:
         return self.issuer
+
+
+class McpCheck(models.Model):
+    """What the last look at an MCP server's list of tools found."""
+
+    connection = models.OneToOneField(Connection, models.CASCADE, primary_key=True, related_name="mcp_check")
+    due_at = models.FloatField(default=0)  # Unix time of the next check.
+    checked_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)  # Why the server could not be asked.
+    seen = JSONTextField(null=True, default=None)  # The names that the server listed at the last import.
+    new = JSONTextField(default=list)  # The names that it has added since.
+    # By tool: the published `spec.imported` that the server no longer matches, and why there is no draft, if so.
+    changed = JSONTextField(default=dict)
+    vanished = JSONTextField(default=dict)  # By tool: the name that the server no longer lists.
+
+    def __str__(self) -> str:
+        return f"check of {self.connection.name}"

@@ -57,6 +57,17 @@ class IdempotencyKey(models.Model):
         return self.key
 
 
+class McpCancellation(models.Model):
+    """An MCP client's wish to cancel a request that another process may be running."""
+
+    # A hash of the caller, its session and the request's id.
+    key = models.CharField(max_length=64, primary_key=True)
+    expires_at = models.FloatField()  # Unix time.
+
+    def __str__(self) -> str:
+        return self.key
+
+
 QUEUED = "queued"
 STARTED = "running"
 ENDED = "ended"
