@@ -1,7 +1,7 @@
 """Builds small OpenAPI documents, and converts them."""
 
 from administration.import_export.openapi.document import Document
-from administration.import_export.openapi.importing import Importer
+from administration.import_export.openapi.importing import OpenApiImporter
 from administration.import_export.openapi.operations import convert
 from executor.schemas.check import schema_mistakes
 from executor.schemas.validator import Validator
@@ -63,12 +63,12 @@ class Converted:
 
 def published(api, url, document, prefix=None, connection=None):
     """Imports a document, and returns its operations by their identifiers."""
-    importer = Importer(
+    importer = OpenApiImporter(
         SYNC, document, connection or api.connection("http", url), prefix or unique("t") + "_"
     )
-    for operation in importer.operations:
+    for operation in importer.candidates:
         importer.save(operation, publish=True)
-    return {operation.identifier: operation for operation in importer.operations}
+    return {operation.identifier: operation for operation in importer.candidates}
 
 
 def sent(api, upstream, document, arguments):

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from administration.import_export.openapi import schemas
-from administration.import_export.openapi.importing import Importer
+from administration.import_export.openapi.importing import OpenApiImporter
 from administration.import_export.openapi.tool_schema import CUT_MARK, MAX_CHARACTERS
 from registry import jsontext
 from registry.identity import SYNC
@@ -108,8 +108,8 @@ def test_the_work_follows_the_operations_that_are_chosen(api, upstream):
     def translations(count, chosen):
         paths = {f"/{n}": {"post": {"requestBody": body(tree(1))}} for n in range(count)}
         with mock.patch.object(schemas, "translate", wraps=schemas.translate) as translate:
-            importer = Importer(SYNC, {"openapi": "3.1.0", "paths": paths}, connection)
-            for operation in importer.operations[:chosen]:
+            importer = OpenApiImporter(SYNC, {"openapi": "3.1.0", "paths": paths}, connection)
+            for operation in importer.candidates[:chosen]:
                 importer.preview(operation)
         return translate.call_count
 
@@ -120,11 +120,11 @@ def test_operations_share_the_work_on_the_schemas_that_they_share(api, upstream)
     named = web(30)
     paths = {f"/{name}": {"post": {"requestBody": body(ref(name))}} for name in named}
     document = {"openapi": "3.1.0", "paths": paths, "components": {"schemas": named}}
-    importer = Importer(SYNC, document, api.connection("http", upstream.url))
+    importer = OpenApiImporter(SYNC, document, api.connection("http", upstream.url))
     with mock.patch.object(schemas, "translate", wraps=schemas.translate) as translate:
-        for operation in importer.operations:
+        for operation in importer.candidates:
             importer.preview(operation)
     assert translate.call_count < 5 * len(named)
-    alone = Importer(SYNC, document, importer.connection_name)
-    alone.preview(alone.operations[-1])
-    assert alone.operations[-1].definition == importer.operations[-1].definition
+    alone = OpenApiImporter(SYNC, document, importer.connection.name)
+    alone.preview(alone.candidates[-1])
+    assert alone.candidates[-1].definition == importer.candidates[-1].definition
