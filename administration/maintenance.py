@@ -6,6 +6,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from administration.audit import pruning
+from administration.import_export.mcp.checking import check_due_servers
 from executor.audit import leases, overloads, records, rollups, sealing
 from executor.background import dispatching, runner
 from executor.connections.pool import close_unused_connections
@@ -18,7 +19,7 @@ from executor.storage.group_commit import abort_stalled_connections
 from executor.storage.periodic import run_periodically
 from executor.telemetry import metrics
 from registry.identity import RETENTION
-from registry.models import IdempotencyKey, LongCall, RateWindow, SessionState
+from registry.models import IdempotencyKey, LongCall, McpCancellation, RateWindow, SessionState
 
 _MAX_RETENTION_DAYS = 100_000  # A much larger number would overflow a date.
 
@@ -33,6 +34,7 @@ def clean_up() -> None:
     RateWindow.objects.filter(ends_at__lt=now).delete()
     IdempotencyKey.objects.filter(expires_at__lt=now, abandoned_after__lt=now).delete()
     LongCall.objects.filter(expires_at__lt=now).delete()
+    McpCancellation.objects.filter(expires_at__lt=now).delete()
     approvals.forget_arguments()
 
 
@@ -67,5 +69,6 @@ def start() -> None:
     run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
     run_periodically(apply_retention, 3600)
     run_periodically(rollups.delete_old_tallies, 600)
+    run_periodically(check_due_servers, min(30, config.mcp_check_seconds))
     if config.approval_webhook_url:
         run_periodically(webhook.announce_requests, 1)

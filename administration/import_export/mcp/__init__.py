@@ -1,0 +1,1 @@
+"""Importing the tools of an MCP server, and noticing when the server changes them."""
