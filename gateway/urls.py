@@ -4,7 +4,7 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from gateway.mcp.view import mcp
-from gateway.rest import access, approvals, audit, connections, definitions, models, tools
+from gateway.rest import access, approvals, audit, connections, definitions, mcp_servers, models, tools
 
 _api = [
     path("tools", tools.Tools.as_view()),
@@ -38,6 +38,8 @@ _api = [
     path("connections", connections.Connections.as_view()),
     path("connections/<str:name>", connections.OneConnection.as_view()),
     path("connections/<str:name>/test", connections.ConnectionTest.as_view()),
+    path("connections/<str:name>/import", mcp_servers.Import.as_view()),
+    path("connections/<str:name>/check", mcp_servers.Check.as_view()),
     path("export", definitions.Export.as_view()),
     path("apply", definitions.Apply.as_view()),
     path("keys", access.Keys.as_view()),

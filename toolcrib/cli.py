@@ -12,6 +12,7 @@ COMMANDS = {
     "apply": "Make tools, roles and connections match YAML or JSON files.",
     "export": "Print tools, roles and connections as YAML or JSON.",
     "import_openapi": "Make a tool of each operation in an OpenAPI document.",
+    "import_mcp": "Make a tool of each tool of an MCP server.",
     "sync": "Register the functions of TOOLCRIB_TOOL_MODULES.",
     "check_tools": "Run the tools' saved tests.",
     "audit": "Verify, export or prune the audit log.",

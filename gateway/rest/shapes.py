@@ -49,6 +49,53 @@ MODEL_TURN = record(
 _STEP = STEP_FIELDS | {
     "arguments": {"description": "An object or its JSON text. Anything else fails this call alone."}
 }
+_NAMES = {"type": "array", "items": TEXT, "maxItems": 5000}
+MCP_IMPORT = record(
+    {
+        "only": nullable(_NAMES) | {"description": "The server's names for the tools. By default, all."},
+        "prefix": nullable(TEXT),
+        **{name: documents.POLICY_FIELDS[name] for name in ("roles", "tags", "owner")},
+        "accept_read_only": _NAMES
+        | {
+            "type": ["boolean", "array"],
+            "description": "Whether to believe the server that a tool only reads, or the tools for which to.",
+        },
+        "digests": {
+            "type": "object",
+            "additionalProperties": TEXT,
+            "description": "Each tool's digest from a dry run. A tool with another, or with none here, is skipped.",
+        },
+        "publish": FLAG,
+        "dry_run": FLAG,
+    }
+)
+_MCP_CANDIDATE = {
+    "tool": TEXT,
+    "name": TEXT,
+    "outcome": {"enum": ["found", "created", "updated", "unchanged", "skipped"]},
+    "problem": nullable(TEXT),
+    "description": nullable(TEXT),
+    "parameters": {"type": ["object", "null"]},
+    "returns": {"type": ["object", "boolean", "null"]},
+    "effect": {"enum": ["read", "write"]},
+    "read_only_hint": FLAG,
+    "digest": TEXT,
+    "warnings": _list_of(TEXT),
+}
+_CHANGED_TOOL = {
+    "name": TEXT,
+    "published_version": INTEGER,
+    "draft_version": VERSION,
+    "problem": nullable(TEXT),
+}
+_MCP_CHECK = {
+    "connection": TEXT,
+    "checked_at": nullable(TIMESTAMP),
+    "error": nullable(TEXT),
+    "changed": _list_of(_reply(_CHANGED_TOOL)),
+    "vanished": _list_of(TEXT),
+    "new": _list_of(TEXT),
+}
 BATCH = record(
     {
         "calls": _list_of(record(_STEP, "tool")),
@@ -152,6 +199,9 @@ def components() -> dict[str, Schema]:
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
         "Connection": {"anyOf": [kind.schema for kind in CONNECTION_KINDS.values()]},
+        "McpImport": MCP_IMPORT,
+        "McpImported": _reply({"dry_run": FLAG, "tools": _list_of(_reply(_MCP_CANDIDATE))}),
+        "McpCheck": _reply(_MCP_CHECK),
         "ConnectionTest": _reply({"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}),
         "Definitions": BUNDLE,
         "Applied": _reply(
