@@ -48,6 +48,7 @@ def _application(environ, start_response):
         """Django's server refuses this header. It reads what is left of a body, so it has no need to close."""
         return start_response(status, [header for header in headers if header[0] != "Connection"], *more)
 
+    del environ["wsgi.file_wrapper"]  # The real server offers none.
     return wsgi.application(environ, without_connection_header)
 
 

@@ -12,8 +12,10 @@ from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate, render_form
 from administration.actions import connections as actions
 from administration.changes import require_somewhere
+from administration.import_export.mcp.findings import last_findings
 from executor.connections.credentials import HIDDEN
 from executor.connections.kinds import CONNECTION_KINDS, kind_of
+from executor.connections.kinds.mcp import McpConnectionKind
 from executor.core.errors import Failure, invalid_definition
 from registry.identity import Identity
 from registry.models import Connection, Role
@@ -71,6 +73,8 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
             return redirect("connection", target)
         except Failure as failure:
             context |= {"failure": failure, "verb": "Delete", "lost_secrets": sent.lost_secrets}
+    if name and isinstance(kind, McpConnectionKind):
+        context["findings"] = last_findings(actor, name)
     context |= {
         "editing": name,
         "document": shown,

@@ -11,6 +11,7 @@ from django.urls import reverse
 from admin_ui import snippets
 from admin_ui.views.pages import PageRequest, page
 from administration.audit import verdicts
+from administration.import_export.mcp.findings import needing_attention
 from administration.monitoring import status, traffic
 from executor.guards.authentication import rejections_today
 from registry.identity import Identity
@@ -55,6 +56,7 @@ def overview(request: PageRequest) -> HttpResponse:
     context = period_context(request)
     period = context["period"]
     context["waiting"] = request.pending_approvals.order_by("id")[:5]
+    context["mcp_findings"] = needing_attention(actor)
     if actor.may_somewhere(*traffic.PERMISSIONS):
         tools = traffic.monitored_tools(actor)
         context |= traffic.over_time(period, tools)

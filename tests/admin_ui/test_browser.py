@@ -252,7 +252,7 @@ def test_importing_openapi(page, default_server, api, upstream):
     prefix = unique("w") + "_"
     sign_in(page, default_server)
     follow(page, "Tools")
-    follow(page, "Import OpenAPI")
+    follow(page, "Import")
     file = {"name": "api.json", "mimeType": "application/json", "buffer": json.dumps(warehouse()).encode()}
     page.get_by_label("Document").set_input_files(file)
     page.get_by_label("Connection").select_option(connection)
@@ -277,7 +277,7 @@ def test_searching_a_large_openapi_document(page, default_server, api, upstream)
     }
     sign_in(page, default_server)
     follow(page, "Tools")
-    follow(page, "Import OpenAPI")
+    follow(page, "Import")
     page.get_by_label("Connection").select_option(connection)
     fill(page, Name_prefix=prefix)
 

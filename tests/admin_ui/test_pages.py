@@ -29,7 +29,7 @@ REQUESTS = [
     *[("GET", path, None, EVERYONE) for path in ("/calls", "/calls/export", "/overloads", "/approvals")],
     *[("GET", f"/suggestions?of={source}", None, EVERYONE) for source in ("tool", "caller", "connection")],
     ("GET", "/new-tool", None, ("edit_tools", "other team")),
-    ("GET", "/import", None, ("edit_tools", "other team")),
+    *[("GET", path, None, ("edit_tools", "other team")) for path in ("/import", "/import/mcp")],
     ("GET", "/tools/{tool}", None, (*TOOLS, "read_audit")),
     *[("GET", f"/tools/{{tool}}/{tab}", None, TOOLS) for tab in ("edit", "versions", "policy")],
     ("GET", "/matrix", None, (*TOOLS, "other team")),
@@ -73,6 +73,7 @@ REQUESTS = [
     ("POST", "/calls/{cancelled}/cancel", {}, ()),  # Needs set_policy and read_audit together.
     ("POST", "/approvals/{approval}", {"decision": "approved"}, ("approve",)),
     ("POST", "/verification", {}, ()),
+    ("POST", "/connections/{mcp}/check", {}, ("manage_connections",)),
     ("POST", "/connections/{connection}", {"delete": ""}, ("manage_connections",)),
     (
         "POST",
@@ -106,6 +107,7 @@ def create_one_of_everything(api, team):
         "team": team,
         "tool": tool,
         "connection": api.connection("http", "https://api.example", owner=team),
+        "mcp": api.connection("mcp", "http://127.0.0.1:1/mcp", owner=team),  # The address check refuses it.
         "call": api.call(tool, {"t": "x"})["call_id"],
         "cancelled": cancelled["call_id"],
         "change": api.rows("changes", subject=tool)[0]["id"],

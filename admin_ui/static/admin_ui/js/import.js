@@ -1,4 +1,4 @@
-// Lists a document's operations as the server works through them, and lets a person search, pick and import them.
+// Lists what can be imported as the server works through them, and lets a person search, pick and import them.
 import { updateErrorToast } from "./error-toast.js";
 
 const form = document.getElementById("import");
@@ -80,7 +80,7 @@ async function run(action) {
   list.hidden = progress.hidden = false;
   actions.hidden = all.hidden = true;
   progress.removeAttribute("value");
-  tally.textContent = "Reading the document…";
+  tally.textContent = "Reading…";
   let last;
   try {
     for await (last of send(action, names, signal)) {
@@ -90,7 +90,7 @@ async function run(action) {
       filter(rows);
       body.append(...rows);
       Object.assign(progress, { max: last.total, value: last.done });
-      tally.textContent = `${last.done} of ${last.total} operations`;
+      tally.textContent = `${last.done} of ${last.total} ${form.dataset.noun}`;
     }
   } catch {
     if (!signal.aborted) updateErrorToast();
@@ -102,7 +102,7 @@ async function run(action) {
   document.getElementById("outcome-heading").hidden = !imports;
   count();
   if (last && last.done < last.total) {
-    failure.innerHTML = `<p class="notice bad" role="alert">It stopped after ${last.done} of ${last.total} operations. Preview again to go on.</p>`;
+    failure.innerHTML = `<p class="notice bad" role="alert">It stopped after ${last.done} of ${last.total} ${form.dataset.noun}. Preview again to go on.</p>`;
   }
 }
 
@@ -113,7 +113,7 @@ async function showSchema(details) {
   place.textContent = "Loading…";
   let schema;
   try {
-    for await (const { html } of send("schema", [details.dataset.operation], running.signal)) {
+    for await (const { html } of send("schema", [details.dataset.candidate], running.signal)) {
       schema = rowsOf(html)[0]?.querySelector(".schema");
     }
   } catch {
@@ -129,6 +129,7 @@ form.addEventListener("submit", (event) => {
 });
 
 form.addEventListener("change", ({ target }) => {
+  if (["roles", "tags", "owner"].includes(target.name)) return;
   if (!list.contains(target)) return clear(); // The preview no longer describes these choices.
   if (target === all) for (const box of shownBoxes()) box.checked = all.checked;
   count();
