@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from tests.docs.walkthrough import Terminal, as_shown, blocks_in, read_page
+from tests.mcp_servers import stdio_servers
 from tests.provider import KEY as PROVIDER_KEY
 from tests.servers import ROOT
 from tests.upstream import reply
@@ -30,7 +31,7 @@ NEED_ONLY_A_SERVER = [
     "upstream-oauth",
 ]
 START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
-HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "openapi", "python-tools", "tutorial"]
+HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "mcp-servers", "openapi", "python-tools", "tutorial"]
 # The benchmarks take too long for a test, and the other pages have no example for a user to run.
 NOT_RUN = ["architecture", "contributing", "glossary", "guarantees", "performance"]
 
@@ -124,3 +125,10 @@ def test_the_agent_run(terminal, provider):
     on_loopback = f"kind: llm\n    url: {provider.url}/v1\n    allow_private: true"
     follow_and_check(terminal, replaced(opening_of("agent"), "kind: llm", on_loopback))
     assert "Python Foundations" in provider.requests[-1].results[0]
+
+
+def test_the_guide_from_an_mcp_server_to_an_approved_call(new_terminal):
+    installed = f'"{stdio_servers()["time"]["command"]}"'
+    follow_and_check(
+        new_terminal, replaced(opening_of("mcp-servers"), '"uvx", "args": ["mcp-server-time"]', installed)
+    )
