@@ -82,6 +82,14 @@ FORMS = [
         secrets={"API key": SECRET},
     ),
     Form(
+        "connections",
+        "/connections?kind=mcp",
+        "Save connection",
+        {"Name": "{fresh}", "Address": "https://mcp.example/mcp"},
+        mistake={"Name": "no spaces"},
+        secrets={"Secret headers": f"X-Key: {SECRET}"},
+    ),
+    Form(
         "tools/editor",
         "/new-tool",
         "Publish",
