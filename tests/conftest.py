@@ -71,7 +71,14 @@ def oauth_provider():
 def restoring_tools(server):
     """Afterwards the server has the tools that it had before, so that the next file does not see this one's."""
     tools = server.admin.get("export")["tools"]
+    names = ", ".join(f"'{tool['name']}'" for tool in tools)
     yield server
+    # Archiving a tool through the API takes 50 ms, and each open approval would slow later changes down.
+    server.sql(
+        "UPDATE registry_tool SET archived_at = CURRENT_TIMESTAMP "
+        f"WHERE archived_at IS NULL AND name NOT IN ({names})"
+    )
+    server.sql("UPDATE registry_approval SET expires_at = created_at")
     server.admin.post("apply", {"tools": tools}, prune="true").expect(200)
 
 

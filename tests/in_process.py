@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import sqlite3
 import threading
 from unittest import mock
 
@@ -16,12 +17,17 @@ from toolcrib.first_start import set_up_once
 
 
 class InProcessServer:
-    """Has the `url`, `port` and `admin` of a real server, but no process, log or commands of its own."""
+    """Has the `url`, `port`, `admin` and `sql` of a real server, but no process, log or commands of its own."""
 
     def __init__(self, port, admin_key):
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
         self.admin = Api(self.url, admin_key)
+
+    def sql(self, statement):
+        database = sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None, timeout=30)
+        with contextlib.closing(database):
+            return database.execute(statement).fetchall()
 
 
 @contextlib.contextmanager

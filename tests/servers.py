@@ -278,6 +278,9 @@ class Server:
     def admin(self):
         return Api(self.url, getattr(self.site, "admin_key", None))
 
+    def sql(self, statement):
+        return self.site.sql(statement)
+
     @property
     def events(self):
         """The JSON lines of the log, parsed."""
