@@ -7,13 +7,18 @@ from django.urls import resolve
 
 from registry.identity import PERMISSIONS
 from tests.admin_ui.test_pages import create_one_of_everything
-from tests.browsing import check_accessibility, sign_in
+from tests.browsing import PageClient, check_accessibility, sign_in
 from tests.servers import PASSWORD, Site
 from tests.waiting import wait_for
 
 LINKS = (
     "[...document.querySelectorAll('a[href]')].map(link => new URL(link.getAttribute('href'), location).href)"
 )
+# Each sort of element in the page's content, with its classes and those of its ancestors.
+STRUCTURE = """() => {
+    const path = each => each.matches('main') ? '' : `${path(each.parentElement)}>${each.tagName}.${each.classList}`
+    return [...new Set([...document.querySelectorAll('main *')].map(path))].sort().join()
+}"""
 NOT_PAGES = ("export-calls", "export-changes", "export-definitions", "api-docs")
 PHONE, DESKTOP = {"width": 375, "height": 700}, {"width": 1360, "height": 860}
 
@@ -50,23 +55,29 @@ def company(tmp_path_factory):
     site.stop()
 
 
+@pytest.fixture(scope="module")
+def audited():
+    return set()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["admin", *PERMISSIONS])
-def test_no_link_is_dead_and_no_page_has_a_fault(page, company, kind):
+def test_no_link_is_dead_and_no_page_has_a_fault(page, company, audited, kind):
     """The `page` fixture fails the test on a script error."""
     server, people = company
     sign_in(page, server, people[kind])
+    person = PageClient(server, people[kind])
     unvisited, seen, opened = [f"{server.url}/"], {f"{server.url}/"}, set()
     while unvisited:
         url = unvisited.pop(0)
         address = urlsplit(url)
         name = resolve(address.path).url_name
         # Every link is requested. Chromium opens each sort of page once, and one of each sort of call.
-        answer = page.request.get(url)
-        assert answer.status == 200, url
+        answer = person.get(url, follow_redirects=True)
+        assert answer.status_code == 200, url
         if name in NOT_PAGES:
             continue
-        text = answer.text()
+        text = answer.text
         sort = (
             name,
             "past" in address.query,
@@ -78,7 +89,11 @@ def test_no_link_is_dead_and_no_page_has_a_fault(page, company, kind):
             continue
         opened.add(sort)
         page.goto(url)
-        check_accessibility(page)
+        # Accessibility is audited once for each structure of a page, since most are the same for most people.
+        structure = (sort, page.evaluate(STRUCTURE))
+        if structure not in audited:
+            check_accessibility(page)
+            audited.add(structure)
         page.set_viewport_size(PHONE)
         page.wait_for_function("() => document.documentElement.scrollWidth <= 375")
         assert page.evaluate(

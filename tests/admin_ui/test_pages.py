@@ -134,12 +134,12 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
     admin = PageClient(in_process_server, "admin")
     things = create_one_of_everything(api, team)
     wrong = []
+    last_change = api.rows("changes", limit=1)[0]["id"]
     for method, path, form, allowed in REQUESTS:
         if form and "base" in form:
             things["base"] = re.search(
                 r'name="base" value="(.*?)"', admin.get(f"/tools/{things['tool']}/edit").text
             )[1]
-        before = api.rows("changes", limit=1)
         sent = form and {name: value.format(**things) for name, value in form.items()}
         answer = person.send_form(method, path.format(**things), sent)
         if kind == "nobody":
@@ -151,9 +151,15 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
             wrong.append((method, path, answer.status_code))
         if refused and kind == "other team":
             assert "def f(t: str)" not in answer.text, path
-        if api.rows("changes", limit=1) != before:
+        [change] = api.rows("changes", limit=1)
+        if change["id"] != last_change:
             assert not refused, path
-            things = create_one_of_everything(api, team)
+            if change["action"] in ("create", "clear_cache"):
+                things["fresh"] = unique("fresh")
+            else:
+                api.post(f"approvals/{things['approval']}/deny")  # Each open one slows later changes down.
+                things = create_one_of_everything(api, team)
+            last_change = api.rows("changes", limit=1)[0]["id"]
     assert wrong == []
 
 
