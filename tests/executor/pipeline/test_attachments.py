@@ -173,8 +173,10 @@ def test_an_mcp_client_gets_image_audio_and_resource_blocks(api, session):  # no
     result = session(api, lambda client: client.call_tool(name))
     text, image, audio, pdf, table = result.content
     assert json.loads(text.text) == [{"attachment": index} for index in range(4)]
-    assert (image.type, image.mime_type, image.data) == ("image", "image/png", CHART["data"])
-    assert (audio.type, audio.mime_type) == ("audio", "audio/wav")
+    assert [block.type for block in result.content] == ["text", "image", "audio", "resource", "resource"]
+    assert image.mime_type == "image/png"
+    assert image.data == CHART["data"]
+    assert audio.mime_type == "audio/wav"
     assert str(pdf.resource.uri).endswith("/attachments/2/q%203.pdf")
     assert pdf.resource.blob == FIGURES["data"]
     assert table.resource.text == "größe"
