@@ -82,7 +82,7 @@ def call(
         from executor.core.config import config
         from executor.core.errors import Failure
         from executor.pipeline.stages import invoke
-        from executor.sdk.attachments import inlined
+        from executor.sdk.file_arguments import inlined
         from executor.sdk.results import NotJSON, to_json
         from gateway.http import validate_idempotency_key, validate_label
 

@@ -14,7 +14,8 @@ from executor.schemas.aliases import with_real_names
 from executor.schemas.masking import MASK, Scrubber, mask, with_secret_properties
 from executor.schemas.outline import Outline
 from executor.schemas.repair import parse_arguments
-from executor.sdk.attachments import Attachments, summarized
+from executor.sdk.attachments import Attachments
+from executor.sdk.file_arguments import summarized
 from registry import jsontext
 from registry.fields import Unreadable, parse_log_json
 

@@ -7,7 +7,8 @@ from typing import Any
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.kinds.json_paths import MissingPath, pick
-from executor.sdk.attachments import copied, inlined
+from executor.sdk.attachments import copied
+from executor.sdk.file_arguments import inlined
 from registry import jsontext
 
 # Other text in double braces, such as a template for an e-mail, is left alone.

@@ -8,7 +8,6 @@ place, and its own result is numbered afresh.
 None of this runs for a result without files: encoding a File as JSON raises TypeError, and only then does anyone look.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -59,9 +58,8 @@ class Attachments:
     """All that travels beside one result."""
 
     indexes: dict[File, int] = field(default_factory=dict)  # Equal files share an index.
-    paths: list[Path] = field(
-        default_factory=list
-    )  # The result has `{"attachment": INDEX}` at each of these.
+    # The result has `{"attachment": INDEX}` at each of these.
+    paths: list[Path] = field(default_factory=list)
     # A RichResult's blocks. Their `type` is `text`, `attachment` or `link`.
     content: list[dict[str, Any]] | None = None
     is_structured: bool = True
@@ -145,27 +143,6 @@ def copied(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
     return [copied(item) for item in value] if isinstance(value, list) else value
-
-
-def inlined(value: Any) -> Any:
-    """A copy in which each file is `{"name", "media_type", "data"}`, the form that it has as an argument."""
-    if isinstance(value, File):
-        return value.document()
-    if isinstance(value, dict):
-        return {key: inlined(item) for key, item in value.items()}
-    return [inlined(item) for item in value] if isinstance(value, list) else value
-
-
-def summarized(value: Any) -> Any:
-    """A copy of some arguments in which each file that `inlined` could have written is its summary."""
-    if isinstance(value, list):
-        return [summarized(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if {"name", "media_type", "data"} <= value.keys() <= {"name", "media_type", "data", "uri", "is_text"}:
-        with contextlib.suppress(TypeError, ValueError):
-            return file_from_document(value).summary()
-    return {key: summarized(item) for key, item in value.items()}
 
 
 def pack(value: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar, overload
 
-from executor.sdk.attachments import inlined
+from executor.sdk.file_arguments import inlined
 from executor.sdk.results import to_json
 
 Function = TypeVar("Function", bound=Callable[..., Any])

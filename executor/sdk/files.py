@@ -21,6 +21,15 @@ _IMAGE_SIGNATURES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"(?s)RIFF....WEBP",
 }
+# Python's own table lacks these before 3.14.
+_NEWER_TYPES = {
+    ".md": "text/markdown",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+    ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
 
 
 class File:
@@ -57,7 +66,7 @@ class File:
         self.data = data.encode() if isinstance(data, str) else bytes(data)
         self.name = name
         fallback = "text/plain" if isinstance(data, str) else UNKNOWN_TYPE
-        self.media_type = media_type or image_type_of(self.data) or _type_for_name(name) or fallback
+        self.media_type = media_type or _image_type_of(self.data) or _type_for_name(name) or fallback
         self.uri = uri
         self.is_text = is_text
         if isinstance(data, str) and not (is_text or is_text_type(self.base_type)):
@@ -81,6 +90,22 @@ class File:
             return None
         return text if self.is_text or "\0" not in text else None  # UTF-16 can pass for UTF-8 with NULs.
 
+    @property
+    def image_type(self) -> str | None:
+        """Its type, if that is one of the four that browsers and models take. The first bytes count most."""
+        if not self.base_type.startswith("image/"):
+            return None
+        return _image_type_of(self.data) or (self.base_type if self.base_type in _IMAGE_SIGNATURES else None)
+
+    def suggested_name(self, stem: str) -> str:
+        """Its name, or else one with the usual extension for its type."""
+        if self.name:
+            return self.name
+        import mimetypes
+
+        is_known = self.base_type != UNKNOWN_TYPE
+        return stem + ((is_known and mimetypes.guess_extension(self.base_type)) or "")
+
     def base64(self) -> str:
         return base64.b64encode(self.data).decode()
 
@@ -94,6 +119,20 @@ class File:
         """What the audit log keeps of it."""
         digest = hashlib.sha256(self.data).hexdigest()
         return {"name": self.name, "media_type": self.media_type, "bytes": len(self.data), "sha256": digest}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """Lets a Pydantic model have a field of this type."""
+        from pydantic_core import core_schema
+
+        convert = image_from_argument if issubclass(cls, Image) else file_from_argument
+        return core_schema.no_info_plain_validator_function(
+            lambda value: value if isinstance(value, cls) else convert(value)
+        )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        return argument_schema()
 
     def _fields(self) -> tuple[Any, ...]:
         return self.data, self.name, self.media_type, self.uri, self.is_text
@@ -130,6 +169,44 @@ def file_from_document(document: Any) -> File:
     return Image(data, file.media_type) if is_image else file
 
 
+def argument_schema() -> dict[str, Any]:
+    """The JSON in which a model, a program or an earlier step supplies a file."""
+    return {
+        "type": "object",
+        "description": "A file. Give its content either as text, or in base64 as data.",
+        "properties": {
+            "name": {"type": ["string", "null"], "examples": ["notes.txt"]},
+            "media_type": {"type": "string"},
+            "text": {"type": "string"},
+            "data": {"type": "string", "contentEncoding": "base64"},
+        },
+        "additionalProperties": False,
+    }
+
+
+def file_from_argument(value: Any, default_type: str | None = None) -> File:
+    """Raises ValueError, with words that tell the caller how to mend the argument."""
+    contents = [key for key in ("text", "data") if isinstance(value, dict) and value.get(key) is not None]
+    if len(contents) != 1 or not isinstance(content := value[contents[0]], str):
+        raise ValueError(
+            'give either its text, as in {"name": "a.txt", "text": "..."}, or its data in base64'
+        )
+    name, media_type = value.get("name"), value.get("media_type") or default_type
+    if contents == ["text"]:
+        file = File(content, name, media_type, is_text=True)
+        return File(file.data, name, file.media_type)
+    try:
+        data = base64.b64decode("".join(content.split()), validate=True)
+    except ValueError:
+        raise ValueError("its data is not base64; to send text as it is, use text in place of data") from None
+    return File(data, name, media_type)
+
+
+def image_from_argument(value: Any) -> Image:
+    file = file_from_argument(value)
+    return Image(file.data, file.media_type)
+
+
 def is_file_name(name: Any) -> bool:
     is_short_text = isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH
     return is_short_text and name not in (".", "..") and not NOT_IN_A_NAME.search(name)
@@ -143,8 +220,7 @@ def is_text_type(base_type: str) -> bool:
     return bool(_TEXT_TYPE.fullmatch(base_type))
 
 
-def image_type_of(data: bytes) -> str | None:
-    """The type that the first bytes show, if it is one of the four that browsers and models take."""
+def _image_type_of(data: bytes) -> str | None:
     return next((name for name, signature in _IMAGE_SIGNATURES.items() if re.match(signature, data)), None)
 
 
@@ -154,4 +230,5 @@ def _type_for_name(name: str | None) -> str | None:
     import mimetypes
 
     # The functions of `mimetypes` read the system's files, which a sandbox worker cannot.
-    return mimetypes.types_map.get("." + name.rpartition(".")[2].lower())
+    extension = "." + name.rpartition(".")[2].lower()
+    return _NEWER_TYPES.get(extension) or mimetypes.types_map.get(extension)

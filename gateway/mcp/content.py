@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 from executor.connections.providers.base import Answer
-from executor.sdk.files import File, image_type_of
+from executor.sdk.files import File
 
 _FIRST_WITH_AUDIO = "2025-03-26"
 _FIRST_WITH_LINKS = "2025-06-18"
@@ -42,7 +42,7 @@ def _file_block(file: File, revision: str, address: str) -> dict[str, Any]:
     if file.uri is None:
         family = file.base_type.partition("/")[0]
         # Clients hand an image block straight to a model, so a named file becomes one only if models can read it.
-        is_image = family == "image" and (file.name is None or image_type_of(file.data))
+        is_image = family == "image" and (file.name is None or file.image_type)
         if is_image or (family == "audio" and revision >= _FIRST_WITH_AUDIO):
             return {"type": family, "data": file.base64(), "mimeType": file.media_type}
     uri = file.uri or (f"{address}/{quote(file.name, safe='')}" if file.name else address)

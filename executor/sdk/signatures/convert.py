@@ -15,6 +15,7 @@ from uuid import UUID
 
 from executor.sdk import pydantic_types
 from executor.sdk.authoring import ToolError
+from executor.sdk.files import File, Image, file_from_argument, image_from_argument
 from executor.sdk.signatures.annotations import (
     MAPPINGS,
     MISSING,
@@ -100,6 +101,8 @@ _SCALARS: dict[Any, tuple[tuple[type, ...], Callable[[Any], Any]]] = {
     ),
     time: ((str,), lambda text: time.fromisoformat(_require_format(r"\d\d:", text))),
     timedelta: ((str,), _duration),
+    File: ((dict,), file_from_argument),
+    Image: ((dict,), image_from_argument),
 }
 
 

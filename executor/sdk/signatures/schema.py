@@ -10,6 +10,8 @@ from typing import Any, Literal, Union
 from uuid import UUID
 
 from executor.sdk import pydantic_types
+from executor.sdk.file_arguments import inlined
+from executor.sdk.files import File, Image, argument_schema
 from executor.sdk.results import NotJSON, to_json
 from executor.sdk.signatures.annotations import (
     MAPPINGS,
@@ -141,7 +143,7 @@ class _SchemaWriter:
                 schema.setdefault("description", descriptions[name])
         if field.default is not MISSING and not schema.get("writeOnly"):
             try:
-                schema["default"] = to_json(field.default, _MAX_DEPTH)
+                schema["default"] = inlined(to_json(field.default, _MAX_DEPTH))
             except NotJSON:
                 schema.pop("default", None)  # The default is a sentinel object, which cannot be shown.
         parent["properties"][names[0]] = schema
@@ -160,6 +162,8 @@ class _SchemaWriter:
         origin, arguments = resolved.origin, resolved.arguments
         if origin in _SCALARS:
             return dict(_SCALARS[origin])
+        if origin is File or origin is Image:
+            return argument_schema()
         if origin is Literal:
             return _enum_schema(arguments)
         if isinstance(origin, enum.EnumType):

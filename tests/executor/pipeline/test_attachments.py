@@ -189,6 +189,27 @@ def test_over_mcp_a_lone_image_is_its_block_alone(api):
     assert "structuredContent" not in result
 
 
+def test_a_parameter_annotated_file_takes_text_base64_or_an_earlier_steps_file(api, report):
+    code = (
+        "from toolcrib import File\ndef f(file: File) -> File: return File(file.data[::-1], file.name, 'a/b')"
+    )
+    reverse = api.tool(code, returns={"type": "object", "required": ["attachment"]})
+    assert api.call(reverse, {"file": {"text": "abc"}})["attachments"][0]["data"] == encoded(b"cba")
+    assert api.call(reverse, {"file": FIGURES})["attachments"][0]["data"] == encoded(PDF[::-1])
+    steps = [
+        {"id": "a", "tool": report},
+        {"tool": reverse, "arguments": {"file": "{{steps.a.result.files.0}}"}},
+    ]
+    [file] = api.call(api.define("workflow", {"steps": steps})["name"])["attachments"]
+    assert file == {"name": "q3.pdf", "media_type": "a/b", "data": encoded(PDF[::-1])}
+    assert (
+        "use text in place of data" in api.call(reverse, {"file": {"data": "not base64!"}}).error["message"]
+    )
+    assert rpc(api, "tools/call", {"name": reverse, "arguments": {"file": FIGURES}})["result"][
+        "structuredContent"
+    ] == {"attachment": 0}
+
+
 class RichKind(Kind):
     title = "Rich"
     spec_schema = closed_schema({})
