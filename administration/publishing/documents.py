@@ -13,6 +13,7 @@ from executor.schemas.masking import has_secrets
 from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
+from executor.sdk.files import argument_schema
 from registry.identity import PERMISSIONS
 
 
@@ -35,12 +36,18 @@ _OPTIONAL_RATE = _RATE | {"type": ["string", "null"]}
 # What a saved test answers in place of a connection or another tool.
 _RECORDED_REPLY = record(
     {"to": LABEL, "request": {"type": "object"}, "result": {}, "error": LABEL, "message": {"type": "string"}}
+    | {"attachments": {"type": "array", "items": argument_schema()}}
+)
+_EXPECTED_ATTACHMENT = record(
+    {"name": {"type": ["string", "null"]}, "media_type": {"type": "string"}}
+    | {"bytes": {"type": "integer"}, "sha256": {"type": "string"}}
 )
 _TEST = record(
     {
         "name": LABEL,
         "arguments": {"type": "object"},
         "result": {},
+        "attachments": {"type": "array", "items": _EXPECTED_ATTACHMENT},
         "error": {"type": "string"},
         "user_id": LABEL,
         "session_id": LABEL,

@@ -11,6 +11,7 @@ from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, printable
 from executor.pipeline.stages import invoke
 from executor.schemas.masking import MASK, Scrubber
+from executor.sdk.file_arguments import holds_summary
 from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import CallRecord
@@ -92,8 +93,22 @@ def _problem(test: dict[str, Any], reply: CallState, test_run: TestRun) -> str |
         expected = test.get("error") or (_short_json(test["result"]) if "result" in test else "success")
         actual = f"{failure.code}: {failure.message}" if failure else f"{_short_json(reply.result)}."
         return f"Expected {expected}, but got {actual}"
+    if "attachments" in test and (problem := _attachment_problem(test["attachments"], reply)):
+        return problem
     if test_run.replies:
         return f"The tool never asked for this reply: {_short_json(test_run.replies[0])}"
+    return None
+
+
+def _attachment_problem(expected: list[dict[str, Any]], reply: CallState) -> str | None:
+    """Only the fields that the test names are compared."""
+    attachments = reply.outcome.attachments
+    actual = [file.summary() for file in attachments.files] if attachments else []
+    if len(actual) != len(expected):
+        return f"Expected {len(expected)} attachments, but got {len(actual)}."
+    for index, (wanted, summary) in enumerate(zip(expected, actual, strict=True)):
+        if summary | wanted != summary:
+            return f"Expected attachment {index} to be {_short_json(wanted)}, but got {_short_json(summary)}."
     return None
 
 
@@ -116,6 +131,7 @@ def _recorded_replies(
     """Return a call's exchanges with connections and other tools, as the `replies` of a test.
 
     A test has its own caller and request id, so the parts of a request that held those are left out.
+    A record keeps no file's bytes, so a file in a reply is empty.
     """
     per_call_values = {
         arguments[name]
@@ -123,11 +139,23 @@ def _recorded_replies(
         if source in ("caller", "request_id") and name in arguments
     }
     scrub = Scrubber(per_call_values).value
+    has_empty_files = any("attachments" in exchange for exchange in exchanges)
     replies = []
     for exchange in exchanges:
-        request = {name: part for name, part in exchange["request"].items() if scrub(part) == part}
-        replies.append(exchange | {"request": request})
+        request = {
+            name: part
+            for name, part in exchange["request"].items()
+            if scrub(part) == part and not (has_empty_files and holds_summary(part))
+        }
+        reply = exchange | {"request": request}
+        if "attachments" in exchange:
+            reply["attachments"] = [_name_and_type(each) | {"data": ""} for each in exchange["attachments"]]
+        replies.append(reply)
     return replies
+
+
+def _name_and_type(summary: dict[str, Any]) -> dict[str, Any]:
+    return {"name": summary["name"], "media_type": summary["media_type"]}
 
 
 def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any]:
@@ -137,6 +165,10 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
     if not isinstance(record.arguments, dict) or is_truncated(record.arguments):
         raise Failure(
             "conflict", "This record does not hold its arguments as a whole object, so no test can repeat it."
+        )
+    if holds_summary(record.arguments):
+        raise Failure(
+            "conflict", "This record does not hold the bytes of its files, so no test can repeat it."
         )
     test: dict[str, Any] = {
         "arguments": {name: value for name, value in record.arguments.items() if name not in bound}
@@ -150,6 +182,9 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
     if record.outcome == "ok":
         if not is_truncated(record.result):
             test["result"] = record.result
+        if files := record.attachments and record.attachments["files"]:
+            has_empty_files = any("attachments" in reply for reply in test.get("replies", ()))
+            test["attachments"] = list(map(_name_and_type, files)) if has_empty_files else files
     elif record.outcome not in _UNREPEATABLE_OUTCOMES:
         test["error"] = record.outcome
     return test

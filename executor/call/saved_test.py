@@ -6,6 +6,8 @@ from typing import Any
 
 from executor.catalog.lookup import Catalog
 from executor.core.errors import Failure, printable, raised_by_tool
+from executor.sdk.file_arguments import summarized
+from executor.sdk.files import File, file_from_argument
 from registry import jsontext
 
 
@@ -30,16 +32,34 @@ class TestRun:
         with self.lock:
             reply = next((reply for reply in self.replies if _matches(reply, target, request)), None)
             if reply is None:
-                shown = printable(jsontext.dumps(request), 500)
+                shown = printable(jsontext.dumps(summarized(request)), 500)
                 raise self.fail(f"None of the test's `replies` answers this request to {target}: {shown}")
             self.replies.remove(reply)
         if "error" in reply:
             raise raised_by_tool(reply["error"], reply.get("message", "A recorded failure."), False, None)
-        return reply.get("result")
+        if not reply.get("attachments"):
+            return reply.get("result")
+        try:
+            files = [file_from_argument(each) for each in reply["attachments"]]
+        except ValueError as error:
+            raise self.fail(f"An attachment in the test's `replies` is not a valid file: {error}.") from None
+        return _with_files(reply.get("result", {"attachment": 0}), files)
+
+
+def _with_files(result: Any, files: list[File]) -> Any:
+    """Puts each of a reply's files where its result has `{"attachment": INDEX}`."""
+    if isinstance(result, list):
+        return [_with_files(item, files) for item in result]
+    if not isinstance(result, dict):
+        return result
+    index = result.get("attachment")
+    if len(result) == 1 and type(index) is int and 0 <= index < len(files):
+        return files[index]
+    return {key: _with_files(item, files) for key, item in result.items()}
 
 
 def _matches(reply: dict[str, Any], target: str, request: dict[str, Any]) -> bool:
     """Only the parts of the request that the reply names are compared."""
     expected = reply.get("request", {})
     actual = {name: request.get(name) for name in expected}
-    return reply.get("to", target) == target and jsontext.same(expected, actual)
+    return reply.get("to", target) == target and jsontext.same(summarized(expected), summarized(actual))

@@ -6,11 +6,13 @@ import json
 
 import pytest
 
+from administration.publishing import saved_tests
 from executor.core.config import config
 from executor.kinds import KINDS
 from executor.kinds.base import Derived, Findings, Kind, closed_schema
 from executor.sdk.attachments import Block, Link, RichResult
 from executor.sdk.files import File, Image
+from registry.models import CallRecord
 from tests.client import unique
 from tests.gateway.test_mcp import rpc, session  # noqa: F401 (It is a fixture.)
 
@@ -208,6 +210,33 @@ def test_a_parameter_annotated_file_takes_text_base64_or_an_earlier_steps_file(a
     assert rpc(api, "tools/call", {"name": reverse, "arguments": {"file": FIGURES}})["result"][
         "structuredContent"
     ] == {"attachment": 0}
+
+
+def test_a_saved_test_compares_the_attachments_fields_that_it_names(api):
+    assert (
+        api.save(REPORT, tests=[{"attachments": [{}, summary(PDF, "q3.pdf", "application/pdf")]}]).status
+        == 201
+    )
+    refused = api.save(REPORT, tests=[{"attachments": [{}, {"bytes": 1}]}])
+    assert 'Expected attachment 1 to be {"bytes":1}' in refused.error["message"]
+    assert (
+        "Expected 0 attachments, but got 2" in api.save(REPORT, tests=[{"attachments": []}]).error["message"]
+    )
+
+
+def test_a_saved_tests_replies_may_hold_files(api, report):
+    spec = {"steps": [{"id": "a", "tool": report}], "output": "{{steps.a.result.0}}"}
+    reply = {"result": [{"attachment": 0}], "attachments": [{"name": "a.txt", "text": "abc"}]}
+    test = {"replies": [reply], "attachments": [summary(b"abc", "a.txt", "text/plain")]}
+    assert api.define("workflow", spec, tests=[test]).status == 201
+
+
+def test_a_recorded_call_with_files_becomes_a_test_that_passes(api, report):
+    for name in (report, api.workflow(report)):
+        test = saved_tests.test_from_record(CallRecord.objects.get(id=api.call(name)["call_id"]), {})
+        assert [file["name"] for file in test["attachments"]] == [None, "q3.pdf"]
+        definition = api.get(f"tools/{name}").body
+        assert api.define(definition["kind"], definition["spec"], tests=[test]).status == 201
 
 
 class RichKind(Kind):
