@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlencode, url
 
 import httpcore2
 
-from executor.connections import http_replies
+from executor.connections import http_files, http_replies
 from executor.connections.http_transport import Response, exchange
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
@@ -97,19 +97,23 @@ def send(
     *,
     charset: str | None = None,
     reply_headers: Sequence[str] = (),
+    as_file: bool = False,
 ) -> Any:
     """Returns the decoded body of a successful reply, with secrets masked. Any other reply raises.
 
-    Given `reply_headers`, it returns an object with the `body` and those `headers`.
+    Given `reply_headers`, it returns an object with the `body` and those `headers`. With `as_file`, the body is a File.
     """
     with connection.scrubbing_failures():
         response = fetch(connection, request, deadline)
         if response.status >= 300:
             safe = request.method in SAFE_METHODS
             raise http_replies.status_failure(connection, response, deadline, charset, safe=safe)
-        body = connection.scrubbed(
-            http_replies.decode_body(connection, response, deadline, charset), deadline
-        )
+        if as_file:
+            body = http_files.file_in(connection, response, request.path, deadline)
+        else:
+            body = connection.scrubbed(
+                http_replies.decode_body(connection, response, deadline, charset), deadline
+            )
         if not reply_headers:
             return body
         headers = http_replies.chosen_headers(response, reply_headers)
