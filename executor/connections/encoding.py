@@ -50,7 +50,7 @@ def pairs(name: str, value: Any, style: str | None = None, explode: bool | None 
         for key, item in value.items():
             yield from pairs(f"{name}[{key}]", item)
         return
-    style = style or ("deepObject" if explode is None and _nests(value) else "form")
+    style = style or ("deepObject" if explode is None and nests(value) else "form")
     exploded = style == "form" if explode is None else explode
     if style == "json":
         yield Pair(name, [jsontext.dumps(value)])
@@ -122,7 +122,7 @@ def header_text(value: Any, style: str | None = None, explode: bool | None = Non
     return ",".join(parts) if parts else None
 
 
-def _nests(value: Any) -> bool:
+def nests(value: Any) -> bool:
     if isinstance(value, list):
         return any(isinstance(item, dict | list) for item in value)
     return isinstance(value, dict)

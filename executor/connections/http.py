@@ -37,6 +37,7 @@ class Request:
     query: str = ""  # This is already escaped.
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
+    described_body: Any = None  # This stands for a body that is neither JSON nor a URL-encoded form.
     cookies: str = ""  # These are sent beside those of any Cookie header.
     resendable: bool = True  # Whether a GET may be sent again if a pooled socket breaks.
     # A request that changes something calls this once the upstream has accepted it.
@@ -52,7 +53,9 @@ class Request:
         described: dict[str, Any] = {"method": self.method, "path": self.path}
         if self.query:
             described["query"] = _in_one_spelling(self.query)
-        if self.body is not None:
+        if self.described_body is not None:
+            described["body"] = self.described_body
+        elif self.body is not None:
             described["body"] = self.body.decode()
             if self.headers.get("Content-Type") == FORM:
                 described["body"] = _in_one_spelling(described["body"])
