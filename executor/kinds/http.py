@@ -11,9 +11,12 @@ from executor.kinds.editor import FormField, Starter, connection_field
 from executor.kinds.http_requests import PLACEHOLDER, HttpSpec, build_request
 from executor.kinds.http_results import reported_error, result_of, split_reply
 from executor.kinds.job import Job
+from executor.sdk.files import argument_schema
+from registry import jsontext
 from registry.definitions import Plan, Schema
 
 _ARRAY_INDEX = re.compile(r"(^|[.\[])[0-9]+($|[.\]])")
+_BODY_FORMATS = ("json", "form", "multipart", "text", "file", "none")
 _TEXT = {"type": "string", "minLength": 1}
 # A header sends the styles of a query as `simple`.
 _STYLES_BY_LOCATION: dict[str, Collection[str]] = {
@@ -27,6 +30,7 @@ _PLACEMENT = {
         "name": _TEXT | {"description": "Its name in the request, if that differs."},
         "style": {"enum": list(dict.fromkeys([*encoding.STYLES, *encoding.PATH_STYLES]))},
         "explode": {"type": "boolean"},
+        "file": {"type": "boolean", "description": "In a multipart body, it is a file or a list of files."},
     },
     "additionalProperties": False,
 }
@@ -55,9 +59,10 @@ class HttpKind(Kind):
                 "additionalProperties": _PLACEMENT,
                 "description": "Where each one goes.",
             },
-            "body": {"enum": ["json", "form", "none"]},
+            "body": {"enum": list(_BODY_FORMATS)},
             "query": {"type": "object", "description": "Sent with every request."},
             "headers": {"type": "object", "additionalProperties": {"type": "string"}},
+            "reply": {"enum": ["attachment"], "description": "The reply is returned as a file."},
             "pick": _TEXT | {"description": "The part of the reply to return, such as data.items."},
             "fields": {
                 "type": "array",
@@ -80,17 +85,24 @@ class HttpKind(Kind):
     form_fields = (
         connection_field("http"),
         FormField("spec.method", "Method", "choice", choices=http.METHODS, implied="GET"),
-        FormField(
-            "spec.body", "Body", "choice", choices=("", "json", "form", "none"), blank_choice="automatic"
-        ),
+        FormField("spec.body", "Body", "choice", choices=("", *_BODY_FORMATS), blank_choice="automatic"),
         FormField("spec.path", "Path", hint="Below the connection's address. Write {name} for an argument."),
+        FormField(
+            "spec.reply",
+            "Reply",
+            "choice",
+            hint="An attachment is an image or a file, returned just as it is.",
+            choices=("", "attachment"),
+            blank_choice="JSON or text",
+        ),
         FormField("spec.pick", "Pick from the reply", placeholder="data.items"),
         FormField("spec.fields", "Keep only these fields", "words", placeholder="id, owner.name", implied=[]),
         FormField(
             "spec.arguments",
             "Where arguments go",
             "json",
-            hint="By default, to the query for GET and DELETE, else to the body.",
+            hint="By default, to the query for GET and DELETE, else to the body. "
+            'In a multipart body, {"scan": {"file": true}} makes scan a file.',
             placeholder='{"size": {"in": "query", "name": "page[size]"}}',
         ),
         FormField("spec.query", "Fixed query", "json", placeholder='{"format": "json"}'),
@@ -134,19 +146,24 @@ class HttpKind(Kind):
             "type": "object",
             "properties": {name: {"type": ["string", "integer"]} for name in spec.path_parameters},
         }
-        if spec.path_parameters:
-            parameters["required"] = spec.path_parameters
+        parameters["properties"] |= _body_parameters(spec)
+        if parameters["properties"]:
+            parameters["required"] = list(parameters["properties"])
         mistakes = [
             *_path_mistakes(spec, submission.parameters or parameters),
             *_reply_and_header_mistakes(spec),
             *_placement_mistakes(spec, submission.parameters),
+            *_body_mistakes(spec, submission.parameters or parameters),
+            *_attachment_mistakes(spec),
         ]
         derived = Derived(parameters=parameters, effect="read" if spec.method in ("GET", "HEAD") else "write")
         return Findings(mistakes, derived, Plan(connections={spec.connection: ["http"]}))
 
     def run(self, job: Job) -> Any:
         spec = HttpSpec(**job.version.definition.spec)
-        request = build_request(spec, job.arguments, job.version.definition.bind)
+        request = build_request(
+            spec, job.arguments, job.version.definition.bind, job.version.parameters.outline
+        )
         request.headers.setdefault("X-Request-ID", job.context.request_id)
         acceptances: list[None] = []  # One for each reply whose status says that the change was made.
         if job.version.writes:
@@ -156,7 +173,12 @@ class HttpKind(Kind):
         def send() -> Any:
             connection = job.connection(spec.connection, "http")
             return http.send(
-                connection, request, job.deadline, charset=spec.charset, reply_headers=spec.reply_headers
+                connection,
+                request,
+                job.deadline,
+                charset=spec.charset,
+                reply_headers=spec.reply_headers,
+                as_file=bool(spec.reply),
             )
 
         try:
@@ -168,6 +190,37 @@ class HttpKind(Kind):
             if acceptances:
                 job.note_change_accepted()
         return result_of(spec, body, headers, job.deadline)
+
+
+def _body_parameters(spec: HttpSpec) -> Schema:
+    """The parameters that follow from the body, for a tool whose author declares none."""
+    if not spec.has_raw_body:
+        return {name: argument_schema() for name in spec.arguments if spec.placement_of(name).is_file}
+    names = [name for name, place in spec.arguments.items() if place.get("in") in ("body", "whole_body")]
+    return {
+        name: argument_schema() if spec.body == "file" else {"type": "string"} for name in names or ["body"]
+    }
+
+
+def _body_mistakes(spec: HttpSpec, parameters: Schema) -> Iterator[Detail]:
+    if spec.body == "multipart" and "content-type" in map(str.lower, spec.headers):
+        yield mistake(
+            "spec.headers", "Leave out Content-Type. A multipart body sets its own, with its boundary."
+        )
+    if not spec.has_raw_body:
+        return
+    placed = [name for name in parameters.get("properties", ()) if name not in spec.path_parameters]
+    in_body = [name for name in placed if spec.placement_of(name).location in ("body", "whole_body")]
+    if len(in_body) != 1:
+        example = jsontext.dumps({printable(in_body[0], 80) if in_body else "content": {"in": "whole_body"}})
+        message = f"A {spec.body} body is exactly one parameter. Say which, as in {example}."
+        yield mistake("spec.arguments", message)
+
+
+def _attachment_mistakes(spec: HttpSpec) -> Iterator[Detail]:
+    for name, value in (("pick", spec.pick), ("fields", spec.fields), ("charset", spec.charset)):
+        if spec.reply and value:
+            yield mistake(f"spec.{name}", "An attachment is returned just as it is. Remove this, or reply.")
 
 
 def _path_mistakes(spec: HttpSpec, parameters: Schema) -> Iterator[Detail]:
@@ -207,6 +260,8 @@ def _placement_mistakes(spec: HttpSpec, written_parameters: Schema | None) -> It
         path, placement = f"spec.arguments.{printable(argument, 80)}", spec.placement_of(argument)
         if written_parameters is not None and argument not in written_parameters.get("properties", ()):
             yield mistake(path, "The tool has no such parameter.")
+        elif placement.is_file and (spec.body, placement.location) != ("multipart", "body"):
+            yield mistake(path, "file marks a part of a multipart body. Set body to multipart, or remove it.")
         elif placement.style and placement.style not in _STYLES_BY_LOCATION.get(
             placement.location, encoding.STYLES
         ):
@@ -218,4 +273,4 @@ def _placement_mistakes(spec: HttpSpec, written_parameters: Schema | None) -> It
             if problem := http.header_problem(placement.name, ""):
                 yield mistake(path, problem)
         elif placement.location in ("body", "whole_body") and spec.body_format == "none":
-            yield mistake(path, "The request has no body. Set body to json or form.")
+            yield mistake(path, "The request has no body. Set body to json, form, multipart, text or file.")

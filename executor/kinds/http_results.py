@@ -7,6 +7,8 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.kinds.http_requests import HttpSpec
 from executor.kinds.json_paths import MissingPath, keep_fields, pick
+from executor.sdk.files import File
+from registry import jsontext
 
 
 def split_reply(spec: HttpSpec, reply: Any) -> tuple[Any, Any]:
@@ -18,7 +20,16 @@ def split_reply(spec: HttpSpec, reply: Any) -> tuple[Any, Any]:
 
 def reported_error(spec: HttpSpec, body: Any) -> Failure | None:
     """Returns the failure that the body reports, if it meets the tool's `error_when`."""
-    if spec.error_when is None or not _meets(spec.error_when, body):
+    if spec.error_when is None:
+        return None
+    if isinstance(body, File):  # An API may send its error, as JSON, in place of the file.
+        try:
+            body = jsontext.loads(body.text or "") if "json" in body.base_type else None
+        except (ValueError, RecursionError):
+            return None
+        if body is None:
+            return None
+    if not _meets(spec.error_when, body):
         return None
     return Failure("upstream_error", f"The upstream reported an error: {excerpt(body)}", started=True)
 

@@ -9,14 +9,19 @@ from hypothesis import strategies as st
 
 from executor.core.errors import Failure
 from executor.kinds.http_requests import HttpSpec, build_request
+from executor.schemas.outline import Outline
 
 LIST = ["blue", "black"]
 OBJECT = {"R": 100, "G": 200}
 
+ANY = Outline.of({})
+
 
 def built(value, placement, **spec):
     path = "/{color}" if placement.get("in") == "path" else "/"
-    return build_request(HttpSpec("c", path, arguments={"color": placement}, **spec), {"color": value}, {})
+    return build_request(
+        HttpSpec("c", path, arguments={"color": placement}, **spec), {"color": value}, {}, ANY
+    )
 
 
 def placed(location, style, explode):
@@ -145,17 +150,21 @@ def test_a_saved_test_sees_one_spelling_of_a_list():
 def test_an_exploded_key_does_not_silently_replace_another_argument(other):
     spec = HttpSpec("c", "/", arguments={"page": {"style": "form"}, "box": {"style": "form"}})
     with pytest.raises(Failure, match="would both be sent as size"):
-        build_request(spec, {"page": {"size": 1}} | other, {})
+        build_request(spec, {"page": {"size": 1}} | other, {}, ANY)
 
 
 def test_an_exploded_key_gives_way_to_a_bound_argument():
     spec = HttpSpec("c", "/", arguments={"page": {"style": "form"}})
-    assert build_request(spec, {"page": {"who": "x"}, "who": "ada"}, {"who": "user_id"}).query == "who=ada"
+    assert (
+        build_request(spec, {"page": {"who": "x"}, "who": "ada"}, {"who": "user_id"}, ANY).query == "who=ada"
+    )
 
 
 def test_a_whole_form_cannot_add_to_a_bound_field():
     spec = HttpSpec("c", "/", "POST", {"form": {"in": "whole_body"}}, "form")
-    request = build_request(spec, {"form": {"who": {"ne": "x"}, "a": 1}, "who": "ada"}, {"who": "user_id"})
+    request = build_request(
+        spec, {"form": {"who": {"ne": "x"}, "a": 1}, "who": "ada"}, {"who": "user_id"}, ANY
+    )
     assert request.body == b"a=1&who=ada"
 
 
