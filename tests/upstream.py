@@ -92,7 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
             method=self.command, target=self.path, path=address.path, headers=self.headers
         )
         request.query = parse_qsl(address.query)
-        request.body = body.decode()
+        request.data = body
+        request.body = body.decode(errors="replace")
         request.port = self.client_address[1]
         self.server.requests.append(request)
         script = self.server.script
