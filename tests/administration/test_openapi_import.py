@@ -51,7 +51,7 @@ def warehouse():
                     "requestBody": body({"properties": {"text": {}}}, "application/x-www-form-urlencoded"),
                 },
             },
-            "/upload": {"post": {"requestBody": body({}, "multipart/form-data")}},
+            "/upload": {"post": {"requestBody": body({}, "multipart/mixed")}},
             "/outside": {
                 "post": {"requestBody": body({"$ref": "other.yaml#/A"})},
                 "get": {"parameters": [5]},

@@ -15,6 +15,8 @@ from registry.identity import Identity
 
 # The document decides these fields of the spec. A person may have set any other, so importing again keeps it.
 _IMPORTED_SPEC_FIELDS = ("connection", "method", "path", "body", "arguments", "imported")
+# These change the shape of the result, on which the callers of an existing tool rely.
+_FIRST_IMPORT_FIELDS = ("reply_headers", "reply")
 
 
 @dataclass(kw_only=True)
@@ -101,8 +103,8 @@ def _keeping_edits(definition: dict[str, Any], written: dict[str, Any] | None) -
     if written is None:
         return definition
     preserved = {name: value for name, value in written["spec"].items() if name not in _IMPORTED_SPEC_FIELDS}
-    # Reply headers change the shape of the result, on which the tool's callers rely.
-    spec = {name: value for name, value in definition["spec"].items() if name != "reply_headers"} | preserved
+    spec = {name: value for name, value in definition["spec"].items() if name not in _FIRST_IMPORT_FIELDS}
+    spec |= preserved
     if "query" in definition["spec"]:  # The document has this as a part of the path.
         spec["query"] = spec["query"] | definition["spec"]["query"]
     if "headers" in definition["spec"]:

@@ -4,9 +4,10 @@ import dataclasses
 import re
 from typing import Any, NamedTuple
 
-from administration.import_export.openapi import swagger
+from administration.import_export.openapi import file_types, swagger
 from administration.import_export.openapi.addresses import PLACEHOLDER, target_of
 from administration.import_export.openapi.document import Document, Entry
+from administration.import_export.openapi.file_types import MULTIPART
 from administration.import_export.openapi.paging import paging_headers
 from administration.import_export.openapi.references import UnsupportedOperation
 from administration.import_export.openapi.schemas import Node, Use
@@ -14,6 +15,7 @@ from administration.import_export.openapi.tool_schema import tool_schema
 from executor.connections.encoding import PATH_STYLES, STYLES
 from executor.connections.http import FORM, METHODS, RESERVED_HEADERS, header_problem
 from executor.schemas.aliases import identifier_for
+from executor.sdk.files import UNKNOWN_TYPE, is_media_type
 
 # The connection and the body decide these headers, so parameters with their names are left out.
 _IGNORED_HEADERS = RESERVED_HEADERS | {"accept", "content-type", "authorization"}
@@ -25,6 +27,11 @@ _JSON_MEDIA_TYPE = re.compile(r"[/+]json$|/x-amz-json-[\d.]+$|^(\*|application)/
 _SPANS_STEPS = re.compile(r"\{[+*]|[+*]\}")  # Such a placeholder can stand for several steps of a path.
 _METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
 _MAX_DESCRIPTION_LENGTH = 19_500  # This leaves room for a caveat within a tool's limit.
+_TEXT = {"type": "string"}
+_ANY_PARTS = {
+    "type": "object",
+    "description": 'The parts of the form, by name. A file is {"name", "media_type", "data"}, with data in base64.',
+}
 _CREDENTIAL = {"description": "A credential. Leave it out if the connection sends one.", "writeOnly": True}
 
 
@@ -47,6 +54,8 @@ def convert(document: Document, entry: Entry) -> Converted:
         builder.add_body(document.references.resolved(operation["requestBody"]))
     if headers := paging_headers(document.references, operation):
         builder.spec["reply_headers"] = headers
+    if file_types.returns_a_file(document.references, operation):
+        builder.spec["reply"] = "attachment"
     parameters = tool_schema(document.schemas, builder.properties, builder.required)
     caveats = [parameters.caveat] if parameters.caveat else []
     definition = {
@@ -75,6 +84,7 @@ class _DefinitionBuilder:
         alias = identifier_for(name, self.properties)
         if placement:
             location = self.spec["body"] if placement["in"] == "body" else placement["in"]
+            location = "form" if location == "multipart" else location
             if (location, name.lower()) in self.credentials:
                 use, required = dataclasses.replace(use, annotations=_CREDENTIAL), False
             if alias != name and placement["in"] != "whole_body":
@@ -145,20 +155,17 @@ class _DefinitionBuilder:
 
     def add_body(self, body: dict[str, Any]) -> None:
         """Add a request body, as one parameter for each of its properties if possible, or else as `body`."""
-        content = {
-            media_type.partition(";")[0].strip().lower(): item or {}
-            for media_type, item in (body.get("content") or {}).items()
-        }
+        content = file_types.base_types(body.get("content") or {})
         required = body.get("required") in (True, "true")
         self.notes += body.get(swagger.NOTES, ())
         usually_has_body = self.spec["method"] in _METHODS_WITH_BODY
         media_type = self.chosen_media_type(content)
+        if media_type in (None, FORM) and self.needs_multipart(content):
+            self.add_multipart_body(content[MULTIPART], required=required)
+            return
         if media_type is None:
             if content and (required or usually_has_body):
-                raise UnsupportedOperation(
-                    f"Its body is {' or '.join(content)}, and an HTTP tool sends only JSON and URL-encoded forms. "
-                    "If the API takes one of those, add it to the document. Otherwise write a function tool."
-                )
+                self.add_raw_body(content, body.get("description"), required=required)
             return
         schema = content[media_type].get("schema", {})
         use = self.use_of(schema, body.get("description"))
@@ -185,6 +192,71 @@ class _DefinitionBuilder:
         else:
             placement = {"in": "whole_body"} | dict(next(iter(distinct), ()))
             self.add_property("body", use, required=required, placement=placement)
+
+    def needs_multipart(self, content: dict[str, Any]) -> bool:
+        """A URL-encoded form will do instead, unless there is a file to send."""
+        if MULTIPART not in content:
+            return False
+        fields = _fields_of(self.document.schemas.use(content[MULTIPART].get("schema", {})).node)
+        return FORM not in content or any(file_types.file_parameter(use.node, "") for use in fields.values())
+
+    def add_multipart_body(self, described: dict[str, Any], *, required: bool) -> None:
+        self.spec["body"] = "multipart"
+        use = self.use_of(described.get("schema", {}), None)
+        self.notes += use.node.notes
+        fields = _fields_of(use.node)
+        if not fields:
+            self.add_property(
+                "body", self.use_of(_ANY_PARTS, None), required=required, placement={"in": "whole_body"}
+            )
+        for name, field in fields.items():
+            encoding = (described.get("encoding") or {}).get(name) or {}
+            if schema := file_types.file_parameter(field.node, str(encoding.get("contentType", ""))):
+                field = self.use_of_file(schema, field.annotations.get("description"))
+                placement = {"file": True}
+            else:
+                placement = _field_style(encoding, field.node)
+            is_required = name in use.node.assertions.get("required", ())
+            self.add_property(name, field, required=is_required, placement={"in": "body"} | placement)
+
+    def add_raw_body(self, content: dict[str, Any], description: Any, *, required: bool) -> None:
+        """Add a body of text, or else of one file, as the parameter `body`."""
+        media_types = [name for name in content if not name.startswith("multipart/")]
+        if not media_types:
+            raise UnsupportedOperation(
+                f"Its body is {' or '.join(content)}, and the only multipart type that an HTTP tool sends is "
+                f"{MULTIPART}. Write a function tool."
+            )
+        if text_type := next(filter(file_types.is_text, media_types), None):
+            self.spec["body"] = "text"
+            if is_media_type(text_type) and text_type != "text/plain":
+                charset = "; charset=utf-8" if text_type.startswith("text/") else ""
+                self.spec["headers"] = {"Content-Type": text_type + charset}
+            use = self.use_of_text(content[text_type].get("schema", {}), text_type, description)
+        else:
+            self.spec["body"] = "file"
+            use = self.use_of_file(file_types.file_schema(", ".join(media_types)), description)
+            if media_types == [UNKNOWN_TYPE]:  # Such an API may refuse the file's own type.
+                self.spec["headers"] = {"Content-Type": UNKNOWN_TYPE}
+        self.add_property("body", use, required=required, placement={"in": "whole_body"})
+
+    def use_of_file(self, schema: dict[str, Any], description: Any) -> Use:
+        given = description if isinstance(description, str) else ""
+        return self.use_of(schema, f"{given} {schema.get('description', '')}".strip())
+
+    def use_of_text(self, schema: Any, media_type: str, description: Any) -> Use:
+        """A schema of objects, as XML has, cannot check text. So the description names its fields."""
+        use = self.use_of(schema, description)
+        words = f"{use.annotations.get('description', '')} The request's body, as {media_type}.".strip()
+        if use.node.assertions.get("type") == "string" and "format" not in use.node.assertions:
+            return self.use_of(schema, words)
+        if fields := _fields_of(use.node):
+            words += f" Its fields are {', '.join(fields)}."
+            self.notes.append(f"Its body is written as {media_type} text, which only the API checks.")
+        return self.use_of(
+            {"type": "string", "writeOnly": True} if self.document.schemas.holds_secret(schema) else _TEXT,
+            words,
+        )
 
     def chosen_media_type(self, content: dict[str, Any]) -> str | None:
         def node_of(media_type: str) -> Node:
@@ -222,13 +294,25 @@ class _DefinitionBuilder:
 
     def finished_spec(self) -> dict[str, Any]:
         """Return the spec, which lists only the arguments that do not go where an HTTP tool puts them anyway."""
-        default = {"in": "query" if self.spec["body"] == "none" else "body"}
+        default = {"in": "query" if self.spec["body"] in ("none", "text", "file") else "body"}
         arguments = {alias: placement for alias, placement in self.placements.items() if placement != default}
         return self.spec | {"arguments": arguments} if arguments else self.spec
 
 
 def _undeclared(name: str) -> dict[str, Any]:
     return {"in": "path", "name": name, "required": True, "schema": {"type": "string"}}
+
+
+def _fields_of(node: Node) -> dict[str, Use]:
+    """Return an object's properties, with those of its variants."""
+    fields: dict[str, Use] = {}
+    for each in (node, *(use.node for use in node.subschemas.get("anyOf", ()))):
+        fields |= {
+            name: use
+            for name, use in each.subschemas.get("properties", {}).items()
+            if name and name not in fields
+        }
+    return fields
 
 
 def _may_nest(node: Node) -> bool:

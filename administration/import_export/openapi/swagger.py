@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from administration.import_export.openapi.file_types import MULTIPART
 from executor.connections.http import FORM
 
 NOTES = "x-toolcrib-notes"  # A requestBody lists here what it lost in being restated.
@@ -25,7 +26,7 @@ def upgraded(
     bodies = [each for each in parameters if each["in"] == "body"]
     fields = [each for each in parameters if each["in"] == "formData"]
     others = [_parameter(each) for each in parameters if each["in"] not in ("body", "formData")]
-    operation = operation | {"parameters": others}
+    operation = {"produces": document.get("produces")} | operation | {"parameters": others}
     if bodies:
         content = {
             name: {"schema": bodies[-1].get("schema", {})} for name in media_types or ["application/json"]
@@ -37,10 +38,14 @@ def upgraded(
 def _form(fields: list[dict[str, Any]], media_types: list[str]) -> dict[str, Any]:
     files = [field for field in fields if field.get("type") == "file"]
     needs_multipart = any(field.get("required") for field in files) or len(files) == len(fields)
-    offers_multipart = bool(files) or any(name.startswith("multipart/") for name in media_types)
-    if needs_multipart or (offers_multipart and not any(name.startswith(FORM) for name in media_types)):
-        return {"required": True, "content": {"multipart/form-data": {}}}
-    upgraded_fields = {field["name"]: _parameter(field) for field in fields if field not in files}
+    offers_multipart = any(name.startswith("multipart/") for name in media_types)
+    offers_form = any(name.startswith(FORM) for name in media_types)
+    if files:
+        is_multipart = needs_multipart or offers_multipart or not offers_form
+    else:
+        is_multipart = offers_multipart and not offers_form
+    left_out = [] if is_multipart else files
+    upgraded_fields = {field["name"]: _parameter(field) for field in fields if field not in left_out}
     required = [name for name, field in upgraded_fields.items() if field.get("required")]
     properties = {
         name: field["schema"] | {"description": field.get("description")}
@@ -48,10 +53,10 @@ def _form(fields: list[dict[str, Any]], media_types: list[str]) -> dict[str, Any
     }
     schema = {"type": "object", "properties": properties, "required": required}
     notes = [
-        f"Its optional file, {field['name']}, is left out, because an HTTP tool cannot upload one."
-        for field in files
+        f"Its optional file, {field['name']}, is left out, because the operation does not consume {MULTIPART}."
+        for field in left_out
     ]
-    content = {FORM: {"schema": schema, "encoding": upgraded_fields}}
+    content = {MULTIPART if is_multipart else FORM: {"schema": schema, "encoding": upgraded_fields}}
     return {"required": bool(required), "content": content, NOTES: notes}
 
 
@@ -60,7 +65,11 @@ def _parameter(written: dict[str, Any]) -> dict[str, Any]:
     schema = written.get("schema") or {
         name: written[name] for name in written if name not in _PARAMETER_FIELDS
     }
-    if written.get("type") == "array":
+    if written.get("type") == "file":
+        schema = {"type": "string", "format": "binary"}
+    elif written.get("type") == "array":
+        if isinstance(written.get("items"), dict) and written["items"].get("type") == "file":
+            schema = schema | {"items": {"type": "string", "format": "binary"}}
         collection_format = written.get("collectionFormat", "csv")
         if written["in"] in ("query", "formData") and collection_format in _QUERY_STYLES:
             parameter |= {"style": _QUERY_STYLES[collection_format], "explode": collection_format == "multi"}

@@ -113,8 +113,7 @@ def test_servers(root, own, connection, path):
         ("get", {"servers": [{"url": "https://far.example"}]}, "a connection to https://far.example"),
         ("get", {"servers": [{"url": "https://shop.example/v2"}]}, "a connection to https://shop.example/v2"),
         ("trace", {}, "Write a function tool"),
-        ("post", {"requestBody": body({}, "text/xml")}, "text/xml.*add it to the document"),
-        ("post", {"requestBody": body({"format": "binary"}, "*/*")}, "sends only JSON"),
+        ("post", {"requestBody": body({}, "multipart/mixed")}, "multipart/mixed.*Write a function tool"),
         ("post", {"requestBody": body(ref("Gone"))}, "Gone, which the document does not have"),
         ("get", {"parameters": [{"name": "a"}]}, "a name and an in"),
         ("get", {"parameters": [{"name": "a b", "in": "header", "required": True}]}, "Correct the name"),
@@ -253,9 +252,12 @@ def test_a_swagger_form_does_without_an_optional_file():
     ]
     definition, notes = converted(swagger(*fields, consumes=[FORM]))
     assert list(definition["parameters"]["properties"]) == ["X_Depot", "text"]
-    assert notes == ["Its optional file, file, is left out, because an HTTP tool cannot upload one."]
-    with pytest.raises(UnsupportedOperation, match="multipart"):
-        converted(swagger(*fields, consumes=["multipart/form-data"]))
+    assert notes == [
+        "Its optional file, file, is left out, because the operation does not consume multipart/form-data."
+    ]
+    spec = converted(swagger(*fields, consumes=[FORM, "multipart/form-data"])).definition["spec"]
+    assert spec["body"] == "multipart"
+    assert spec["arguments"]["file"] == {"in": "body", "file": True}
 
 
 def payments():
