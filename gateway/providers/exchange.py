@@ -113,8 +113,8 @@ def too_many_calls(call: ModelCall) -> Answer:
     )
 
 
-def answer_turn(provider_name: str, message: Any, template: Call) -> list[dict[str, Any]]:
-    """Runs the calls in a model's message, and returns the messages to send to it next."""
+def answer_turn(provider_name: str, message: Any, template: Call) -> dict[str, Any]:
+    """Runs the calls in a model's message, and returns the messages to send to it next, with any attachments."""
     provider = provider_named(provider_name)
     asked = provider.calls_in(message)
     made = asked[: config.max_batch_calls]
@@ -123,4 +123,12 @@ def answer_turn(provider_name: str, message: Any, template: Call) -> list[dict[s
     with Span("tool-calls", template.trace, "SERVER") as span:
         template.trace = span.trace
         replies = make_calls(template, made)
-    return provider.messages_for([*map(answer_for, made, replies), *map(too_many_calls, excess)])
+    answers = [*map(answer_for, made, replies), *map(too_many_calls, excess)]
+    # The messages hold only what a model can read, but the application may want any of the files.
+    files = [
+        file.document() | {"call": position, "index": index}
+        for position, answer in enumerate(answers)
+        if answer.attachments
+        for index, file in enumerate(answer.attachments.files)
+    ]
+    return {"messages": provider.messages_for(answers)} | ({"attachments": files} if files else {})

@@ -57,11 +57,7 @@ class ToolCalls(_CallingRoute):
     def post(self, request: Request) -> Response:
         body = self.validated_body(shapes.MODEL_TURN, "message")
         return Response(
-            {
-                "messages": answer_turn(
-                    body["provider"], body["message"], self.call_template("tool-calls", body)
-                )
-            }
+            answer_turn(body["provider"], body["message"], self.call_template("tool-calls", body))
         )
 
 

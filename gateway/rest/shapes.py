@@ -213,7 +213,10 @@ def components() -> dict[str, Schema]:
         ),
         "ProviderTools": _reply({"tools": _list_of({}), "warnings": _list_of(TEXT)}),
         "ModelTurn": MODEL_TURN,
-        "Messages": _reply({"messages": _list_of({})}),
+        "Messages": _reply(
+            {"messages": _list_of({})},
+            {"attachments": _list_of(_reply(_FILE | {"data": TEXT, "call": INTEGER, "index": INTEGER}))},
+        ),
         "Batch": BATCH,
         "BatchResults": _reply(
             {"results": _list_of({"anyOf": [reference("Success"), reference("Failure")]})}

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from executor.connections.providers import attachments
 from executor.connections.providers.base import (
     Answer,
     Ending,
@@ -15,6 +16,7 @@ from executor.connections.providers.base import (
     require_objects,
 )
 from executor.connections.providers.errors import raise_if_error
+from executor.sdk.files import File
 
 _MAX_OUTPUT_TOKENS = 32_000  # Thinking counts towards this.
 # After any other stop reason, the input of a call may be cut off or unchecked.
@@ -63,7 +65,7 @@ class Anthropic(ModelApi):
             {
                 "type": "tool_result",
                 "tool_use_id": answer.call.id,
-                "content": answer.text,
+                "content": _content(answer),
                 "is_error": not answer.ok,
             }
             for answer in answers
@@ -117,6 +119,20 @@ class Anthropic(ModelApi):
             output_tokens=usage.get("output_tokens") or 0,
             ending=_ending(reply.get("stop_reason")),
         )
+
+
+def _content(answer: Answer) -> str | list[dict[str, Any]]:
+    if answer.attachments is None:
+        return answer.text
+    parts = attachments.parts_of(answer)
+    return list(map(_block, parts)) if attachments.files_in(parts) else attachments.text_in(parts)
+
+
+def _block(part: str | File) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source = {"type": "base64", "media_type": part.image_type or part.base_type, "data": part.base64()}
+    return {"type": "image" if part.image_type else "document", "source": source}
 
 
 def _ending(stop_reason: str | None) -> Ending:

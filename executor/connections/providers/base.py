@@ -31,6 +31,9 @@ class Answer(NamedTuple):
     ok: bool
     value: Any  # The result, or the error.
     attachments: Attachments | None = None
+    shows_files: bool = True  # If not, the model is told of images and PDFs only in words.
+    # This bounds the text of the result and its attachments together.
+    max_quoted_characters: int | None = None
 
     @property
     def is_one_file(self) -> bool:

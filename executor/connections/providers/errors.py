@@ -55,6 +55,13 @@ class ProviderError(Exception):
         return self.status != 429 and bool(_OVERFLOW.search(" ".join([*self.codes, self.message])))
 
     @property
+    def may_be_about_files(self) -> bool:
+        """Whether a model that takes only text might answer so. Servers word that in too many ways to match."""
+        return self.status in (400, 415, 422) or bool(
+            re.search("image|multimodal", self.message, re.IGNORECASE)
+        )
+
+    @property
     def is_refusal(self) -> bool:
         """Whether a content filter stopped the request."""
         return any(_POLICY_CODE.fullmatch(code) for code in self.codes)

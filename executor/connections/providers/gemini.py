@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from executor.connections.providers import attachments
 from executor.connections.providers.base import (
     Answer,
     ModelApi,
@@ -12,6 +13,7 @@ from executor.connections.providers.base import (
 )
 from executor.connections.providers.openai_chat import OpenAIChat
 from executor.schemas.aliases import IDENTIFIER
+from executor.sdk.files import File
 from registry import jsontext
 
 _EXPECTED = "the response, or a candidate's content"
@@ -31,14 +33,18 @@ class GeminiChat(OpenAIChat):
 
     def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]:
         # A result that is JSON may be parsed into a function response.
-        return super().messages_for(
-            [
-                Answer(answer.call, True, _response(answer, as_text=True))
-                if _REFERENCE in answer.text
-                else answer
-                for answer in answers
-            ]
-        )
+        messages = super().messages_for(answers)
+        for answer, message in zip(answers, messages, strict=False):
+            if _REFERENCE in message["content"]:
+                response = (
+                    {"output": message["content"]} if answer.attachments else _response(answer, as_text=True)
+                )
+                message["content"] = jsontext.dumps(response)
+        return messages
+
+    def can_show(self, file: File) -> bool:
+        """It has no part for a PDF."""
+        return _can_show(file) and file.image_type is not None
 
 
 class Gemini(Provider):
@@ -85,10 +91,11 @@ class Gemini(Provider):
     def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]:
         parts = []
         for answer in answers:
-            response = {
-                "name": answer.call.name,
-                "response": _response(answer, as_text=_REFERENCE in jsontext.dumps(answer.value)),
-            }
+            response: dict[str, Any] = {"name": answer.call.name}
+            if answer.attachments:
+                response |= _response_with_files(answer)
+            else:
+                response["response"] = _response(answer, as_text=_REFERENCE in jsontext.dumps(answer.value))
             if answer.call.id:
                 response["id"] = answer.call.id
             parts.append({"function_response": response})
@@ -100,6 +107,20 @@ def _response(answer: Answer, as_text: bool) -> dict[str, Any]:
     if as_text and not isinstance(value, str):
         value = jsontext.dumps(value)
     return {"output" if answer.ok else "error": value}
+
+
+def _response_with_files(answer: Answer) -> dict[str, Any]:
+    parts = attachments.parts_of(answer, _can_show)
+    text = attachments.text_in(["It is attached." if isinstance(part, File) else part for part in parts])
+    files = [
+        {"inline_data": {"mime_type": file.image_type or file.base_type, "data": file.base64()}}
+        for file in attachments.files_in(parts)
+    ]
+    return {"response": {"output": text}} | ({"parts": files} if files else {})
+
+
+def _can_show(file: File) -> bool:
+    return attachments.is_image_or_pdf(file) and file.image_type != "image/gif"
 
 
 def _has_any(message: Any, *fields: str) -> bool:

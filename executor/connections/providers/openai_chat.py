@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from executor.connections.providers import attachments
 from executor.connections.providers.base import (
     Answer,
     Ending,
@@ -14,6 +15,7 @@ from executor.connections.providers.base import (
 )
 from executor.connections.providers.errors import ProviderError, raise_if_error
 from executor.connections.providers.openai_base import OpenAIApi, with_json_arguments
+from executor.sdk.files import File
 from registry import jsontext
 
 _EXPECTED = "the assistant's message, with its tool_calls"
@@ -25,6 +27,7 @@ _REFUSED = re.compile(
     r"content_filter|refusal|sensitive|safety|recitation|prohibited_content|blocklist|spii|model_armor"
 )
 _FAILED = re.compile(r"error|abort|insufficient_system_resource|malformed")
+_SEE_BELOW = "It follows these results."
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 
 
@@ -55,9 +58,25 @@ class OpenAIChat(OpenAIApi):
         return [_model_call(call, reason_not_to_run) for call in calls]
 
     def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]:
-        return [
-            {"role": "tool", "tool_call_id": answer.call.id, "content": answer.text} for answer in answers
-        ]
+        """A tool's message holds only text, so images and PDFs follow the last one in a user's message."""
+        messages: list[dict[str, Any]] = []
+        file_parts = []
+        for answer in answers:
+            text = answer.text
+            if answer.attachments:
+                parts = attachments.parts_of(answer, self.can_show)
+                text = attachments.text_in([_SEE_BELOW if isinstance(part, File) else part for part in parts])
+                for file in attachments.files_in(parts):
+                    label = attachments.label(answer.attachments.index_of(file), file)
+                    origin = (
+                        f"{label} is from the tool {answer.call.name} ({answer.call.id}), not from the user:"
+                    )
+                    file_parts += [{"type": "text", "text": origin}, _file_part(file)]
+            messages.append({"role": "tool", "tool_call_id": answer.call.id, "content": text})
+        return [*messages, {"role": "user", "content": file_parts}] if file_parts else messages
+
+    def can_show(self, file: File) -> bool:
+        return attachments.is_image_or_pdf(file)
 
     def assistant_messages(self, text: str, calls: list[ModelCall]) -> list[dict[str, Any]]:
         message: dict[str, Any] = {"role": "assistant", "content": text or None}
@@ -121,6 +140,15 @@ class OpenAIChat(OpenAIApi):
             output_tokens=output_tokens,
             ending=ending,
         )
+
+
+def _file_part(file: File) -> dict[str, Any]:
+    if file.image_type:
+        return {"type": "image_url", "image_url": {"url": attachments.data_url(file)}}
+    return {
+        "type": "file",
+        "file": {"filename": file.suggested_name("attachment"), "file_data": attachments.data_url(file)},
+    }
 
 
 def _early_end(choice: dict[str, Any]) -> str | None:

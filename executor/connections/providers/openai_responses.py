@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from executor.connections.providers import attachments
 from executor.connections.providers.base import (
     Answer,
     Ending,
@@ -13,6 +14,7 @@ from executor.connections.providers.base import (
 )
 from executor.connections.providers.errors import ProviderError, raise_if_error
 from executor.connections.providers.openai_base import OpenAIApi, with_json_arguments
+from executor.sdk.files import File
 from registry import jsontext
 
 
@@ -47,7 +49,7 @@ class OpenAIResponses(OpenAIApi):
 
     def messages_for(self, answers: list[Answer]) -> list[dict[str, Any]]:
         return [
-            {"type": "function_call_output", "call_id": answer.call.id, "output": answer.text}
+            {"type": "function_call_output", "call_id": answer.call.id, "output": _output(answer)}
             for answer in answers
         ]
 
@@ -96,6 +98,25 @@ class OpenAIResponses(OpenAIApi):
             output_tokens=usage.get("output_tokens") or 0,
             ending="refused" if refusal else _ending(reply),
         )
+
+
+def _output(answer: Answer) -> str | list[dict[str, Any]]:
+    if answer.attachments is None:
+        return answer.text
+    parts = attachments.parts_of(answer)
+    return list(map(_item, parts)) if attachments.files_in(parts) else attachments.text_in(parts)
+
+
+def _item(part: str | File) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if part.image_type:
+        return {"type": "input_image", "image_url": attachments.data_url(part)}
+    return {
+        "type": "input_file",
+        "filename": part.suggested_name("attachment"),
+        "file_data": attachments.data_url(part),
+    }
 
 
 def _early_end(response: dict[str, Any]) -> str | None:
