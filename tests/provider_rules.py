@@ -109,6 +109,15 @@ def check_arguments(text):
         raise Malformed("arguments must be JSON") from None
 
 
+def text_of(content):
+    """Returns the text of a result, which is a list of parts if it has files."""
+    if isinstance(content, str):
+        return content
+    texts = [part["text"] for part in content if "text" in part]
+    require(all(text.strip() for text in texts), "a blank part")
+    return "\n".join(texts)
+
+
 def events_of(api, body):
     """Yields the conversation as (type of event, call id, text), whatever the format."""
     for item in body["input" if api == "openai-responses" else "messages"]:
@@ -117,7 +126,7 @@ def events_of(api, body):
             check_arguments(item["arguments"])
             yield "call", item["call_id"], None
         elif item.get("type") == "function_call_output":
-            yield "result", item["call_id"], item["output"]
+            yield "result", item["call_id"], text_of(item["output"])
         elif item.get("role") == "tool":
             yield "result", item["tool_call_id"], content
         elif api == "anthropic" and isinstance(content, list):
@@ -128,7 +137,7 @@ def events_of(api, body):
                     require(body.get("tools"), "tool_use needs tools")
                     yield "call", block["id"], None
                 elif block["type"] == "tool_result":
-                    yield "result", block["tool_use_id"], block["content"]
+                    yield "result", block["tool_use_id"], text_of(block["content"])
                 elif block["type"] != "thinking":
                     require(block["text"].strip(), "text content blocks must contain non-whitespace text")
                     yield "text", None, block["text"]

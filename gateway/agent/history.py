@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from executor.audit import redaction
+from executor.connections.providers.attachments import parts_of
 from executor.connections.providers.base import ModelCall
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -26,6 +27,7 @@ from gateway.agent.transcript import (
 from registry import jsontext
 
 _OLD_RESULT_CHARACTERS = 300
+_CHARACTERS_PER_FILE = 6000  # An image takes about as many tokens as this much text.
 
 
 class Conversation(NamedTuple):
@@ -45,7 +47,14 @@ def _size(entry: TranscriptEntry) -> int:
     stored = entry.to_json()
     stored.pop("native", None)
     stored.pop("prefix", None)
-    return len(jsontext.dumps(stored))
+    return len(jsontext.dumps(stored)) + sum(map(_attachments_size, results_in([entry])))
+
+
+def _attachments_size(result: ToolResult) -> int:
+    if result.attachments is None:
+        return 0
+    parts = parts_of(result.as_answer(shows_files=True))
+    return sum(len(part) if isinstance(part, str) else _CHARACTERS_PER_FILE for part in parts)
 
 
 def size(transcript: list[TranscriptEntry]) -> int:
@@ -53,6 +62,8 @@ def size(transcript: list[TranscriptEntry]) -> int:
 
 
 def _shortened_result(result: ToolResult, characters: int = _OLD_RESULT_CHARACTERS) -> ToolResult:
+    if _attachments_size(result) > characters:
+        result = result.without_attachments()
     value = shortened(result.value, characters)
     return result if value is result.value else dataclasses.replace(result, value=value, fresh_until=0)
 
@@ -131,7 +142,7 @@ def storable_entries(entries: list[TranscriptEntry], secrets: set[str]) -> list[
 
 
 def storable(entry: TranscriptEntry, secrets: set[str], unstored_ids: set[Any]) -> TranscriptEntry:
-    """Returns the entry without its native form, the secrets, or the values of the calls in `unstored_ids`."""
+    """Returns the entry without its native form, files, secrets, or the values of the calls in `unstored_ids`."""
     scrub = Scrubber(secrets).value
     if isinstance(entry, UserMessage):
         return UserMessage(scrub(entry.text))
@@ -148,7 +159,7 @@ def storable(entry: TranscriptEntry, secrets: set[str], unstored_ids: set[Any]) 
             dataclasses.replace(
                 result, value="[not kept]" if result.id in unstored_ids else scrub(result.value)
             )
-            for result in entry.results
+            for result in map(ToolResult.without_attachments, entry.results)
         ]
     )
 

@@ -29,6 +29,7 @@ class ModelClient:
     def __init__(self, within: Deadline | None = None) -> None:
         self.within = within
         self.workarounds = Workarounds()
+        self.takes_files = True
 
     def ask(self, connection: ModelConnection, prompt: Prompt) -> ModelReply:
         address = connection.address
@@ -52,6 +53,7 @@ class ModelClient:
     def _ask_until_accepted(self, connection: ModelConnection, prompt: Prompt) -> ModelReply:
         deadline = Deadline(_TURN_TIMEOUT_SECONDS, self.within)
         while True:
+            prompt = dataclasses.replace(prompt, shows_files=self.takes_files)
             request, prefix = request_for(connection.address, prompt)
             try:
                 return ModelReply(self._exchange(connection, request, deadline), prefix)
@@ -64,6 +66,8 @@ class ModelClient:
                     raise ContextOverflow(connection.name, prompt, complaint) from None
                 if prompt.choice == "required" and error.complains_of("tool.choice"):
                     prompt = dataclasses.replace(prompt, choice="auto", note=_CALL_A_TOOL)
+                elif error.may_be_about_files and prompt.has_files_to_show:
+                    self.takes_files = False
                 else:
                     raise _provider_failure(connection, error) from None
             except Exception as error:  # The SDKs have their own errors, and a misshapen reply can cause any.

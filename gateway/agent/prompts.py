@@ -6,8 +6,9 @@ from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
 from executor.connections.kinds.llm import ModelAddress
+from executor.connections.providers.attachments import is_image_or_pdf
 from executor.connections.providers.base import ModelApi, ModelRequest, ToolChoice
-from gateway.agent.transcript import AssistantMessage, ToolResults, TranscriptEntry, UserMessage
+from gateway.agent.transcript import AssistantMessage, ToolResults, TranscriptEntry, UserMessage, results_in
 from gateway.providers.exchange import export_for
 from registry import jsontext
 
@@ -27,6 +28,12 @@ class Prompt:
     tools: list[ToolDeclaration]
     choice: ToolChoice = "auto"
     note: str = ""  # An instruction for this turn alone.
+    shows_files: bool = True  # If not, the model is told of images and PDFs only in words.
+
+    @property
+    def has_files_to_show(self) -> bool:
+        attached = (result.attachments for result in results_in(self.transcript))
+        return self.shows_files and any(any(map(is_image_or_pdf, each.files)) for each in attached if each)
 
 
 class _Messages:
@@ -56,7 +63,7 @@ def request_for(address: ModelAddress, prompt: Prompt) -> tuple[ModelRequest, st
         if isinstance(previous, ToolResults) and isinstance(entry, UserMessage):
             # Mistral and many chat templates refuse a user's message right after a tool's.
             messages.add(api.assistant_messages(_NO_ANSWER, []))
-        messages.add(_messages_of(entry, api, messages.prefix))
+        messages.add(_messages_of(entry, api, messages.prefix, shows_files=prompt.shows_files))
         previous = entry
     if prompt.note and api.is_append_only:
         messages.add([{"role": "user", "content": prompt.note}])
@@ -71,11 +78,11 @@ def request_for(address: ModelAddress, prompt: Prompt) -> tuple[ModelRequest, st
     return request, messages.prefix
 
 
-def _messages_of(entry: TranscriptEntry, api: ModelApi, prefix: str) -> list[Any]:
+def _messages_of(entry: TranscriptEntry, api: ModelApi, prefix: str, *, shows_files: bool) -> list[Any]:
     if isinstance(entry, UserMessage):
         return [{"role": "user", "content": entry.text}]
     if not isinstance(entry, AssistantMessage):
-        return api.messages_for([result.as_answer() for result in entry.results])
+        return api.messages_for([result.as_answer(shows_files=shows_files) for result in entry.results])
     if not entry.native:
         return api.assistant_messages(entry.text, entry.calls)
     if entry.prefix == prefix:

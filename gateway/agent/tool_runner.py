@@ -19,6 +19,7 @@ from executor.schemas.repair import parse_arguments
 from gateway import discovery
 from gateway.agent import history
 from gateway.agent.transcript import (
+    MAX_RESULT_CHARACTERS,
     ReadOrigin,
     ToolResult,
     TranscriptEntry,
@@ -28,7 +29,6 @@ from gateway.agent.transcript import (
 from gateway.providers.exchange import answer_for, make_calls, too_many_calls
 from registry import jsontext
 
-_MAX_RESULT_CHARACTERS = 20_000
 _DEFAULT_FRESH_SECONDS = 60
 
 
@@ -143,7 +143,9 @@ class ToolRunner:
         result = _as_result(answer_for(call, state))
         if not state.may_store_values:
             result.unstored = True
-        elif version and not (failure or version.writes or secrets) and _only_read(state):
+        elif (
+            version and not (failure or version.writes or secrets or result.attachments) and _only_read(state)
+        ):
             caching = version.definition.cache
             result.fresh_until = time.time() + (caching.ttl_seconds if caching else _DEFAULT_FRESH_SECONDS)
             result.origin = ReadOrigin(_fingerprint(call), version.number, state.call_id)
@@ -156,8 +158,10 @@ def _only_read(state: CallState) -> bool:
 
 
 def _as_result(answer: Answer) -> ToolResult:
-    value = history.shortened(answer.value, _MAX_RESULT_CHARACTERS)
-    return ToolResult(id=answer.call.id, tool=answer.call.name, ok=answer.ok, value=value)
+    value = history.shortened(answer.value, MAX_RESULT_CHARACTERS)
+    return ToolResult(
+        id=answer.call.id, tool=answer.call.name, ok=answer.ok, value=value, attachments=answer.attachments
+    )
 
 
 def _fingerprint(call: ModelCall) -> str:

@@ -1,10 +1,15 @@
 """The entries of a conversation, and the JSON in which a session stores them."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from executor.connections.providers.attachments import label
 from executor.connections.providers.base import Answer, ModelCall
+from executor.sdk.attachments import Attachments
+
+MAX_RESULT_CHARACTERS = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,24 @@ class ToolResult:
     fresh_until: float = 0  # Until this time, the same call may be answered with this result.
     origin: ReadOrigin | None = None
     unstored: bool = False  # A policy forbids keeping the call's arguments and its result.
+    attachments: Attachments | None = None  # These are never stored, so they last only until the run ends.
 
-    def as_answer(self) -> Answer:
-        return Answer(ModelCall(self.id, self.tool, None), self.ok, self.value)
+    def as_answer(self, *, shows_files: bool) -> Answer:
+        call = ModelCall(self.id, self.tool, None)
+        return Answer(call, self.ok, self.value, self.attachments, shows_files, MAX_RESULT_CHARACTERS)
+
+    def without_attachments(self) -> "ToolResult":
+        """Returns the result with a note in place of its files, so that the model does not think it has seen them."""
+        if self.attachments is None:
+            return self
+        value = self.value
+        if files := self.attachments.files:
+            labels = "; ".join(label(index, file) for index, file in enumerate(files))
+            value = {
+                "result": value,
+                "note": f"No longer shown: {labels}. Call the tool again if you need them.",
+            }
+        return dataclasses.replace(self, value=value, attachments=None)
 
     def to_json(self) -> dict[str, Any]:
         stored = {
@@ -115,6 +135,12 @@ def results_in(entries: Iterable[TranscriptEntry]) -> Iterator[ToolResult]:
             yield from entry.results
 
 
+def without_attachments(entry: TranscriptEntry) -> TranscriptEntry:
+    if isinstance(entry, ToolResults):
+        return ToolResults([result.without_attachments() for result in entry.results])
+    return entry
+
+
 def mark_stale(results: Iterable[ToolResult]) -> None:
     """Stops these results from being reused, as a write may have changed what they read."""
     for result in results:
@@ -132,7 +158,7 @@ class PausedRun:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "entries": [entry.to_json() for entry in self.entries],
+            "entries": [without_attachments(entry).to_json() for entry in self.entries],
             "connection": self.connection,
             "secrets": list(self.secrets),
             "outcomes": list(self.last_succeeded.items()),
