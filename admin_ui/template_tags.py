@@ -9,6 +9,7 @@ from django import template
 from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 
+from admin_ui.attachment_previews import Preview, preview_of
 from executor.core.errors import printable
 from executor.kinds import KINDS
 from registry import jsontext
@@ -58,6 +59,11 @@ def _escape_if_invisible(character: str) -> str:
     if character.isprintable() or character == "\n":
         return character
     return json.dumps(character).strip('"')
+
+
+@register.filter
+def previews(attachments: list[dict[str, Any]]) -> list[Preview]:
+    return [preview_of(index, document) for index, document in enumerate(attachments)]
 
 
 @register.filter

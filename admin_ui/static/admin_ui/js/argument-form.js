@@ -35,6 +35,25 @@ function controlFor(text, value) {
   return { control: input, read };
 }
 
+// Returns a picker that writes the chosen file into a parameter's control, or null if the parameter is no file.
+function filePickerFor(name, text, control) {
+  const { properties } = JSON.parse(text);
+  if (properties?.data?.contentEncoding !== "base64" || !properties.media_type) return null;
+  const picker = createElement("input", { type: "file", ariaLabel: `Choose a file for ${name}` });
+  picker.onchange = () => {
+    const [file] = picker.files;
+    if (!file) return;
+    const reader = new FileReader();
+    reader.onload = () => {
+      const data = reader.result.split(",")[1] ?? "";
+      control.value = JSON.stringify({ name: file.name, media_type: file.type || "application/octet-stream", data });
+      control.dispatchEvent(new Event("input", { bubbles: true }));
+    };
+    reader.readAsDataURL(file);
+  };
+  return picker;
+}
+
 // Returns a function that rebuilds the form for a new schema.
 export function argumentForm(area) {
   const pane = document.getElementById("argument-form");
@@ -61,6 +80,8 @@ export function argumentForm(area) {
       const field = createElement("div", { className: required.includes(name) ? "field required" : "field" });
       const description = properties.has(name) ? JSON.parse(text).description : "Not one of the parameters.";
       field.append(createElement("label", { className: "name", htmlFor: control.id, textContent: name }), control);
+      const picker = filePickerFor(name, text, control);
+      if (picker) field.append(picker);
       if (description) field.append(Object.assign(note(description), { dir: "auto" }));
       return field;
     });
