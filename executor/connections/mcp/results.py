@@ -77,7 +77,7 @@ def _block(connection: OpenConnection, content: ContentBlock, deadline: Deadline
         media_type = masked(media_type)
         name = uri and unquote(uri.partition("?")[0].rpartition("/")[2])
         return File(
-            masked(data) if isinstance(data, str) else connection.scrubbed_bytes(data),
+            masked(data) if isinstance(data, str) else connection.scrubbed_bytes(data, deadline),
             name if is_file_name(name) else None,
             media_type if is_media_type(media_type) else "text/plain" if is_text else UNKNOWN_TYPE,
             uri=uri,
