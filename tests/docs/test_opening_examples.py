@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 NEED_ONLY_A_SERVER = [
     "access",
     "api",
+    "attachments",
     "audit",
     "browser",
     "chains",
