@@ -9,6 +9,7 @@ from tests.servers import Site
 
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 BOTH = ["tools-list", "tools-call-simple-text", "tools-call-error", "tools-call-with-progress"]
+BOTH += ["tools-call-image", "tools-call-audio", "tools-call-embedded-resource", "tools-call-mixed-content"]
 BOTH += ["json-schema-2020-12", "dns-rebinding-protection"]
 SCENARIOS = {
     "2025-11-25": ["server-initialize", "ping", *BOTH],
@@ -46,10 +47,16 @@ SCHEMA = {
     "else": {"required": ["email"]},
     "additionalProperties": False,
 }
+RETURN = "from toolcrib import File, Image\ndef f(): return "
+IMAGE = r"Image(b'\x89PNG\r\n\x1a\n')"
 FIXTURES = {
     "test_simple_text": ("def f(): return 'This is a simple text response for testing.'", None),
     "test_error_handling": ("def f(): raise ToolError('This tool fails on purpose.')", None),
     "test_tool_with_progress": ("def f(): yield from (0, 50, 100)", None),
+    "test_image_content": (RETURN + IMAGE, None),
+    "test_audio_content": (RETURN + "File(b'RIFF', 'a.wav', 'audio/wav')", None),
+    "test_embedded_resource": (RETURN + "File('Some text.', 'a.txt')", None),
+    "test_multiple_content_types": (RETURN + f"[{IMAGE}, File('[1]', 'a.json')]", None),
     "json_schema_2020_12_tool": ("def f(**rest): return rest", SCHEMA),
 }
 
