@@ -14,6 +14,8 @@ from executor.schemas.masking import Scrubber
 
 # A shorter secret is a version number or a flag, and masking it would blot out ordinary data.
 _SHORTEST_MASKED = 4
+# A switch, such as ?read_only=true, is stored among the secrets. Masking it would break JSON that comes as text.
+_NEVER_MASKED = ("true", "false", "null")
 # An upstream may echo a token long after it was replaced, so this many of the latest stay masked.
 _MASKED_TOKENS = 50
 _ENCODINGS_IN_FILES = ("utf-8", "utf-16-le", "utf-16-be", "cp1252")
@@ -65,7 +67,9 @@ class OpenConnection:
         credential = self.credential
         secrets = [*credential.secrets.values(), credential.proxy_authorization or "", *self._later_secrets]
         parts = {part for secret in secrets for part in sensitive_parts(secret)}
-        return Scrubber(part for part in parts if len(part) >= _SHORTEST_MASKED)
+        return Scrubber(
+            part for part in parts if len(part) >= _SHORTEST_MASKED and part.lower() not in _NEVER_MASKED
+        )
 
     def mask_too(self, secret: str) -> None:
         """Masks a secret that is not stored, such as an access token. Only one thread at a time may call this."""

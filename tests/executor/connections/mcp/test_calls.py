@@ -40,6 +40,12 @@ def answering(api, remote, result, **fields):
     return tool_on(api, connect(api, remote.url, **fields.pop("connection", {})), "fixed", **fields)
 
 
+def test_a_switch_among_the_secrets_is_not_masked_in_a_result(api, modern):
+    switches = {"secret_query": {"read_only": "true"}, "secret_headers": {"X-Lockdown": "false"}}
+    said = '{"open": true, "locked": false}'
+    assert api.call(answering(api, modern, text(said), connection=switches)).result == said
+
+
 def test_an_imported_tool_is_repaired_cached_and_recorded(api, remote):
     remote.add("add", annotations={"readOnlyHint": True})
     name = import_tools(api, connect(api, remote.url), accept_read_only=True)["add"]
