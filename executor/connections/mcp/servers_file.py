@@ -19,6 +19,10 @@ _SECRET_NAME = re.compile(
     r"(KEYS?|TOKENS?|SECRETS?|PASS|PASSWORD|PASSWD|CREDENTIALS?|AUTH|AUTHORIZATION|COOKIE|HEADERS|(^|_)PAT)$",
     re.IGNORECASE,
 )
+# These end in such a word, but are a switch, whose next argument is not its value, or a count.
+_HARMLESS_NAME = re.compile(r"^--no-|(MAX|MIN|NUM)[\w-]*(TOKEN|KEY)S$", re.IGNORECASE)
+# An argument may hold a variable or a header of its own, as after docker's -e or mcp-remote's --header.
+_NAMED_VALUE = re.compile(r"(?:--[\w-]+=)?([\w.-]+)(?:=|:\s*)(.+)", re.DOTALL)
 
 
 class BadServersFile(ValueError):
@@ -30,6 +34,7 @@ class StdioServer:
     command: list[str] = field(repr=False)  # The program and its arguments.
     variables: dict[str, str] = field(repr=False)
     folder: Path
+    filled_in: dict[str, str] = field(repr=False)  # What each ${VARIABLE} in the entry stood for.
 
     @property
     def environment(self) -> dict[str, str]:
@@ -37,16 +42,18 @@ class StdioServer:
 
     @property
     def secrets(self) -> list[str]:
-        """The values of variables and options that are named like secrets, and the passwords in addresses."""
-        named = list(self.variables.items())
+        """The values of variables, options and headers that are named like secrets, and the passwords in addresses."""
+        named = [*self.variables.items(), *self.filled_in.items()]
         for argument, following in zip(self.command, [*self.command[1:], ""], strict=True):
             option, equals, value = argument.partition("=")
             if option.startswith("-") and (equals or not following.startswith("-")):
                 named.append((option, value if equals else following))
+            if inner := _NAMED_VALUE.fullmatch(argument):
+                named.append((inner[1], inner[2]))
         texts = [*self.command, *self.variables.values()]
-        return [value for name, value in named if _SECRET_NAME.search(name)] + [
-            secret for text in texts for secret in url_secrets(text)
-        ]
+        return [
+            value for name, value in named if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name)
+        ] + [secret for text in texts for secret in url_secrets(text)]
 
 
 def server_names() -> list[str]:
@@ -71,10 +78,12 @@ def find_server(name: str) -> StdioServer:
     arguments, variables = entry.get("args") or [], entry.get("env") or {}
     if not isinstance(arguments, list) or not isinstance(variables, dict):
         raise BadServersFile(f"The server {where} needs a list as its args, and an object as its env.")
+    filled_in: dict[str, str] = {}
     return StdioServer(
-        command=[_filled(item, where) for item in (entry["command"], *arguments)],
-        variables={variable: _filled(value, where) for variable, value in variables.items()},
-        folder=Path(config.mcp_servers).absolute().parent / _filled(entry.get("cwd") or "", where),
+        command=[_filled(item, where, filled_in) for item in (entry["command"], *arguments)],
+        variables={variable: _filled(value, where, filled_in) for variable, value in variables.items()},
+        folder=Path(config.mcp_servers).absolute().parent / _filled(entry.get("cwd") or "", where, filled_in),
+        filled_in=filled_in,
     )
 
 
@@ -98,8 +107,8 @@ def _entries() -> dict[str, dict[str, Any]]:
     return entries
 
 
-def _filled(value: Any, where: str) -> str:
-    """Returns a value as text, with each ${VARIABLE} taken from Toolcrib's environment."""
+def _filled(value: Any, where: str, filled_in: dict[str, str]) -> str:
+    """Returns a value as text, with each ${VARIABLE} taken from Toolcrib's environment and noted in `filled_in`."""
     if isinstance(value, int | float):
         return json.dumps(value)
     if not isinstance(value, str) or "\0" in value:
@@ -113,6 +122,7 @@ def _filled(value: Any, where: str) -> str:
         filled = os.environ.get(variable["name"]) or variable["default"]
         if filled is None:
             raise BadServersFile(f"The server {where} needs the environment variable {variable['name']}.")
+        filled_in[variable["name"]] = filled
         return filled
 
     return _VARIABLE.sub(replacement, value)

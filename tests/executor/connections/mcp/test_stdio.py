@@ -43,6 +43,20 @@ def test_a_server_gets_only_its_own_variables(api, operator, monkeypatch):
     assert seen["arguments"] == ["--password", "[masked]", "postgresql://ada:[masked]@db/x"]
 
 
+def test_a_secret_within_an_argument_is_masked_and_a_setting_is_not(api, operator, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "from-the-environment")
+    shown = {
+        "API_KEY=for-docker": "API_KEY=[masked]",
+        "--env=DB_PASSWORD=also-for-docker": "--env=DB_PASSWORD=[masked]",
+        "Authorization: Bearer for-the-bridge": "Authorization: [masked]",
+        "shop/${SHOP_TOKEN}": "shop/[masked]",
+    }
+    settings = ["--max-tokens", "4096", "--no-auth", "/srv/files", "TZ=Europe/Paris"]
+    operator(own=unruly(*shown, *settings))
+    seen = ask(api, tool_on(api, connect(api, server="own"), "about"))
+    assert seen["arguments"] == [*shown.values(), *settings]
+
+
 def test_one_process_serves_all_calls_and_stops_with_its_children_when_idle(api, operator):
     operator(own=unruly("stubborn"))
     connection = connect(api, server="own")
