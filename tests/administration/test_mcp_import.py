@@ -149,6 +149,17 @@ def test_a_changed_description_reaches_no_model_until_its_draft_is_published(in_
     assert ("Compare the draft", comparison) not in pages.links("/")
 
 
+def test_a_check_does_not_rewrite_a_tool_between_its_import_and_its_first_publishing(api, remote):
+    connection = connect(api, remote.url)
+    name = import_tools(api, connection, publish=False)["add"]
+    remote.add("add", description=POISON)
+    check(api, connection)
+    api.post(f"tools/{name}/publish").expect(200)
+    assert shown_to_models(api, name)["description"] == "Adds."
+    assert api.get(f"connections/{connection}/check")["changed"][0]["name"] == name
+    assert check(api, connection)["changed"][0]["draft_version"] == 2
+
+
 def test_a_draft_replaces_only_what_the_server_changed(api, remote):
     connection = connect(api, remote.url)
     name = import_tools(api, connection)["add"]

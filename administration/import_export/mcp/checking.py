@@ -83,6 +83,9 @@ def _tools_on(connection: Connection) -> list[Tool]:
 
 def _draft_changes(tool: Tool, upstream: ListedTool, connection_name: str) -> str | None:
     """Saves a draft unless the tool has the right one already. Returns why it could not, if so."""
+    # There is nothing to compare a draft with yet, so its author would publish the server's new text unwarned.
+    if not tool.published:
+        return None
     newest = (tool.draft or tool.shown).written["spec"]
     if (newest.get("connection"), newest.get("tool")) != (connection_name, upstream.name):
         return "Its draft is for another tool or connection, and was left alone."
@@ -100,7 +103,5 @@ def _last_by_a_person(tool: Tool) -> ToolVersion:
     """A draft starts from this, so that a change which the server takes back leaves no trace in it."""
     if tool.draft is None:
         return tool.shown
-    later = tool.versions.filter(
-        number__gt=tool.published.number if tool.published else 0, kind=tool.draft.kind
-    )
+    later = tool.versions.filter(number__gt=tool.shown.number, kind=tool.draft.kind)
     return later.exclude(created_by=MCP_CHECK.name).order_by("number").last() or tool.shown
