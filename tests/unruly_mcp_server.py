@@ -24,6 +24,8 @@ def call(name, arguments):
     if name == "rubbish":
         sys.stdout.buffer.write(b'\xff\xfe\n{"jsonrpc": "2.0"}\n[]\n\n')
         sys.stderr.write("x" * 200_000)
+    if name == "half_an_emoji":
+        return "Cut short \ud83d"
     if name == "hang":
         time.sleep(600)
     if name == "large":

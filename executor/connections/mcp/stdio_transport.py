@@ -6,6 +6,7 @@ server itself if Toolcrib is killed.
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 from asyncio.subprocess import DEVNULL, PIPE, Process
@@ -16,7 +17,7 @@ from typing import Any, Self
 import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
 from executor.connections.http_transport import too_large_a_reply
 from executor.connections.mcp.servers_file import StdioServer
@@ -136,7 +137,10 @@ class StdioTransport:
                     try:
                         message = jsonrpc_message_adapter.validate_json(line, by_name=False)
                     except ValueError:
-                        await self._note_printed(line)  # Many servers print a banner, though they should not.
+                        if error := _error_for_malformed_reply(line):
+                            await to_client.send(SessionMessage(error))
+                        else:  # Many servers print a banner, though they should not.
+                            await self._note_printed(line)
                     else:
                         await to_client.send(SessionMessage(message))
                 await _wait_for_exit(process, 0.2)
@@ -174,6 +178,16 @@ class StdioTransport:
         for ending in (signal.SIGTERM, signal.SIGKILL):
             _signal_group(group, ending)
             await _wait_for_exit(process, _GRACE_SECONDS)
+
+
+def _error_for_malformed_reply(line: bytes) -> JSONRPCError | None:
+    """If the line says which request it answers, that request need not wait until its deadline."""
+    with contextlib.suppress(ValueError, RecursionError):
+        reply = json.loads(line.decode(errors="replace"))
+        if isinstance(reply, dict) and {"jsonrpc", "id"} <= reply.keys() and "method" not in reply:
+            error = ErrorData(code=PARSE_ERROR, message="The reply is malformed.")
+            return JSONRPCError(jsonrpc="2.0", id=reply["id"], error=error)
+    return None
 
 
 async def _wait_for_exit(process: Process, seconds: float) -> None:

@@ -99,6 +99,16 @@ def test_lines_that_are_no_messages_are_ignored(api, operator):
     assert "pid" in ask(api, tool_on(api, connect(api, server="own"), "rubbish"))
 
 
+def test_a_malformed_reply_fails_its_call_and_not_the_next(api, operator):
+    operator(own=unruly())
+    connection = connect(api, server="own")
+    about = tool_on(api, connection, "about")
+    first = ask(api, about)["pid"]
+    error = api.call(tool_on(api, connection, "half_an_emoji", effect="read", timeout_seconds=5)).error
+    assert "not valid MCP" in error["message"]
+    assert ask(api, about)["pid"] == first
+
+
 def test_a_line_over_the_limit_is_refused(api, operator, monkeypatch):
     monkeypatch.setitem(vars(config), "max_upstream_bytes", 100_000)
     operator(own=unruly())
