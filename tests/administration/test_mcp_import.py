@@ -55,6 +55,15 @@ def test_a_dry_run_lists_every_page_and_saves_nothing(api, remote):
     assert api.rows("tools", q="dry_", managed="true") == []
 
 
+def test_a_tool_that_runs_only_as_a_task_gets_a_warning(api):
+    with SdkServer(legacy=True) as server:
+        server.add("either", execution={"taskSupport": "optional"})
+        server.add("research", execution={"taskSupport": "required"})
+        either, research = start_import(api, connect(api, server.url), dry_run=True)["tools"]
+    assert either["warnings"] == []
+    assert "only as an MCP task" in research["warnings"][0]
+
+
 def test_the_chosen_tools_become_drafts_with_roles_tags_and_an_owner(admin, remote):
     remote.add("other")
     role, team = admin.role(), admin.role()

@@ -84,10 +84,15 @@ class McpImporter(ToolImporter[McpCandidate]):
         candidate.definition = candidate.listed.definition(
             self.connection.name, earlier, accept_hint=accept_hint
         )
+        candidate.notes = []
+        if candidate.listed.needs_task:
+            candidate.notes.append(
+                "Its calls will fail: the server runs it only as an MCP task, which Toolcrib does not start."
+            )
         if any(map(_INVISIBLE.search, _texts_in(candidate.definition))):
-            candidate.notes = [
+            candidate.notes.append(
                 "Its description or schemas hold invisible characters, which a model would read."
-            ]
+            )
 
     def refuse_if_changed(self, candidate: McpCandidate, previewed_digest: str | None) -> None:
         """Keeps a server from showing one thing in the preview, and having another imported."""

@@ -25,6 +25,7 @@ class ListedTool:
     parameters: dict[str, Any]
     returns: dict[str, Any] | None
     read_only_hint: bool
+    needs_task: bool  # The server runs it only as one of MCP's tasks.
 
     @property
     def digest(self) -> str:
@@ -83,7 +84,8 @@ def list_tools(connection_name: str) -> dict[str, ListedTool]:
                     deadline,
                 )
                 hint = bool(tool.annotations and tool.annotations.read_only_hint)
-                listed.setdefault(name, ListedTool(name, description, parameters, returns, hint))
+                needs_task = bool(tool.execution and tool.execution.task_support == "required")
+                listed.setdefault(name, ListedTool(name, description, parameters, returns, hint, needs_task))
     except TimeoutError:
         message = f"The server did not list its tools within {McpConnectionKind.probe_seconds} s."
         raise Failure("timeout", message, fault="upstream", started=True) from None
