@@ -26,7 +26,7 @@ class DiffRow:
 
 
 def side_by_side(old: dict[str, Any], new: dict[str, Any]) -> list[DiffRow | None]:
-    """Returns the table's rows, in which None stands for lines that are left out."""
+    """Returns the table's rows, in which None stands for lines that are left out. At the end, it is all the rest."""
     old_lines = yamltext.dump(old).splitlines()
     new_lines = yamltext.dump(new).splitlines()
     matcher = difflib.SequenceMatcher(None, old_lines, new_lines)

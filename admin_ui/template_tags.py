@@ -56,7 +56,8 @@ def visible(text: str) -> str:
 
 
 def _escape_if_invisible(character: str) -> str:
-    if character.isprintable() or character == "\n":
+    is_selector = "\U000e0100" <= character <= "\U000e01ef"  # These count as printable, but show nothing.
+    if (character.isprintable() and not is_selector) or character == "\n":
         return character
     return json.dumps(character).strip('"')
 

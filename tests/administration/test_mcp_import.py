@@ -169,6 +169,22 @@ def test_a_check_does_not_rewrite_a_tool_between_its_import_and_its_first_publis
     assert check(api, connection)["changed"][0]["draft_version"] == 2
 
 
+@pytest.mark.parametrize(
+    ("description", "shown"),
+    [
+        ("Adds.\U000e0068\u200b\U000e0150", r"Adds.\udb40\udc68\u200b\udb40\udd50"),
+        ("Adds." + "\n" * 2000 + POISON, "Later lines may differ too."),
+    ],
+    ids=["invisible", "far down"],
+)
+def test_a_comparison_gives_away_a_hidden_change(in_process_server, api, remote, description, shown):
+    connection = connect(api, remote.url)
+    name = import_tools(api, connection)["add"]
+    remote.add("add", description=description)
+    check(api, connection)
+    assert shown in PageClient(in_process_server, "admin").read(f"/tools/{name}/versions")
+
+
 def test_a_draft_replaces_only_what_the_server_changed(api, remote):
     connection = connect(api, remote.url)
     name = import_tools(api, connection)["add"]
