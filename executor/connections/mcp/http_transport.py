@@ -9,6 +9,7 @@ from typing import Any
 
 import httpcore2
 import httpx2
+from mcp_types import JSONRPCError
 
 from executor.connections import http, http_transport, proxies, tls
 from executor.connections.http_transport import Response
@@ -189,6 +190,7 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
                 response.status in (400, 404)
                 and "mcp-session-id" in request.headers
                 and tracked.messages_sent == 1
+                and not _answers_the_request(response)
             )
 
     def _with_credentials(self, request: httpx2.Request, token: str | None) -> httpcore2.Request:
@@ -255,6 +257,15 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
     async def aclose(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+
+def _answers_the_request(response: Response) -> bool:
+    """Some servers give a tool's own error the status that others give a lost session. That tool has run."""
+    try:
+        reply = JSONRPCError.model_validate_json(response.body)
+    except ValueError:
+        return False
+    return isinstance(reply.id, int) and "session" not in reply.error.message.lower()
 
 
 def client_for(

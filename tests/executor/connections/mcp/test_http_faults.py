@@ -114,6 +114,23 @@ def test_a_write_is_sent_to_a_new_session_if_the_server_has_forgotten_ours(api, 
         assert len(server.calls) == 2
 
 
+@pytest.mark.parametrize(
+    ("status", "said", "times_sent"),
+    [(400, "The card was declined", 1), (404, "No such order", 1), (400, "No valid session ID provided", 2)],
+)
+def test_a_write_that_the_server_answered_is_not_taken_for_a_lost_session(api, status, said, times_sent):
+    with SdkServer(legacy=True) as server:
+        server.add("add")
+        name = warm(api, server)
+        kept, calls_before = server.requests[-1].headers["mcp-session-id"], len(server.calls)
+        error = json.dumps({"jsonrpc": "2.0", "id": 4, "error": {"code": -32000, "message": said}}).encode()
+        server.refuse = lambda request: (
+            request.headers.get("mcp-session-id") == kept and (status, JSON, error)
+        )
+        assert api.call(name).body["ok"] == (times_sent == 2)
+        assert 1 + len(server.calls) - calls_before == times_sent
+
+
 def test_a_reply_over_the_limit_is_refused(api, remote, monkeypatch):
     monkeypatch.setitem(vars(config), "max_upstream_bytes", 10_000)
     remote.add("large", lambda context, arguments: text("x" * 20_000))
