@@ -6,8 +6,6 @@ import math
 import os
 import re
 import socket
-import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +14,7 @@ from django.db import connection as own_connection
 
 from executor.connections.engines.base import OWN_DATABASE
 from executor.connections.engines.postgres_types import Session, register_built_in_types
+from executor.connections.engines.watchdog import watching
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.storage.group_commit import release_connection
@@ -26,7 +25,6 @@ SET LOCAL IntervalStyle = iso_8601; SET LOCAL DateStyle = ISO; SET LOCAL extra_f
 SAVEPOINT toolcrib"""
 # Classes of SQLSTATE: none, connection, rollback, resources, operator intervention and system error.
 _UNREACHABLE_CLASSES = ("", "08", "40", "53", "57", "58")
-_GRACE_SECONDS = 0.5
 _IDENTITY_QUERY = "SELECT current_database(), (SELECT system_identifier FROM pg_control_system())"
 
 
@@ -98,35 +96,18 @@ def _connect(connection: OpenConnection, deadline: Deadline) -> Session:
     return database
 
 
-@contextlib.contextmanager
-def _interrupted_at(deadline: Deadline, database: Session) -> Iterator[None]:
-    """Cancels the query once the deadline has passed, and shuts the socket if that does not help.
+def _interrupted_at(deadline: Deadline, database: Session) -> contextlib.AbstractContextManager[None]:
+    def cancel() -> None:
+        with contextlib.suppress(psycopg.Error, OSError):
+            database.cancel_safe(timeout=1)
 
-    statement_timeout normally ends the query. This covers a changed timeout, a frozen server and a lost client.
-    """
+    def duplicate_socket() -> socket.socket:
+        try:
+            return socket.socket(fileno=os.dup(database.fileno()))
+        except psycopg.Error as error:
+            raise OSError from error
 
-    finished = threading.Event()
-
-    def watch() -> None:
-        while not finished.wait(0.2):
-            if deadline.cancelled or time.monotonic() > deadline.expires_at + _GRACE_SECONDS:
-                with contextlib.suppress(psycopg.Error, OSError):
-                    database.cancel_safe(timeout=1)
-                if not finished.wait(_GRACE_SECONDS):
-                    with (
-                        contextlib.suppress(psycopg.Error, OSError),
-                        socket.socket(fileno=os.dup(database.fileno())) as raw,
-                    ):
-                        raw.shutdown(socket.SHUT_RDWR)
-                return
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        watcher.join()
+    return watching(deadline, cancel, duplicate_socket)
 
 
 def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> Session:

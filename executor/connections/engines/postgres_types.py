@@ -1,10 +1,6 @@
 """Reads PostgreSQL's values. One that JSON has no form for stays the text that psql shows."""
 
-import json
-import math
-import re
 from datetime import date, datetime, time
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import psycopg
@@ -15,13 +11,14 @@ from psycopg.types.array import register_array
 from psycopg.types.composite import RecordLoader
 from psycopg.types.string import TextLoader
 
+from executor.connections.engines.json_cells import load_json
+
 Session = psycopg.Connection[tuple[Any, ...]]
 
 # The driver reads these without loss. Its other classes do not: a timedelta would turn months into 30 days.
 _LEFT_TO_DRIVER = {"bool", "int2", "int4", "int8", "oid", "float4", "float8", "bytea"}
 _LAYOUT_QUERY = """SELECT t.typbasetype, item.oid, item.typdelim FROM pg_catalog.pg_type AS t
     LEFT JOIN pg_catalog.pg_type AS item ON item.typarray = t.oid AND item.oid = t.typelem WHERE t.oid = %s"""
-_MAX_ROUNDING = Decimal("0.000001")
 
 
 class TypeLayout(NamedTuple):
@@ -54,23 +51,7 @@ class _RowLoader(RecordLoader):
 
 class _JsonLoader(TextLoader):
     def load(self, data: Any) -> Any:
-        return json.loads(super().load(data), parse_float=_float_or_text, parse_int=_integer_or_text)
-
-
-def _float_or_text(text: str) -> float | str:
-    """Keeps as text a number of which a float would lose more than the last digits of a long fraction."""
-    number = float(text)
-    if number == 0:
-        return text if re.match(r"[-0.]*[1-9]", text) else number
-    is_close = math.isfinite(number) and abs(Decimal(repr(number)) - Decimal(text)) < _MAX_ROUNDING
-    return number if is_close else text
-
-
-def _integer_or_text(text: str) -> int | str:
-    try:
-        return int(text)
-    except ValueError:  # Python reads only some thousands of digits.
-        return text
+        return load_json(super().load(data))
 
 
 _LOADERS: dict[str, type[Loader]] = {
