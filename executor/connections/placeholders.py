@@ -1,10 +1,12 @@
 """Finds the :name parameters of a query. Safety never rests on this: the database enforces it."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
-_STRING_OR_COMMENT = re.compile(
+_STANDARD_STRING_OR_COMMENT = re.compile(
     r"""
       (?<!\w)[eE]'(?:[^'\\]|\\.|'')*+'?            # A string with backslash escapes.
     | '[^']*+'? | "[^"]*+"? | `[^`]*+`?
@@ -26,7 +28,47 @@ _WRAPPED_PARAMETER = re.compile(
 _PUNCTUATION = re.compile(
     r"(?P<list>\b(?P<not>NOT\s++)?IN\s*+\((?!\s*+(?:SELECT|VALUES|WITH)\b))|[][(),]", re.I
 )
+_SUBQUERY = re.compile(r"\(\s*+(?:SELECT|WITH)\b", re.I)
 _WORD = re.compile(r"\w+")
+# A parenthesis after any other word belongs to a function, and does not make a row of values.
+_BEFORE_A_ROW = re.compile(
+    r"(?:[^\w\s']|\b(?:AND|X?OR|NOT|ON|WHE(?:RE|N)|THEN|ELSE|HAVING|SELECT|ROW))\s*\Z", re.I
+)
+
+
+class Dialect(NamedTuple):
+    """How an engine writes strings, quoted names and comments."""
+
+    string_or_comment: re.Pattern[str]
+    nests_comments: bool
+
+
+STANDARD = Dialect(_STANDARD_STRING_OR_COMMENT, nests_comments=True)  # PostgreSQL and SQLite.
+
+
+@functools.cache
+def mysql_dialect(*, backslash_escapes: bool = True, ansi_quotes: bool = False) -> Dialect:
+    """The arguments follow the server's sql_mode."""
+
+    def quoted(mark: str, has_escapes: bool) -> str:
+        return rf"{mark}(?:[^{mark}\\]|\\.)*+{mark}" if has_escapes else f"{mark}[^{mark}]*+{mark}"
+
+    patterns = (
+        quoted("'", backslash_escapes),
+        quoted('"', backslash_escapes and not ansi_quotes),
+        quoted("`", has_escapes=False),
+        r"(?P<unclosed>['\"`].*)",
+        r"(?P<line_comment>(?:#|--(?![^\x00-\x20\x7f]))[^\n]*+)",  # In 1--1, the dashes are minus signs.
+        r"(?P<block_comment>/\*.*?(?:\*/|\Z))",
+    )
+    return Dialect(re.compile("|".join(patterns), re.DOTALL), nests_comments=False)
+
+
+def likely_mysql_dialect(query: str) -> Dialect:
+    """Stands in for the server's sql_mode. A backslash is taken to escape, unless a string then has no end."""
+    usual = mysql_dialect()
+    is_unclosed = any(found["unclosed"] for found in usual.string_or_comment.finditer(query))
+    return mysql_dialect(backslash_escapes=False) if is_unclosed else usual
 
 
 class Use(NamedTuple):
@@ -52,14 +94,15 @@ class InList(NamedTuple):
     start: int
     is_negated: bool
     items: list[Item]
+    width: int  # This is 2 for `(a, b) IN (…)`.
 
 
-def code_of(query: str) -> str:
+def code_of(query: str, dialect: Dialect = STANDARD) -> str:
     """Returns the query at the same length, with spaces for its comments and quotes for its strings."""
     parts = []
     position = 0
-    may_nest = True
-    while found := _STRING_OR_COMMENT.search(query, position):
+    may_nest = dialect.nests_comments
+    while found := dialect.string_or_comment.search(query, position):
         start, end = found.span()
         if found["block_comment"] and may_nest:
             # Comments nest on PostgreSQL, and not on SQLite. Only the latter accepts marks that do not pair up.
@@ -81,8 +124,8 @@ def _end_of_nested_comment(query: str, start: int) -> int | None:
     return None
 
 
-def names_in(query: str) -> list[str]:
-    return list(dict.fromkeys(_PARAMETER.findall(code_of(query))))
+def names_in(query: str, dialect: Dialect = STANDARD) -> list[str]:
+    return list(dict.fromkeys(_PARAMETER.findall(code_of(query, dialect))))
 
 
 def first_word(query: str) -> str:
@@ -91,16 +134,16 @@ def first_word(query: str) -> str:
     return word[0].upper() if word else ""
 
 
-def without_final_semicolon(query: str) -> str:
+def without_final_semicolon(query: str, dialect: Dialect = STANDARD) -> str:
     """Returns the query in a form that can stand in parentheses: without a `;` that only comments follow."""
-    code = code_of(query)
+    code = code_of(query, dialect)
     semicolon = code.find(";", len(code.rstrip("; \t\r\n\f")))
     return query if semicolon < 0 else query[:semicolon]
 
 
-def rewrite(query: str, placeholder: Callable[[Use], str]) -> str:
+def rewrite(query: str, placeholder: Callable[[Use], str], dialect: Dialect = STANDARD) -> str:
     """Replaces each parameter with what `placeholder` returns for it."""
-    code = code_of(query)
+    code = code_of(query, dialect)
     found = list(_PARAMETER.finditer(code))
     parts = []
     position = 0
@@ -112,21 +155,47 @@ def rewrite(query: str, placeholder: Callable[[Use], str]) -> str:
     return "".join(parts) + query[position:]
 
 
-def in_lists(query: str) -> Iterator[InList]:
-    code = code_of(query)
-    open_brackets: list[tuple[InList | None, int]] = []  # Each has the start of its current item.
+@dataclass
+class _Bracket:
+    start: int
+    in_list: InList | None
+    item_start: int
+    commas: int = 0
+    end: int = 0
+
+
+def in_lists(query: str, dialect: Dialect = STANDARD) -> Iterator[InList]:
+    code = code_of(query, dialect)
+    open_brackets: list[_Bracket] = []
+    closed = None
     for mark in _PUNCTUATION.finditer(code):
         if mark[0].endswith(("(", "[")):
-            opened = InList(mark.start(), bool(mark["not"]), []) if mark["list"] else None
-            open_brackets.append((opened, mark.end()))
+            opened = None
+            if mark["list"]:
+                opened = InList(mark.start(), bool(mark["not"]), [], _row_width(code, closed, mark.start()))
+            open_brackets.append(_Bracket(mark.start(), opened, item_start=mark.end()))
+            closed = None
         elif open_brackets:
-            current, start = open_brackets.pop()
-            if current:
-                parameter = _LONE_PARAMETER.fullmatch(code, start, mark.start())
-                wrapped = _WRAPPED_PARAMETER.fullmatch(code, start, mark.start())
+            bracket = open_brackets[-1]
+            if bracket.in_list:
+                parameter = _LONE_PARAMETER.fullmatch(code, bracket.item_start, mark.start())
+                wrapped = _WRAPPED_PARAMETER.fullmatch(code, bracket.item_start, mark.start())
                 names = (found[1] if found else None for found in (parameter, wrapped))
-                current.items.append(Item(start, mark.start(), *names))
+                bracket.in_list.items.append(Item(bracket.item_start, mark.start(), *names))
             if mark[0] == ",":
-                open_brackets.append((current, mark.end()))
-            elif current:
-                yield current
+                bracket.item_start = mark.end()
+                bracket.commas += 1
+                continue
+            closed = open_brackets.pop()
+            closed.end = mark.end()
+            if closed.in_list:
+                yield closed.in_list
+
+
+def _row_width(code: str, closed: _Bracket | None, position: int) -> int:
+    """Returns how many values stand before the IN at this position. `closed` is the last bracket to end."""
+    if closed is None or code[closed.end : position].strip():
+        return 1
+    is_row = _BEFORE_A_ROW.search(code, max(closed.start - 200, 0), closed.start)
+    is_subquery = _SUBQUERY.match(code, closed.start)
+    return closed.commas + 1 if is_row and not is_subquery else 1

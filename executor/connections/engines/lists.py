@@ -13,7 +13,10 @@ MAX_LIST_VALUES = 30_000  # SQLite takes 32,766 parameters, and PostgreSQL 65,53
 
 @dataclass(frozen=True)
 class ListSyntax:
-    """What a database takes in place of `IN (…)` and `NOT IN (…)` if the list is empty."""
+    """What a database takes in place of `IN (…)` and `NOT IN (…)` if the list is empty.
+
+    {nulls} stands for as many NULLs as there are values before the IN.
+    """
 
     in_nothing: str
     not_in_nothing: str
@@ -25,14 +28,21 @@ class _Edit(NamedTuple):
     text: str
 
 
-def expand_lists(query: str, values: dict[str, Any], syntax: ListSyntax) -> tuple[str, dict[str, Any]]:
+def expand_lists(
+    query: str,
+    values: dict[str, Any],
+    syntax: ListSyntax,
+    dialect: placeholders.Dialect = placeholders.STANDARD,
+) -> tuple[str, dict[str, Any]]:
     """Returns the query with a new parameter for each item, and the values with those of the new parameters."""
     if not any(isinstance(value, list) for value in values.values()):
         return query, values
     expansion = _Expansion(values, syntax)
     parts = []
     position = 0
-    for edit in sorted(edit for found in placeholders.in_lists(query) for edit in expansion.edits(found)):
+    for edit in sorted(
+        edit for found in placeholders.in_lists(query, dialect) for edit in expansion.edits(found)
+    ):
         parts += [query[position : edit.start], edit.text]
         position = edit.end
     return "".join(parts) + query[position:], values | expansion.new_values
@@ -52,6 +62,7 @@ class _Expansion:
     def edits(self, found: placeholders.InList) -> Iterator[_Edit]:
         if all(self.lists.get(item.name) == [] for item in found.items):
             text = self.syntax.not_in_nothing if found.is_negated else self.syntax.in_nothing
+            text = text.replace("{nulls}", ", ".join(["NULL"] * found.width))
             yield _Edit(found.start, found.items[-1].end + 1, f" {text}")
             return
         follows_an_item = False
