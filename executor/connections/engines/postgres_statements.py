@@ -3,6 +3,7 @@
 import re
 
 import psycopg
+from psycopg import generators
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
@@ -63,7 +64,9 @@ def parameter_types(database: Session, statement: str, types: list[int]) -> list
     """Returns the types, with those that the database infers in place of the open ones."""
     if error := parse(database, statement, types):
         raise error
-    description = database.pgconn.describe_prepared(b"")
+    # The blocking describe_prepared holds the GIL, so a silent server would freeze the whole process.
+    database.pgconn.send_describe_prepared(b"")
+    description: PGresult = database.wait(generators.execute(database.pgconn))[0]
     if error := _complaint(database, description):
         raise error
     return [description.param_type(index) for index in range(description.nparams)]
