@@ -1,7 +1,7 @@
 """Read-only queries on PostgreSQL."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any, cast
 
 import psycopg
@@ -18,7 +18,7 @@ from executor.connections.engines.postgres_parameters import (
     bind_by_asking,
     number_parameters,
 )
-from executor.connections.engines.postgres_sessions import read_only_transaction, recover
+from executor.connections.engines.postgres_sessions import recover, transaction
 from executor.connections.engines.postgres_sessions import url_problem as url_problem
 from executor.connections.engines.postgres_statements import (
     as_only_reading,
@@ -45,7 +45,7 @@ _WITH_SIZE_CHECK = """WITH toolcrib_rows AS MATERIALIZED (
 ) SELECT fitting.* FROM toolcrib_rows LEFT JOIN LATERAL (
     SELECT true, toolcrib_rows.* WHERE octet_length(ROW(toolcrib_rows.*)::text) <= {max_bytes} OFFSET 0
 ) AS fitting ON true"""
-_LISTS = ListSyntax("= ANY('{}')", "<> ALL('{}')")
+LISTS = ListSyntax("= ANY('{}')", "<> ALL('{}')")
 
 
 def describe_probe(row: dict[str, Any]) -> str:
@@ -71,11 +71,24 @@ def _bind_and_run(
     return run(database, *bind_by_asking(database, query, values), max_rows)
 
 
+def with_size_check(query: str) -> str:
+    """The rows of the query that this returns must be read through `fitting_rows`."""
+    return _WITH_SIZE_CHECK.format(query=query, max_bytes=config.max_upstream_bytes)
+
+
+def fitting_rows(stream: Iterator[tuple[Any, ...]]) -> Generator[list[Any], None, None]:
+    # The stream holds the session's lock until it is closed.
+    with contextlib.closing(cast(Generator[Any, None, None], stream)) as rows:
+        for fits, *row in rows:
+            if not fits:
+                raise too_big_a_result(config.max_result_bytes)
+            yield row
+
+
 def _run_query(
     database: Session, text: str, parameters: list[Parameter], max_rows: int
 ) -> list[dict[str, Any]]:
-    query = placeholders.without_final_semicolon(text)
-    checked = _WITH_SIZE_CHECK.format(query=query, max_bytes=config.max_upstream_bytes)
+    checked = with_size_check(placeholders.without_final_semicolon(text))
     # A cursor can only be declared for a single SELECT or VALUES, and sends rows as they are asked for.
     with psycopg.RawServerCursor(database, _CURSOR_NAME) as cursor:
         try:
@@ -109,13 +122,8 @@ def _fetch_rows(database: Session, max_rows: int) -> Generator[list[Any], None, 
     while fetched < max_rows:
         wanted = min(fetched + _BATCH_ROWS, max_rows)
         statement = f"FETCH {wanted - fetched} FROM {_CURSOR_NAME}".encode()
-        # The stream holds the session's lock until it is closed.
-        with contextlib.closing(
-            cast(Generator[Any, None, None], database.cursor().stream(statement))
-        ) as batch:
-            for fits, *row in batch:
-                if not fits:
-                    raise too_big_a_result(config.max_result_bytes)
+        with contextlib.closing(fitting_rows(database.cursor().stream(statement))) as batch:
+            for row in batch:
                 fetched += 1
                 yield row
         if fetched < wanted:
@@ -125,11 +133,11 @@ def _fetch_rows(database: Session, max_rows: int) -> Generator[list[Any], None, 
 def fetch(
     connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
-    query, values = expand_lists(query, values, _LISTS)
-    if stray := _stray_parameter(query):
+    query, values = expand_lists(query, values, LISTS)
+    if stray := stray_parameter(query):
         raise query_failure(stray.message, bad_value=False)
     try:
-        with read_only_transaction(connection, deadline) as database:
+        with transaction(connection, deadline) as database:
             return _bind_and_run(database, query, values, max_rows)
     except RecursionError:
         raise too_deep_a_value() from None
@@ -138,17 +146,17 @@ def fetch(
 
 
 def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:
-    if stray := _stray_parameter(query):
+    if stray := stray_parameter(query):
         return stray
     text, _ = number_parameters(query, dict.fromkeys(placeholders.names_in(query)))
     try:
-        with read_only_transaction(connection, deadline) as database:
+        with transaction(connection, deadline) as database:
             return postgres_mistakes.find_mistake(database, text)
     except (psycopg.Error, UnicodeEncodeError) as error:
         raise _failure(error) from None
 
 
-def _stray_parameter(query: str) -> QueryMistake | None:
+def stray_parameter(query: str) -> QueryMistake | None:
     """Finds a $1 that has no value. PostgreSQL would report it as a fault of the connection."""
     places = parameter_places(query) if "$" in query else {}
     count = len(placeholders.names_in(query)) if places else 0

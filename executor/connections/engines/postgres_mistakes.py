@@ -8,6 +8,7 @@ from executor.connections.engines.base import QueryMistake
 from executor.connections.engines.postgres_statements import (
     OPEN_TYPE,
     as_only_reading,
+    describe_error,
     explain_error,
     parameter_places,
     parse,
@@ -32,9 +33,10 @@ _INTEGER = psycopg.postgres.types["int4"].oid
 _MAX_GUESSES = 20
 
 
-def find_mistake(database: Session, query: str) -> QueryMistake | None:
+def find_mistake(database: Session, query: str, *, writes: bool = False) -> QueryMistake | None:
     """`query` has $1 in place of :name."""
-    statement = as_only_reading(query)
+    statement = query if writes else as_only_reading(query)
+    explain = describe_error if writes else explain_error
     uses = parameter_places(statement)
     types = [OPEN_TYPE] * (max(uses.values(), default=-1) + 1)
     for _ in range(_MAX_GUESSES):
@@ -48,7 +50,7 @@ def find_mistake(database: Session, query: str) -> QueryMistake | None:
             or _calls_no_function(database, error, statement[position:])
         ):
             lines_after = statement.count("\n", max(position, 0))
-            return QueryMistake(explain_error(error), query.count("\n") - lines_after + 1)
+            return QueryMistake(explain(error), query.count("\n") - lines_after + 1)
         # PostgreSQL stops at its first doubt, as in `:page * :size`. A guess lets it go on to the names after that.
         untyped = [start for start, index in uses.items() if types[index] == OPEN_TYPE]
         if not untyped or isinstance(error, psycopg.errors.IndeterminateDatatype):

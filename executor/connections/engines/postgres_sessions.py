@@ -1,4 +1,4 @@
-"""Sessions on PostgreSQL, and the read-only transaction in which everything happens."""
+"""Sessions on PostgreSQL, and the transaction in which everything happens."""
 
 import contextlib
 import functools
@@ -20,9 +20,10 @@ from executor.core.deadline import Deadline
 from executor.storage.group_commit import release_connection
 
 # Every setting is local, because a pooler hands the session to another application when the transaction ends.
-_BEGIN = """BEGIN READ ONLY; SET LOCAL statement_timeout = {milliseconds};
+_BEGIN = """BEGIN {access}; SET LOCAL statement_timeout = {milliseconds};
 SET LOCAL IntervalStyle = iso_8601; SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3;
 SAVEPOINT toolcrib"""
+_UNLOCK = "SELECT pg_advisory_unlock_all()"
 # Classes of SQLSTATE: none, connection, rollback, resources, operator intervention and system error.
 _UNREACHABLE_CLASSES = ("", "08", "40", "53", "57", "58")
 _IDENTITY_QUERY = "SELECT current_database(), (SELECT system_identifier FROM pg_control_system())"
@@ -110,15 +111,15 @@ def _interrupted_at(deadline: Deadline, database: Session) -> contextlib.Abstrac
     return watching(deadline, cancel, duplicate_socket)
 
 
-def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> Session:
-    """Returns a pooled or new session in which a read-only transaction has begun."""
+def _begin(connection: OpenConnection, deadline: Deadline, access: str) -> Session:
+    """Returns a pooled or new session in which a transaction has begun."""
     while True:
         pooled: Session | None = connection.pool.take()
         database = pooled or _connect(connection, deadline)
         try:
             with _interrupted_at(deadline, database):
                 milliseconds = math.ceil(deadline.remaining() * 1000)
-                database.execute(_BEGIN.format(milliseconds=milliseconds).encode())
+                database.execute(_BEGIN.format(access=access, milliseconds=milliseconds).encode())
             return database
         except BaseException as error:
             database.close()
@@ -127,10 +128,14 @@ def _begin_read_only(connection: OpenConnection, deadline: Deadline) -> Session:
 
 
 @contextlib.contextmanager
-def read_only_transaction(connection: OpenConnection, deadline: Deadline) -> Iterator[Session]:
-    """Raises TimeoutError at the deadline, and a Failure if the server is lost. Other errors are the caller's."""
+def transaction(connection: OpenConnection, deadline: Deadline, *, writes: bool = False) -> Iterator[Session]:
+    """Rolls back whatever the block does not commit.
+
+    Raises TimeoutError at the deadline, and a Failure if the server is lost. Other errors are the caller's.
+    """
+    has_committed = False
     try:
-        database = _begin_read_only(connection, deadline)
+        database = _begin(connection, deadline, "" if writes else "READ ONLY")
     except _OwnDatabaseError:
         raise connection.misconfigured(OWN_DATABASE) from None
     except psycopg.Error as error:
@@ -139,10 +144,11 @@ def read_only_transaction(connection: OpenConnection, deadline: Deadline) -> Ite
         with _interrupted_at(deadline, database):
             try:
                 yield database
+                has_committed = database.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
             finally:
                 # These go in one message, so that a pooler runs both in the same session.
                 with contextlib.suppress(psycopg.Error):
-                    database.execute("ROLLBACK; SELECT pg_advisory_unlock_all()")
+                    database.execute(_UNLOCK if has_committed else f"ROLLBACK; {_UNLOCK}")
     except psycopg.Error as error:
         if deadline.passed or isinstance(error, psycopg.errors.QueryCanceled):
             raise TimeoutError from None
@@ -150,7 +156,8 @@ def read_only_transaction(connection: OpenConnection, deadline: Deadline) -> Ite
             raise connection.unreachable(str(error)) from None
         raise
     finally:
-        if database.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+        # A commit keeps any setting or temporary table that a trigger made, which must not reach the next caller.
+        if database.info.transaction_status == psycopg.pq.TransactionStatus.IDLE and not has_committed:
             connection.pool.put_back(database)
         else:
             database.close()

@@ -62,6 +62,20 @@ def parse(database: Session, statement: str, types: list[int]) -> psycopg.Error 
 
 def parameter_types(database: Session, statement: str, types: list[int]) -> list[int]:
     """Returns the types, with those that the database infers in place of the open ones."""
+    description = _describe(database, statement, types)
+    return [description.param_type(index) for index in range(description.nparams)]
+
+
+def result_columns(database: Session, statement: str, types: list[int]) -> list[tuple[str, int]]:
+    """Returns the name and the type of each column that the statement would return."""
+    description = _describe(database, statement, types)
+    return [
+        ((description.fname(index) or b"").decode(database.info.encoding), description.ftype(index))
+        for index in range(description.nfields)
+    ]
+
+
+def _describe(database: Session, statement: str, types: list[int]) -> PGresult:
     if error := parse(database, statement, types):
         raise error
     # The blocking describe_prepared holds the GIL, so a silent server would freeze the whole process.
@@ -69,7 +83,7 @@ def parameter_types(database: Session, statement: str, types: list[int]) -> list
     description: PGresult = database.wait(generators.execute(database.pgconn))[0]
     if error := _complaint(database, description):
         raise error
-    return [description.param_type(index) for index in range(description.nparams)]
+    return description
 
 
 def _complaint(database: Session, result: PGresult) -> psycopg.Error | None:
@@ -84,8 +98,13 @@ def _complaint(database: Session, result: PGresult) -> psycopg.Error | None:
     return error
 
 
+def describe_error(error: psycopg.Error) -> str:
+    return " ".join(filter(None, [f"{error.diag.message_primary or error}.", error.diag.message_hint]))
+
+
 def explain_error(error: psycopg.Error) -> str:
-    message = " ".join(filter(None, [f"{error.diag.message_primary or error}.", error.diag.message_hint]))
+    """Describes an error about a query, which may be that it does more than read."""
+    message = describe_error(error)
     if error.sqlstate in _NOT_A_SELECT_STATES:
         message += " It must be one SELECT that only reads."
     return message

@@ -55,6 +55,10 @@ def unsendable_text(error: UnicodeEncodeError) -> Failure:
     return query_failure(f"{error.object[error.start]!a} cannot be sent as {error.encoding}.", bad_value=True)
 
 
+def missing_value(name: str) -> Failure:
+    return query_failure(f"there is no value for :{name}.", bad_value=False)
+
+
 def query_failure(message: str, *, bad_value: bool) -> Failure:
     """`bad_value` blames the caller's argument. Otherwise the tool's query is at fault."""
     if bad_value:

@@ -5,8 +5,9 @@ import itertools
 import re
 import sqlite3
 import weakref
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
 from django.conf import settings
@@ -21,7 +22,8 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from registry import jsontext
 
-_Parameters = dict[str, Any] | list[Any]
+Parameters = dict[str, Any] | list[Any]
+_Result = TypeVar("_Result")
 
 PROBE_QUERY = "SELECT count(*) AS n FROM sqlite_master WHERE type = 'table'"
 
@@ -30,7 +32,7 @@ _UNKNOWN_WORD = re.compile(
     r'near "([^"]+)": syntax error|no such \w+: (?:main\.)?(\S+)|unrecognized token: "(.)|column name: (\S+)'
 )
 _ONLY_READING = "only reading is allowed."
-_WRITE_ACTIONS = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
+WRITE_ACTIONS = {sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE}
 _R_TREE_SUFFIXES = ("_node", "_rowid", "_parent")
 _READ_ACTIONS = {
     sqlite3.SQLITE_SELECT,
@@ -48,7 +50,7 @@ _READ_PRAGMAS = {
     "foreign_key_list",
     "data_version",
 }
-_UNREACHABLE_CODES = {
+UNREACHABLE_CODES = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
     sqlite3.SQLITE_CANTOPEN,
@@ -92,11 +94,11 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
         action == sqlite3.SQLITE_PRAGMA and (subject or "").lower() in _READ_PRAGMAS
     )
     # Opening an R-tree prepares writes to its own tables. None can run, because the file is opened read-only.
-    for_r_tree = action in _WRITE_ACTIONS and (subject or "").endswith(_R_TREE_SUFFIXES)
+    for_r_tree = action in WRITE_ACTIONS and (subject or "").endswith(_R_TREE_SUFFIXES)
     return sqlite3.SQLITE_OK if action in _READ_ACTIONS or harmless or for_r_tree else sqlite3.SQLITE_DENY
 
 
-class _Database(sqlite3.Connection):
+class Database(sqlite3.Connection):
     file_identity: tuple[int, int]  # The device and the inode.
     column_counts: dict[str, int]  # These are remembered by query.
 
@@ -109,19 +111,19 @@ def _file_identity(connection: OpenConnection) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _take_or_open(connection: OpenConnection) -> _Database:
+def _take_or_open(connection: OpenConnection) -> Database:
     """Returns a pooled database if it is still the same file, and otherwise opens the file."""
     identity = _file_identity(connection)
     while pooled := connection.pool.take():
         if pooled.file_identity == identity:
             return pooled  # type: ignore[no-any-return]
         pooled.close()  # The file has been replaced, as a nightly export would do.
-    database = _open(connection)
-    _replace_printf(database)
+    database = open_file(connection)
+    replace_printf(database)
     return database
 
 
-def _open(connection: OpenConnection) -> _Database:
+def open_file(connection: OpenConnection, mode: Literal["ro", "rw"] = "ro") -> Database:
     path = _file_path(connection.url)
     identity = _file_identity(connection)
     if _is_own_database(connection.url):
@@ -129,11 +131,11 @@ def _open(connection: OpenConnection) -> _Database:
     if not path.is_file():
         raise connection.unreachable(f"{path} is not a file.")
     database = sqlite3.connect(
-        f"{path.as_uri()}?mode=ro",
+        f"{path.as_uri()}?mode={mode}",
         timeout=0.2,
         isolation_level=None,
         check_same_thread=False,
-        factory=_Database,
+        factory=Database,
         uri=True,
     )
     database.file_identity = identity
@@ -149,7 +151,7 @@ def _decode(raw: bytes) -> str:
     return raw.decode(errors="replace")
 
 
-def _replace_printf(database: _Database) -> None:
+def replace_printf(database: Database) -> None:
     """Makes a text that is too long an error. SQLite's own printf gives NULL for it, which is a wrong answer."""
     original = sqlite3.connect(":memory:", check_same_thread=False)
     original.text_factory = _decode  # A precision counts bytes, so it can cut a character in half.
@@ -170,7 +172,7 @@ def _replace_printf(database: _Database) -> None:
     weakref.finalize(database, original.close)
 
 
-def _column_count(database: _Database, query: str, bound: _Parameters) -> int:
+def _column_count(database: Database, query: str, bound: Parameters) -> int:
     """Returns how many values each row of the query has, without running it."""
     try:
         with contextlib.closing(database.execute(f"EXPLAIN {query}", bound)) as program:
@@ -181,7 +183,7 @@ def _column_count(database: _Database, query: str, bound: _Parameters) -> int:
         return _MAX_COLUMNS  # Running the query itself reports what is wrong with it.
 
 
-def _limit_row_size(database: _Database, query: str, bound: _Parameters) -> int:
+def limit_row_size(database: Database, query: str, bound: Parameters) -> int:
     """Gives each column an equal share of what a row may hold, and returns that share in bytes.
 
     SQLite loads a whole row before Python sees any of it, and can only limit the size of each value.
@@ -197,7 +199,7 @@ def _limit_row_size(database: _Database, query: str, bound: _Parameters) -> int:
     return share
 
 
-def _bind(query: str, values: dict[str, Any]) -> tuple[str, _Parameters]:
+def bind(query: str, values: dict[str, Any]) -> tuple[str, Parameters]:
     """Returns the query as SQLite gets it, and its parameters."""
     expanded, values = expand_lists(query, values, _LISTS)
     bound = {name: jsontext.dumps(v) if isinstance(v, list | dict) else v for name, v in values.items()}
@@ -216,15 +218,15 @@ def _bind(query: str, values: dict[str, Any]) -> tuple[str, _Parameters]:
 def fetch(
     connection: OpenConnection, query: str, values: dict[str, Any], max_rows: int, deadline: Deadline
 ) -> list[dict[str, Any]]:
-    query, bound = _bind(query, values)
+    query, bound = bind(query, values)
     max_value_bytes = config.max_upstream_bytes
     needs_own_printf = False
     while True:
         try:
-            database = _open(connection) if needs_own_printf else _take_or_open(connection)
+            database = open_file(connection) if needs_own_printf else _take_or_open(connection)
             try:
                 database.set_progress_handler(lambda: deadline.passed, 2000)
-                max_value_bytes = _limit_row_size(database, query, bound)
+                max_value_bytes = limit_row_size(database, query, bound)
                 with contextlib.closing(database.execute(query, bound)) as cursor:
                     return collect_rows(
                         [column[0] for column in cursor.description or ()], itertools.islice(cursor, max_rows)
@@ -239,46 +241,63 @@ def fetch(
         except UnicodeEncodeError as error:
             raise unsendable_text(error) from None
         except sqlite3.Error as error:
-            code = _primary_code(error)
+            code = primary_code(error)
             if str(error) == "user-defined function raised exception" and not needs_own_printf:
                 needs_own_printf = True  # Python cannot pass text that is not UTF-8 to the replacement.
                 continue
             if code == sqlite3.SQLITE_INTERRUPT:
                 raise TimeoutError from None
             if code == sqlite3.SQLITE_TOOBIG:
-                raise _too_large_a_value(max_value_bytes) from None
+                raise too_large_a_value(max_value_bytes) from None
             if code != sqlite3.SQLITE_BUSY or deadline.passed:  # While a writer has the file, try again.
                 raise _failure(connection, error) from None
 
 
 def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:
+    def check(database: Database) -> QueryMistake | None:
+        return QueryMistake(_ONLY_READING, 1) if _would_write(database, query) else None
+
+    return mistake_from(check, connection, query, deadline)
+
+
+def mistake_from(
+    check: Callable[[Database], QueryMistake | None],
+    connection: OpenConnection,
+    query: str,
+    deadline: Deadline,
+) -> QueryMistake | None:
+    """Returns what `check` finds, or SQLite's complaint about the query that it compiles."""
     while True:
         try:
             # A pooled database would not notice that the schema has changed, since nothing is run.
-            with contextlib.closing(_open(connection)) as database:
-                return QueryMistake(_ONLY_READING, 1) if _would_write(database, query) else None
+            with contextlib.closing(open_file(connection)) as database:
+                return check(database)
         except sqlite3.Error as error:
-            if _primary_code(error) not in _UNREACHABLE_CODES:
+            if primary_code(error) not in UNREACHABLE_CODES:
                 return QueryMistake(_explain_error(error), _line_of(error, query))
-            if _primary_code(error) != sqlite3.SQLITE_BUSY or deadline.passed:
+            if primary_code(error) != sqlite3.SQLITE_BUSY or deadline.passed:
                 raise connection.unreachable(str(error)) from None
 
 
-def _would_write(database: _Database, query: str) -> bool:
+def _would_write(database: Database, query: str) -> bool:
     """Compiles the query, and raises if SQLite refuses it. The authorizer is not asked about every write."""
     statement = query[len(query) - len(placeholders.code_of(query).lstrip("; \t\r\n")) :]
     explained = query if placeholders.first_word(query) == "EXPLAIN" else f"EXPLAIN {statement}"
+    program = with_any_arguments(explained, database.execute)
+    return explained != query and any(
+        opcode == "Vacuum" or (opcode == "Transaction" and writes) for _, opcode, _, writes, *_ in program
+    )
+
+
+def with_any_arguments(query: str, compile_query: Callable[[str, Parameters], _Result]) -> _Result:
     names = placeholders.names_in(query)
     try:
-        program = database.execute(*_bind(explained, dict.fromkeys(names)))
+        return compile_query(*bind(query, dict.fromkeys(names)))
     except sqlite3.OperationalError as error:
         if not re.search(r"row value misused|element has|sub-select returns", str(error)):
             raise
         # In `(a, b) IN (:pairs)` no single value fits, but an empty list does.
-        program = database.execute(*_bind(explained, {name: [] for name in names}))
-    return explained != query and any(
-        opcode == "Vacuum" or (opcode == "Transaction" and writes) for _, opcode, _, writes, *_ in program
-    )
+        return compile_query(*bind(query, {name: [] for name in names}))
 
 
 def _line_of(error: sqlite3.Error, query: str) -> int:
@@ -290,7 +309,7 @@ def _line_of(error: sqlite3.Error, query: str) -> int:
     return query.rstrip().count("\n") + 1 if str(error) == "incomplete input" else 1
 
 
-def _too_large_a_value(limit: int) -> Failure:
+def too_large_a_value(limit: int) -> Failure:
     message = (
         f"A value is larger than {limit:,} bytes, the most for a query with this many columns. "
         "Ask for less at a time."
@@ -298,18 +317,18 @@ def _too_large_a_value(limit: int) -> Failure:
     return Failure("resource_limit", message, started=True)
 
 
-def _primary_code(error: sqlite3.Error) -> int:
+def primary_code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _failure(connection: OpenConnection, error: sqlite3.Error) -> Failure:
-    if _primary_code(error) in _UNREACHABLE_CODES:
+    if primary_code(error) in UNREACHABLE_CODES:
         return connection.unreachable(str(error))
     return query_failure(_explain_error(error), bad_value=False)
 
 
 def _explain_error(error: sqlite3.Error) -> str:
     # SQLite reports a refused function, such as load_extension, under its general error code.
-    if _primary_code(error) == sqlite3.SQLITE_AUTH or "not authorized" in str(error):
+    if primary_code(error) == sqlite3.SQLITE_AUTH or "not authorized" in str(error):
         return _ONLY_READING
     return f"{str(error).rstrip('.')}."
