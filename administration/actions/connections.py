@@ -75,6 +75,8 @@ def save_connection(
         values = _with_stored_secrets(kind, document, stored)
         if (borrowed := kind.borrowed_access(values)) and borrowed != kind.borrowed_access(stored):
             require(actor, PERMISSION, None, f"Connecting {printable(borrowed, 120)}")
+        if not actor.admin and (change := kind.admin_only_change(stored, values)):
+            raise Failure("forbidden", f"Only an admin may {change}.")
         if mistakes := kind.mistakes(name, values):
             raise invalid_definition(mistakes)
         if values != stored:

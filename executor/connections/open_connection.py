@@ -29,6 +29,7 @@ class ConnectionAddress:
     allow_private: bool = False
     proxy: str | None = None  # Its password is hidden too.
     ca_certificate: str | None = None
+    writable: bool = False  # SQL statements may change what is there.
 
 
 @dataclass(frozen=True, repr=False)

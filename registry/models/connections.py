@@ -45,6 +45,10 @@ class Connection(models.Model):
     def owner_name(self) -> str | None:
         return self.owner.name if self.owner else None
 
+    @property
+    def is_writable(self) -> bool:
+        return bool(self.shown.get("writable"))
+
     def document(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind, **self.shown, "owner": self.owner_name}
 

@@ -133,6 +133,10 @@ class ConnectionKind(ABC):
         """Names what the connection reaches with the operator's credentials, and not with its own."""
         return None
 
+    def admin_only_change(self, stored: FieldValues, values: FieldValues) -> str | None:
+        """Describes the part of a change that only an admin may make, if there is one."""
+        return None
+
     def new_recipient(self, stored: FieldValues, values: FieldValues) -> str | None:
         """Names the change by which someone else could receive the secrets, if there is one."""
         old, new = self.hide_secrets(stored), self.hide_secrets(values)
