@@ -2,7 +2,7 @@
 
 import threading
 
-from executor.core.errors import Delivery, Failure
+from executor.core.errors import WITHOUT_EFFECT, Delivery, Failure
 
 # The tool refused its arguments, or could not be started at all.
 _STATUSES_BEFORE_ANY_WORK = (422, 503)
@@ -23,6 +23,7 @@ class Effects:
         "_lock",
         "_made_request",
         "_requests_in_doubt",
+        "_was_rolled_back",
         "_writes",
         "called_tools",
         "change_accepted",
@@ -37,6 +38,7 @@ class Effects:
         self._attempts_without_effect = 0
         self._made_request = False  # It asked something of a connection or of another tool.
         self._requests_in_doubt = 0  # This many of those requests may have changed something.
+        self._was_rolled_back = False  # It, or a tool that it called, failed and left its database unchanged.
         self.change_accepted = False  # An upstream or a nested tool is known to have made a change.
         self.called_tools = False
         self.used_session = False
@@ -60,7 +62,7 @@ class Effects:
         """Whether another attempt could succeed, and could not repeat a change."""
         if not failure.retry or self.change_accepted:
             return False
-        return not self._writes or failure.delivery is Delivery.NEVER_SENT
+        return not self._writes or failure.delivery in WITHOUT_EFFECT
 
     def note_attempt_started(self, *, writes: bool, confined: bool) -> None:
         with self._lock:
@@ -70,15 +72,16 @@ class Effects:
 
     def note_attempt_failed(self, failure: Failure) -> None:
         with self._lock:
+            self._was_rolled_back |= failure.delivery is Delivery.ROLLED_BACK
             if self._had_no_effect(failure):
                 self._attempts_without_effect += 1
 
     def _had_no_effect(self, failure: Failure) -> bool:
-        if failure.delivery is Delivery.NEVER_SENT or failure.status in _STATUSES_BEFORE_ANY_WORK:
+        if failure.delivery in WITHOUT_EFFECT or failure.status in _STATUSES_BEFORE_ANY_WORK:
             return not self.change_accepted
         # A confined tool can act only through its requests and its session, and all of those were seen.
         was_harmless = self._made_request and not self._requests_in_doubt and not self.used_session
-        return self._confined and failure.retry and was_harmless
+        return self._confined and (failure.retry or self._was_rolled_back) and was_harmless
 
     def note_request_started(self) -> None:
         with self._lock:
@@ -86,7 +89,7 @@ class Effects:
             self._requests_in_doubt += 1
 
     def note_request_failed(self, failure: Failure) -> None:
-        if failure.delivery is Delivery.NEVER_SENT:
+        if failure.delivery in WITHOUT_EFFECT:
             with self._lock:
                 self._requests_in_doubt -= 1
 
@@ -104,10 +107,12 @@ class Effects:
 
     def add_nested(self, nested: "Effects", failure: Failure | None, *, had_approval: bool) -> None:
         """Takes over what a nested call did, once that has ended."""
-        write_may_have_landed = nested._writes and not (failure and failure.retry)
+        was_undone = nested._was_rolled_back and not nested.took_effect
+        write_may_have_landed = nested._writes and not (failure and failure.retry) and not was_undone
         with self._lock:
             self._made_request = True
             if nested.took_effect and (had_approval or nested._writes or nested._requests_in_doubt):
                 self._requests_in_doubt += 1
             self.change_accepted |= nested.change_accepted or write_may_have_landed
+            self._was_rolled_back |= was_undone
             self.used_session |= nested.used_session

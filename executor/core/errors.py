@@ -38,6 +38,7 @@ CODES = {
     "tool_error": CodeDefaults(424, "tool"),
     "invalid_output": CodeDefaults(424, "tool"),
     "resource_limit": CodeDefaults(424, "tool"),
+    "too_many_rows": CodeDefaults(424, "caller"),
     "timeout": CodeDefaults(424, "tool", retry=True),
     "outcome_unknown": CodeDefaults(424, "tool"),
     "skipped": CodeDefaults(424, "caller"),
@@ -67,6 +68,15 @@ class Delivery(enum.Enum):
     NEVER_SENT = enum.auto()  # Nothing left this machine.
     INTERRUPTED = enum.auto()  # It was cut off midway, so it may or may not have been carried out.
     SERVER_ERROR = enum.auto()  # The error is likely to pass, but the upstream may have acted before it.
+    ROLLED_BACK = enum.auto()  # It was part of a transaction that was surely not committed.
+
+
+WITHOUT_EFFECT = (Delivery.NEVER_SENT, Delivery.ROLLED_BACK)
+NOTHING_CHANGED = "This statement changed nothing."
+
+
+class RolledBackAtDeadline(TimeoutError):
+    """The deadline passed, or the call was cancelled, before its transaction was committed."""
 
 
 class Failure(Exception):
