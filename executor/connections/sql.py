@@ -5,7 +5,8 @@ from typing import Any
 from executor.connections import placeholders
 from executor.connections.engines import engine_for
 from executor.connections.engines.base import Engine, QueryMistake
-from executor.connections.engines.rows import query_failure
+from executor.connections.engines.rows import missing_value, query_failure
+from executor.connections.engines.writes import Unsupported
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
@@ -25,14 +26,24 @@ def engine_of(connection: OpenConnection) -> Engine:
     return engine
 
 
+def dialect_of(url: str, text: str) -> placeholders.Dialect:
+    engine = engine_for(url)
+    return engine.dialect_of(text) if engine else placeholders.STANDARD
+
+
+def require_runnable(connection: OpenConnection, text: str, values: dict[str, Any]) -> None:
+    if problem := _text_problem(connection, text):
+        raise query_failure(problem, bad_value=False)
+    for name in placeholders.names_in(text, dialect_of(connection.url, text)):
+        if name not in values:
+            raise missing_value(name)
+
+
 def query(
     connection: OpenConnection, text: str, values: dict[str, Any], options: dict[str, Any], deadline: Deadline
 ) -> Any:
     """Runs a read-only query, and returns one row or a list of them. `options` may hold those of ROW_OPTIONS."""
-    if problem := _text_problem(text):
-        raise query_failure(problem, bad_value=False)
-    if missing := [name for name in placeholders.names_in(text) if name not in values]:
-        raise query_failure(f"there is no value for :{missing[0]}.", bad_value=False)
+    require_runnable(connection, text, values)
     wants_one = options.get("rows") == "one"
     max_rows = int(options.get("max_rows", DEFAULT_MAX_ROWS))
     rows_to_fetch = 1 if wants_one else max_rows + 1  # A spare row shows that the result is truncated.
@@ -52,18 +63,22 @@ def query(
     return rows[0]
 
 
-def find_syntax_error(connection: OpenConnection, text: str) -> QueryMistake | None:
+def find_syntax_error(connection: OpenConnection, text: str, *, writes: bool = False) -> QueryMistake | None:
     """Returns why the database would refuse the query: its syntax, an unknown name, or that it writes.
 
+    With `writes`, the text must be a statement instead.
     The query is not run, and a complaint that some arguments would mend is not returned.
     Raises a Failure if the database cannot be asked.
     """
-    if problem := _text_problem(text):
-        return QueryMistake(f"The query cannot run: {problem}", 1)
+    if problem := _text_problem(connection, text):
+        return QueryMistake(f"The {'statement' if writes else 'query'} cannot run: {problem}", 1)
+    engine = engine_of(connection)
     deadline = Deadline(_CHECK_SECONDS)
     try:
         with connection.scrubbing_failures(), connection.pool.slot(deadline):
-            found = engine_of(connection).driver.find_mistake(connection, text, deadline)
+            found = (engine.writer if writes else engine.driver).find_mistake(connection, text, deadline)
+    except Unsupported as reason:
+        return QueryMistake(connection.scrubber.text(str(reason)), 1)
     except TimeoutError:
         raise connection.unreachable(f"It gave no answer in {_CHECK_SECONDS} seconds.") from None
     if found is None:
@@ -71,7 +86,8 @@ def find_syntax_error(connection: OpenConnection, text: str) -> QueryMistake | N
     return QueryMistake(f"The database says: {connection.scrubber.text(found.message)}", found.line)
 
 
-def _text_problem(text: str) -> str | None:
+def _text_problem(connection: OpenConnection, text: str) -> str | None:
     if "\0" in text:
         return "it holds a NUL character."
-    return None if placeholders.code_of(text).replace(";", "").strip() else "it is empty."
+    code = placeholders.code_of(text, dialect_of(connection.url, text))
+    return None if code.replace(";", "").strip() else "it is empty."

@@ -8,12 +8,14 @@ ENGINES = {
         url_example="sqlite:///FILE",
         telemetry_name="sqlite",
         driver_module="executor.connections.engines.sqlite",
+        writer_module="executor.connections.engines.sqlite_writes",
     ),
     "postgres": Engine(
         url_pattern=r"postgres(ql)?(\+\w+)?://",
         url_example="postgresql://USER:PASSWORD@HOST/DATABASE",
         telemetry_name="postgresql",
         driver_module="executor.connections.engines.postgres",
+        writer_module="executor.connections.engines.postgres_writes",
     ),
 }
 
