@@ -40,7 +40,9 @@ def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
     return tool
 
 
-def check_tool(actor: Identity, name: str, document: Any) -> CheckedDefinition:
+def check_tool(
+    actor: Identity, name: str, document: Any, new_urls: dict[str, str] | None = None
+) -> CheckedDefinition:
     """Check a document that the actor wants to save. This may run its code, so hold no transaction."""
     tool = editable_tool(actor, name, document)
     # An exported file leaves out the spec of a tool whose code ships with the deployment.
@@ -53,7 +55,7 @@ def check_tool(actor: Identity, name: str, document: Any) -> CheckedDefinition:
         document = document | {"spec": tool.shown.written["spec"]}
     # Sync reuses nothing from stored versions, because a function can change while its spec stays the same.
     earlier = [] if actor is SYNC else [version for version in (tool.published, tool.latest) if version]
-    return check_definition(name, document, earlier)
+    return check_definition(name, document, earlier, new_urls)
 
 
 def save_tool(

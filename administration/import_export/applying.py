@@ -73,9 +73,11 @@ def apply_bundle(
         raise invalid_definition(mistakes)
     # Checking runs code, so it happens before the transaction.
     checked: dict[str, CheckedDefinition] = {}
+    urls = {connection["name"]: connection.get("url") for connection in bundle.get("connections", ())}
+    new_urls = {name: url for name, url in urls.items() if isinstance(url, str) and "://" in url}
     for tool in bundle.get("tools", ()):
         with mistakes.collecting("tools", tool["name"]):
-            checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool)
+            checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool, new_urls)
 
     def change() -> AppliedChange[_AppliedBundle]:
         last_change_id = Change.objects.aggregate(last=Max("id"))["last"] or 0

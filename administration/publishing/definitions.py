@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,8 +15,8 @@ from executor.schemas.check import schema_mistakes
 from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.definitions import Caching, Definition, Plan
-from registry.models import ToolVersion
-from registry.names import RULES, TOOL_NAME
+from registry.models import Connection, ToolVersion
+from registry.names import ROLE_NAME, RULES, TOOL_NAME
 
 # An author may leave these fields out, for the tool's kind to work out from the spec.
 DERIVABLE = ("description", "parameters", "effect")
@@ -54,8 +54,13 @@ def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detai
     return []
 
 
-def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = ()) -> CheckedDefinition:
-    """Check a tool's document. `earlier` are the stored versions that the author may have started from."""
+def check_definition(
+    name: str, document: Any, earlier: Sequence[ToolVersion] = (), new_urls: Mapping[str, str] | None = None
+) -> CheckedDefinition:
+    """Check a tool's document. `earlier` are the stored versions that the author may have started from.
+
+    `new_urls` has, by name, the addresses of the connections that are being saved together with the tool.
+    """
     mistakes = name_mistakes(name, document, TOOL_NAME)
     mistakes += documents.mistakes_in(document, documents.tool_schema())
     # A field with a mistake is set aside, so that the others can still be checked.
@@ -71,7 +76,7 @@ def check_definition(name: str, document: Any, earlier: Sequence[ToolVersion] = 
             del written[field]
 
     # Checking may run code, which is needless for a definition that is stored already.
-    findings = _stored_findings(written, earlier) or _check_with_kind(name, written)
+    findings = _stored_findings(written, earlier) or _check_with_kind(name, written, new_urls or {})
     derived = {field: value for field, value in findings.derived.items() if field not in written}
     mistakes += findings.mistakes + _cross_field_mistakes(written | derived, invalid_names)
     return CheckedDefinition(
@@ -117,7 +122,12 @@ def _schema_mistakes(schema: Any, field: str) -> list[Detail]:
     return mistakes
 
 
-def _check_with_kind(name: str, written: dict[str, Any]) -> Findings:
+def _stored_url(connection_name: str) -> str:
+    stored = ROLE_NAME.fullmatch(connection_name) and Connection.objects.filter(name=connection_name).first()
+    return str(stored.shown.get("url", "")) if stored else ""
+
+
+def _check_with_kind(name: str, written: dict[str, Any], new_urls: Mapping[str, str]) -> Findings:
     """Have the tool's kind check the spec, and derive the fields that it can."""
     if "kind" not in written or "spec" not in written:
         return Findings()
@@ -131,6 +141,7 @@ def _check_with_kind(name: str, written: dict[str, Any]) -> Findings:
         parameters=written.get("parameters"),
         effect=written.get("effect"),
         cache=Caching(**written["cache"]) if written["cache"] else None,
+        connection_url=lambda connection: new_urls.get(connection) or _stored_url(connection),
     )
     return kind.check(submission)
 

@@ -1,7 +1,7 @@
 """What a kind of tool must provide, and the traits by which the rest of Toolcrib treats it."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -22,6 +22,8 @@ class Submission:
     parameters: Schema | None
     effect: Effect | None
     cache: Caching | None
+    # Gives the address that a connection has, or is about to get. It is empty if there is no such connection.
+    connection_url: Callable[[str], str]
 
 
 class Derived(TypedDict, total=False):
@@ -86,6 +88,10 @@ class Kind(abc.ABC):
     def steps(self, spec: dict[str, Any]) -> list[Step]:
         """The calls to other tools that every run makes, if they are known beforehand."""
         return []
+
+    def rolls_back_trials(self, spec: dict[str, Any]) -> bool:
+        """Whether the tool undoes all that it does if `job.is_trial`, so that a trial of a write is harmless."""
+        return False
 
     def is_expected_to_fail(self, spec: dict[str, Any]) -> bool:
         """Whether the tool can fail in normal use, so that its description should tell a model when."""
