@@ -9,6 +9,7 @@ from executor.call.saved_test import TestRun
 from executor.call.state import CallState
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, printable
+from executor.pipeline.rollbacks import leads_to_rollback
 from executor.pipeline.stages import invoke
 from executor.schemas.masking import MASK, Scrubber
 from executor.sdk.file_arguments import holds_summary
@@ -46,6 +47,7 @@ def trial_document(reply: CallState) -> dict[str, Any]:
         "repairs": reply.arguments.repairs,
         "output": "".join(reply.run_log.output),
         "traceback": traceback,
+        **({"rolled_back": reply.run_log.rolled_back} if reply.run_log.rolled_back else {}),
     }
     return {"duration_ms": reply.outcome.duration_ms} | reply.document() | internals
 
@@ -58,9 +60,11 @@ def run_saved_tests(template: Call, preview: Catalog | None = None) -> SavedTest
     version = template.trial
     entry = (preview or current_catalog()).entry_ignoring_access(template.tool)
     assert version
-    release_connection()
     # A tool that writes or needs approval gets only recorded replies, even if the test has none to give.
+    # One that leads to a SQL statement may run without them, and its job then refuses any other change.
     must_be_isolated = version.writes or (entry is not None and entry.requires_approval)
+    must_be_isolated &= not leads_to_rollback(preview or current_catalog(), template.identity, version)
+    release_connection()
     results = []
     for test in version.definition.tests:
         test_run = TestRun(preview, test.get("replies", [] if must_be_isolated else None))

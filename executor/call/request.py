@@ -30,6 +30,7 @@ class ParentCall:
     secrets: Callable[[], set[str]]  # The parent may learn more from its other calls meanwhile.
     approval: InheritedApproval | None
     call_counter: Iterator[int]  # All the calls below the outermost one share this.
+    is_trial: bool
 
 
 @dataclass(slots=True)
@@ -68,6 +69,11 @@ class Call:
     on_start: Callable[[], None] | None = None
     on_chunk: Callable[[Any], None] | None = None
     on_progress: Callable[[Progress], None] | None = None
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it is an editor's run or a saved test, or is made for one. SQL statements are then rolled back."""
+        return self.trial is not None or (self.parent is not None and self.parent.is_trial)
 
     @property
     def is_long(self) -> bool:

@@ -12,7 +12,10 @@ from registry import jsontext
 
 
 class TestRun:
-    """With `replies`, every request of the tool is answered from them. With None, reads are made for real."""
+    """With `replies`, every request of the tool is answered from them.
+
+    With None, reads are made for real, and SQL statements are run and rolled back.
+    """
 
     def __init__(self, preview: Catalog | None, replies: list[dict[str, Any]] | None) -> None:
         # Before a change is committed, this is the catalog as the change would leave it.
@@ -26,14 +29,17 @@ class TestRun:
         self.problems.append(message)
         return Failure("tool_error", message, started=True)
 
+    def unanswered(self, target: str, request: dict[str, Any]) -> Failure:
+        shown = printable(jsontext.dumps(summarized(request)), 500)
+        return self.fail(f"None of the test's `replies` answers this request to {target}: {shown}")
+
     def reply_to(self, target: str, request: dict[str, Any]) -> Any:
         """Returns the result, or raises the error, of the first unused reply that matches."""
         assert self.replies is not None
         with self.lock:
             reply = next((reply for reply in self.replies if _matches(reply, target, request)), None)
             if reply is None:
-                shown = printable(jsontext.dumps(summarized(request)), 500)
-                raise self.fail(f"None of the test's `replies` answers this request to {target}: {shown}")
+                raise self.unanswered(target, request)
             self.replies.remove(reply)
         if "error" in reply:
             raise raised_by_tool(reply["error"], reply.get("message", "A recorded failure."), False, None)

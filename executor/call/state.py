@@ -101,6 +101,14 @@ class OmittedRequests(TypedDict):
     count: int
 
 
+class RolledBack(TypedDict):
+    """What a statement would have changed, if it had not run in a trial."""
+
+    tool: str
+    connection: str
+    affected: int
+
+
 @dataclass(slots=True)
 class RunLog:
     """What happened while the tool ran, for its record."""
@@ -108,6 +116,8 @@ class RunLog:
     attempts: list[Attempt] = field(default_factory=list)
     exchanges: list[Exchange | OmittedRequests] = field(default_factory=list)
     output: list[str] = field(default_factory=list)
+    # This includes those of the tools that it called.
+    rolled_back: list[RolledBack] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -48,7 +48,9 @@ def claim_or_replay(state: CallState, key: str, version: CompiledVersion) -> boo
     """Claims the key for this call. If an earlier call had it, returns True and makes its reply the outcome."""
     call = state.call
     request = call.tool, call.version, call.user_id, call.session_id, state.arguments.canonical(version)
-    stored = claim(call.identity, key, state.call_id, *request, position=call.position)
+    # The reply to a trial, which may have been rolled back, must not answer a real call.
+    trial = ["trial"] if call.trial else []
+    stored = claim(call.identity, key, state.call_id, *request, *trial, position=call.position)
     if stored is None:
         state.admission.claimed_key = True
         return False

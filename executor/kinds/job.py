@@ -22,6 +22,7 @@ class Job(abc.ABC):
     caller_scope: str  # This tells callers apart, even a new one that has an old one's name.
     parent_holds_worker: bool
     waits_for_worker: bool
+    is_trial: bool  # It runs for an editor's console or a saved test.
     deadline: Deadline
     on_progress: Callable[[Progress], None] | None  # This is None if nobody is listening.
 
@@ -49,6 +50,14 @@ class Job(abc.ABC):
     @abc.abstractmethod
     def note_change_accepted(self) -> None:
         """Says that another system has accepted a change, so that the call is never repeated."""
+
+    @abc.abstractmethod
+    def check_result(self, result: Any) -> None:
+        """Raises the Failure that returning this would lead to, while a change can still be undone."""
+
+    @abc.abstractmethod
+    def note_rolled_back(self, connection: str, affected: int) -> None:
+        """Says how many rows a trial would have changed."""
 
     @abc.abstractmethod
     def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None, step_id: str = "") -> Any:

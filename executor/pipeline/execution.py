@@ -9,7 +9,7 @@ from executor.call.effects import Effects
 from executor.call.state import Attempt, RunLog
 from executor.catalog.compiled import CompiledVersion
 from executor.core.deadline import SHUTDOWN, Deadline
-from executor.core.errors import Delivery, Failure, printable
+from executor.core.errors import NOTHING_CHANGED, Delivery, Failure, RolledBackAtDeadline, printable
 from executor.kinds import KINDS
 from executor.kinds.base import Kind
 from executor.pipeline.job import PipelineJob
@@ -18,7 +18,7 @@ _FIRST_BACKOFF_SECONDS = 0.2
 _MAX_BACKOFF_SECONDS = 10
 _MAY_HAVE_HAPPENED = "The action may have happened; check before you repeat it."
 # After an accepted change, these would make a caller believe that nothing happened.
-_MISLEADING_AFTER_A_CHANGE = ("upstream_error", "not_found", "resource_limit", "too_large")
+_MISLEADING_AFTER_A_CHANGE = ("upstream_error", "not_found", "resource_limit", "too_large", "too_many_rows")
 
 
 def run_with_retries(
@@ -29,7 +29,7 @@ def run_with_retries(
     kind = KINDS[version.definition.kind]
     while True:
         began = time.monotonic()
-        effects.note_attempt_started(writes=version.writes, confined=kind.confined)
+        effects.note_attempt_started(writes=job.writes_for_real, confined=kind.confined)
         try:
             result = _run_once(kind, job, effects)
         except Failure as failure:
@@ -53,6 +53,12 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
     """Runs the tool. A failure is changed to tell the caller truly whether repeating the call is safe."""
     try:
         return kind.run(job)
+    except RolledBackAtDeadline:
+        # The failure is the same as for a tool that has done nothing.
+        stopped = deadline_failure(job.deadline, job.version, Effects())
+        stopped.message = f"{stopped.message} {NOTHING_CHANGED}"
+        stopped.delivery = Delivery.ROLLED_BACK
+        raise stopped from None
     except TimeoutError:
         raise deadline_failure(job.deadline, job.version, effects) from None
     except Failure as failure:

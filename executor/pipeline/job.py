@@ -1,20 +1,23 @@
 """The pipeline's side of a Job. It notes everything that a running tool does."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from executor.call.exchanges import ExchangeRecorder
-from executor.call.state import CallState
+from executor.call.state import CallState, Outcome, RolledBack
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
+from executor.connections.sql_writes import counted_rows
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
 from executor.kinds.job import Job
-from executor.pipeline.results import json_text, size_of
+from executor.pipeline.results import accept_result, json_text, size_of
+from executor.pipeline.rollbacks import rolls_back
 from executor.pipeline.sessions import Session
 from executor.sdk.attachments import Attachments, detach
 from executor.sdk.authoring import Context
@@ -43,9 +46,13 @@ class PipelineJob(Job):
         self.waits_for_worker = call.waits_for_worker or call.parent is not None
         self.deadline = deadline
         self.on_progress = call.on_progress
+        self.is_trial = call.is_trial
+        is_rolled_back = self.is_trial and rolls_back(version)
+        self.writes_for_real = version.writes and not is_rolled_back
         self.chunks: list[Any] = []
 
         self._catalog = catalog
+        self._state = state
         self._effects = state.effects
         self._run_log = state.run_log
         self._test_run = call.test_run
@@ -55,7 +62,12 @@ class PipelineJob(Job):
         self._attachments: Attachments | None = None
         self._attachment_bytes = 0
         # A saved test cannot repeat these calls for real, so their record must hold the answers.
-        keeps_exchanges = version.writes or bool(state.admission.approval_id)
+        keeps_exchanges = not is_rolled_back and (version.writes or bool(state.admission.approval_id))
+        entry = state.resolution.entry
+        # A saved test lets such a tool run only for the sake of the statements that it leads to.
+        self._needs_replies = not is_rolled_back and (
+            version.writes or bool(entry and entry.requires_approval)
+        )
         self._recorder = ExchangeRecorder(state.run_log.exchanges) if keeps_exchanges else None
         # Without a session id, and in a saved test, the session lasts only for this call.
         self._temporary_session: dict[str, Any] = {}
@@ -87,6 +99,8 @@ class PipelineJob(Job):
     def send(
         self, connection: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]
     ) -> Any:
+        if self._test_run and self._test_run.replies is None and self._needs_replies:
+            raise self._test_run.unanswered(connection, describe())
         self._effects.note_request_started()
         try:
             return self._exchange(connection, describe, perform)
@@ -96,6 +110,14 @@ class PipelineJob(Job):
 
     def note_change_accepted(self) -> None:
         self._effects.note_change_accepted()
+
+    def check_result(self, result: Any) -> None:
+        accept_result(self.version, result, dataclasses.replace(self._state, outcome=Outcome()))
+
+    def note_rolled_back(self, connection: str, affected: int) -> None:
+        self._run_log.rolled_back.append(RolledBack(tool=self.name, connection=connection, affected=affected))
+        # This goes into the record, which would otherwise read as if the change had been made.
+        self.add_output(f"Rolled back. It would have changed {counted_rows(affected)} in {connection}.\n")
 
     def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None, step_id: str = "") -> Any:
         perform = functools.partial(self._make_nested_call, tool, arguments, refusal, step_id)

@@ -107,6 +107,7 @@ class NestedCalls:
                 secrets=lambda: masked_arguments(parent).secrets,
                 approval=approvals.inherited_from(parent),
                 call_counter=self.call_counter,
+                is_trial=outer.is_trial,
             ),
         )
 
@@ -119,6 +120,7 @@ class NestedCalls:
         parent.effects.add_nested(
             nested.effects, nested.failure, had_approval=bool(nested.admission.approval_id)
         )
+        parent.run_log.rolled_back.extend(nested.run_log.rolled_back)
         parent.privacy.secrets.update(secrets_in(nested))
         if not nested.may_store_values:
             parent.privacy.reaches_unstored_tool = True

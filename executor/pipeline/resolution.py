@@ -8,6 +8,7 @@ from executor.catalog.lookup import Catalog, CatalogEntry, unknown_tool
 from executor.core.errors import Failure
 from executor.guards.authentication import missing_key
 from executor.kinds import KINDS
+from executor.pipeline.rollbacks import leads_to_rollback, rolls_back
 from registry.identity import Identity
 
 _SEES_EVERY_TOOL = Identity(name="", admin=True)
@@ -45,13 +46,24 @@ def _unknown(catalog: Catalog, call: Call) -> Resolution:
 
 
 def refuse_if_untestable(
-    call: Call, test_run: TestRun, entry: CatalogEntry, version: CompiledVersion
+    catalog: Catalog, call: Call, test_run: TestRun, entry: CatalogEntry, version: CompiledVersion
 ) -> None:
     """A saved test must never write, or do what needs approval, for real."""
     if not (version.writes or entry.requires_approval):
         return
-    if call.parent:
+    if call.parent and not _may_run_and_roll_back(catalog, call.identity, entry, version):
         raise test_run.fail(f"A test cannot call {call.tool} for real. Give the test `replies`.")
     kind = version.definition.kind
     if not KINDS[kind].confined:
         raise test_run.fail(f"A {kind} that needs approval cannot be tested: it would run for real.")
+
+
+def _may_run_and_roll_back(
+    catalog: Catalog, identity: Identity, entry: CatalogEntry, version: CompiledVersion
+) -> bool:
+    if not entry.requires_approval:
+        return leads_to_rollback(catalog, identity, version)
+    # A statement's result shows data even if it is rolled back. So only someone who could have written the
+    # statement may see that without an approval.
+    may_use_all = identity.may_everywhere("manage_connections")
+    return rolls_back(version) and (may_use_all or set(version.plan.writes_to) <= set(identity.connections))

@@ -75,7 +75,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     if refusal := resolution.refusal or call.refusal:
         raise refusal
     if call.test_run and entry:
-        refuse_if_untestable(call, call.test_run, entry, version)
+        refuse_if_untestable(catalog, call, call.test_run, entry, version)
 
     prepare_arguments(call, state.request_id, version, state.arguments)
     if call.dry_run:

@@ -137,6 +137,7 @@ _KEY = {
     **dict.fromkeys(("expires_at", "revoked_at", "last_used_at"), nullable(TIMESTAMP)),
 }
 _OUTPUT = dict.fromkeys(("output", "traceback"), nullable(TEXT))
+_ROLLED_BACK = _list_of(_reply({"tool": TEXT, "connection": TEXT, "affected": {"type": "integer"}}))
 _UNREADABLE = {
     "unreadable": {"type": "object", "description": "The stored text of each field that is damaged."}
 }
@@ -194,7 +195,15 @@ def components() -> dict[str, Schema]:
         "VersionChoice": VERSION_CHOICE,
         "Trial": TRIAL,
         "TrialResult": _reply(
-            {"ok": FLAG}, {"result": {}, "error": _ERROR, "results": _list_of({}), **_OUTPUT, **_ATTACHMENTS}
+            {"ok": FLAG},
+            {
+                "result": {},
+                "error": _ERROR,
+                "results": _list_of({}),
+                "rolled_back": _ROLLED_BACK,
+                **_OUTPUT,
+                **_ATTACHMENTS,
+            },
         ),
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
