@@ -72,3 +72,4 @@ class Plan:
     streams: bool = False  # It yields chunks, and its result is the list of them.
     admin_only: bool = False  # Only an admin may save or try it.
     names: list[str] = field(default_factory=list)  # The placeholders in its query.
+    writes_to: list[str] = field(default_factory=list)  # These connections must be marked writable.

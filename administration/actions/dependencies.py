@@ -5,6 +5,7 @@ Whoever saves, publishes or tries a tool must be allowed to use all of them.
 
 from collections.abc import Collection
 
+from executor.connections.sql_writes import not_writable
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from registry.definitions import Plan
 from registry.identity import Identity
@@ -24,14 +25,18 @@ def dependency_mistakes(
         raise Failure("forbidden", "Only an admin may save or try a tool that runs any query it is sent.")
     mistakes = []
     for connection_name, allowed_kinds in plan.connections.items():
-        mistakes += _connection_mistakes(actor, connection_name, allowed_kinds)
+        mistakes += _connection_mistakes(
+            actor, connection_name, allowed_kinds, writes=connection_name in plan.writes_to
+        )
     for tool_name in plan.tools:
         if tool_name != name and tool_name not in saved_together:
             mistakes += _tool_mistakes(actor, tool_name)
     return mistakes
 
 
-def _connection_mistakes(actor: Identity, name: str, allowed_kinds: list[str]) -> list[Detail]:
+def _connection_mistakes(
+    actor: Identity, name: str, allowed_kinds: list[str], *, writes: bool
+) -> list[Detail]:
     # A spec with a single `connection` needs one kind. A spec that lists `connections` accepts several.
     field = "spec.connection" if len(allowed_kinds) == 1 else "spec.connections"
     shown = printable(name, 80)
@@ -46,6 +51,8 @@ def _connection_mistakes(actor: Identity, name: str, allowed_kinds: list[str]) -
         return [mistake(field, f"There is no connection named '{shown}'. Create it first.")]
     if connection.kind not in allowed_kinds:
         return [mistake(field, f"{shown} is of kind {connection.kind}, not {' or '.join(allowed_kinds)}.")]
+    if writes and not connection.is_writable:
+        return [mistake(field, not_writable(name))]
     return []
 
 

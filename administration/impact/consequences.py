@@ -11,7 +11,7 @@ from administration.changes import Consequence, Severity
 from administration.impact.dependents import Dependents, counted, listed, recent_callers, recent_tools
 from administration.publishing.compatibility import find_breakage
 from registry.identity import Identity
-from registry.models import Caller, Change, Tool, ToolVersion
+from registry.models import Caller, Change, Connection, Role, Tool, ToolVersion
 
 
 def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Consequence]:
@@ -25,6 +25,8 @@ def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Cons
     for (kind, name), change in first_changes.items():
         if kind == "role":
             yield from _of_role(change)
+        elif kind == "connection" and change.after is not None:
+            yield from _of_saved_connection(change, dependents)
         elif change.before is None:
             continue  # Nothing can depend on what has just been created.
         elif kind == "tool":
@@ -32,7 +34,7 @@ def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Cons
             yield from _of_tool(actor, tool, change.before, dependents, deletes_a_role=deletes_a_role)
         elif kind == "caller":
             yield from _of_caller(actor, change)
-        elif kind == "connection" and change.after is None:
+        elif kind == "connection":
             yield from _of_deleted_connection(name)
 
 
@@ -88,6 +90,11 @@ def _missing_dependencies(tool: Tool) -> Iterator[Consequence]:
         yield Consequence(tool.name, f"It calls {listed(missing)}, which nobody can call now.")
     for name in missing_connections(plan.connections):
         yield Consequence(tool.name, f"It needs the connection {name}, which does not exist.")
+    for connection in Connection.objects.filter(name__in=plan.writes_to):
+        if not connection.is_writable:
+            yield Consequence(
+                tool.name, f"It writes to the connection {connection.name}, which is not writable."
+            )
 
 
 def _may_name_callers(actor: Identity, tool: Tool) -> bool:
@@ -131,6 +138,29 @@ def _of_role(change: Change) -> Iterator[Consequence]:
     for name in missing_connections(added):
         message = f"There is no connection named {name}. The role may use any that gets this name later."
         yield Consequence(change.subject, message, Severity.NOTE)
+
+
+def _of_saved_connection(change: Change, dependents: Dependents) -> Iterator[Consequence]:
+    name = change.subject
+    was_writable = bool(change.before and change.before.get("writable"))
+    if change.after.get("writable") and not was_writable:
+        roles = [role.name for role in Role.objects.all() if name in role.connections]
+        if roles:
+            message = (
+                f"Editors who hold {listed(roles)} may use it, and can then make tools that change its data."
+            )
+            yield Consequence(name, message, Severity.NOTE)
+    elif was_writable and not change.after.get("writable"):
+        writers = {
+            version.tool
+            for version in ToolVersion.objects.using_connection(name)
+            if version.is_in_use and name in version.parsed_plan.writes_to
+        }
+        if names := dependents.readable({tool.name for tool in writers}):
+            yield Consequence(name, f"It is written to by {names}, whose statements will be refused.")
+        for tool in sorted(writers, key=lambda tool: tool.name):
+            if dependents.readable({tool.name}) == tool.name:  # Another team's tool is not named.
+                yield from dependents.of(tool, "will fail with it")
 
 
 def _of_deleted_connection(name: str) -> Iterator[Consequence]:

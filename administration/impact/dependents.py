@@ -58,12 +58,12 @@ class Dependents:
                 elif version.tool.enabled and name not in live:
                     live.add(name)
                     unvisited += [] if directly else [name]
-        if callers := self._readable(live - {tool.name}):
+        if callers := self.readable(live - {tool.name}):
             yield Consequence(tool.name, f"It is called by {callers}, which {fate}.")
-        if callers := self._readable(drafts - live - {tool.name}):
+        if callers := self.readable(drafts - live - {tool.name}):
             yield Consequence(tool.name, f"It is called by the draft of {callers}, which {fate}.")
 
-    def _readable(self, names: set[str]) -> str:
+    def readable(self, names: set[str]) -> str:
         """A tool that the reader may not see is counted, but not named."""
         tools = Tool.objects.filter(name__in=names)
         shown = set(

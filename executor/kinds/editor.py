@@ -16,6 +16,8 @@ class FormField:
     choices: tuple[str, ...] = ()
     blank_choice: str = "none"  # This is the label of the empty choice.
     connection_kind: str = ""  # If set, the choices are the author's connections of this kind.
+    # While it is empty, it is shown only to those who have a writable connection.
+    needs_writable: bool = False
     suggests: str = ""  # The field names things of this sort: tool, role or connection.
     language: str = ""  # The code widget highlights this language.
     # This value is not added to a spec that lacks the field, so that saving an untouched form makes no version.

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
+from executor.connections.sql_writes import not_writable
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.guards import approvals
@@ -99,6 +100,9 @@ def _missing(
             obstacles.append(
                 Obstacle("connection", connection, Failure("tool_error", message, started=True), is_certain)
             )
+        elif connection in plan.writes_to and not catalog.connection(connection, kinds[0]).address.writable:
+            failure = Failure("tool_error", not_writable(connection), started=True)
+            obstacles.append(Obstacle("connection", connection, failure, visit.is_certain))
     return obstacles
 
 
