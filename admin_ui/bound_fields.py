@@ -37,7 +37,12 @@ def bind_fields(
             disabled=field not in editable,
         )
         for field in fields
+        if not field.needs_writable or values[field.path] or _has_writable_connection(actor)
     ]
+
+
+def _has_writable_connection(actor: Identity) -> bool:
+    return any(connection.is_writable for connection in Connection.objects.usable_by(actor))
 
 
 def _is_within(path: str, field: FormField) -> bool:

@@ -26,6 +26,7 @@ from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure, invalid_definition
 from executor.kinds import KINDS
+from executor.pipeline.rollbacks import leads_to_rollback, rolls_back, writes_in_trial
 from gateway.http import read_call_context
 from gateway.mcp import protocol, tools
 from gateway.providers.exchange import export_tools, export_warnings
@@ -97,7 +98,10 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
         if form.get("run") == "tests":
             context = {"tests": run_saved_tests(call)}
         elif _may_write(call.trial, request.actor) and form.get("run") != "for-real":
-            context = {"confirm": True}
+            context = {
+                "confirm": True,
+                "rolls_back": leads_to_rollback(current_catalog(), request.actor, call.trial),
+            }
         else:
             context = _outcome_context(trials.try_call(call), call.trial)
     except Failure as failure:
@@ -106,10 +110,11 @@ def run(request: PageRequest, name: str | None = None) -> HttpResponse:
 
 
 def _may_write(version: CompiledVersion, actor: Identity) -> bool:
-    """Tells whether the tool writes, or can call a tool that does."""
-    return version.writes or any(
-        entry.version.writes for entry in current_catalog().reachable(actor, version).values()
-    )
+    """Tells whether the tool writes, or can call a tool that does. SQL statements are rolled back."""
+    versions = [version, *(entry.version for entry in current_catalog().reachable(actor, version).values())]
+    if any(map(rolls_back, versions)):
+        return any(map(writes_in_trial, versions))
+    return any(each.writes for each in versions)
 
 
 def _outcome_context(state: CallState, version: CompiledVersion) -> dict[str, Any]:
