@@ -1,6 +1,7 @@
 """The table of SQL engines."""
 
 from executor.connections.engines.base import Engine
+from executor.connections.placeholders import likely_mysql_dialect
 
 ENGINES = {
     "sqlite": Engine(
@@ -16,6 +17,14 @@ ENGINES = {
         telemetry_name="postgresql",
         driver_module="executor.connections.engines.postgres",
         writer_module="executor.connections.engines.postgres_writes",
+    ),
+    "mysql": Engine(
+        url_pattern=r"(mysql|mariadb)(\+\w+)?://",
+        url_example="mysql://USER:PASSWORD@HOST/DATABASE",
+        telemetry_name="mysql",
+        driver_module="executor.connections.engines.mysql",
+        writer_module="executor.connections.engines.mysql_writes",
+        dialect_of=likely_mysql_dialect,
     ),
 }
 
