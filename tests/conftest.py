@@ -23,6 +23,7 @@ SLOW_FIXTURES = {
     "default_server",
     "new_site",
     "postgres",
+    "mariadb",
     "redis",
     "own_redis",
     "browser",

@@ -1,4 +1,4 @@
-"""Databases for SQL tools to read."""
+"""Databases for SQL tools to read and change."""
 
 import contextlib
 from types import SimpleNamespace
@@ -10,9 +10,9 @@ SETUP = (
 )
 
 
-def database_at(api, url, execute):
+def database_at(api, url, execute, **connection_fields):
     """Makes a connection to the database. `execute` runs SQL on it directly, bypassing the product."""
-    connection = api.connection("sql", url)
+    connection = api.connection("sql", url, **connection_fields)
 
     def tool(query, fields=None, **spec):
         return api.define("sql", {"connection": connection, "query": query, **spec}, **(fields or {})).expect(
@@ -23,6 +23,17 @@ def database_at(api, url, execute):
         """Runs the query as a tool whose parameters take any JSON value."""
         parameters = {"type": "object", "properties": {name: {} for name in arguments}}
         return api.call(tool(query, {"parameters": parameters}), arguments)
+
+    def statement(text, fields=None, **spec):
+        spec = {"connection": connection, "statement": text, **spec}
+        return api.define("sql", spec, **(fields or {})).expect(201)["name"]
+
+    def write(text, max_affected_rows=1, **arguments):
+        """Runs the statement as a tool whose parameters take any JSON value."""
+        parameters = {"type": "object", "properties": {name: {} for name in arguments}}
+        return api.call(
+            statement(text, {"parameters": parameters}, max_affected_rows=max_affected_rows), arguments
+        )
 
     whole_query_tools = []
 
@@ -41,11 +52,13 @@ def database_at(api, url, execute):
         run=lambda query, arguments=None, **spec: api.call(tool(query, **spec), arguments),
         run_untyped=run_untyped,
         ask=ask,
+        statement=statement,
+        write=write,
     )
 
 
 @contextlib.contextmanager
-def postgres_at(api, url, setup=SETUP):
+def postgres_at(api, url, setup=SETUP, **connection_fields):
     with psycopg.connect(url, autocommit=True, client_encoding="UTF8", prepare_threshold=None) as connection:
 
         def execute(query):
@@ -53,7 +66,9 @@ def postgres_at(api, url, setup=SETUP):
             return cursor.fetchall() if cursor.description else []
 
         execute(setup)
-        yield database_at(api, url.replace("postgresql:", "postgresql+psycopg:"), execute)
+        yield database_at(
+            api, url.replace("postgresql:", "postgresql+psycopg:"), execute, **connection_fields
+        )
 
 
 def first_column(answer):

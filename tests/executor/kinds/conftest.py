@@ -4,6 +4,7 @@ import sqlite3
 import pytest
 
 from tests.databases import SETUP, database_at, postgres_at
+from tests.mariadb import mariadb as mariadb
 
 
 @pytest.fixture
