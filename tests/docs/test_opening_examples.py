@@ -24,10 +24,12 @@ NEED_ONLY_A_SERVER = [
     "long-calls",
     "mcp",
     "models",
+    "mysql",
     "observability",
     "safeguards",
     "sandbox",
     "sql-tools",
+    "sql-writes",
     "tools",
     "upstream-oauth",
 ]
