@@ -101,7 +101,7 @@ def test_a_new_address_needs_the_secrets_again(api, upstream):
             "secret_headers.A",
         ),
         ({"kind": "http", "url": "https://example.invalid", "secret_headers": "hunter2"}, "secret_headers"),
-        ({"kind": "sql", "url": "mysql://a:hunter2@b/c"}, "url"),
+        ({"kind": "sql", "url": "oracle://a:hunter2@b/c"}, "url"),
         ({"kind": "sql", "url": "postgresql://a:hunter2@b/c?nonsense=1"}, "url"),
     ],
 )

@@ -332,3 +332,10 @@ def test_killing_the_server_in_mid_query_and_starting_it_with_tls(api, my, maria
     assert probe(api, f"{my.url}?ssl-mode=VERIFY_CA&ssl-ca={tmp_path}/ca.pem")["ok"] is True
     assert "mismatch" in probe(api, f"{my.url}?ssl_ca={tmp_path}/ca.pem")["message"]
     assert "verify failed" in probe(api, f"{my.url}?ssl_mode=verify_ca")["message"]
+
+
+def test_marking_a_connection_writable_keeps_its_password(api, mariadb):
+    mariadb.execute("CREATE USER keeper@'127.0.0.1' IDENTIFIED BY 'hunter22'")
+    path = f"connections/{api.connection('sql', f'mysql://keeper:hunter22@127.0.0.1:{mariadb.port}')}"
+    assert api.put(path, api.get(path).body | {"writable": True})["writable"] is True
+    assert api.post(f"{path}/test")["ok"] is True
