@@ -47,8 +47,4 @@ def _given_name(response: Response, path: str) -> str:
 
 
 def name_of(response: Response, path: str, scrub: Callable[[str], str]) -> str | None:
-    """The upstream chose it, so any folder is dropped. A long name keeps its end, where the extension is."""
-    given = scrub(_given_name(response, path))
-    name = files.NOT_IN_A_NAME.sub("_", given.replace("\\", "/").rpartition("/")[2].strip())
-    name = name[-files.MAX_NAME_LENGTH :]
-    return name if files.is_file_name(name) else None
+    return files.safe_name(scrub(_given_name(response, path)))

@@ -8,6 +8,7 @@ from executor.connections.engines.base import Engine, QueryMistake
 from executor.connections.engines.rows import missing_value, query_failure
 from executor.connections.engines.writes import Unsupported
 from executor.connections.open_connection import OpenConnection
+from executor.connections.sql_files import with_files
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.telemetry import tracing
@@ -52,6 +53,8 @@ def query(
     span.set_attributes({"db.system.name": engine.telemetry_name})
     with span, connection.scrubbing_failures(), connection.pool.slot(deadline):
         rows = engine.driver.fetch(connection, text, values, rows_to_fetch, deadline)
+    if columns := options.get("attachments"):
+        rows[:max_rows] = [with_files(connection, row, columns, deadline) for row in rows[:max_rows]]
     rows = connection.scrubbed(rows, deadline)
     deadline.remaining()  # This raises if the query overran: one slow function in SQLite cannot be interrupted.
     if not wants_one:

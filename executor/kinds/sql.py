@@ -3,7 +3,7 @@
 from typing import Any
 
 from executor.catalog.lookup import Catalog
-from executor.connections import placeholders, sql, sql_writes
+from executor.connections import placeholders, sql, sql_files, sql_writes
 from executor.connections.engines import writes
 from executor.core.errors import Detail, mistake
 from executor.kinds.base import Derived, Findings, Kind, Submission, closed_schema
@@ -30,6 +30,7 @@ class SqlKind(Kind):
                 "description": "The argument that holds the whole query.",
             },
             **sql.ROW_OPTIONS,
+            "attachments": sql_files.SCHEMA,
             "statement": {
                 "type": "string",
                 "minLength": 1,
@@ -72,6 +73,12 @@ class SqlKind(Kind):
             "spec.query_from",
             "Query argument",
             hint="Admins only: leave the query empty, and name the argument that holds it.",
+        ),
+        FormField(
+            "spec.attachments",
+            "Columns that hold files",
+            "json",
+            placeholder='{"scan": {"name_from": "file_name"}}',
         ),
     )
     starter = Starter(
@@ -147,6 +154,7 @@ def _misplaced_options(submission: Submission) -> list[Detail]:
             "effect": submission.effect == "read" and "A statement is always a write.",
             "spec.rows": spec.get("rows") == "one" and only_for_queries,
             "spec.max_rows": "max_rows" in spec and only_for_queries,
+            "spec.attachments": "attachments" in spec and "Is only for a query.",
         }
     else:
         problems = {

@@ -14,7 +14,7 @@ _TEXT_TYPE = re.compile(
     r"text/.*|.*[/+](?:json|xml|yaml)|application/(?:x-ndjson|x-yaml|javascript|sql|toml)"
 )
 # A name ends up in headers and on other people's disks, so it has no folder and no control character.
-NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\\ud800-\udfff]")
+_NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\\ud800-\udfff]")
 _IMAGE_SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -209,7 +209,13 @@ def image_from_argument(value: Any) -> Image:
 
 def is_file_name(name: Any) -> bool:
     is_short_text = isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH
-    return is_short_text and name not in (".", "..") and not NOT_IN_A_NAME.search(name)
+    return is_short_text and name not in (".", "..") and not _NOT_IN_A_NAME.search(name)
+
+
+def safe_name(given: str) -> str | None:
+    """A name from elsewhere, without any folder. A long one keeps its end, where the extension is."""
+    name = _NOT_IN_A_NAME.sub("_", given.replace("\\", "/").rpartition("/")[2].strip())[-MAX_NAME_LENGTH:]
+    return name if is_file_name(name) else None
 
 
 def is_media_type(text: Any) -> bool:
