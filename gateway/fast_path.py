@@ -20,6 +20,7 @@ from gateway.mcp.view import answer_mcp
 from gateway.rest.invoke import invoke_tool
 
 _INVOKE_PATH = re.compile(r"/api/v1/tools/([\w-]+)/invoke", re.ASCII)
+_TOOLSET_PATH = re.compile(r"/mcp/([\w.-]+)/?", re.ASCII)
 
 
 class _MinimalRequest(HttpRequest):
@@ -55,5 +56,7 @@ def try_fast_path(environ: dict[str, Any]) -> http.Response | None:
         return None
     if path == "/mcp":
         return answer_mcp(_MinimalRequest(environ))
-    match = _INVOKE_PATH.fullmatch(path)
-    return invoke_tool(_MinimalRequest(environ), match[1]) if match else None
+    if match := _INVOKE_PATH.fullmatch(path):
+        return invoke_tool(_MinimalRequest(environ), match[1])
+    match = _TOOLSET_PATH.fullmatch(path)
+    return answer_mcp(_MinimalRequest(environ), match[1]) if match else None

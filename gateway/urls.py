@@ -52,4 +52,6 @@ urlpatterns = [
     path("api/docs", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="api-docs"),
     path("mcp", mcp),
     path("mcp/", mcp),
+    path("mcp/<str:toolset>", mcp),
+    path("mcp/<str:toolset>/", mcp),
 ]

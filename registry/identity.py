@@ -29,6 +29,7 @@ class Visibility(NamedTuple):
 
     admin: bool
     roles: frozenset[str]
+    toolset: str | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Identity:
     fixed_user_id: str | None = None  # Set if its API key may act for only this user.
     anonymous: bool = False
     only_role: str | None = None  # Set if the caller has chosen to call tools in this role alone.
+    toolset: str | None = None  # Set if the key or the request keeps the caller to this toolset.
+    calls_any_tool: bool = False  # It is an admin who has only the right to call tools.
 
     @classmethod
     def at_address(cls, address: str) -> "Identity":
@@ -66,8 +69,23 @@ class Identity:
 
     def in_role(self, role: str) -> "Identity":
         """Return this caller with only that role's tools, or with none if it is not theirs to take."""
-        roles = frozenset([role] if self.admin or role in self.roles else [])
-        return replace(self, admin=False, roles=roles, only_role=role)
+        roles = frozenset([role] if self.visibility.admin or role in self.roles else [])
+        return replace(self, admin=False, calls_any_tool=False, roles=roles, only_role=role)
+
+    def in_toolset(self, name: str) -> "Identity":
+        """Return this caller with only that toolset's tools. A name from a request needs `narrow_to_toolset`."""
+        if self.toolset not in (None, name):
+            raise ValueError(f"{self.name} is already kept to the toolset {self.toolset}.")
+        return self if self.toolset else replace(self, toolset=name)
+
+    @property
+    def for_nested_calls(self) -> "Identity":
+        """A toolset limits what a caller starts. What that tool calls in turn is limited by their roles alone."""
+        return replace(self, toolset=None) if self.toolset else self
+
+    def without_permissions(self) -> "Identity":
+        """Return this caller with the same tools to call, and no right to manage anything."""
+        return replace(self, admin=False, calls_any_tool=self.visibility.admin, grants=frozenset())
 
     @cached_property
     def unique_scope(self) -> str:
@@ -79,7 +97,7 @@ class Identity:
 
     @cached_property
     def visibility(self) -> Visibility:
-        return Visibility(self.admin, self.roles)
+        return Visibility(self.admin or self.calls_any_tool, self.roles, self.toolset)
 
     def may_everywhere(self, permission: str) -> bool:
         """Return whether the permission covers everything, whoever owns it."""

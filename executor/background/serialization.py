@@ -34,6 +34,7 @@ def serialize(state: CallState) -> str:
                 "secret_inputs": sorted(state.privacy.secret_inputs),
             },
             "caller": [call.identity.name, call.identity.caller_id],
+            "toolset": call.identity.toolset,
             "version": [entry.tool_id, state.resolution.version_number],
         }
     )
@@ -42,7 +43,9 @@ def serialize(state: CallState) -> str:
 def deserialize(catalog: Catalog, encrypted: str) -> CallState:
     """The call's identity has no roles yet. Its tool is set, so that a refusal is masked like any other call."""
     stored: dict[str, Any] = vault.decrypt_json(encrypted)
-    call = Call(Identity(*stored["caller"]), arguments=None, waits_for_worker=True, **stored["call"])
+    name, caller_id = stored["caller"]
+    identity = Identity(name, caller_id, toolset=stored.get("toolset"))
+    call = Call(identity, arguments=None, waits_for_worker=True, **stored["call"])
     tool_id, number = stored["version"]
     version = catalog.remember(
         ("accepted version", tool_id, number),

@@ -9,7 +9,7 @@ import functools
 import hashlib
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from executor.limits.rate_limits import Limit, Rate
 from executor.storage import generation, vault
 from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
-from registry.models import ApiKey, Caller, Connection, Tool, ToolVersion
+from registry.models import ApiKey, Caller, Connection, Tool, Toolset, ToolVersion
 from registry.names import ROLE_NAME, TOOL_NAME
 
 Loaded = TypeVar("Loaded")
@@ -82,6 +82,17 @@ class CatalogEntry:
             redis_key = f"tool:{self.name}:all"
             limits.append(Limit(f"{self.tool_id}:all", self.total_rate, "all callers together", redis_key))
         return limits
+
+
+@dataclass(frozen=True)
+class ToolsetOptions:
+    """What a toolset changes besides the choice of tools."""
+
+    mode: str = "list"
+    ignore_arguments: tuple[str, ...] = ()
+
+
+_NO_TOOLSET = ToolsetOptions()
 
 
 def compiled_version(version_id: int) -> CompiledVersion:
@@ -146,6 +157,12 @@ class Catalog:
             return None
         return self.remember(("entry", name, identity.visibility), lambda: _load_entry(identity, name))
 
+    def toolsets(self) -> dict[str, ToolsetOptions]:
+        return self.remember(("toolsets",), _load_toolsets)
+
+    def toolset_options(self, identity: Identity) -> ToolsetOptions:
+        return self.toolsets().get(identity.toolset, _NO_TOOLSET) if identity.toolset else _NO_TOOLSET
+
     def pinned(self, entry: CatalogEntry, number: int) -> CompiledVersion:
         """A version that was once published and has not been withdrawn. Raises `not_found` for any other."""
         pinnable = self.remember(("versions", entry.tool_id), lambda: _load_pinnable(entry.tool_id))
@@ -177,7 +194,7 @@ class Catalog:
         unvisited = list(version.plan.tools)
         while unvisited:
             name = unvisited.pop()
-            if name not in entries and (entry := self.entry(identity, name)):
+            if name not in entries and (entry := self.entry(identity.for_nested_calls, name)):
                 entries[name] = entry
                 unvisited += entry.version.plan.tools
         return entries
@@ -220,7 +237,17 @@ def unknown_tool(name: str, similar: list[str]) -> Failure:
 
 def _load_credential(**lookup: str) -> Credential:
     key = ApiKey.objects.select_related("caller").get(revoked_at=None, caller__is_active=True, **lookup)
-    return Credential(key.id, key.caller.identity(key.user_id or None), key.expires_at)
+    identity = key.caller.identity(key.user_id or None)
+    if key.toolset:
+        # With any permission, the key could widen its toolset or make itself another key. It keeps its models.
+        usable = frozenset(Connection.objects.usable_by(identity).values_list("name", flat=True))
+        identity = replace(identity.without_permissions(), toolset=key.toolset, connections=usable)
+    return Credential(key.id, identity, key.expires_at)
+
+
+def _load_toolsets() -> dict[str, ToolsetOptions]:
+    rows = Toolset.objects.values_list("name", "mode", "ignore_arguments")
+    return {name: ToolsetOptions(mode, tuple(ignored)) for name, mode, ignored in rows}
 
 
 def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:

@@ -49,6 +49,8 @@ def current_identity(catalog: Catalog, identity: Identity, key_id: str) -> Ident
     if current is None or current.caller_id != identity.caller_id:
         message = "This call has not run: its key was revoked or has expired, or its caller was disabled or deleted."
         raise Failure("forbidden", message)
+    if identity.toolset:
+        current = current.in_toolset(identity.toolset)
     return current.in_role(identity.only_role) if identity.only_role else current
 
 

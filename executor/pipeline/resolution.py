@@ -18,7 +18,7 @@ def resolve(catalog: Catalog, call: Call) -> Resolution:
     """Chooses the version for every later step: an editor's trial, the pinned one, or the published one."""
     if call.trial:
         return Resolution(catalog.entry_ignoring_access(call.tool), call.trial)
-    entry = catalog.entry(call.identity, call.tool)
+    entry = catalog.entry(call.identity.for_nested_calls if call.parent else call.identity, call.tool)
     if entry is None:
         return _unknown(catalog, call)
     if call.version is None:
@@ -36,7 +36,7 @@ def _unknown(catalog: Catalog, call: Call) -> Resolution:
     hidden = catalog.entry_ignoring_access(call.tool)
     # The caller is told only of its own tools, but its secrets may have been meant for any.
     meant = dict.fromkeys(similar)
-    if hidden is None and not call.identity.admin:
+    if hidden is None and call.identity.visibility != _SEES_EVERY_TOOL.visibility:
         meant |= dict.fromkeys(catalog.similar_names(_SEES_EVERY_TOOL, call.tool))
     return Resolution(
         entry=hidden,

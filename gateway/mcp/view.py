@@ -1,5 +1,6 @@
-"""Answers POST /mcp: authenticates the request, and runs each JSON-RPC message in it."""
+"""Answers POST /mcp and /mcp/TOOLSET: authenticates the request, and runs each JSON-RPC message in it."""
 
+import dataclasses
 import itertools
 import secrets
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
 from executor.core.progress import Progress
 from executor.guards.authentication import missing_key
+from executor.guards.toolsets import narrow_to_toolset
 from executor.kinds import KINDS
 from executor.limits import result_budget
 from executor.pipeline.stages import invoke
@@ -39,17 +41,17 @@ _DO_NOT_CACHE = {"ttlMs": 0, "cacheScope": "private"}
 
 
 @csrf_exempt
-def mcp(request: HttpRequest) -> HttpResponseBase:
-    return http.for_django(answer_mcp(request))
+def mcp(request: HttpRequest, toolset: str | None = None) -> HttpResponseBase:
+    return http.for_django(answer_mcp(request, toolset))
 
 
-def answer_mcp(request: HttpRequest) -> http.Response:
+def answer_mcp(request: HttpRequest, toolset: str | None = None) -> http.Response:
     try:
         cors_headers = cors.headers_for(request)
     except Failure as failure:
         return _failure_response(failure, None)
     watch = DisconnectWatch(request.META, cors_headers)
-    response = _answer_allowed_origin(request, watch)
+    response = _answer_allowed_origin(request, watch, toolset)
     if watch.deadline:
         assert isinstance(response, http.JsonReply | HttpResponse)
         watch.finish(response.content)
@@ -58,7 +60,9 @@ def answer_mcp(request: HttpRequest) -> http.Response:
     return response
 
 
-def _answer_allowed_origin(request: HttpRequest, watch: DisconnectWatch) -> http.Response:
+def _answer_allowed_origin(
+    request: HttpRequest, watch: DisconnectWatch, toolset: str | None
+) -> http.Response:
     body = None
     try:
         if request.method != "POST":
@@ -67,6 +71,9 @@ def _answer_allowed_origin(request: HttpRequest, watch: DisconnectWatch) -> http
             return http.wrong_method(request.method, ["POST"])
         catalog = current_catalog()
         credential = http.identify(request, catalog)
+        if toolset is not None:
+            narrowed = narrow_to_toolset(catalog, credential.identity, toolset)
+            credential = dataclasses.replace(credential, identity=narrowed)
         if credential.identity.anonymous and not declarations_for(catalog, credential.identity):
             raise missing_key(http.address_of(request))
         body = http.parse_body(http.read_text(request))
@@ -146,7 +153,9 @@ class _Exchange:
         self.credential = credential
         self.message = message if isinstance(message, dict) else {}
         self.id = _id_of(message)
-        self.search_mode = "mode=search" in request.META.get("QUERY_STRING", "").split("&")
+        self.toolset = catalog.toolset_options(credential.identity)
+        asks_to_search = "mode=search" in request.META.get("QUERY_STRING", "").split("&")
+        self.search_mode = asks_to_search or self.toolset.mode == "search"
         self.revision = ""
         self.may_stream = False  # A message in a batch never streams.
         self.result_budget = budget  # The messages of a batch share one.

@@ -13,6 +13,7 @@ from registry.models.state import (
     SessionState,
 )
 from registry.models.tools import Tool, ToolVersion
+from registry.models.toolsets import Toolset
 from registry.models.traffic import Overload, Tally
 
 __all__ = [
@@ -36,5 +37,6 @@ __all__ = [
     "Tally",
     "Tool",
     "ToolVersion",
+    "Toolset",
     "Verification",
 ]

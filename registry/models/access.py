@@ -98,6 +98,8 @@ class ApiKey(models.Model):
     caller = models.ForeignKey(Caller, models.CASCADE, related_name="keys")
     digest = models.CharField(max_length=64, unique=True)
     user_id = models.CharField(max_length=256, blank=True)  # If set, the key acts for only this user.
+    # If set, the key calls only this toolset's tools. It is a name, so that no deletion can untie the key.
+    toolset = models.CharField(max_length=64, blank=True, db_default="")
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
@@ -121,5 +123,6 @@ class ApiKey(models.Model):
             "id": self.id,
             "caller": self.caller.name,
             "user_id": self.user_id or None,
+            "toolset": self.toolset or None,
             **{name: getattr(self, name) and getattr(self, name).isoformat() for name in time_fields},
         }

@@ -13,6 +13,7 @@ from registry.models import log_rows
 from registry.models.connections import Connection
 from registry.models.log_rows import Column, LogRow, is_duration, is_id, is_list_of_objects
 from registry.models.tools import Tool
+from registry.models.toolsets import Toolset
 
 RUNNING = "running"
 TRIAL_DOORS = ("console", "test")  # These are an editor's runs and saved tests, and not real traffic.
@@ -221,9 +222,11 @@ class ChangeQuerySet(models.QuerySet["Change"]):
             return self.all()
         tools = Tool.objects.covered_by(identity, "read_audit")
         connections = Connection.objects.filter(owner__name__in=identity.owners("read_audit"))
+        toolsets = Toolset.objects.filter(owner__name__in=identity.owners("read_audit"))
         return self.filter(
             Q(subject_type="tool", subject__in=tools.values("name"))
             | Q(subject_type="connection", subject__in=connections.values("name"))
+            | Q(subject_type="toolset", subject__in=toolsets.values("name"))
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 from django.db import models
 from django.db.models import Exists, F, OuterRef, Q
 from django.db.models.functions import Cast
+from django.db.models.lookups import IContains
 from django.utils import timezone
 
 from registry import jsontext
@@ -13,7 +14,12 @@ from registry.definitions import Definition, Plan
 from registry.fields import JSONTextField
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models.access import Role
+from registry.models.toolsets import Toolset
 from registry.names import TOOL_NAME
+
+
+def _has_tag(tag: str) -> Q:
+    return Q(IContains(Cast("tags", models.TextField()), jsontext.dumps(tag)))
 
 
 class ToolQuerySet(models.QuerySet["Tool"]):
@@ -33,6 +39,9 @@ class ToolQuerySet(models.QuerySet["Tool"]):
         """Return the tools that this identity may call. Every listing and every call uses this one rule."""
         live = self.live()
         visibility = identity.visibility
+        if visibility.toolset is not None:
+            toolset = Toolset.objects.named(visibility.toolset).first()
+            live = live.chosen_by(toolset) if toolset else live.none()
         if visibility.admin:
             return live
         granted = Tool.roles.through.objects.filter(tool=OuterRef("pk"), role__name__in=visibility.roles)
@@ -48,9 +57,11 @@ class ToolQuerySet(models.QuerySet["Tool"]):
         return self.covered_by(identity, *TOOL_PERMISSIONS)
 
     def tagged(self, tag: str) -> Self:
-        return self.alias(tag_text=Cast("tags", models.TextField())).filter(
-            tag_text__icontains=jsontext.dumps(tag)
-        )
+        return self.filter(_has_tag(tag))
+
+    def chosen_by(self, toolset: Toolset) -> Self:
+        """Return the tools that the toolset names or that have one of its tags, whoever may call them."""
+        return self.filter(Q(Q(name__in=toolset.tools), *map(_has_tag, toolset.tags), _connector=Q.OR))
 
     def mentioning(self, words: str) -> Self:
         """Return the tools whose name or description contains each of the first ten words."""
