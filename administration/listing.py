@@ -1,13 +1,21 @@
 """Finds tools for a reader, and builds the documents that describe them in the API."""
 
+import re
 from typing import Any
 
 from executor.catalog.lookup import current_catalog, unknown_tool
-from executor.core.errors import Failure
+from executor.core.errors import Failure, printable
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
 
 _MAX_DATABASE_INTEGER = 2**31 - 1
+_MAX_BRIEF_DESCRIPTION = 160
+
+
+def brief_document(tool: Tool) -> dict[str, str]:
+    """Return the name, and the description's first paragraph on one short line."""
+    paragraph = re.split(r"\n\s*\n", tool.shown.description.strip(), maxsplit=1)[0]
+    return {"name": tool.name, "description": printable(" ".join(paragraph.split()), _MAX_BRIEF_DESCRIPTION)}
 
 
 def public_document(tool: Tool) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 Schema = dict[str, Any]
 Effect = Literal["read", "write"]
+EFFECTS = ("read", "write")
 
 
 @dataclass(frozen=True)

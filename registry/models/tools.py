@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from django.db import models
 from django.db.models import Exists, F, OuterRef, Q
-from django.db.models.functions import Cast
+from django.db.models.functions import Cast, Concat
 from django.db.models.lookups import IContains
 from django.utils import timezone
 
 from registry import jsontext
-from registry.definitions import Definition, Plan
+from registry.definitions import EFFECTS, Definition, Plan
 from registry.fields import JSONTextField
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models.access import Role
@@ -73,6 +73,21 @@ class ToolQuerySet(models.QuerySet["Tool"]):
                 | Q(published=None, latest__description__icontains=word)
             )
         return tools
+
+    def with_effect(self, effect: str) -> Self:
+        """Return the tools whose shown version has this effect.
+
+        A search of the JSON text decides, unless a schema or a test happens to spell out the other effect too.
+        """
+        shown = Q(pk=F("tool__published")) | Q(tool__published=None, pk=F("tool__latest"))
+        text = Concat(Cast("written", models.TextField()), Cast("derived", models.TextField()))
+        versions = (
+            ToolVersion.objects.filter(shown).alias(text=text).filter(text__contains=f'"effect":"{effect}"')
+        )
+        [other] = set(EFFECTS) - {effect}
+        doubtful = versions.filter(text__contains=f'"effect":"{other}"')
+        wrong = [version.pk for version in doubtful if version.definition.effect != effect]
+        return self.filter(pk__in=versions.exclude(pk__in=wrong).values("tool"))
 
     def of_kind(self, kind: str) -> Self:
         return self.filter(published__kind=kind)
