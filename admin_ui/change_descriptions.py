@@ -8,9 +8,10 @@ from administration.import_export.diffs import line_diff
 from executor.core.errors import printable
 from registry import jsontext
 from registry.models import Change
+from registry.models.audit import PART_OF
 
 # These only repeat the subject or another field.
-_REDUNDANT_FIELDS = ("name", "id", "version", "state", "derived")
+_REDUNDANT_FIELDS = ("name", "id", "version", "state", "derived", PART_OF)
 _NESTED_FIELDS = ("spec", "cache", "role_rate_limits", "secret_headers", "secret_query", "oauth2")
 _LEADING_FIELDS = ("published_version", "draft_version", "archived", "caller")
 _MAX_SHORT_TEXT = 60
@@ -74,7 +75,17 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else jsontext.dumps(value)
 
 
+def _asked_of_many(change: Change) -> list[FieldChange]:
+    """Returns what was asked of many tools. A field of the policy counts even if it was set to none."""
+    asked = {name: value for name, value in change.after.items() if value and name not in ("names", "policy")}
+    return [
+        FieldChange(name, None, value) for name, value in (asked | change.after.get("policy", {})).items()
+    ]
+
+
 def field_changes(change: Change) -> list[FieldChange]:
+    if change.subject_type == "tools" and not change.unreadable:
+        return [*_asked_of_many(change), FieldChange("tools", None, change.after.get("names"))]
     changes = _compare(change.before or {}, change.after or {}, "")
     shown = [each for each in changes if each.name not in _REDUNDANT_FIELDS]
     return sorted(shown, key=lambda each: each.name not in _LEADING_FIELDS)
@@ -103,6 +114,10 @@ def summary(change: Change) -> str:
     )
     if "caller" in document:
         context.append(f"for {document['caller']}")
+    if PART_OF in document:
+        context.append(f"part of change {document[PART_OF]}")
+    if change.subject_type == "tools":
+        return printable("; ".join(f"{each.name}: {each.after_text}" for each in _asked_of_many(change)), 300)
     if change.before is None or change.after is None:
         return "; ".join(context)
     phrases = [each.phrase for each in field_changes(change)]

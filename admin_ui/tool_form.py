@@ -166,8 +166,12 @@ def _parse(field: FormField, value: FormValue) -> Any:
     if field.widget in ("json", "number"):
         return jsontext.loads(value)
     if field.widget == "words":
-        return [word.strip() for word in value.split(",") if word.strip()]
+        return split_words(value)
     return value.strip() if field.widget == "text" else value
+
+
+def split_words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
 
 
 def _drop_implied_values(spec: dict[str, Any], fields: list[FormField], stored_spec: Collection[str]) -> None:

@@ -95,10 +95,10 @@ def changing() -> Iterator[OpenChange]:
 
 def log_change(
     actor: Identity, action: str, subject_type: str, subject: str, before: Any, after: Any
-) -> None:
-    """Add a signed row to the change log, unless `before` and `after` are equal."""
+) -> Change | None:
+    """Add a signed row to the change log and return it, unless `before` and `after` are equal."""
     if before == after:
-        return
+        return None
     change = Change(
         actor=actor.name,
         action=action,
@@ -123,6 +123,7 @@ def log_change(
     change.save(update_fields=["signature"])
     if open_change := _open_change.get():
         open_change.logged.append(change)
+    return change
 
 
 def require(actor: Identity, permission: str, owner: str | None, doing: str) -> None:

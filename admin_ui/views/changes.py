@@ -26,9 +26,12 @@ def _filters(request: PageRequest) -> PageChangeFilters:
 @page()
 def changes(request: PageRequest) -> HttpResponse:
     filters = _filters(request)
-    context = paginate(request, filters.rows().order_by("-id")) | filter_context(
-        filters, ("subject", "actor")
-    )
+    rows = filters.rows().order_by("-id")
+    # A team's auditor cannot read the entry for a whole step, and a search by subject would not find it.
+    by_subject = request.GET.get("subject") or request.GET.get("subject_type")
+    if request.actor.may_everywhere("read_audit") and not by_subject:
+        rows = rows.whole_steps()
+    context = paginate(request, rows) | filter_context(filters, ("subject", "actor"))
     context["rows"] = [(row, summary(row)) for row in context["rows"]]
     return render(request, "audit/changes.html", context)
 

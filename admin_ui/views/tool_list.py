@@ -1,22 +1,19 @@
-"""The list of tools, with its filters and the buttons that enable or disable many at once."""
+"""The list of tools, with its filters."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
-from django.template.defaultfilters import pluralize
-from django.urls import reverse
+from django.shortcuts import render
 
-from admin_ui.forms.submissions import report_done
+from admin_ui.forms.edit_conflicts import fingerprint
 from admin_ui.suggestions import tools_shown_to
 from admin_ui.views.overview import log_url
-from admin_ui.views.pages import PageRequest, failure_page, form_is_on, page, paginate, query_text
-from administration.actions import tools as actions
+from admin_ui.views.pages import PageRequest, page, paginate, query_text
 from administration.monitoring import traffic
-from executor.core.errors import Failure
 from executor.kinds import KINDS
+from registry.definitions import EFFECTS
 from registry.identity import Identity
 from registry.models import Role, Tool
 
@@ -46,6 +43,8 @@ def filtered_tools(request: PageRequest, tools: QuerySet[Tool]) -> QuerySet[Tool
     matching = matching.filter(_STATE_FILTERS.get(state, Q()), archived_at__isnull=state != "archived")
     if kind := query_text(request, "kind"):
         matching = matching.filter(Q(published__kind=kind) | Q(published=None, latest__kind=kind))
+    if (effect := query_text(request, "effect")) in EFFECTS:
+        matching = matching.with_effect(effect)
     if role or state == "draft":
         # These filters would reveal a tool's policy and drafts to someone who may only call it.
         matching = matching.covered_by(request.actor, *traffic.PERMISSIONS)
@@ -54,6 +53,12 @@ def filtered_tools(request: PageRequest, tools: QuerySet[Tool]) -> QuerySet[Tool
     if tag := query_text(request, "tag"):
         matching = matching.tagged(tag)
     return matching & tools
+
+
+def changeable_names(request: PageRequest) -> list[str]:
+    """Returns every tool that matches the filters, on any page, and whose policy the person may set."""
+    tools = filtered_tools(request, Tool.objects.covered_by(request.actor, "set_policy"))
+    return list(tools.order_by("name").values_list("name", flat=True))
 
 
 @page()
@@ -74,6 +79,9 @@ def tool_list(request: PageRequest) -> HttpResponse:
         }
         for tool in Tool.objects.with_details().filter(pk__in=tool_ids).order_by("name")
     ]
+    if actor.may_somewhere("set_policy") and (context["next_page"] or context["previous_page"]):
+        names = changeable_names(request)
+        context |= {"changeable": len(names), "seen": fingerprint(names)}
     context["filters"] = _select_filters(request, visible)
     return render(request, "tools/list.html", context)
 
@@ -83,6 +91,7 @@ def _select_filters(request: PageRequest, visible: QuerySet[Tool]) -> list[_Sele
     may_see_roles = request.actor.may_somewhere(*traffic.PERMISSIONS)
     options_by_name: dict[str, Iterable[str]] = {
         "kind": KINDS,
+        "effect": EFFECTS,
         "state": _STATE_FILTERS,
         "tag": sorted({tag for tags in tag_lists for tag in tags}),
         "role": Role.objects.order_by("name").values_list("name", flat=True) if may_see_roles else [],
@@ -90,19 +99,3 @@ def _select_filters(request: PageRequest, visible: QuerySet[Tool]) -> list[_Sele
     return [
         _SelectFilter(name, options, query_text(request, name)) for name, options in options_by_name.items()
     ]
-
-
-@form_is_on("tools")
-@page("POST")
-def set_enabled(request: PageRequest) -> HttpResponse:
-    """Enables or disables the chosen tools, and returns to the list with its filters."""
-    names = request.POST.getlist("names")
-    enabled = request.POST.get("enabled") == "true"
-    list_url = f"{reverse('tools')}?{request.GET.urlencode()}".rstrip("?")
-    try:
-        actions.set_enabled(request.actor, names, enabled)
-    except Failure as failure:
-        return failure_page(request, failure, verb="Enable" if enabled else "Disable", cancel_url=list_url)
-    verb = "Enabled" if enabled else "Disabled"
-    report_done(request, f"{verb} {len(names)} tool{pluralize(len(names))}.")
-    return redirect(list_url)

@@ -157,14 +157,6 @@ def set_policy(actor: Identity, name: str, document: Any, *, revision: int | Non
     return tool
 
 
-def set_enabled(actor: Identity, names: Collection[str], enabled: bool) -> None:
-    """Enable or disable all of these tools, or none."""
-    require_somewhere(actor, "set_policy", "Enabling and disabling tools")
-    with changing():
-        for name in names:
-            set_policy(actor, name, {"enabled": enabled})
-
-
 def set_role(actor: Identity, name: str, role: str, *, may_call: bool) -> None:
     """Add one role to those that may call a tool, or remove it, and keep the others as they are by then."""
     with changing():

@@ -22,6 +22,10 @@ def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Cons
         kind == "role" and change.action == "delete" for (kind, _), change in first_changes.items()
     )
     dependents = Dependents(actor)
+    tools = Tool.objects.with_details().in_bulk(
+        [name for (kind, name), change in first_changes.items() if kind == "tool" and change.before],
+        field_name="name",
+    )
     for (kind, name), change in first_changes.items():
         if kind == "role":
             yield from _of_role(change)
@@ -30,8 +34,7 @@ def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Cons
         elif change.before is None:
             continue  # Nothing can depend on what has just been created.
         elif kind == "tool":
-            tool = Tool.objects.with_details().get(name=name)
-            yield from _of_tool(actor, tool, change.before, dependents, deletes_a_role=deletes_a_role)
+            yield from _of_tool(actor, tools[name], change.before, dependents, deletes_a_role=deletes_a_role)
         elif kind == "caller":
             yield from _of_caller(actor, change)
         elif kind == "connection":

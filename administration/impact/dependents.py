@@ -65,6 +65,8 @@ class Dependents:
 
     def readable(self, names: set[str]) -> str:
         """A tool that the reader may not see is counted, but not named."""
+        if not names:
+            return ""
         tools = Tool.objects.filter(name__in=names)
         shown = set(
             (tools.managed_by(self.reader) | tools.callable_by(self.reader)).values_list("name", flat=True)
@@ -87,6 +89,8 @@ def _recent_names(calls: QuerySet[CallRecord], column: str) -> set[str]:
 def recent_callers(tool: Tool) -> list[Identity]:
     """Those who are still enabled, with the roles that they have now. All who sent no key count as one."""
     names = _recent_names(CallRecord.objects.filter(tool=tool.name), "caller")
+    if not names:
+        return []
     callers = Caller.objects.filter(name__in=names, is_active=True).prefetch_related("roles")
     identities = [caller.identity() for caller in callers]
     if any(map(Identity.is_anonymous_name, names)):

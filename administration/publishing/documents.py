@@ -75,6 +75,15 @@ POLICY_FIELDS: Schema = {
     "store_values": {"type": "boolean"},
     "tags": _string_list(50) | {"items": LABEL | {"maxLength": 64}},
 }
+MAX_BULK_TOOLS = 5000
+BULK_POLICY = record(
+    {
+        "names": _string_list(MAX_BULK_TOOLS) | {"minItems": 1},
+        "tag": POLICY_FIELDS["tags"]["items"] | {"description": "Chooses the tools, in place of names."},
+        **{f"{verb}_{name}": POLICY_FIELDS[name] for name in ("roles", "tags") for verb in ("add", "remove")},
+        "policy": record(POLICY_FIELDS),
+    }
+)
 ROLE = record(
     {
         "name": {"type": "string"},

@@ -177,6 +177,11 @@ def components() -> dict[str, Schema]:
             | {"spec": {"anyOf": [kind.spec_schema for kind in KINDS.values()]}}
         },
         "Policy": record(documents.POLICY_FIELDS),
+        "BulkPolicy": documents.BULK_POLICY,
+        "BulkChange": _reply(
+            dict.fromkeys(("changed", "unchanged"), _list_of(TEXT)), {"warnings": _list_of(TEXT)}
+        ),
+        "BriefTool": _reply({"name": TEXT, "description": TEXT}),
         "Tool": _reply(
             {"name": TEXT, "version": INTEGER, "description": TEXT, "parameters": {"type": "object"}},
             {

@@ -1,5 +1,6 @@
 """The routes that list, save, publish and test tools."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from administration import listing, trials
 from administration.access_explanation import explain
 from administration.actions import tools as actions
 from administration.actions import versions as version_actions
+from administration.actions.bulk_policy import set_policies
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
 from executor.call.request import Call
@@ -19,13 +21,14 @@ from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.connections.providers import PROVIDERS
-from executor.core.errors import Failure
+from executor.core.errors import Failure, invalid_input, mistake
 from gateway import http
 from gateway.providers.exchange import export_tools, export_warnings
 from gateway.rest import shapes
 from gateway.rest.base import MAX_PAGE_SIZE, Route
 from gateway.rest.invoke import invoke_tool
 from gateway.rest.openapi import PAGING, operation
+from registry.definitions import EFFECTS
 from registry.models import Tool
 
 _DEFAULT_SEARCH_LIMIT = 20
@@ -65,12 +68,22 @@ class Tools(Route):
     @operation(
         "list_tools",
         "List the tools that you may call, or with `managed`, those that you manage.",
-        {200: {"anyOf": [shapes.page_of("Tool"), shapes.reference("ProviderTools")]}},
+        {
+            200: {
+                "anyOf": [
+                    shapes.page_of("Tool"),
+                    shapes.reference("ProviderTools"),
+                    shapes.page_of("BriefTool"),
+                ]
+            }
+        },
         query={
             "provider": shapes.PROVIDER,
             "strict": shapes.FLAG,
             "q": shapes.TEXT,
             "tag": shapes.TEXT,
+            "effect": {"enum": list(EFFECTS)},
+            "brief": shapes.FLAG,
             "managed": shapes.FLAG,
             "archived": shapes.FLAG,
             **PAGING,
@@ -87,14 +100,22 @@ class Tools(Route):
             raise self.missing_key_failure()
         if tag := self.query_text("tag"):
             tools = tools.tagged(tag)
+        if effect := self.query_choice("effect", EFFECTS):
+            tools = tools.with_effect(effect)
         query = self.query_text("q").strip()
         provider = self.query_choice("provider", PROVIDERS)
         strict = self.query_flag("strict")
-        if managing or not (query or provider):
-            return self.paginated(
-                tools.mentioning(query), ("name",), lambda tool: listing.document_for(self.actor, tool)
+        brief = self.query_flag("brief")
+        if brief and provider:
+            raise invalid_input(
+                [mistake("brief", "A model needs the parameters. Leave out brief or provider.")]
             )
-        declarations = self.declarations(query, set(tools.values_list("name", flat=True)) if tag else None)
+        describe = listing.brief_document if brief else functools.partial(listing.document_for, self.actor)
+        if managing or not (query or provider):
+            return self.paginated(tools.mentioning(query), ("name",), describe)
+        declarations = self.declarations(
+            query, set(tools.values_list("name", flat=True)) if tag or effect else None
+        )
         if provider:
             return Response(export_tools(provider, declarations, strict=strict))
         by_name = Tool.objects.with_details().in_bulk(
@@ -102,26 +123,32 @@ class Tools(Route):
         )
         return Response(
             {
-                "results": [
-                    listing.document_for(self.actor, by_name[declaration.name])
-                    for declaration in declarations
-                ],
+                "results": [describe(by_name[declaration.name]) for declaration in declarations],
                 "next": None,
             }
         )
 
-    def declarations(self, query: str, tagged_names: set[str] | None) -> list[ToolDeclaration]:
+    @operation(
+        "set_policies",
+        "Change the policy of many tools: all, or none.",
+        {200: "BulkChange"},
+        body="BulkPolicy",
+    )
+    def patch(self, request: Request) -> Response:
+        return Response(set_policies(self.actor, self.body())._asdict())
+
+    def declarations(self, query: str, filtered_names: set[str] | None) -> list[ToolDeclaration]:
         """Returns the callable tools, ranked by the query if there is one."""
         catalog = current_catalog()
         limit = self.query_number("limit", MAX_PAGE_SIZE) or (_DEFAULT_SEARCH_LIMIT if query else None)
         everything = declarations_for(catalog, self.actor)
-        # The tag is applied after the search, which must then rank every tool.
-        depth = limit if limit and tagged_names is None else len(everything)
+        # The filters are applied after the search, which must then rank every tool.
+        depth = limit if limit and filtered_names is None else len(everything)
         declarations = search(catalog, self.actor, query, depth) if query else everything.values()
         return [
             declaration
             for declaration in declarations
-            if tagged_names is None or declaration.name in tagged_names
+            if filtered_names is None or declaration.name in filtered_names
         ][:limit]
 
 

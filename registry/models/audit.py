@@ -16,6 +16,8 @@ from registry.models.tools import Tool
 from registry.models.toolsets import Toolset
 
 RUNNING = "running"
+# In one tool's part of a change to many, this is the first key of `after`. It holds the id of the whole step.
+PART_OF = "part_of"
 TRIAL_DOORS = ("console", "test")  # These are an editor's runs and saved tests, and not real traffic.
 NOT_ERRORS = ("ok", "dry_run", "replayed", RUNNING)
 # The charts do not count these as errors either, since they say nothing of the tool or of how it was called.
@@ -217,6 +219,12 @@ class CallRecord(LogRow):
 
 
 class ChangeQuerySet(models.QuerySet["Change"]):
+    def whole_steps(self) -> Self:
+        """Leave out each tool's part of a change to many, which has an entry of its own."""
+        return self.alias(after_text=Cast("after", models.TextField())).exclude(
+            subject_type="tool", after_text__isnull=False, after_text__startswith=f'{{"{PART_OF}":'
+        )
+
     def readable_by(self, identity: Identity) -> Self:
         if identity.may_everywhere("read_audit"):
             return self.all()

@@ -112,6 +112,13 @@ FORMS = [
     ),
     Form("approvals/approval", "/approvals/{approval}", "Deny", {"Reason": "Not today."}),
     Form("tools/list", "/tools?q={tool}", "Disable", {"Choose {tool}": True}),
+    Form(
+        "tools/change_many",
+        "/change-tools?names={tool}",
+        "Change tools",
+        {"Add tags": "a, b", "Quota per caller": "5/day", "Needs approval": ["true"]},
+        mistake={"Quota per caller": "5/week"},
+    ),
     Form("tools/policy", "/tools/{tool}/policy", "Clear cache"),
     Form("tools/policy", "/tools/{tool}/policy", "Archive this tool"),
     Form("tools/versions", "/tools/{tool}/versions", "Roll back to this"),

@@ -68,6 +68,8 @@ REQUESTS = [
         ("set_policy",),
     ),
     ("POST", "/switch-tools", {"names": "{tool}"}, ("set_policy",)),
+    ("GET", "/change-tools?names={tool}", None, ("set_policy", "other team")),
+    ("POST", "/change-tools?names={tool}", {"add_tags": "many"}, ("set_policy",)),
     ("POST", "/matrix", {"tool": "{tool}", "role": "{team}", "granted": "on"}, ("set_policy",)),
     ("POST", "/calls/{call}/test", {}, ()),  # Needs edit_tools and read_audit together.
     ("POST", "/calls/{cancelled}/cancel", {}, ()),  # Needs set_policy and read_audit together.

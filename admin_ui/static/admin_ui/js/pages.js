@@ -59,6 +59,14 @@ on("change", "[data-all]", (all) => {
   for (const box of all.closest("table").querySelectorAll("tbody .tick")) box.checked = all.checked;
 });
 
+// "All that match" ticks every row, and holds only while they stay ticked.
+on("change", ".bulk [name=all]", ({ checked, form }) => {
+  if (checked) for (const box of form.querySelectorAll(".tick")) box.checked = true;
+});
+on("change", "form:has(.bulk [name=all]) .tick", ({ checked, form }) => {
+  if (!checked) form.elements.all.checked = false;
+});
+
 on("click", "[data-show]", (chosen) => {
   const switcher = chosen.closest(".switcher");
   for (const button of switcher.querySelectorAll("[data-show]")) button.ariaPressed = String(button === chosen);
