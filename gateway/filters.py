@@ -46,6 +46,7 @@ class CallFilters(Filters):
     parent_id = django_filters.CharFilter(method="with_parent")
     user_id = django_filters.CharFilter(method="with_label")
     session_id = django_filters.CharFilter(method="with_label")
+    client = django_filters.CharFilter(method="with_label")
     since = _UtcDateTimeFilter("started_at", "gte")
     until = _UtcDateTimeFilter("started_at", "lt")
 

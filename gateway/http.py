@@ -39,7 +39,7 @@ def address_of(request: HttpRequest) -> str:
     return str(request.META.get("REMOTE_ADDR", ""))
 
 
-def identify(request: HttpRequest, catalog: Catalog) -> Credential:
+def identify(request: HttpRequest, catalog: Catalog, mcp_toolset: str | None = None) -> Credential:
     """Authenticates the request's API key. Without a key, the client is anonymous and known by its address."""
     header = request.META.get("HTTP_AUTHORIZATION")
     if header is None:
@@ -47,7 +47,7 @@ def identify(request: HttpRequest, catalog: Catalog) -> Credential:
     key = bearer_key(header)
     if key is None:
         raise Failure("unauthenticated", "Send the API key as the header Authorization: Bearer KEY.")
-    return authenticate(catalog, key, address_of(request))
+    return authenticate(catalog, key, address_of(request), mcp_toolset)
 
 
 def bearer_key(authorization: str) -> str | None:

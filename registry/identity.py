@@ -48,6 +48,7 @@ class Identity:
     only_role: str | None = None  # Set if the caller has chosen to call tools in this role alone.
     toolset: str | None = None  # Set if the key or the request keeps the caller to this toolset.
     calls_any_tool: bool = False  # It is an admin who has only the right to call tools.
+    client: str = ""  # The name of the OAuth client that acts for this person, if one does.
 
     @classmethod
     def at_address(cls, address: str) -> "Identity":
@@ -82,6 +83,10 @@ class Identity:
     def for_nested_calls(self) -> "Identity":
         """A toolset limits what a caller starts. What that tool calls in turn is limited by their roles alone."""
         return replace(self, toolset=None) if self.toolset else self
+
+    def through_client(self, client: str) -> "Identity":
+        """Return this person as an OAuth client acts for them: it calls their tools, as nobody but them."""
+        return replace(self.without_permissions(), client=client, fixed_user_id=self.name)
 
     def without_permissions(self) -> "Identity":
         """Return this caller with the same tools to call, and no right to manage anything."""
@@ -121,4 +126,5 @@ COMMAND_LINE = Identity(name="system:command-line", admin=True)
 SYNC = Identity(name="system:sync", admin=True)
 RETENTION = Identity(name="system:retention", admin=True)
 MCP_CHECK = Identity(name="system:mcp-check", admin=True)
+OAUTH = Identity(name="system:oauth", admin=True)
 SETUP = Identity(name="system:first-start", admin=True)

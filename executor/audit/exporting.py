@@ -33,6 +33,7 @@ _OPTIONAL_CALL_FIELDS = (
     "unreadable",
     "attachments",
     "content",
+    "client",
 )
 
 

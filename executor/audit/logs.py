@@ -52,12 +52,15 @@ class CallRow(NamedTuple):
     duration_ms: float | None
     superseded: str | None = None  # JSON text, if this record took the place of others of the same call.
     attachments: str | None = None  # JSON text, if anything travelled beside the result.
+    client: str | None = None  # Its name, if an OAuth client made the call.
 
     def signed_values(self) -> tuple[Any, ...]:
-        """The last two columns were added after records had been signed without them, so they count only if set."""
-        if self.attachments is not None:
+        """The last three columns came after records had been signed without them, so they count only if set."""
+        if self.client is not None:
             return self
-        return self[:-2] if self.superseded is None else self[:-1]
+        if self.attachments is not None:
+            return self[:-1]
+        return self[:-3] if self.superseded is None else self[:-2]
 
     def superseded_records(self) -> list[SupersededRecord]:
         """Return them oldest first. Call this only on a record that is genuine."""

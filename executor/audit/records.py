@@ -156,6 +156,7 @@ def record_for(state: CallState, outcome_code: str) -> PendingRecord:
         version=state.resolution.version_number,
         caller=call.identity.name,
         key_id=call.key_id,
+        client=call.identity.client or None,
         user_id=call.user_id or "",
         session_id=call.session_id or "",
         request_id=state.request_id,

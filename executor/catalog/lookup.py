@@ -23,7 +23,17 @@ from executor.limits.rate_limits import Limit, Rate
 from executor.storage import generation, vault
 from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
-from registry.models import ApiKey, Caller, Connection, Tool, Toolset, ToolVersion
+from registry.models import (
+    ApiKey,
+    Caller,
+    Connection,
+    OAuthAccessToken,
+    OAuthGrant,
+    Tool,
+    Toolset,
+    ToolVersion,
+)
+from registry.models.oauth import GRANT_ID_PREFIX
 from registry.names import ROLE_NAME, TOOL_NAME
 
 Loaded = TypeVar("Loaded")
@@ -34,7 +44,7 @@ _opening = threading.Lock()
 
 @dataclass(frozen=True)
 class Credential:
-    """An API key that is not revoked, and who it stands for."""
+    """An API key or an OAuth token that is not revoked, and who it stands for."""
 
     key_id: str
     identity: Identity
@@ -141,10 +151,24 @@ class Catalog:
         credential = _load_credential(digest=digest)
         return self.remember(("key id", credential.key_id), lambda: credential)  # The pipeline asks by id.
 
-    def credential_with_id(self, key_id: str) -> Credential | None:
+    def token_credential(self, token: str) -> Credential | None:
+        """Like `credential`, for an access token that Toolcrib gave to an MCP client."""
+        digest = ApiKey.digest_of(token)
         try:
-            return self.remember(("key id", key_id), lambda: _load_credential(pk=key_id))
-        except ApiKey.DoesNotExist:
+            return self.remember(("token digest", digest), lambda: self._load_token(digest))
+        except (OAuthAccessToken.DoesNotExist, OAuthGrant.DoesNotExist):
+            return None
+
+    def _load_token(self, digest: str) -> Credential:
+        token = OAuthAccessToken.objects.get(digest=digest)
+        grant = self.remember(("key id", token.grant_id), lambda: _load_grant(token.grant_id))
+        return replace(grant, expires_at=min(token.expires_at, grant.expires_at or token.expires_at))
+
+    def credential_with_id(self, key_id: str) -> Credential | None:
+        """The id is that of an API key, or of the OAuth grant under which a token was issued."""
+        try:
+            return self.remember(("key id", key_id), lambda: _load_by_id(key_id))
+        except (ApiKey.DoesNotExist, OAuthGrant.DoesNotExist):
             return None
 
     def caller(self, name: str) -> Identity | None:
@@ -233,6 +257,16 @@ class Catalog:
 def unknown_tool(name: str, similar: list[str]) -> Failure:
     advice = f"Did you mean {' or '.join(similar)}?" if similar else "List the tools to see their names."
     return Failure("unknown_tool", f"No tool named '{printable(name, 80)}' is available to you. {advice}")
+
+
+def _load_by_id(key_id: str) -> Credential:
+    return _load_grant(key_id) if key_id.startswith(GRANT_ID_PREFIX) else _load_credential(pk=key_id)
+
+
+def _load_grant(grant_id: str) -> Credential:
+    """The grant's own expiry is left out, because each refresh moves it without replacing the catalog."""
+    grant = OAuthGrant.objects.select_related("caller", "client").get(pk=grant_id, caller__is_active=True)
+    return Credential(grant.id, grant.identity(), None)
 
 
 def _load_credential(**lookup: str) -> Credential:

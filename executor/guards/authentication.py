@@ -1,4 +1,4 @@
-"""From an API key to an identity."""
+"""From an API key or an OAuth token to an identity."""
 
 import contextlib
 import logging
@@ -14,7 +14,8 @@ from executor.limits.rate_limits import Limit, Rate, database_counter
 from executor.storage.group_commit import release_connection
 from executor.telemetry import metrics
 from registry.identity import Identity
-from registry.models import ApiKey, RateWindow
+from registry.models import ApiKey, OAuthGrant, RateWindow
+from registry.models.oauth import ACCESS_TOKEN_PREFIX, GRANT_ID_PREFIX
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +25,26 @@ _REJECTIONS = Limit("turned-away", Rate(2**62, "day"))
 _last_use_written_at: dict[str, float] = {}
 
 
-def authenticate(catalog: Catalog, key: str, address: str) -> Credential:
+def authenticate(catalog: Catalog, key: str, address: str, mcp_toolset: str | None = None) -> Credential:
+    """Only /mcp passes `mcp_toolset`: the NAME of /mcp/NAME, or "". Every other route thus refuses OAuth tokens."""
+    if key.startswith(ACCESS_TOKEN_PREFIX):
+        return _authenticate_token(catalog, key, address, mcp_toolset)
     credential = catalog.credential(key)
     if credential is None:
         raise reject("The API key is wrong or has been revoked.", address)
     if credential.expires_at and credential.has_expired:
         raise reject(f"The API key expired at {credential.expires_at.isoformat()}. Use a new one.", address)
+    _note_use(credential.key_id)
+    return credential
+
+
+def _authenticate_token(catalog: Catalog, token: str, address: str, mcp_toolset: str | None) -> Credential:
+    credential = catalog.token_credential(token)
+    if credential is None or credential.has_expired:
+        raise reject("The access token has expired or been revoked. Refresh it, or sign in again.", address)
+    toolset = credential.identity.toolset or ""
+    if toolset != mcp_toolset:
+        raise reject(f"This access token works only at {f'/mcp/{toolset}'.rstrip('/')}.", address)
     _note_use(credential.key_id)
     return credential
 
@@ -69,7 +84,8 @@ def _note_use(key_id: str) -> None:
     if now - _last_use_written_at.get(key_id, 0) > _LAST_USE_PRECISION_SECONDS:
         _last_use_written_at[key_id] = now
         with contextlib.suppress(DatabaseError):
-            ApiKey.objects.filter(pk=key_id).update(last_used_at=timezone.now())
+            rows = OAuthGrant.objects.all() if key_id.startswith(GRANT_ID_PREFIX) else ApiKey.objects.all()
+            rows.filter(pk=key_id).update(last_used_at=timezone.now())
         release_connection()
 
 

@@ -70,7 +70,7 @@ def _answer_allowed_origin(
                 return cors.preflight_response(request)
             return http.wrong_method(request.method, ["POST"])
         catalog = current_catalog()
-        credential = http.identify(request, catalog)
+        credential = http.identify(request, catalog, toolset or "")
         if toolset is not None:
             narrowed = narrow_to_toolset(catalog, credential.identity, toolset)
             credential = dataclasses.replace(credential, identity=narrowed)

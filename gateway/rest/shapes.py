@@ -302,7 +302,7 @@ def components() -> dict[str, Schema]:
             }
             | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
             _OUTPUT
-            | {"earlier_outcomes": _list_of(TEXT)}
+            | {"earlier_outcomes": _list_of(TEXT), "client": TEXT}
             | _RECORDED_ATTACHMENTS
             | _UNREADABLE
             | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}

@@ -4,6 +4,7 @@ from registry.models.access import ApiKey, Caller, Role
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification
 from registry.models.connections import Connection, DiscoveredIssuer, McpCheck
+from registry.models.oauth import OAuthAccessToken, OAuthClient, OAuthGrant
 from registry.models.state import (
     IdempotencyKey,
     Installation,
@@ -29,6 +30,9 @@ __all__ = [
     "LongCall",
     "McpCancellation",
     "McpCheck",
+    "OAuthAccessToken",
+    "OAuthClient",
+    "OAuthGrant",
     "Overload",
     "RateWindow",
     "Role",

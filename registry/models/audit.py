@@ -117,6 +117,8 @@ class CallRecord(LogRow):
     superseded = LogJSONField(null=True)
     # The name, type, size and hash of each file beside the result, and any content. It is NULL if there were none.
     attachments = LogJSONField(null=True)
+    # The name of the OAuth client that made the call. It is NULL for any other, as in records from before it.
+    client = models.CharField(max_length=100, null=True)  # noqa: DJ001
     abandoned_after = models.FloatField(null=True)  # When a running call's lease ends, in Unix time.
     signature = models.CharField(max_length=32)
 
@@ -139,6 +141,7 @@ class CallRecord(LogRow):
         "duration_ms": Column(lambda value: value is None or is_duration(value)),
         "superseded": Column(_are_superseded_records),
         "attachments": Column(_are_attachments),
+        "client": Column(lambda value: value is None or log_rows.is_text(value), "unreadable"),
     }
 
     class Meta:
@@ -149,6 +152,7 @@ class CallRecord(LogRow):
             models.Index(
                 fields=["session_id", "started_at"], name="call_by_session", condition=Q(session_id__gt="")
             ),
+            models.Index(fields=["client", "started_at"], name="call_by_client", condition=Q(client__gt="")),
             models.Index(fields=["tool", "started_at"], name="call_by_tool"),
             models.Index(fields=["caller", "started_at"], name="call_by_caller"),
             models.Index(fields=["outcome", "started_at"], name="call_by_outcome"),
@@ -213,6 +217,8 @@ class CallRecord(LogRow):
                 document["content"] = self.attachments["content"]
         elif "attachments" in self.unreadable:
             document["attachments"] = None
+        if self.client:
+            document["client"] = self.client
         if self.superseded:
             document["earlier_outcomes"] = [earlier["outcome"] for earlier in self.superseded]
         return self.noting_unreadable(document)
