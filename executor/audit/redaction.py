@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
+from executor.connections.sql_writes import counted_rows
 from executor.core.config import config
 from executor.core.errors import Detail, Failure, printable
 from executor.schemas.aliases import with_real_names
@@ -146,12 +147,22 @@ def _without_values(state: CallState) -> StoredValues:
     return StoredValues(error=_as_json(error), attempts=_as_json(attempts))
 
 
+def _output_of(state: CallState) -> str | None:
+    """What the tool printed, after a line for each rollback. Without those, a trial would read as a real change."""
+    rollbacks = [
+        f"Rolled back. {change['tool']} would have changed {counted_rows(change['affected'])} "
+        f"in {change['connection']}.\n"
+        for change in state.run_log.rolled_back
+    ]
+    return "".join([*rollbacks, *state.run_log.output]) or None
+
+
 def _masked_values(state: CallState) -> StoredValues:
     outcome, version, repairs = state.outcome, state.resolution.version, state.arguments.repairs
     arguments, secrets = masked_arguments(state)
     error = _error_of(state)
     traceback = outcome.failure.traceback if outcome.failure else None
-    output = "".join(state.run_log.output) or None
+    output = _output_of(state)
     attempts, exchanges = state.run_log.attempts, state.run_log.exchanges
     has_result = not (outcome.failure or outcome.replay)
     result = outcome.result

@@ -11,7 +11,6 @@ from executor.call.state import CallState, Outcome, RolledBack
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
-from executor.connections.sql_writes import counted_rows
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
@@ -116,8 +115,6 @@ class PipelineJob(Job):
 
     def note_rolled_back(self, connection: str, affected: int) -> None:
         self._run_log.rolled_back.append(RolledBack(tool=self.name, connection=connection, affected=affected))
-        # This goes into the record, which would otherwise read as if the change had been made.
-        self.add_output(f"Rolled back. It would have changed {counted_rows(affected)} in {connection}.\n")
 
     def call_tool(self, tool: str, arguments: Any, refusal: Failure | None = None, step_id: str = "") -> Any:
         perform = functools.partial(self._make_nested_call, tool, arguments, refusal, step_id)

@@ -38,6 +38,7 @@ def test_from_a_writable_connection_to_a_published_statement(page, default_serve
     argument.fill("1")
     page.keyboard.press("Control+Enter")
     expect(outcome).to_contain_text(f"would have changed 1 row in {connection}")
+    expect(outcome.get_by_text("Rolled back.")).to_have_count(1)
     check_accessibility(page)
     press(page, "Save as a test")
     press(page, "Run tests")

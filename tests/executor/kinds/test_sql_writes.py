@@ -289,6 +289,7 @@ def test_a_trial_and_a_saved_test_roll_back(api, shop):
     would_have = [{"tool": name, "connection": shop.connection, "affected": 1}]
     answer = trial(api, name, {"id": 1})
     assert answer["rolled_back"] == would_have
+    assert answer["output"] == ""
     assert "Rolled back" in api.record(answer)["output"]
     assert api.post(f"tools/{name}/test", {})["results"][0]["reply"]["rolled_back"] == would_have
     assert credits_in(shop) == UNCHANGED
@@ -308,7 +309,9 @@ def test_trials_roll_back_through_workflows_and_python(api, lite):
     python = api.define("python", {"code": code, "tools": [workflow]}, tests=[{"result": 1}]).expect(201)[
         "name"
     ]
-    assert trial(api, python)["rolled_back"][0]["tool"] == statement
+    answer = trial(api, python)
+    assert answer["rolled_back"][0]["tool"] == statement
+    assert f"Rolled back. {statement} would have changed 1 row" in api.record(answer)["output"]
     assert credits_in(lite) == UNCHANGED
     api.call(python).expect(200)
     assert credits_in(lite) == [11, 20, 30]
