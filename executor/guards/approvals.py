@@ -128,6 +128,10 @@ def _take_or_request(
     call = state.call
     covers = covers_of(reachable)
     subject = [call.identity.scope, call.user_id, call.tool, version.number, version.digest, covers]
+    # A trial rolls its statements back, so agreeing to it is not agreeing to their commit, nor the reverse.
+    plans = (version.plan, *(entry.version.plan for entry in reachable.values()))
+    if call.is_trial and any(plan.writes_to for plan in plans):
+        subject.append("trial")
     fingerprint = vault.sign("approval", jsontext.canonical(subject), state.arguments.canonical(version))
     while True:  # It goes round again only if an identical call took or requested the approval first.
         unexpired = Approval.objects.filter(fingerprint=fingerprint, expires_at__gt=timezone.now())

@@ -302,6 +302,22 @@ def test_a_trial_does_not_answer_for_a_real_call(api, lite):
     assert api.call(name, {"id": 1}, key).refusal == (409, "conflict")
 
 
+@pytest.mark.parametrize("through_workflow", [False, True])
+def test_a_trial_and_a_real_call_do_not_share_an_approval(api, lite, through_workflow):
+    name = lite.statement(ADD_CREDIT.replace(":id", "1"), {"requires_approval": True})
+    name = api.workflow(name) if through_workflow else name
+    editor = api.caller()
+    api.put(f"callers/{editor.name}", {"admin": True}).expect(200)
+    api.approve(trial(editor, name))
+    real = editor.call(name)
+    assert real.refusal == (403, "approval_required")
+    api.approve(real)
+    assert trial(editor, name)["ok"] is True
+    assert trial(editor, name).error["code"] == "approval_required"
+    editor.call(name).expect(200)
+    assert credits_in(lite) == [11, 20, 30]
+
+
 def test_trials_roll_back_through_workflows_and_python(api, lite):
     statement = lite.statement(ADD_CREDIT.replace(":id", "1"))
     workflow = api.workflow(statement, tests=[{"result": {"affected": 1, "rows": []}}])
