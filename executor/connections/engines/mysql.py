@@ -30,6 +30,7 @@ _EXPLAIN = re.compile(
     r"\s*+(?:(?:EXPLAIN|DESC(?:RIBE)?|ANALYZE|EXTENDED|FORMAT\s*+=\s*+\w++)\b\s*+)++",
     re.IGNORECASE | re.ASCII,
 )
+_INTERRUPTED = 1317
 _READ_ONLY_TRANSACTION = 1792
 _BAD_VALUE_CODES = (1210, 1264, 1267, 1292, 1366, 1411, 1525, 1690, 3140, 3141, 3143, 3854, 3988)
 
@@ -91,7 +92,23 @@ def fetch(
         rows = collect_rows(names, itertools.islice(read_rows(session), max_rows))
         if session.client.next_row() is None:  # The warnings come after the last row.
             statements.refuse_if_misleading(session, statement.values)
+        elif (
+            statement.values
+        ):  # The query's own LIMIT is higher, and an argument may have matched by accident.
+            _stop_early(session)
+            statements.refuse_if_misleading(session, statement.values)
         return rows
+
+
+def _stop_early(session: Session) -> None:
+    """Stops the query, and drops the rows that are already on their way."""
+    session.cancel()
+    try:
+        while session.client.next_row() is not None:
+            pass
+    except pymysql.Error as error:
+        if error_code(error) != _INTERRUPTED:
+            raise
 
 
 def find_mistake(connection: OpenConnection, query: str, deadline: Deadline) -> QueryMistake | None:

@@ -101,7 +101,8 @@ class Client(_Base):  # type: ignore[misc]
 
     @property
     def has_warnings(self) -> bool:
-        return bool(self._result.warning_count)
+        """Rows that end in an error, as those of a stopped query do, come without a count of warnings."""
+        return bool(self._result.warning_count or (self.columns and self._result.connection))
 
     @property
     def summary(self) -> bytes:

@@ -89,6 +89,13 @@ def test_a_value_that_would_match_by_accident_is_refused(my, condition, value):
     assert my.run_untyped(f"SELECT id FROM scratch WHERE {condition}", x=value).error["fault"] == "caller"
 
 
+@pytest.mark.parametrize("tables", ["FROM scratch", f"{ENDLESS}, scratch"])
+def test_an_accidental_match_is_refused_though_not_all_rows_are_read(api, my, tables):
+    name = my.tool(f"SELECT id {tables} WHERE {TEXT} = :x LIMIT 999999999999", max_rows=1)
+    assert api.call(name, {"x": 0}).error["fault"] == "caller"
+    assert api.call(name, {"x": "b"}).result["rows"] == [{"id": 2}]
+
+
 @pytest.mark.parametrize(
     ("condition", "items", "ids"),
     [
