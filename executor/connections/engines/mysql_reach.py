@@ -40,6 +40,7 @@ class Reach:
     def __init__(self, session: Session, statement: str) -> None:
         self.session = session
         self.hidden: list[str] = []  # The statement leads to these, which the database's user may not read.
+        self.sets_a_sequence = False  # It leads to a call of SETVAL, which a rollback does not undo.
         self._seen: set[_Target | _Name] = set()
         self._follow_code(statement, session.target.database or "", via="")
 
@@ -57,6 +58,7 @@ class Reach:
             self._follow_table(target, via)
         if not (called := set(_called(tokens, schema))):
             return
+        self.sets_a_sequence |= any(name.name.lower() == "setval" for name in called)
         schemas = ", ".join({literal(name.schema) for name in called})
         names = ", ".join({literal(name.name) for name in called})
         for routine_schema, name, body in self.session.ask(
@@ -87,6 +89,10 @@ class Reach:
         for table_type, engine, has_transactions in found:
             if table_type == "VIEW":
                 self._follow_view(target)
+            elif table_type == "SEQUENCE":
+                raise Unsupported(
+                    f"It can change the sequence {target.table.name}, which a rollback cannot undo."
+                )
             elif has_transactions != "YES":
                 through = f", through {via}" if via else ""
                 raise Unsupported(

@@ -43,6 +43,8 @@ def change(connection: OpenConnection, write: Write, deadline: Deadline) -> Iter
                 f"It leads to {reach.hidden[0]}, which the connection's user may not read. "
                 "So nobody can tell whether a rollback would undo it."
             )
+        if reach.sets_a_sequence and write.is_trial:
+            raise Unsupported("It leads to a call of setval, which a rollback cannot undo.")
         is_committing = False
 
         def commit() -> None:

@@ -501,6 +501,21 @@ def test_mysql_may_read_a_table_without_transactions(tangled_my, statement):
     assert tangled_my.write(statement).result["affected"] == 0
 
 
+def test_mariadb_refuses_a_trial_that_would_set_a_sequence(api, my):
+    if MYSQLD:
+        return  # Only MariaDB has sequences.
+    my.execute(
+        """CREATE SEQUENCE tickets; CREATE TABLE resets (n INT);
+        CREATE TRIGGER resetting AFTER INSERT ON resets FOR EACH ROW SET @was = SETVAL(tickets, 5000)"""
+    )
+    name = my.statement("INSERT INTO resets VALUES (1)")
+    assert "a call of setval" in trial(api, name).error["message"]
+    direct = my.statement("INSERT INTO tickets VALUES (7, 1, 9999, 1, 1, 0, 0, 0)")
+    assert "the sequence tickets" in trial(api, direct).error["message"]
+    assert my.execute("SELECT NEXTVAL(tickets)") == [(1,)]
+    assert api.call(name).result["affected"] == 1
+
+
 def test_mysql_never_claims_a_rollback_behind_a_trigger_that_it_cannot_see(api, mariadb):
     database = mariadb.new_database(
         api,
