@@ -91,12 +91,12 @@ def fetch(
         names = [column.name for column in session.client.columns]
         rows = collect_rows(names, itertools.islice(read_rows(session), max_rows))
         if session.client.next_row() is None:  # The warnings come after the last row.
-            statements.refuse_if_misleading(session, statement.values)
+            statements.refuse_if_misleading(session.warnings(), statement.values)
         elif (
             statement.values
         ):  # The query's own LIMIT is higher, and an argument may have matched by accident.
             _stop_early(session)
-            statements.refuse_if_misleading(session, statement.values)
+            statements.refuse_if_misleading(session.warnings(), statement.values)
         return rows
 
 

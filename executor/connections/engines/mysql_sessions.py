@@ -86,6 +86,10 @@ class Session:
         rows = iter(self.client.next_row, None)
         return [[(cell or b"").decode(errors="replace") for cell in row] for row in rows]
 
+    def warnings(self) -> list[list[str]]:
+        """Returns the level, code and message of each warning about the statement that has just ended."""
+        return self.ask("SHOW WARNINGS LIMIT 1024") if self.client.has_warnings else []
+
     def begin(self, deadline: Deadline, *, writes: bool, max_rows: int | None) -> None:
         seconds = deadline.remaining()
         settings = [

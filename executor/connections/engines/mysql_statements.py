@@ -81,13 +81,13 @@ def _constant(value: Any) -> str:
     return literal(value if isinstance(value, str) else jsontext.dumps(value))
 
 
-def refuse_if_misleading(session: Session, values: list[Any]) -> None:
-    """Raises if the statement that has just ended gave a wrong answer, of which the server only warns."""
-    if not session.client.has_warnings:
+def refuse_if_misleading(warnings: list[list[str]], values: list[Any]) -> None:
+    """Raises if a statement gave a wrong answer, of which the server only warns."""
+    if not warnings:
         return
     texts = {value[:_QUOTED_CHARACTERS] for value in values if isinstance(value, str)}
     has_numbers = any(isinstance(value, int | float) for value in values)
-    for _, code, message in session.ask("SHOW WARNINGS LIMIT 1024"):
+    for _, code, message in warnings:
         if code in _INCOMPLETE_RESULT_CODES:
             raise Failure("resource_limit", f"The database cut the result short: {message}.", started=True)
         mismatch = _NOT_OF_ITS_TYPE.match(message)

@@ -30,6 +30,9 @@ _CONSTRAINTS = {
     1644: Constraint.TRIGGER,
 }
 _INCOMPLETE_ROLLBACK = "1196"
+# With IGNORE, the server stores another value in place of one that has these faults, and only warns.
+_ALTERED_VALUE = (Constraint.NOT_NULL, Constraint.OUT_OF_RANGE, Constraint.TOO_LONG, Constraint.WRONG_TYPE)
+_UPDATE_IGNORE = re.compile(r"\bUPDATE\s++(?:LOW_PRIORITY\s++)?IGNORE\b", re.IGNORECASE)
 _FAILED_CHECK = re.compile(r"constraint [`'](.+?)[`'] ", re.IGNORECASE)
 
 
@@ -65,7 +68,9 @@ def change(connection: OpenConnection, write: Write, deadline: Deadline) -> Iter
                 )
             else:
                 affected, rows = _count_rows(session, statement.text), []
-            statements.refuse_if_misleading(session, statement.values)
+            warnings = session.warnings()
+            statements.refuse_if_misleading(warnings, statement.values)
+            _refuse_altered_values(warnings)
             yield Change(affected, rows, commit)
         except pymysql.Error as error:
             if constraint := _CONSTRAINTS.get(error_code(error)):
@@ -93,6 +98,10 @@ def _prepare(session: Session, text: str) -> Reach:
             "With RETURNING, the server does not say how many rows a REPLACE removes. "
             "Write INSERT … ON DUPLICATE KEY UPDATE instead."
         )
+    if _UPDATE_IGNORE.search(code):
+        raise Unsupported(
+            "With IGNORE, the server counts the rows that an UPDATE skips as changed. Leave it out."
+        )
     writes.refuse_calls(code, {"setval"})
     statements.prepare(session, text)
     return Reach(session, text)
@@ -109,14 +118,21 @@ def _count_rows(session: Session, text: str) -> int:
     return max(written, reported - written) if verb == "REPLACE" else written
 
 
+def _refuse_altered_values(warnings: list[list[str]]) -> None:
+    for level, code, message in warnings:
+        constraint = _CONSTRAINTS.get(int(code))
+        # A mere note is about rounding. A warning that names no column is about a comparison.
+        if level == "Warning" and constraint in _ALTERED_VALUE and "column " in message.lower():
+            raise constraint.failure(message)
+
+
 def _roll_back(session: Session, reach: Reach) -> None:
     """Raises if a change may remain. That can happen behind a trigger that the connection's user cannot see."""
     remains = bool(reach.hidden)  # If the session is lost, the server rolls back without a word.
     if not session.client.has_unread_rows:
         with contextlib.suppress(pymysql.Error):
             session.ask("ROLLBACK")
-            warnings = session.ask("SHOW WARNINGS") if session.client.has_warnings else []
-            remains = any(code == _INCOMPLETE_ROLLBACK for _, code, _ in warnings)
+            remains = any(code == _INCOMPLETE_ROLLBACK for _, code, _ in session.warnings())
     if remains:
         message = "The statement was rolled back, but may have changed a table that has no transactions."
         raise Failure("outcome_unknown", message, started=True, delivery=Delivery.INTERRUPTED)

@@ -501,6 +501,16 @@ def test_mysql_may_read_a_table_without_transactions(tangled_my, statement):
     assert tangled_my.write(statement).result["affected"] == 0
 
 
+def test_mysql_ignore_may_skip_a_row_but_not_alter_a_value(my):
+    insert = "INSERT IGNORE INTO customers VALUES (4, :email, :credit)"
+    assert my.write(insert, email="ann@x", credit=1).result["affected"] == 0
+    for email, credit in (("x" * 21, 1), (None, 1), ("di@x", 2**40), ("di@x", "lots")):
+        assert my.write(insert, email=email, credit=credit).error["fault"] == "caller"
+    skipped = my.write("UPDATE IGNORE customers SET email = 'ann@x' WHERE id = 2")
+    assert "Leave it out" in skipped.error["message"]
+    assert credits_in(my) == UNCHANGED
+
+
 def test_mariadb_refuses_a_trial_that_would_set_a_sequence(api, my):
     if MYSQLD:
         return  # Only MariaDB has sequences.
