@@ -6,6 +6,7 @@ A download is typed as plain bytes, so that a browser saves it even if it is ope
 
 from typing import Any, NamedTuple
 
+from executor.connections import charsets
 from executor.sdk.files import UNKNOWN_TYPE, file_from_document
 
 _MAX_SHOWN_CHARACTERS = 20_000
@@ -34,7 +35,7 @@ def preview_of(index: int, document: dict[str, Any]) -> Preview:
             document.get("sha256", ""),
         )
     file, data = file_from_document(document), document["data"]
-    text = file.text or ""
+    text = charsets.text_of(file) or ""
     return Preview(
         name=file.name or file.uri,
         media_type=file.media_type,

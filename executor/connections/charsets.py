@@ -4,6 +4,8 @@ import codecs
 import contextlib
 from email.message import Message
 
+from executor.sdk.files import File, is_text_type
+
 # The mark of UTF-32 begins like that of UTF-16, so it is looked for first.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -46,3 +48,11 @@ def decode(body: bytes, *charsets: str | None) -> str | None:
             with contextlib.suppress(UnicodeError):
                 return body.decode(codec).removeprefix("\ufeff")
     return None
+
+
+def text_of(file: File) -> str | None:
+    """Returns the content of a file of text: in UTF-8, or else in the charset that its type or its mark names."""
+    if (text := file.text) is not None or file.is_text is False or not is_text_type(file.base_type):
+        return text
+    text = decode(file.data, declared_in(file.media_type))
+    return None if text is None or "\0" in text else text

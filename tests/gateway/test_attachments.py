@@ -80,6 +80,20 @@ def test_an_image_is_sent_as_the_type_that_it_really_is():
     assert messages("openai-responses", Image(PNG, "image/jpeg"))[0]["output"][1]["image_url"] == PNG_URL
 
 
+@pytest.mark.parametrize(
+    ("encoding", "media_type", "is_quoted"),
+    [
+        ("cp1252", "text/csv; charset=ISO-8859-1", True),
+        ("utf-16", "text/csv", True),
+        ("cp1252", "text/csv", False),
+        ("utf-16", "application/zip", False),
+    ],
+)
+def test_text_is_quoted_if_its_charset_is_known(encoding, media_type, is_quoted):
+    output = messages("openai-responses", File("größe,5 €".encode(encoding), None, media_type))[0]["output"]
+    assert output.endswith("\ngröße,5 €" if is_quoted else "do not guess what it holds.")
+
+
 def test_a_kinds_own_content_takes_the_place_of_the_json():
     result = RichResult({"degrees": 21}, [Block("Sunny."), Block(" "), Block(Link("demo://1", "Forecast"))])
     assert (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from executor.connections import charsets
 from executor.connections.providers.base import Answer
 from executor.sdk.files import File
 from registry import jsontext
@@ -38,7 +39,7 @@ def parts_of(answer: Answer, can_show: Callable[[File], bool] = is_image_or_pdf)
         if answer.shows_files and can_show(file):
             _add_text(parts, f"{label(index, file)}:")
             parts.append(file)
-        elif (content := file.text) is not None:
+        elif (content := charsets.text_of(file)) is not None:
             text, room = _within(content, room)
             _add_text(parts, f"{label(index, file)}:\n{text}")
         else:
