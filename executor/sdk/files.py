@@ -11,7 +11,8 @@ MAX_NAME_LENGTH = 255
 _TOKEN = r"[A-Za-z0-9!#$&^_.+-]{1,127}"
 _MEDIA_TYPE = re.compile(rf"{_TOKEN}/{_TOKEN}(?: ?;[ -~]{{0,200}})?")
 _TEXT_TYPE = re.compile(
-    r"text/.*|.*[/+](?:json|xml|yaml)|application/(?:x-ndjson|x-yaml|javascript|sql|toml)"
+    r"text/.*|.*[/+](?:json|xml|yaml)|message/rfc822"
+    r"|application/(?:x-(?:ndjson|yaml|sh|tex|latex|subrip)|javascript|sql|toml|graphql)"
 )
 # A name ends up in headers and on other people's disks, so it has no folder and no control character.
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f/\\\ud800-\udfff]")
@@ -71,7 +72,7 @@ class File:
         self.is_text = is_text
         if isinstance(data, str) and not (is_text or is_text_type(self.base_type)):
             raise TypeError(
-                f"the data of {self.base_type} must be bytes; if it is in base64, decode it first"
+                f"the data of {self.base_type} must be bytes; if it is in base64, decode it first, or else encode it"
             )
 
     @property

@@ -102,3 +102,8 @@ def test_equal_files_travel_once():
 def test_what_a_worker_packed_wrongly_is_refused(damage):
     with pytest.raises(ValueError, match=r"packed|base64|name"):
         unpack(pack([File(b"a")]) | damage)
+
+
+@pytest.mark.parametrize("name", ["run.sh", "message.eml", "paper.tex"])
+def test_a_script_a_mail_and_a_manuscript_are_text(name):
+    assert File("größe", name).text == "größe"
