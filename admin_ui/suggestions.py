@@ -28,6 +28,8 @@ def _callers(reader: Identity) -> QuerySet[Caller]:
         return Caller.objects.all()
     related = Q(name=reader.name) | Q(roles__name__in=reader.owners("manage_access"))
     related |= Q(roles__tools__owner__name__in=reader.owners("read_audit"))
+    related |= Q(group_roles__name__in=reader.owners("manage_access"))
+    related |= Q(group_roles__tools__owner__name__in=reader.owners("read_audit"))
     return Caller.objects.filter(pk__in=Caller.objects.filter(related))
 
 

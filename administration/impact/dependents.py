@@ -91,7 +91,7 @@ def recent_callers(tool: Tool) -> list[Identity]:
     names = _recent_names(CallRecord.objects.filter(tool=tool.name), "caller")
     if not names:
         return []
-    callers = Caller.objects.filter(name__in=names, is_active=True).prefetch_related("roles")
+    callers = Caller.objects.filter(name__in=names, is_active=True).prefetch_related("roles", "group_roles")
     identities = [caller.identity() for caller in callers]
     if any(map(Identity.is_anonymous_name, names)):
         identities.append(Identity("callers without a key", anonymous=True))

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -30,6 +31,13 @@ class Config:
     allowed_hosts: str = "localhost"
     public_url: str = ""
     trusted_proxies: str = ""
+    oidc_issuer: str = ""
+    oidc_client_id: str = ""
+    oidc_client_secret: str = field(default="", repr=False)
+    oidc_groups_claim: str = "groups"
+    oidc_audience: str = ""
+    oidc_scopes: str = ""
+    oidc_confirm_seconds: int = 86400
     log_calls: bool = True
     approval_webhook_url: str = field(default="", repr=False)
     approval_webhook_secret: str = field(default="", repr=False)
@@ -67,6 +75,21 @@ class Config:
     mcp_check_seconds: int = 3600
     audit_value_bytes: int = 16 * 2**10
 
+    @property
+    def issuer(self) -> str:
+        """The OpenID provider, spelled the same whether or not the setting ends with a slash."""
+        return self.oidc_issuer.rstrip("/")
+
+
+def is_safe_provider_url(url: str) -> bool:
+    """Whoever could change the OpenID provider's replies on their way could sign in as anyone."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+    return bool(parts.hostname) and (parts.scheme == "https" or (parts.scheme == "http" and is_local))
+
 
 def parse_networks(text: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
     """Parse addresses and networks that are separated by commas or spaces."""
@@ -82,6 +105,7 @@ def read_config(environment: Mapping[str, str]) -> Config:
             values[setting.name] = _parse_value(variable, text, setting.type)
     parsed = Config(**values)
     _check(parsed)
+    _check_single_sign_on(parsed)
     return parsed
 
 
@@ -117,6 +141,32 @@ def _check(settings: Config) -> None:
         parse_networks(settings.trusted_proxies)
     except ValueError as error:
         raise BadSetting(f"TOOLCRIB_TRUSTED_PROXIES must list addresses or networks: {error}.") from None
+
+
+def _check_single_sign_on(settings: Config) -> None:
+    issuer = settings.issuer
+    if settings.oidc_confirm_seconds > 30 * 86400:
+        raise BadSetting("TOOLCRIB_OIDC_CONFIRM_SECONDS may be at most 2592000, which is 30 days.")
+    if not issuer:
+        for name in ("client_id", "client_secret", "audience"):
+            if getattr(settings, f"oidc_{name}"):
+                raise BadSetting(f"TOOLCRIB_OIDC_{name.upper()} needs TOOLCRIB_OIDC_ISSUER.")
+        return
+    if not (is_safe_provider_url(issuer) and re.fullmatch(r"\w+://[^/@\s?#]+[^\s?#]*", issuer)):
+        raise BadSetting(
+            "TOOLCRIB_OIDC_ISSUER must be an address such as https://id.example.com. Only localhost may use http."
+        )
+    if len(issuer) > 512:
+        raise BadSetting("TOOLCRIB_OIDC_ISSUER may have at most 512 characters.")
+    if "/.well-known/" in issuer:
+        raise BadSetting("TOOLCRIB_OIDC_ISSUER must end before /.well-known/.")
+    if settings.oidc_client_secret and not settings.oidc_client_id:
+        raise BadSetting("TOOLCRIB_OIDC_CLIENT_SECRET needs TOOLCRIB_OIDC_CLIENT_ID.")
+    if not (settings.oidc_client_id or settings.oidc_audience):
+        raise BadSetting(
+            "TOOLCRIB_OIDC_ISSUER needs TOOLCRIB_OIDC_CLIENT_ID for signing in, "
+            "or TOOLCRIB_OIDC_AUDIENCE for access tokens."
+        )
 
 
 try:

@@ -1,6 +1,6 @@
 """Django's models, in one module for each subject."""
 
-from registry.models.access import ApiKey, Caller, Role
+from registry.models.access import ApiKey, Caller, ProviderLink, Role
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification
 from registry.models.connections import Connection, DiscoveredIssuer, McpCheck
@@ -34,6 +34,7 @@ __all__ = [
     "OAuthClient",
     "OAuthGrant",
     "Overload",
+    "ProviderLink",
     "RateWindow",
     "Role",
     "Seal",

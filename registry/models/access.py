@@ -1,6 +1,7 @@
-"""Roles, callers and their API keys."""
+"""Roles, callers, their API keys and their links to the OpenID provider."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any, Self
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -21,6 +22,11 @@ class RoleQuerySet(models.QuerySet["Role"]):
             owns_connections=Exists(same.filter(owned_connections__isnull=False)),
         )
 
+    def given_by(self, groups: Iterable[str]) -> list["Role"]:
+        """Return the roles that a member of these groups holds."""
+        held = set(groups)
+        return [role for role in self.all() if not held.isdisjoint(role.groups)]
+
 
 class Role(models.Model):
     """A group of callers. It can own tools and connections, be allowed to call tools, and carry permissions."""
@@ -29,6 +35,7 @@ class Role(models.Model):
     permissions = JSONTextField(default=list)
     scope = models.CharField(max_length=8, default="own")  # Its permissions cover what it owns, or "all".
     connections = JSONTextField(default=list)  # The names of those that its members may build tools on.
+    groups = JSONTextField(default=list)  # The members of these, at the OpenID provider, hold it.
 
     objects = RoleQuerySet.as_manager()
 
@@ -45,6 +52,7 @@ class Role(models.Model):
             "permissions": self.permissions,
             "scope": self.scope,
             "connections": self.connections,
+            "groups": self.groups,
         }
 
 
@@ -56,7 +64,8 @@ class Caller(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     # Raising this ends the person's browser sessions.
     session_epoch = models.PositiveIntegerField(default=0, db_default=0)
-    roles = models.ManyToManyField(Role, related_name="callers")
+    roles = models.ManyToManyField(Role, related_name="callers")  # These were given by hand.
+    group_roles = models.ManyToManyField(Role, related_name="group_members")
     created_at = models.DateTimeField(default=timezone.now)
 
     objects = BaseUserManager()
@@ -68,8 +77,22 @@ class Caller(AbstractBaseUser):
         password_hash = super().get_session_auth_hash()
         return f"{password_hash}:{self.session_epoch}" if self.session_epoch else password_hash
 
+    @property
+    def provider_link(self) -> "ProviderLink | None":
+        return getattr(self, "link", None)
+
+    @property
+    def may_sign_in(self) -> bool:
+        """Whether what this person allowed while signed in, such as an OAuth client, may still act for them."""
+        link = self.provider_link
+        return self.is_active and (self.has_usable_password() or bool(link and link.is_confirmed))
+
+    def held_roles(self) -> list[Role]:
+        """The roles given by hand, and those given by groups."""
+        return sorted({*self.roles.all(), *self.group_roles.all()}, key=str)
+
     def identity(self, fixed_user_id: str | None = None) -> Identity:
-        roles = list(self.roles.all())
+        roles = self.held_roles()
         return Identity(
             name=self.name,
             caller_id=self.pk,
@@ -88,7 +111,38 @@ class Caller(AbstractBaseUser):
             "admin": self.admin,
             "enabled": self.is_active,
             "has_password": self.has_usable_password(),
+            "group_roles": sorted(role.name for role in self.group_roles.all()),
+            "link": self.provider_link.document() if self.provider_link else None,
         }
+
+
+class ProviderLink(models.Model):
+    """Says which caller a subject of the OpenID provider is, and what the provider last said about them."""
+
+    KEY_ID_PREFIX = "sso-"
+
+    caller = models.OneToOneField(Caller, models.CASCADE, related_name="link")
+    issuer = models.CharField(max_length=512)
+    subject = models.CharField(max_length=255)
+    groups = JSONTextField(default=list)
+    is_confirmed = models.BooleanField(default=False)
+    confirmed_at = models.DateTimeField(null=True)  # What the provider said before this is out of date.
+    refresh_token = models.TextField(blank=True)  # It is encrypted with the lasting key.
+    next_check_at = models.DateTimeField(null=True)  # It is set while there is a refresh token.
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["issuer", "subject"], name="one_caller_per_subject"),)
+
+    def __str__(self) -> str:
+        return self.subject
+
+    @property
+    def key_id(self) -> str:
+        """What stands for a key's id in a call that is made with one of the provider's access tokens."""
+        return f"{self.KEY_ID_PREFIX}{self.pk}"
+
+    def document(self) -> dict[str, Any]:
+        return {"issuer": self.issuer, "subject": self.subject, "confirmed": self.is_confirmed}
 
 
 class ApiKey(models.Model):
