@@ -123,7 +123,10 @@ def _key_checks(catalog: Catalog, caller: Caller, tool: Tool) -> Iterator[_Check
     message = (
         "All of the caller's keys have expired or been revoked." if key_ids else "The caller has no API key."
     )
-    if caller.has_usable_password():
+    if caller.provider_link:
+        advice = "They can call by signing in at the provider."
+        yield _Check("key", True, f"{message} {advice}", {"required": True})
+    elif caller.has_usable_password():
         yield _Check("key", True, f"{message} They can call only from the playground.", {"required": True})
     else:
         keyless = "" if tool.requires_auth else " It can call this tool only as anyone can, without a key."

@@ -35,6 +35,7 @@ _api = [
     path("roles/<str:name>", access.OneRole.as_view()),
     path("callers", access.Callers.as_view()),
     path("callers/<str:name>", access.OneCaller.as_view()),
+    path("callers/<str:name>/link", access.CallerLink.as_view()),
     path("connections", connections.Connections.as_view()),
     path("connections/<str:name>", connections.OneConnection.as_view()),
     path("connections/<str:name>/test", connections.ConnectionTest.as_view()),

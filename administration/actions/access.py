@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from django.contrib.auth.hashers import make_password
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from administration.actions.policy import role_mistakes
@@ -18,7 +18,7 @@ from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
 from executor.core.errors import Failure, invalid_definition, invalid_input, mistake, printable
 from registry.identity import Identity
-from registry.models import ApiKey, Caller, Connection, Role, Tool
+from registry.models import ApiKey, Caller, Connection, ProviderLink, Role, Tool
 from registry.names import CALLER_NAME, ROLE_NAME
 
 KEY_PREFIX = "tcrib_"
@@ -43,10 +43,12 @@ def find_role(actor: Identity, name: str) -> Role:
 def visible_callers(actor: Identity) -> QuerySet[Caller]:
     """Return the callers who have a role that the actor manages, or all of them with scope all."""
     require_access_rights(actor)
-    callers = Caller.objects.prefetch_related("roles")
+    callers = Caller.objects.select_related("link").prefetch_related("roles", "group_roles")
     if actor.may_everywhere("manage_access"):
         return callers
-    return callers.filter(pk__in=Caller.objects.filter(roles__name__in=actor.owners("manage_access")))
+    teams = actor.owners("manage_access")
+    members = Caller.objects.filter(Q(roles__name__in=teams) | Q(group_roles__name__in=teams))
+    return callers.filter(pk__in=members)
 
 
 def find_caller(actor: Identity, name: str) -> Caller:
@@ -120,8 +122,21 @@ def save_role(actor: Identity, name: str, document: Any) -> tuple[Role, bool]:
         role.scope = wanted["scope"]
         _require_may_grant(actor, [role])
         role.save()
+        _set_groups(actor, role, sorted(set(wanted["groups"])))
         log_change(actor, "update" if before else "create", "role", name, before, role.document())
     return role, before is None
+
+
+def _set_groups(actor: Identity, role: Role, groups: list[str]) -> None:
+    """Give the role to the confirmed members of these groups, and take it from those of any others."""
+    if groups == role.groups:
+        return
+    # A group may hold anyone, so only someone who may manage every caller could do the same by hand.
+    require(actor, "manage_access", None, "Changing a role's groups")
+    role.groups = groups
+    role.save(update_fields=["groups"])
+    confirmed = ProviderLink.objects.filter(is_confirmed=True).only("caller_id", "groups")
+    role.group_members.set(link.caller_id for link in confirmed if not set(groups).isdisjoint(link.groups))
 
 
 def delete_role(actor: Identity, name: str) -> None:
@@ -143,7 +158,7 @@ def delete_role(actor: Identity, name: str) -> None:
             tool.revision += 1
             tool.save()
             log_change(actor, "policy", "tool", tool.name, before, tool.policy())
-        holders = sorted(role.callers.values_list("name", flat=True))
+        holders = sorted({caller.name for caller in (*role.callers.all(), *role.group_members.all())})
         log_change(actor, "delete", "role", name, role.document() | {"callers": holders}, None)
         role.delete()
 
@@ -188,7 +203,9 @@ def save_caller(actor: Identity, name: str, document: Any) -> tuple[Caller, bool
 
 def _require_may_manage(actor: Identity, caller: Caller) -> None:
     """Raise `forbidden` unless the caller is in one of the actor's teams and has no right that they lack."""
-    _require_may_grant(actor, caller.roles.all(), admin=caller.admin)
+    # A lapsed link counts too, since a key made now would get those roles at the person's next sign-in.
+    by_groups = Role.objects.given_by(caller.provider_link.groups) if caller.provider_link else []
+    _require_may_grant(actor, [*caller.roles.all(), *by_groups], admin=caller.admin)
     if not visible_callers(actor).filter(pk=caller.pk).exists():
         teams = " or ".join(sorted(actor.owners("manage_access")))
         raise Failure("forbidden", f"You may manage only callers who have the role {teams}.")

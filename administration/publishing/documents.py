@@ -90,6 +90,7 @@ ROLE = record(
         "permissions": {"type": "array", "items": {"enum": list(PERMISSIONS)}, "default": []},
         "scope": {"enum": ["own", "all"], "default": "own"},
         "connections": _string_list() | {"items": LABEL, "default": []},
+        "groups": _string_list() | {"items": LABEL, "default": []},
         **_read_only("warnings"),
     }
 )
@@ -100,8 +101,11 @@ CALLER = record(
         "admin": {"type": "boolean", "default": False},
         "enabled": {"type": "boolean", "default": True},
         "password": {"type": ["string", "null"], "minLength": 10, "maxLength": 1024, "writeOnly": True},
-        **_read_only("has_password", "warnings"),
+        **_read_only("has_password", "group_roles", "link", "warnings"),
     }
+)
+LINK = record(
+    {"subject": {"type": "string"}, "issuer": {"type": "string"}, **_read_only("confirmed")}, "subject"
 )
 KEY = record(
     {

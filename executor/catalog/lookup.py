@@ -29,6 +29,7 @@ from registry.models import (
     Connection,
     OAuthAccessToken,
     OAuthGrant,
+    ProviderLink,
     Tool,
     Toolset,
     ToolVersion,
@@ -164,11 +165,14 @@ class Catalog:
         grant = self.remember(("key id", token.grant_id), lambda: _load_grant(token.grant_id))
         return replace(grant, expires_at=min(token.expires_at, grant.expires_at or token.expires_at))
 
+    def forget_credential(self, key_id: str) -> None:
+        self.loaded.pop(("key id", key_id), None)
+
     def credential_with_id(self, key_id: str) -> Credential | None:
-        """The id is that of an API key, or of the OAuth grant under which a token was issued."""
+        """The id is that of an API key, of the OAuth grant under which a token was issued, or of a link."""
         try:
             return self.remember(("key id", key_id), lambda: _load_by_id(key_id))
-        except (ApiKey.DoesNotExist, OAuthGrant.DoesNotExist):
+        except (ApiKey.DoesNotExist, OAuthGrant.DoesNotExist, Caller.DoesNotExist):
             return None
 
     def caller(self, name: str) -> Identity | None:
@@ -260,12 +264,16 @@ def unknown_tool(name: str, similar: list[str]) -> Failure:
 
 
 def _load_by_id(key_id: str) -> Credential:
+    if key_id.startswith(ProviderLink.KEY_ID_PREFIX):
+        return _load_linked_credential(key_id)
     return _load_grant(key_id) if key_id.startswith(GRANT_ID_PREFIX) else _load_credential(pk=key_id)
 
 
 def _load_grant(grant_id: str) -> Credential:
     """The grant's own expiry is left out, because each refresh moves it without replacing the catalog."""
-    grant = OAuthGrant.objects.select_related("caller", "client").get(pk=grant_id, caller__is_active=True)
+    grant = OAuthGrant.objects.select_related("caller", "client").get(pk=grant_id)
+    if not grant.caller.may_sign_in:
+        raise OAuthGrant.DoesNotExist
     return Credential(grant.id, grant.identity(), None)
 
 
@@ -282,6 +290,13 @@ def _load_credential(**lookup: str) -> Credential:
 def _load_toolsets() -> dict[str, ToolsetOptions]:
     rows = Toolset.objects.values_list("name", "mode", "ignore_arguments")
     return {name: ToolsetOptions(mode, tuple(ignored)) for name, mode, ignored in rows}
+
+
+def _load_linked_credential(key_id: str) -> Credential:
+    """The provider's access token is checked as a request arrives. From then on its link stands for it."""
+    link_id = key_id.removeprefix(ProviderLink.KEY_ID_PREFIX)
+    caller = Caller.objects.get(link=link_id, is_active=True)
+    return Credential(key_id, caller.identity(), None)
 
 
 def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:

@@ -3,7 +3,7 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from administration.actions import access
+from administration.actions import access, links
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import PAGING, operation
@@ -52,6 +52,19 @@ class OneCaller(Route):
     @operation("delete_caller", "Delete a caller and its keys. Its records stay.", {204: None})
     def delete(self, request: Request, name: str) -> Response:
         access.delete_caller(self.actor, name)
+        return Response(status=204)
+
+
+class CallerLink(Route):
+    @operation(
+        "link_caller", "Link a caller to a subject of the sign-in provider.", {200: "Caller"}, body="Link"
+    )
+    def put(self, request: Request, name: str) -> Response:
+        return Response(links.link_caller(self.actor, name, self.body()).document())
+
+    @operation("unlink_caller", "Unlink a caller from the sign-in provider.", {204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        links.unlink_caller(self.actor, name)
         return Response(status=204)
 
 

@@ -212,6 +212,7 @@ def components() -> dict[str, Schema]:
         ),
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
+        "Link": documents.LINK,
         "Connection": {"anyOf": [kind.schema for kind in CONNECTION_KINDS.values()]},
         "McpImport": MCP_IMPORT,
         "McpImported": _reply({"dry_run": FLAG, "tools": _list_of(_reply(_MCP_CANDIDATE))}),
