@@ -3,10 +3,13 @@
 import time
 from datetime import timedelta
 
+from django.contrib.sessions.models import Session
 from django.utils import timezone
 
+from administration.actions import links
 from administration.audit import pruning
 from administration.import_export.mcp.checking import check_due_servers
+from administration.single_sign_on.confirming import confirm_due_people
 from executor.audit import leases, overloads, records, rollups, sealing
 from executor.background import dispatching, runner
 from executor.connections.pool import close_unused_connections
@@ -35,7 +38,9 @@ def clean_up() -> None:
     IdempotencyKey.objects.filter(expires_at__lt=now, abandoned_after__lt=now).delete()
     LongCall.objects.filter(expires_at__lt=now).delete()
     McpCancellation.objects.filter(expires_at__lt=now).delete()
+    Session.objects.filter(expire_date__lt=timezone.now()).delete()
     approvals.forget_arguments()
+    links.end_lapsed()  # Links outlast the settings of single sign-on.
 
 
 def apply_retention() -> None:
@@ -70,5 +75,9 @@ def start() -> None:
     run_periodically(apply_retention, 3600)
     run_periodically(rollups.delete_old_tallies, 600)
     run_periodically(check_due_servers, min(30, config.mcp_check_seconds))
+    if config.issuer:
+        run_periodically(links.end_lapsed, min(5, config.oidc_confirm_seconds / 4))
+    if config.oidc_client_id:
+        run_periodically(confirm_due_people, min(5, config.oidc_confirm_seconds / 4))
     if config.approval_webhook_url:
         run_periodically(webhook.announce_requests, 1)

@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
+from administration.single_sign_on import access_tokens
 from executor.call.request import Call
 from executor.catalog.lookup import Catalog, Credential
 from executor.core.config import config
@@ -47,6 +48,8 @@ def identify(request: HttpRequest, catalog: Catalog, mcp_toolset: str | None = N
     key = bearer_key(header)
     if key is None:
         raise Failure("unauthenticated", "Send the API key as the header Authorization: Bearer KEY.")
+    if access_tokens.is_access_token(key):
+        return access_tokens.authenticate(catalog, key, address_of(request))
     return authenticate(catalog, key, address_of(request), mcp_toolset)
 
 
