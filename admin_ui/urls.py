@@ -23,6 +23,7 @@ from admin_ui.views import (
     own_page,
     playground,
     policy,
+    single_sign_on,
     suggestions,
     tool_list,
     tool_page,
@@ -79,5 +80,7 @@ urlpatterns = [
     path("me", own_page.own_page, name="own-page"),
     path("account", account.account, name="account"),
     path("sign-in", account.sign_in, name="sign-in"),
+    path("sign-in/sso", single_sign_on.start, name="sso-start"),
+    path("sign-in/sso/callback", single_sign_on.callback, name="sso-callback"),
     path("sign-out", account.sign_out, name="sign-out"),
 ]

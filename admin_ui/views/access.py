@@ -9,8 +9,9 @@ from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
 from admin_ui.views.account import stay_signed_in
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
-from administration.actions import access
+from administration.actions import access, links
 from administration.actions.dependencies import missing_connections
+from executor.core.config import config
 from executor.core.errors import Failure, invalid_definition, mistake
 from registry.identity import PERMISSIONS
 from registry.models import Caller, Connection, Role
@@ -24,10 +25,19 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
     """Lists the callers beside a form for the named one, or for a new one."""
     actor = request.actor
     form = request.POST
-    stored = access.find_caller(actor, name).document() if name else {"enabled": True}
+    caller = access.find_caller(actor, name) if name else None
+    stored = caller.document() if caller else {"enabled": True}
     matching = access.visible_callers(actor).filter(name__icontains=query_text(request, "q"))
     context: dict[str, Any] = paginate(request, matching.order_by("name"))
-    if request.method == "POST":
+    link = caller.provider_link if caller else None
+    context |= {"link": link, "subject": link.subject if link else "", "has_provider": bool(config.issuer)}
+    if name and ("link" in form or "unlink" in form):
+        try:
+            refuse_if_changed(form, stored)
+            return _change_link(request, name)
+        except Failure as failure:
+            context |= {"link_failure": failure, "subject": form.get("subject", "")}
+    elif request.method == "POST":
         target = name or form.get("name", "").strip()
         document = {
             "name": target,
@@ -57,7 +67,19 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
         "seen": fingerprint(stored),
         "roles": Role.objects.order_by("name"),
     }
-    return render_form(request, "access/callers.html", context)
+    response = render_form(request, "access/callers.html", context)
+    if "link_failure" in context:  # It is kept apart from `failure`, so that the other form keeps its values.
+        response.status_code = context["link_failure"].status
+    return response
+
+
+def _change_link(request: PageRequest, name: str) -> HttpResponse:
+    if "unlink" in request.POST:
+        links.unlink_caller(request.actor, name)
+    else:
+        links.link_caller(request.actor, name, {"subject": request.POST.get("subject", "").strip()})
+    report_done(request, f"{'Unlinked' if 'unlink' in request.POST else 'Linked'} {name}.")
+    return redirect("caller", name)
 
 
 def _password_change(form: QueryDict) -> dict[str, str | None]:
@@ -87,6 +109,10 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
             "scope": form.get("scope", "own"),
             "connections": form.get("connections", "").replace(",", " ").split(),
         }
+        if "groups" in form:  # A group's name may hold spaces and commas.
+            document["groups"] = [
+                line.strip() for line in form.get("groups", "").splitlines() if line.strip()
+            ]
         try:
             if "delete" in form:
                 access.delete_role(actor, target)
@@ -104,6 +130,8 @@ def roles(request: PageRequest, name: str | None = None) -> HttpResponse:
         "document": stored,
         "seen": fingerprint(stored),
         "scopes": _SCOPES,
+        "has_provider": bool(config.issuer),
+        "groups": "\n".join(stored.get("groups", ())),
         "permissions": PERMISSIONS,
     }
     return render_form(request, "access/roles.html", context)

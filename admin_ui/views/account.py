@@ -1,6 +1,8 @@
 """Signing in, signing out, and changing one's own password."""
 
 import hashlib
+from collections.abc import Mapping
+from typing import Any
 
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
@@ -12,6 +14,7 @@ from admin_ui.forms.submissions import report_done
 from admin_ui.views.pages import PageRequest, page
 from administration.actions import access
 from administration.publishing import documents
+from executor.core.config import config
 from executor.core.errors import Failure
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
@@ -32,15 +35,21 @@ def _admit_attempt(request: HttpRequest, name: str) -> bool:
     return rate_limits.admit([address_limit, _attempt_limit(request, name)]).admitted
 
 
+def sign_in_page(request: HttpRequest, status: int = 200, **context: str) -> HttpResponse:
+    """The context's `query` says where to go afterwards. It is the request's own unless one is given."""
+    defaults = {"query": request.GET.urlencode(), "has_single_sign_on": bool(config.oidc_client_id)}
+    return render(request, "sign_in.html", defaults | context, status=status)
+
+
 @require_http_methods(["GET", "POST"])
 def sign_in(request: HttpRequest) -> HttpResponse:
     if request.method == "GET":
-        return render(request, "sign_in.html")
+        return sign_in_page(request)
     name = request.POST.get("username", "").strip()
     password = request.POST.get("password", "")
 
     def refuse(problem: str, status: int = 200) -> HttpResponse:
-        return render(request, "sign_in.html", {"problem": problem, "name": name}, status=status)
+        return sign_in_page(request, status, problem=problem, name=name)
 
     if not _admit_attempt(request, name):
         return refuse("Too many tries. Wait a minute.", status=429)
@@ -51,22 +60,23 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         return refuse("That name and password do not match.")
     auth.login(request, person)
     rate_limits.reset(_attempt_limit(request, name))
-    return _continue_after_sign_in(request)
+    return continue_after_sign_in(request, request.GET)
 
 
 def sign_in_again(request: HttpRequest) -> HttpResponse:
     """Answers a sign-in form whose CSRF token is out of date, as after signing in from another tab."""
     if request.user.is_authenticated:
         messages.warning(request, f"You were already signed in as {request.user}.")
-        return _continue_after_sign_in(request)
+        return continue_after_sign_in(request, request.GET)
     problem = "That page was out of date, or this browser keeps no cookies. Try again."
-    return render(request, "sign_in.html", {"problem": problem}, status=403)
+    return sign_in_page(request, 403, problem=problem)
 
 
-def _continue_after_sign_in(request: HttpRequest) -> HttpResponse:
-    if "lost" in request.GET:  # The tag makes forms.js put back what had been typed.
+def continue_after_sign_in(request: HttpRequest, query: Mapping[str, Any]) -> HttpResponse:
+    request.session.set_expiry(None)  # Starting single sign-on makes a session short.
+    if "lost" in query:  # The tag makes forms.js put back what had been typed.
         messages.error(request, "Nothing was done, because your sign-in had ended. Do it again now.", "lost")
-    next_url = request.GET.get("next", "/")
+    next_url = query.get("next", "/")
     is_local = next_url.startswith("/") and url_has_allowed_host_and_scheme(next_url, None)
     return redirect(next_url if is_local else "/")
 

@@ -123,7 +123,12 @@ def create_one_of_everything(api, team):
 
 def test_the_table_leaves_out_no_page():
     covered = {resolve(re.sub(r"{\w+}", "1", path.partition("?")[0])).url_name for _, path, _, _ in REQUESTS}
-    assert {pattern.name for pattern in urlpatterns} - covered == {"sign-in", "sign-out"}
+    assert {pattern.name for pattern in urlpatterns} - covered == {
+        "sign-in",
+        "sign-out",
+        "sso-start",
+        "sso-callback",
+    }
 
 
 @pytest.mark.slow
