@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.collector import collecting_spans
 from tests.oauth_provider import OAuthProvider
+from tests.openid_provider import OpenIdProvider
 from tests.provider import Provider
 from tests.servers import SECRET_KEY, Postgres, Redis, Site, find_program
 from tests.upstream import Upstream
@@ -28,6 +29,7 @@ SLOW_FIXTURES = {
     "own_redis",
     "browser",
     "oauth_provider",
+    "openid_provider",
 }
 
 
@@ -66,6 +68,21 @@ def oauth_provider():
     server = OAuthProvider()
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def openid_provider():
+    server = OpenIdProvider()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def sso_server(tmp_path_factory, openid_provider):
+    """A real server on SQLite whose people sign in at `openid_provider`. Files share it."""
+    site = Site(tmp_path_factory.mktemp("sso"), **openid_provider.settings())
+    yield site.serve()
+    site.stop()
 
 
 @contextlib.contextmanager
