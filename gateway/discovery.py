@@ -1,11 +1,13 @@
 """The tools search_tools and call_tool, which replace a list of tools that is too long for a model's context."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
 from executor.catalog.lookup import Catalog
 from executor.catalog.search import search
-from executor.core.errors import invalid_input
+from executor.core.errors import Detail, invalid_input
+from executor.schemas.extras import drop_extras
 from executor.schemas.messages import explain
 from executor.schemas.repair import parse_arguments, repair
 from executor.schemas.validator import Validator
@@ -50,10 +52,16 @@ CALL = _declaration(
 )
 
 
-def arguments_for(declaration: ToolDeclaration, sent: Any) -> dict[str, Any]:
-    """Parses, repairs and validates the arguments of one of these two tools, as the pipeline does for others."""
+def arguments_for(
+    declaration: ToolDeclaration, sent: Any, ignored: Sequence[str], dropped: list[Detail]
+) -> dict[str, Any]:
+    """Parses, repairs and validates the arguments of one of these two tools, as the pipeline does for others.
+
+    Those that the caller's toolset has `ignored` are left out, and noted in `dropped`.
+    """
     validator = declaration.form(Validator, lambda tool: Validator(tool.parameters))
-    arguments = parse_arguments(sent, False, [])
+    arguments = dict(parse_arguments(sent, False, []))
+    dropped += drop_extras(arguments, ignored, validator.outline)
     problems = validator.problems(arguments, check_json_value(arguments))
     if remaining := repair(arguments, problems, validator, []):
         raise invalid_input(explain(remaining, validator.outline))
@@ -62,5 +70,5 @@ def arguments_for(declaration: ToolDeclaration, sent: Any) -> dict[str, Any]:
 
 def find_tools(catalog: Catalog, identity: Identity, sent: Any) -> list[ToolDeclaration]:
     """Runs search_tools with the arguments that a model sent."""
-    arguments = arguments_for(SEARCH, sent)
+    arguments = arguments_for(SEARCH, sent, catalog.toolset_options(identity).ignore_arguments, [])
     return search(catalog, identity, arguments["query"], int(arguments.get("limit", 5)))

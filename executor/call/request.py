@@ -1,7 +1,7 @@
 """What a door hands to the pipeline."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from executor.call.approval import InheritedApproval
 from executor.call.saved_test import TestRun
 from executor.catalog.compiled import CompiledVersion
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure
+from executor.core.errors import Detail, Failure
 from executor.core.progress import Progress
 from executor.limits.result_budget import ResultBudget
 from executor.telemetry.tracing import Trace
@@ -63,6 +63,7 @@ class Call:
     known_secrets: set[str] | None = None  # Other calls of the same request took or returned these.
     result_budget: ResultBudget | None = None  # The request holds this call's result beside others.
     takes_aliases: bool = False  # Arguments may come under the names that a model provider was given.
+    repairs: Sequence[Detail] = ()  # The door has already made these.
     waits_for_worker: bool = False  # A long call waits for a sandbox worker, where another is refused.
 
     within: Deadline | None = None  # The call ends early if this passes or is cancelled.

@@ -1,5 +1,6 @@
 """From what a caller sent to arguments that the tool's schema accepts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from executor.call.request import Call
@@ -8,6 +9,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.core.errors import Detail, invalid_input, printable
 from executor.schemas.aliases import with_real_names
 from executor.schemas.budget import TooCostly
+from executor.schemas.extras import drop_extras
 from executor.schemas.messages import explain
 from executor.schemas.outline import Outline
 from executor.schemas.problems import Problem
@@ -23,8 +25,14 @@ BIND_SOURCES = {
 }
 
 
-def prepare_arguments(call: Call, request_id: str, version: CompiledVersion, arguments: Arguments) -> None:
-    """Parses, binds, repairs and validates. After a refusal, `arguments` holds as much as could be done."""
+def prepare_arguments(
+    call: Call, request_id: str, version: CompiledVersion, arguments: Arguments, ignored: Sequence[str] = ()
+) -> None:
+    """Parses, binds, repairs and validates. After a refusal, `arguments` holds as much as could be done.
+
+    `ignored` are the names that the caller's toolset drops, unless the tool has such a parameter.
+    """
+    arguments.repairs += call.repairs
     definition, validator = version.definition, version.parameters
     values = dict(parse_arguments(call.arguments, definition.strict_arguments, arguments.repairs))
     arguments.values = values
@@ -33,6 +41,9 @@ def prepare_arguments(call: Call, request_id: str, version: CompiledVersion, arg
         values = arguments.values = with_real_names(sent, aliases)
         if len(values) < len(sent):
             raise invalid_input(_repeated_parameters(sent, aliases))
+    if ignored:
+        extras = [name for name in ignored if name not in (version.plan.accepts or ())]
+        arguments.repairs += drop_extras(values, extras, validator.outline)
 
     size = check_json_value(values)
     bind_details = _bind(values, definition.bind, call, request_id) if definition.bind else []

@@ -77,7 +77,8 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     if call.test_run and entry:
         refuse_if_untestable(catalog, call, call.test_run, entry, version)
 
-    prepare_arguments(call, state.request_id, version, state.arguments)
+    ignored = () if call.parent else catalog.toolset_options(call.identity).ignore_arguments
+    prepare_arguments(call, state.request_id, version, state.arguments, ignored)
     if call.dry_run:
         refuse_if_obstructed(catalog, call, version)
         return False

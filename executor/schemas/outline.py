@@ -72,6 +72,12 @@ class Outline:
         """Return whether any of the subschemas names this property."""
         return name in self._property_names
 
+    def declares(self, name: str) -> bool:
+        """Return whether any of the subschemas names or requires this property, or has a pattern for it."""
+        if self.has_property(name) or name in self.all("required"):
+            return True
+        return any(_matches(pattern, name) for pattern in self.all("patternProperties"))
+
     def first(self, keyword: str) -> Any:
         """Return the keyword's value in the first subschema that has it, or None."""
         return next((part.schema[keyword] for part in self.parts if keyword in part.schema), None)

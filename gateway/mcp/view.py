@@ -18,7 +18,7 @@ from executor.catalog.lookup import Catalog, Credential, current_catalog
 from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure, printable
+from executor.core.errors import Detail, Failure, printable
 from executor.core.progress import Progress
 from executor.guards.authentication import missing_key
 from executor.guards.toolsets import narrow_to_toolset
@@ -253,6 +253,7 @@ class _Exchange:
         if not isinstance(params.get("name"), str):
             raise RpcError(INVALID_PARAMS, "params.name must be a tool's name.")
         model_call = ModelCall(None, params["name"], params.get("arguments"))
+        dropped: list[Detail] = []
         try:
             if self.search_mode and model_call.name == discovery.SEARCH.name:
                 found = discovery.find_tools(self.catalog, self.credential.identity, model_call.arguments)
@@ -261,12 +262,15 @@ class _Exchange:
                     raise refusal
                 return tools.result_of(Answer(model_call, True, listed), self.revision)
             if self.search_mode and model_call.name == discovery.CALL.name:
-                inner = discovery.arguments_for(discovery.CALL, model_call.arguments)
+                inner = discovery.arguments_for(
+                    discovery.CALL, model_call.arguments, self.toolset.ignore_arguments, dropped
+                )
                 model_call = ModelCall(None, inner["name"], inner.get("arguments"))
         except Failure as failure:
             return tools.result_of(refusal_for(model_call, failure), self.revision)
         meta = protocol.meta_of(params)
         call = self.build_call(model_call, meta)
+        call.repairs = dropped
         progress_token = meta.get("progressToken")
         entry = self.catalog.entry(call.identity, call.tool)
         stops_with_client = entry and _stops_with_client(call, entry.version)
