@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from administration import listing
+from administration.actions.toolsets import find_toolset
 from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
 from executor.core.errors import Failure, printable
 from executor.guards import approvals, quotas
@@ -19,7 +20,7 @@ from executor.pipeline.arguments import BIND_SOURCES
 from executor.pipeline.lookahead import Lookahead, Obstacle, look_ahead
 from registry.definitions import Definition, Plan
 from registry.identity import Identity
-from registry.models import Caller, Tool
+from registry.models import Caller, Tool, Toolset
 from registry.names import CALLER_NAME
 
 
@@ -36,7 +37,7 @@ class _Check:
         return {"check": self.name, "passes": self.passes, "message": self.message, **self.extra_fields}
 
 
-def explain(reader: Identity, name: str, caller_name: str) -> dict[str, Any]:
+def explain(reader: Identity, name: str, caller_name: str, toolset: str | None = None) -> dict[str, Any]:
     """Return the API's report on one caller and one tool. An empty `caller_name` means the reader."""
     caller_name = caller_name or reader.name
     tool = _tool_to_explain(reader, name, caller_name)
@@ -47,6 +48,8 @@ def explain(reader: Identity, name: str, caller_name: str) -> dict[str, Any]:
     identity = catalog.caller(caller_name)
     entry = catalog.entry(identity, name) if identity else None
     checks = [_Check("role", passes=entry is not None, message=access_reason(tool, identity))]
+    if toolset is not None:
+        checks.append(_toolset_check(find_toolset(reader, toolset), tool))
     if identity:
         checks += _key_checks(catalog, caller, tool)
     if identity and entry:
@@ -114,15 +117,34 @@ def access_reason(tool: Tool, identity: Identity | None) -> str:
     return "The tool lists no role, so only admins may call it."
 
 
+def _is_in(toolset: Toolset, tool: Tool) -> bool:
+    return Tool.objects.chosen_by(toolset).filter(pk=tool.pk).exists()
+
+
+def _toolset_check(toolset: Toolset, tool: Tool) -> _Check:
+    if not _is_in(toolset, tool):
+        return _Check(
+            "toolset", False, f"The toolset {toolset.name} has neither this tool's name nor one of its tags."
+        )
+    how = "by its name" if tool.name in toolset.tools else "by a tag"
+    return _Check("toolset", True, f"The toolset {toolset.name} has this tool, {how}.")
+
+
 def _key_checks(catalog: Catalog, caller: Caller, tool: Tool) -> Iterator[_Check]:
-    """Yield nothing if one of the caller's keys works."""
+    """Yield nothing if one of the caller's keys works for this tool."""
     key_ids = list(caller.keys.order_by("-created_at").values_list("id", flat=True))
     credentials = (catalog.credential_with_id(key_id) for key_id in key_ids)
-    if any(credential and not credential.has_expired for credential in credentials):
+    tied_to = {each.identity.toolset or "" for each in credentials if each and not each.has_expired}
+    if "" in tied_to or any(_is_in(toolset, tool) for toolset in Toolset.objects.filter(name__in=tied_to)):
         return
-    message = (
-        "All of the caller's keys have expired or been revoked." if key_ids else "The caller has no API key."
-    )
+    if tied_to:
+        message = (
+            f"Each of the caller's keys is tied to a toolset without this tool: {', '.join(sorted(tied_to))}."
+        )
+    elif key_ids:
+        message = "All of the caller's keys have expired or been revoked."
+    else:
+        message = "The caller has no API key."
     if caller.provider_link:
         advice = "They can call by signing in at the provider."
         yield _Check("key", True, f"{message} {advice}", {"required": True})

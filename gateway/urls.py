@@ -4,7 +4,17 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from gateway.mcp.view import mcp
-from gateway.rest import access, approvals, audit, connections, definitions, mcp_servers, models, tools
+from gateway.rest import (
+    access,
+    approvals,
+    audit,
+    connections,
+    definitions,
+    mcp_servers,
+    models,
+    tools,
+    toolsets,
+)
 
 _api = [
     path("tools", tools.Tools.as_view()),
@@ -17,6 +27,8 @@ _api = [
     path("tools/<str:name>/test", tools.Trial.as_view()),
     path("tools/<str:name>/explain", tools.Explanation.as_view()),
     path("tools/<str:name>/cache", tools.ToolCache.as_view()),
+    path("toolsets", toolsets.Toolsets.as_view()),
+    path("toolsets/<str:name>", toolsets.OneToolset.as_view()),
     path("tool-calls", models.ToolCalls.as_view()),
     path("batch", models.Batch.as_view()),
     path("agent/runs", models.AgentRuns.as_view()),

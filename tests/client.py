@@ -159,6 +159,10 @@ class Api:
         spec = {"steps": [{"tool": tool} for tool in tools], "sequential": True}
         return self.define("workflow", spec, **fields).expect(200, 201)["name"]
 
+    def toolset(self, *tools, **fields):
+        """Creates a toolset, and returns its name."""
+        return self.put(f"toolsets/{unique('toolset')}", {"tools": tools, **fields}).expect(201)["name"]
+
     def payment_tool(self, upstream, **fields):
         """Publishes a tool that writes, and returns its name. Each run is one request to `upstream`."""
         spec = {"connection": self.connection("http", upstream.url), "method": "POST", "path": "/pay"}

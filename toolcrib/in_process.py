@@ -56,13 +56,17 @@ def _run_with_django(work: Callable[[], Result]) -> Result:
         return thread.submit(set_up_and_work).result()
 
 
-def _identity(catalog: Any, caller: str) -> Any:
+def _identity(catalog: Any, caller: str, toolset: str | None) -> Any:
     identity = catalog.caller(caller)
     if identity is None:
         raise LookupError(
             f"There is no enabled caller named {caller!r}. Create one: toolcrib key create {caller}"
         )
-    return identity
+    if toolset is None:
+        return identity
+    if toolset not in catalog.toolsets():
+        raise LookupError(f"There is no toolset named {toolset!r}.")
+    return identity.in_toolset(toolset)
 
 
 def call(
@@ -73,6 +77,7 @@ def call(
     user_id: str | None = None,
     session_id: str | None = None,
     idempotency_key: str | None = None,
+    toolset: str | None = None,
 ) -> dict[str, Any]:
     """Call a tool as that caller, and return the reply that REST would send. Look at its `ok`."""
 
@@ -87,7 +92,7 @@ def call(
         from gateway.http import validate_idempotency_key, validate_label
 
         catalog = current_catalog()
-        request = Call(_identity(catalog, caller), name, None, "python")
+        request = Call(_identity(catalog, caller, toolset), name, None, "python")
         try:
             checked_user_id = validate_label("user_id", user_id)
             checked_session_id = validate_label("session_id", session_id)
@@ -104,10 +109,12 @@ def call(
     return _run_with_django(work)
 
 
-def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]:
+def list_tools(
+    caller: str, provider: str | None = None, *, toolset: str | None = None
+) -> list[dict[str, Any]]:
     """The name, description and parameters of each tool that this caller may call.
 
-    With a provider, the list is ready for that SDK's `tools`.
+    With a provider, the list is ready for that SDK's `tools`. With a toolset, it has only that one's tools.
     """
 
     def work() -> list[dict[str, Any]]:
@@ -124,12 +131,13 @@ def list_tools(caller: str, provider: str | None = None) -> list[dict[str, Any]]
                 raise ValueError(f"provider must be one of {', '.join(PROVIDERS)}.")
             catalog = current_catalog()
             exported = export_tools(
-                provider, list(declarations_for(catalog, _identity(catalog, caller)).values())
+                provider, list(declarations_for(catalog, _identity(catalog, caller, toolset)).values())
             )
             for warning in exported["warnings"]:
                 warnings.warn(warning, stacklevel=2)
             return copy.deepcopy(list(exported["tools"]))
-        tools = Tool.objects.callable_by(_identity(current_catalog(), caller)).with_details().order_by("name")
+        identity = _identity(current_catalog(), caller, toolset)
+        tools = Tool.objects.callable_by(identity).with_details().order_by("name")
         try:
             return [public_document(tool) for tool in tools]
         finally:

@@ -18,7 +18,7 @@ from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
 from executor.core.errors import Failure, invalid_definition, invalid_input, mistake, printable
 from registry.identity import Identity
-from registry.models import ApiKey, Caller, Connection, ProviderLink, Role, Tool
+from registry.models import ApiKey, Caller, Connection, ProviderLink, Role, Tool, Toolset
 from registry.names import CALLER_NAME, ROLE_NAME
 
 KEY_PREFIX = "tcrib_"
@@ -147,6 +147,7 @@ def delete_role(actor: Identity, name: str) -> None:
         _require_may_grant(actor, [role])
         owned = [tool.name for tool in role.owned_tools.all()[:5]]
         owned += [connection.name for connection in role.owned_connections.all()[:5]]
+        owned += [toolset.name for toolset in role.owned_toolsets.all()[:5]]
         if owned:
             raise Failure("conflict", f"{name} owns {', '.join(owned)}. Hand over all that it owns first.")
         for tool in _tools_naming(role):
@@ -248,8 +249,16 @@ def create_key(actor: Identity, document: Any) -> NewKey:
     with changing():
         caller = find_caller(actor, document["caller"])
         _require_may_manage(actor, caller)
+        toolset = document.get("toolset")
+        if toolset is not None and not Toolset.objects.named(toolset).exists():
+            message = f"There is no toolset named '{printable(toolset, 80)}'. Create it first."
+            raise invalid_input([mistake("toolset", message)])
         key = caller.keys.create(
-            id=key_id, digest=ApiKey.digest_of(text), user_id=user_id, expires_at=expires_at
+            id=key_id,
+            digest=ApiKey.digest_of(text),
+            user_id=user_id,
+            toolset=toolset or "",
+            expires_at=expires_at,
         )
         log_change(actor, "create", "key", key.id, None, key.document())
     return NewKey(key, text)

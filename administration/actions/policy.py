@@ -23,7 +23,7 @@ def policy_changes(tool: Tool, document: dict[str, Any]) -> dict[str, Any]:
 
 
 def first_owner(actor: Identity, document: dict[str, Any], permission: str = "edit_tools") -> str | None:
-    """Return the role that will own a new tool or connection.
+    """Return the role that will own a new tool, toolset or connection.
 
     If the document names none, a member of just one team creates it for that team.
     """

@@ -8,6 +8,7 @@ from typing import Any
 
 from administration.actions.dependencies import missing_connections
 from administration.changes import Consequence, Severity
+from administration.impact import toolsets
 from administration.impact.dependents import Dependents, counted, listed, recent_callers, recent_tools
 from administration.publishing.compatibility import find_breakage
 from registry.identity import Identity
@@ -31,6 +32,8 @@ def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Cons
             yield from _of_role(change)
         elif kind == "connection" and change.after is not None:
             yield from _of_saved_connection(change, dependents)
+        elif kind == "toolset":
+            yield from toolsets.of_toolset(actor, change, dependents)
         elif change.before is None:
             continue  # Nothing can depend on what has just been created.
         elif kind == "tool":
@@ -58,6 +61,8 @@ def _of_tool(
         yield from _locked_out(actor, tool, Severity.BREAKS)
     elif was_live and (lost_roles or newly_needs_key):
         yield from _locked_out(actor, tool, Severity.BREAKS if deletes_a_role else Severity.NOTE)
+    if was_live and (not is_live or before["tags"] != tool.tags):
+        yield from toolsets.of_member(tool, dependents.toolsets, before["tags"], is_live=bool(is_live))
 
     if tool.published and published != before["published_version"]:
         if before["published_version"]:

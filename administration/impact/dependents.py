@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from administration.changes import Consequence
 from registry.identity import Identity
-from registry.models import Caller, CallRecord, Tool, ToolVersion
+from registry.models import Caller, CallRecord, Tool, Toolset, ToolVersion
 from registry.models.audit import TRIAL_DOORS
 
 _RECENT = timedelta(days=7)
@@ -31,10 +31,14 @@ def counted(items: Sized, noun: str) -> str:
 
 
 class Dependents:
-    """The tools that call each tool, read once for a change that touches many."""
+    """The tools that call each tool, and the toolsets, read once for a change that touches many."""
 
     def __init__(self, reader: Identity) -> None:
         self.reader = reader
+
+    @cached_property
+    def toolsets(self) -> list[Toolset]:
+        return list(Toolset.objects.all())
 
     @cached_property
     def _versions_by_callee(self) -> dict[str, list[ToolVersion]]:
@@ -77,7 +81,7 @@ class Dependents:
         return ", and ".join(parts)
 
 
-def _recent_names(calls: QuerySet[CallRecord], column: str) -> set[str]:
+def recent_names(calls: QuerySet[CallRecord], column: str) -> set[str]:
     """Returns that column of the calls that succeeded lately."""
     latest = calls.filter(started_at__gte=timezone.now() - _RECENT).order_by("-started_at")[
         :_MAX_RECENT_CALLS
@@ -88,7 +92,7 @@ def _recent_names(calls: QuerySet[CallRecord], column: str) -> set[str]:
 
 def recent_callers(tool: Tool) -> list[Identity]:
     """Those who are still enabled, with the roles that they have now. All who sent no key count as one."""
-    names = _recent_names(CallRecord.objects.filter(tool=tool.name), "caller")
+    names = recent_names(CallRecord.objects.filter(tool=tool.name), "caller")
     if not names:
         return []
     callers = Caller.objects.filter(name__in=names, is_active=True).prefetch_related("roles", "group_roles")
@@ -99,4 +103,4 @@ def recent_callers(tool: Tool) -> list[Identity]:
 
 
 def recent_tools(caller_name: str) -> set[str]:
-    return _recent_names(CallRecord.objects.filter(caller=caller_name), "tool")
+    return recent_names(CallRecord.objects.filter(caller=caller_name), "tool")

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import Max
 
-from administration.actions import access, connections, tools
+from administration.actions import access, connections, tools, toolsets
 from administration.actions.versions import SavedVersion
 from administration.import_export.diffs import diff_of
 from administration.import_export.exporting import managed_roles, managed_tools
@@ -21,7 +21,7 @@ from executor.core.errors import Detail, Failure, invalid_definition, mistake, p
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from registry.identity import Identity
-from registry.models import Change, Connection, Role, Tool
+from registry.models import Change, Connection, Role, Tool, Toolset
 
 _NAMED_ENTRY = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 BUNDLE = record({section: {"type": "array", "items": _NAMED_ENTRY} for section in SECTIONS})
@@ -124,7 +124,7 @@ def _save_all(
     mistakes: _Mistakes,
     secret_advice: str,
 ) -> list[SavedVersion]:
-    """Save roles, then connections, then tools, since each may name those before it."""
+    """Save roles, connections, tools and toolsets in that order, since each may name those before it."""
     saved = []
     for role in bundle.get("roles", ()):
         with mistakes.collecting("roles", role["name"]):
@@ -138,6 +138,9 @@ def _save_all(
                 saved.append(
                     tools.store_tool(actor, tool["name"], tool, checked[tool["name"]], saved_together=checked)
                 )
+    for toolset in bundle.get("toolsets", ()):
+        with mistakes.collecting("toolsets", toolset["name"]):
+            toolsets.save_toolset(actor, toolset["name"], toolset)
     return saved
 
 
@@ -177,7 +180,9 @@ def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None
     """
 
     def prune_section(
-        section: str, stored: Iterable[Tool | Connection | Role], remove: Callable[[Identity, str], None]
+        section: str,
+        stored: Iterable[Toolset | Tool | Connection | Role],
+        remove: Callable[[Identity, str], None],
     ) -> None:
         if section not in bundle:
             return
@@ -187,6 +192,7 @@ def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None
                 remove(actor, name)
 
     stored_tools = [tool for tool in managed_tools(actor) if not is_from_deployment(tool.shown.kind)]
+    prune_section("toolsets", Toolset.objects.managed_by(actor), toolsets.delete_toolset)
     prune_section("tools", stored_tools, tools.archive)
     prune_section("connections", Connection.objects.managed_by(actor), connections.delete_connection)
     prune_section("roles", managed_roles(actor), access.delete_role)

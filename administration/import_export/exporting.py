@@ -10,7 +10,7 @@ from executor.connections.kinds import CONNECTION_KINDS
 from executor.core.errors import Failure
 from executor.kinds import is_from_deployment
 from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Connection, Role, Tool
+from registry.models import Connection, Role, Tool, Toolset
 
 _MAX_NAMED_TOOLS = 20  # The warning must fit into an HTTP header.
 
@@ -31,7 +31,7 @@ def managed_tools(actor: Identity) -> list[Tool]:
 
 
 def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
-    """Return a section for each of roles, connections and tools that the actor has a permission for."""
+    """Return a section for the roles, connections and tools that the actor has a permission for, and any toolsets."""
     bundle = {}
     if actor.may_somewhere("manage_access"):
         bundle["roles"] = [role.document() for role in managed_roles(actor)]
@@ -43,6 +43,8 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
         bundle["connections"] = [_connection_entry(connection, used_variables) for connection in managed]
     if actor.may_somewhere(*TOOL_PERMISSIONS):
         bundle["tools"] = [_tool_entry(tool) for tool in managed_tools(actor)]
+        if toolsets := Toolset.objects.managed_by(actor).select_related("owner").order_by("name"):
+            bundle["toolsets"] = [toolset.document() for toolset in toolsets]
     if not bundle:
         raise Failure("forbidden", "Exporting needs a permission to manage tools, connections or access.")
     return bundle

@@ -15,6 +15,7 @@ from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
 from executor.sdk.files import argument_schema
 from registry.identity import PERMISSIONS
+from registry.models.toolsets import MODES
 
 
 def _string_list(max_items: int = 1000) -> Schema:
@@ -27,7 +28,9 @@ def _read_only(*names: str) -> Schema:
 
 
 _QUOTA_PATTERN = "^[0-9]{1,12}/(day|month)$"
+_NO_NUL_PATTERN = r"^[^\u0000]*$"
 _WORDS_FOR_PATTERNS = {
+    _NO_NUL_PATTERN: "text without a NUL",
     RATE_PATTERN: f"a number of calls, a slash, and one of {', '.join(PERIODS)}",
     _QUOTA_PATTERN: "a number of runs, a slash, and day or month",
 }
@@ -107,10 +110,28 @@ CALLER = record(
 LINK = record(
     {"subject": {"type": "string"}, "issuer": {"type": "string"}, **_read_only("confirmed")}, "subject"
 )
+TOOLSET = record(
+    {
+        "name": {"type": "string"},
+        "description": {
+            "type": ["string", "null"],
+            "maxLength": 2000,
+            "pattern": _NO_NUL_PATTERN,
+            "default": "",
+        },
+        "tools": _string_list(5000) | {"default": []},
+        "tags": POLICY_FIELDS["tags"] | {"default": []},
+        "owner": POLICY_FIELDS["owner"],
+        "mode": {"enum": list(MODES), "default": "list"},
+        "ignore_arguments": _string_list(50) | {"items": LABEL, "default": []},
+        **_read_only("warnings"),
+    }
+)
 KEY = record(
     {
         "caller": {"type": "string"},
         "user_id": LABEL | {"type": ["string", "null"]},
+        "toolset": {"type": ["string", "null"]},
         "expires_at": {"type": ["string", "null"], "format": "date-time"},
     },
     "caller",

@@ -36,6 +36,7 @@ SUITE = record(
     {
         "connection": {"type": "string"},
         "caller": {"type": "string"},
+        "toolset": {"type": "string"},
         "runs": {"type": "integer", "minimum": 1, "maximum": 100},
         "threshold": {"type": "number", "minimum": 0, "maximum": 1},
         "cases": {"type": "array", "items": _CASE, "minItems": 1},

@@ -45,7 +45,8 @@ def export_for(
     if provider.max_tools and len(tools) > provider.max_tools:
         excess = len(tools) - provider.max_tools
         warnings.append(
-            f"{provider.name} takes {provider.max_tools} tools, so {excess} are left out. Choose with q or tag."
+            f"{provider.name} takes {provider.max_tools} tools, so {excess} are left out. "
+            "Choose with q, tag or toolset."
         )
     if strict and provider.strict_mode is None:
         warnings.append(f"{provider.name} has no strict mode.")

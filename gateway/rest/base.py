@@ -130,6 +130,9 @@ class Route(APIView):
             raise invalid_input([mistake(name, "Must be at most 4,000 characters, with no NUL.")])
         return value
 
+    def query_toolset(self) -> str | None:
+        return self.query_text("toolset") if "toolset" in self.request.query_params else None
+
     def query_choice(self, name: str, choices: Collection[str]) -> str:
         if name in self.request.query_params and self.query_text(name) not in choices:
             raise invalid_input([mistake(name, f"Must be one of {', '.join(choices)}.")])

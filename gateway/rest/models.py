@@ -11,7 +11,9 @@ from administration.publishing.documents import mistakes_in
 from executor.batch.batches import run_batch
 from executor.call.ids import new_id
 from executor.call.request import Call
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import invalid_input
+from executor.guards.toolsets import narrow_to_toolset
 from executor.pipeline.sessions import delete_session
 from executor.pipeline.streaming import QUIET, Stream
 from executor.schemas.builders import Schema
@@ -38,7 +40,8 @@ def _without_model_output(body: Any, model_field: str) -> Any:
 class _CallingRoute(Route):
     def call_template(self, door: str, body: dict[str, Any]) -> Call:
         """Returns a call without a tool, which holds what all the calls of this request have in common."""
-        call = Call(self.actor, "", None, door, self.credential.key_id)
+        identity = narrow_to_toolset(current_catalog(), self.actor, body.get("toolset"))
+        call = Call(identity, "", None, door, self.credential.key_id)
         call.request_id = http.request_id_of(self.request) or new_id()
         http.read_call_context(call, self.request, body)
         release_connection()  # The calls may take long, and this thread needs no database meanwhile.

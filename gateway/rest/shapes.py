@@ -40,9 +40,15 @@ def page_of(name: str) -> Schema:
 
 _ARGUMENTS = {"type": ["object", "string", "null"], "description": "An object, or the JSON text of one."}
 _USER_AND_SESSION = {"user_id": nullable(LABEL), "session_id": nullable(LABEL)}
+_TOOLSET = {"toolset": nullable(TEXT) | {"description": "Only the tools of this toolset."}}
 PROVIDER = {"enum": list(PROVIDERS)}
 MODEL_TURN = record(
-    {"provider": PROVIDER, "message": {"description": "As its SDK returned it."}, **_USER_AND_SESSION},
+    {
+        "provider": PROVIDER,
+        "message": {"description": "As its SDK returned it."},
+        **_TOOLSET,
+        **_USER_AND_SESSION,
+    },
     "provider",
     "message",
 )
@@ -101,6 +107,7 @@ BATCH = record(
         "calls": _list_of(record(_STEP, "tool")),
         "sequential": FLAG,
         "on_failure": {"enum": ["continue", "stop"]},
+        **_TOOLSET,
         **_USER_AND_SESSION,
     },
     "calls",
@@ -111,7 +118,7 @@ AGENT_RUN = record(
         "input": TEXT | {"minLength": 1},
         "max_turns": INTEGER | {"minimum": 1, "maximum": 100},
     }
-    | {"tool_choice": {"enum": ["auto", "required"]}, **_USER_AND_SESSION},
+    | {"tool_choice": {"enum": ["auto", "required"]}, **_TOOLSET, **_USER_AND_SESSION},
     "connection",
 )
 DECISION = record({"reason": TEXT | {"maxLength": 2000}})
@@ -133,6 +140,7 @@ _KEY = {
     "id": TEXT,
     "caller": TEXT,
     "user_id": nullable(TEXT),
+    "toolset": nullable(TEXT),
     "created_at": TIMESTAMP,
     **dict.fromkeys(("expires_at", "revoked_at", "last_used_at"), nullable(TIMESTAMP)),
 }
@@ -210,6 +218,7 @@ def components() -> dict[str, Schema]:
                 **_ATTACHMENTS,
             },
         ),
+        "Toolset": documents.TOOLSET,
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
         "Link": documents.LINK,

@@ -14,6 +14,7 @@ from administration.access_explanation import explain
 from administration.actions import tools as actions
 from administration.actions import versions as version_actions
 from administration.actions.bulk_policy import set_policies
+from administration.actions.toolsets import find_toolset
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
 from executor.call.request import Call
@@ -22,6 +23,7 @@ from executor.catalog.lookup import current_catalog
 from executor.catalog.search import search
 from executor.connections.providers import PROVIDERS
 from executor.core.errors import Failure, invalid_input, mistake
+from executor.guards.toolsets import narrow_to_toolset
 from gateway import http
 from gateway.providers.exchange import export_tools, export_warnings
 from gateway.rest import shapes
@@ -29,6 +31,7 @@ from gateway.rest.base import MAX_PAGE_SIZE, Route
 from gateway.rest.invoke import invoke_tool
 from gateway.rest.openapi import PAGING, operation
 from registry.definitions import EFFECTS
+from registry.identity import Identity
 from registry.models import Tool
 
 _DEFAULT_SEARCH_LIMIT = 20
@@ -82,6 +85,7 @@ class Tools(Route):
             "strict": shapes.FLAG,
             "q": shapes.TEXT,
             "tag": shapes.TEXT,
+            "toolset": shapes.TEXT,
             "effect": {"enum": list(EFFECTS)},
             "brief": shapes.FLAG,
             "managed": shapes.FLAG,
@@ -90,12 +94,15 @@ class Tools(Route):
         },
     )
     def get(self, request: Request) -> Response:
+        viewer = narrow_to_toolset(current_catalog(), self.actor, self.query_toolset())
         tools = Tool.objects.with_details()
         managing = self.query_flag("managed") or self.query_flag("archived")
         if managing:
             tools = tools.managed_by(self.actor).filter(archived_at__isnull=not self.query_flag("archived"))
+            if viewer.toolset:
+                tools = tools.chosen_by(find_toolset(viewer, viewer.toolset))
         else:
-            tools = tools.callable_by(self.actor)
+            tools = tools.callable_by(viewer)
         if self.actor.anonymous and not tools.exists():
             raise self.missing_key_failure()
         if tag := self.query_text("tag"):
@@ -114,7 +121,7 @@ class Tools(Route):
         if managing or not (query or provider):
             return self.paginated(tools.mentioning(query), ("name",), describe)
         declarations = self.declarations(
-            query, set(tools.values_list("name", flat=True)) if tag or effect else None
+            viewer, query, set(tools.values_list("name", flat=True)) if tag or effect else None
         )
         if provider:
             return Response(export_tools(provider, declarations, strict=strict))
@@ -137,14 +144,16 @@ class Tools(Route):
     def patch(self, request: Request) -> Response:
         return Response(set_policies(self.actor, self.body())._asdict())
 
-    def declarations(self, query: str, filtered_names: set[str] | None) -> list[ToolDeclaration]:
+    def declarations(
+        self, viewer: Identity, query: str, filtered_names: set[str] | None
+    ) -> list[ToolDeclaration]:
         """Returns the callable tools, ranked by the query if there is one."""
         catalog = current_catalog()
         limit = self.query_number("limit", MAX_PAGE_SIZE) or (_DEFAULT_SEARCH_LIMIT if query else None)
-        everything = declarations_for(catalog, self.actor)
+        everything = declarations_for(catalog, viewer)
         # The filters are applied after the search, which must then rank every tool.
         depth = limit if limit and filtered_names is None else len(everything)
-        declarations = search(catalog, self.actor, query, depth) if query else everything.values()
+        declarations = search(catalog, viewer, query, depth) if query else everything.values()
         return [
             declaration
             for declaration in declarations
@@ -246,10 +255,10 @@ class Explanation(Route):
         "explain_tool",
         "Whether a caller could call this tool now, and why.",
         {200: "Explanation"},
-        query={"caller": shapes.TEXT},
+        query={"caller": shapes.TEXT, "toolset": shapes.TEXT},
     )
     def get(self, request: Request, name: str) -> Response:
-        return Response(explain(self.actor, name, self.query_text("caller")))
+        return Response(explain(self.actor, name, self.query_text("caller"), self.query_toolset()))
 
 
 class Trial(Route):

@@ -15,11 +15,12 @@ from registry.identity import Grant, Identity
 
 class RoleQuerySet(models.QuerySet["Role"]):
     def with_ownership(self) -> Self:
-        """Annotate each role with `owns_tools` and `owns_connections`."""
+        """Annotate each role with `owns_tools`, `owns_connections` and `owns_toolsets`."""
         same = Role.objects.filter(pk=OuterRef("pk"))
         return self.annotate(
             owns_tools=Exists(same.filter(owned_tools__isnull=False)),
             owns_connections=Exists(same.filter(owned_connections__isnull=False)),
+            owns_toolsets=Exists(same.filter(owned_toolsets__isnull=False)),
         )
 
     def given_by(self, groups: Iterable[str]) -> list["Role"]:

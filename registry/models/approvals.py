@@ -41,6 +41,8 @@ class ApprovalQuerySet(models.QuerySet["Approval"]):
         own = self.filter(scope=identity.scope)
         if identity.fixed_user_id:
             own = own.filter(user_id=identity.fixed_user_id)
+        if identity.toolset:
+            own = own.filter(tool__in=Tool.objects.callable_by(identity).values("name"))
         return own | self.filter(pk__in=self.within_authority_of(identity).values("pk"))
 
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 from registry.fields import LogJSONField
 from registry.identity import Identity
 from registry.models import log_rows
+from registry.models.access import ApiKey
 from registry.models.connections import Connection
 from registry.models.log_rows import Column, LogRow, is_duration, is_id, is_list_of_objects
 from registry.models.tools import Tool
@@ -77,6 +78,8 @@ class CallQuerySet(models.QuerySet["CallRecord"]):
         visible = Q(caller=identity.name, started_at__gte=identity.created_at)
         if identity.fixed_user_id:
             visible &= Q(user_id=identity.fixed_user_id)
+        if identity.toolset:  # The caller's other keys may have fetched what this one is kept from.
+            visible &= Q(key_id__in=ApiKey.objects.filter(toolset=identity.toolset).values("id"))
         if identity.may_somewhere("read_audit"):
             visible |= Q(subject__in=Tool.objects.covered_by(identity, "read_audit"))
         return self.filter(visible)

@@ -52,6 +52,11 @@ class Toolset(models.Model):
     def is_managed_by(self, identity: Identity) -> bool:
         return any(identity.may(permission, self.owner_name) for permission in TOOL_PERMISSIONS)
 
+    def chooses(self, tool_name: str, tags: list[str]) -> bool:
+        """Return whether it would hold a tool with this name and these tags. For stored ones, see `chosen_by`."""
+        own_tags = {tag.lower() for tag in self.tags}
+        return tool_name in self.tools or any(tag.lower() in own_tags for tag in tags)
+
     def tied_keys(self) -> QuerySet[ApiKey]:
         """Return the keys that are tied to it, and are neither revoked nor expired."""
         is_unexpired = Q(expires_at=None) | Q(expires_at__gt=timezone.now())

@@ -12,12 +12,13 @@ from administration.publishing.documents import mistakes_in
 from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import printable, summarize
+from executor.guards.toolsets import narrow_to_toolset
 from gateway.agent.connections import find_model_connection
 from gateway.agent.evaluation import SUITE, try_case
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 
-_OPTIONS = ("connection", "caller", "runs", "threshold")
+_OPTIONS = ("connection", "caller", "toolset", "runs", "threshold")
 
 
 def _read_suite(file: Path, options: dict[str, Any]) -> dict[str, Any]:
@@ -37,6 +38,7 @@ class Command(ToolcribCommand):
         parser.add_argument("file", type=Path)
         parser.add_argument("--connection", help="The llm connection to ask.")
         parser.add_argument("--caller", help="Offer only this caller's tools.")
+        parser.add_argument("--toolset", help="Offer only this toolset's tools.")
         parser.add_argument("--runs", type=int, help="How often to put each prompt (default: 3).")
         parser.add_argument(
             "--threshold", type=float, help="Fail if a smaller share is right (default: 0.8)."
@@ -48,6 +50,7 @@ class Command(ToolcribCommand):
         identity = catalog.caller(suite["caller"]) if "caller" in suite else COMMAND_LINE
         if identity is None:
             raise CommandError(f"There is no enabled caller named {suite['caller']}.")
+        identity = narrow_to_toolset(catalog, identity, suite.get("toolset"))
         cases = suite["cases"]
         runs = int(suite.get("runs", 3))
         threshold = suite.get("threshold", 0.8)

@@ -20,8 +20,13 @@ class Command(ToolcribCommand):
             "--role", action="append", default=[], dest="roles", help="Add this role. Repeatable."
         )
         parser.add_argument("--admin", action="store_true", help="Make the caller an admin.")
+        parser.add_argument(
+            "--toolset", help="Let the key call only this toolset's tools, and manage nothing."
+        )
 
-    def handle(self, *, caller: str, roles: list[str], admin: bool, **options: Any) -> None:
+    def handle(
+        self, *, caller: str, roles: list[str], admin: bool, toolset: str | None, **options: Any
+    ) -> None:
         with changing():
             for role in roles:
                 if not Role.objects.filter(name=role).exists():
@@ -30,5 +35,5 @@ class Command(ToolcribCommand):
             document: dict[str, Any] = existing.document() if existing else {"roles": [], "admin": False}
             document |= {"roles": document["roles"] + roles, "admin": document["admin"] or admin}
             access.save_caller(COMMAND_LINE, caller, document)
-            _, key = access.create_key(COMMAND_LINE, {"caller": caller})
+            _, key = access.create_key(COMMAND_LINE, {"caller": caller, "toolset": toolset})
         self.stdout.write(key)
