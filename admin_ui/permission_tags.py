@@ -7,7 +7,7 @@ from django.utils.html import format_html
 
 from admin_ui.suggestions import tools_shown_to
 from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Approval, CallRecord, Role
+from registry.models import Approval, CallRecord, Role, Toolset
 
 register = template.Library()
 
@@ -43,6 +43,13 @@ def approval_link(context: template.Context, approval_id: str, text: str, new_ta
 def openable_tools(context: template.Context, names: list[str]) -> set[str]:
     """Returns those of the names whose pages the reader can open."""
     return set(tools_shown_to(context["request"].actor).filter(name__in=names).values_list("name", flat=True))
+
+
+@register.simple_tag
+def toolset_choices(blank: str = "") -> dict[str, str]:
+    """Is empty until a toolset exists, so that no form asks about them before then."""
+    names = Toolset.objects.order_by("name").values_list("name", flat=True)
+    return {"": blank} | {name: name for name in names} if names else {}
 
 
 @register.inclusion_tag("parts/empty_roles.html", takes_context=True)

@@ -27,6 +27,7 @@ from admin_ui.views import (
     suggestions,
     tool_list,
     tool_page,
+    toolsets,
     versions,
 )
 
@@ -48,6 +49,9 @@ urlpatterns = [
     path("tools/<name>/policy", policy.policy, name="policy"),
     path("tools/<name>/clear-cache", policy.clear_cache, name="clear-cache"),
     path("tools/<name>/archive", policy.archive, name="archive"),
+    path("toolsets", toolsets.toolset_list, name="toolsets"),
+    path("new-toolset", toolsets.toolset, name="new-toolset"),
+    path("toolsets/<name>", toolsets.toolset, name="toolset"),
     path("import", importing.import_openapi, name="import"),
     path("import/mcp", mcp_servers.import_mcp, name="import-mcp"),
     path("definitions", definitions.definitions, name="definitions"),

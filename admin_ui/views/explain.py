@@ -24,23 +24,28 @@ class _Remedy(NamedTuple):
 def explanation(request: PageRequest) -> HttpResponse:
     context: dict[str, Any] = {}
     if name := query_text(request, "tool"):
+        toolset = query_text(request, "toolset") or None
         try:
-            report = explain(request.actor, name, query_text(request, "caller"))
+            report = explain(request.actor, name, query_text(request, "caller"), toolset)
         except Failure as failure:
             return render_form(request, "access/explain.html", {"failure": failure})
         failed = [check for check in report["checks"] if not check["passes"]]
         context = {
             "report": report,
-            "checks": [(check, _remedy(request.actor, report, check)) for check in report["checks"]],
+            "checks": [(check, _remedy(request.actor, report, check, toolset)) for check in report["checks"]],
             "may_fail_partway": failed and not any(check.get("certain", True) for check in failed),
         }
     return render_form(request, "access/explain.html", context)
 
 
-def _remedy(reader: Identity, report: Mapping[str, Any], check: Mapping[str, Any]) -> _Remedy | None:
+def _remedy(
+    reader: Identity, report: Mapping[str, Any], check: Mapping[str, Any], toolset: str | None
+) -> _Remedy | None:
     """Returns None if the check passes, or if the reader may not open the page that would mend it."""
     if check["passes"] and check["check"] != "key":
         return None
+    if check["check"] == "toolset":
+        return _Remedy(f"Open {toolset}.", reverse("toolset", args=[toolset]))
     caller = Caller.objects.get(name=report["caller"])
     if check["check"] == "key" or not caller.is_active:
         if not (reader.may_somewhere("manage_access") and access.visible_callers(reader).contains(caller)):

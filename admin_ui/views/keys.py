@@ -49,6 +49,7 @@ def keys(request: PageRequest) -> HttpResponse:
 def _read_form(form: QueryDict) -> dict[str, Any]:
     days = form.get("days", "")
     document = {"caller": form.get("caller", ""), "user_id": form.get("user_id", "").strip() or None}
+    document["toolset"] = form.get("toolset") or None
     if form.get("until"):
         document["expires_at"] = f"{form['until']}T23:59:59Z"
     elif days and days in _EXPIRY_CHOICES:
@@ -59,7 +60,10 @@ def _read_form(form: QueryDict) -> dict[str, Any]:
 def _matching_keys(request: PageRequest) -> QuerySet[ApiKey]:
     text = query_text(request, "q")
     return access.visible_keys(request.actor).filter(
-        Q(id__icontains=text) | Q(caller__name__icontains=text) | Q(user_id__icontains=text),
+        Q(id__icontains=text)
+        | Q(caller__name__icontains=text)
+        | Q(user_id__icontains=text)
+        | Q(toolset__icontains=text),
         _STATE_FILTERS.get(query_text(request, "state"), Q()),
     )
 

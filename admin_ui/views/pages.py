@@ -140,7 +140,7 @@ def download(chunks: Iterable[str], file_name: str, content_type: str) -> Stream
     return StreamingHttpResponse(encoded, content_type=content_type, headers=headers)
 
 
-def paginate(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
+def paginate(request: HttpRequest, rows: QuerySet[Any] | list[Any]) -> dict[str, Any]:
     """Returns the template context for the requested page of rows, and for parts/paging.html."""
     number = number_or_zero(request.GET.get("page")) or 1
     start = (number - 1) * PAGE_SIZE

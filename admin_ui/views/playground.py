@@ -12,8 +12,10 @@ from django.shortcuts import redirect, render
 from admin_ui.views.pages import PageRequest, page
 from executor.call.ids import new_id
 from executor.call.request import Call
+from executor.catalog.lookup import current_catalog
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
+from executor.guards.toolsets import narrow_to_toolset
 from executor.pipeline.sessions import CONVERSATION, Session, delete_session
 from executor.storage.group_commit import release_connection
 from gateway.agent import history
@@ -32,15 +34,16 @@ def _available_roles(actor: Identity) -> list[str]:
 
 
 def _template_call(request: PageRequest, fields: QueryDict) -> Call:
-    """Narrows the actor to one role, if one was chosen. The audit records still name the person."""
+    """Narrows the actor to the chosen role and toolset, if any. The audit records still name the person."""
     actor, role = request.actor, fields.get("role", "")
     if role and role not in _available_roles(actor):
         raise Failure("forbidden", "You may take only a role that you hold.")
-    call = Call(actor.in_role(role) if role else actor, "", None, "playground", request_id=new_id())
-    # Each role has its own conversation, so that none reads what another's tools returned.
-    read_call_context(
-        call, request, {"user_id": fields.get("user_id"), "session_id": f"{fields.get('chat')}:{role}"}
-    )
+    toolset = fields.get("toolset") or None
+    identity = narrow_to_toolset(current_catalog(), actor.in_role(role) if role else actor, toolset)
+    call = Call(identity, "", None, "playground", request_id=new_id())
+    # Each role and toolset has its own conversation, so that none reads what another's tools returned.
+    session_id = f"{fields.get('chat')}:{role}" + (f":{toolset}" if toolset else "")
+    read_call_context(call, request, {"user_id": fields.get("user_id"), "session_id": session_id})
     return call
 
 
@@ -68,6 +71,7 @@ def playground(request: PageRequest) -> HttpResponse:
     context = {
         "text": text,
         "role": form.get("role", ""),
+        "toolset": call.identity.toolset,
         "run": run,
         "was_stopped": not run["ok"] and call.within.cancelled,
         "was_not_sent": text and not run["ok"] and not run["turns"] and not run["calls"],

@@ -90,6 +90,13 @@ FORMS = [
         secrets={"Secret headers": f"X-Key: {SECRET}"},
     ),
     Form(
+        "toolsets/toolset",
+        "/new-toolset",
+        "Save toolset",
+        {"Name": "{fresh}", "Tools, one on each line": "{tool}", "Its MCP address should": ["search"]},
+        mistake={"Name": "no spaces"},
+    ),
+    Form(
         "tools/editor",
         "/new-tool",
         "Publish",

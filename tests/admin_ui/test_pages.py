@@ -32,6 +32,8 @@ REQUESTS = [
     *[("GET", path, None, ("edit_tools", "other team")) for path in ("/import", "/import/mcp")],
     ("GET", "/tools/{tool}", None, (*TOOLS, "read_audit")),
     *[("GET", f"/tools/{{tool}}/{tab}", None, TOOLS) for tab in ("edit", "versions", "policy")],
+    *[("GET", path, None, EVERYONE) for path in ("/toolsets", "/toolsets/{toolset}")],
+    ("GET", "/new-toolset", None, (*TOOLS, "other team")),
     ("GET", "/matrix", None, (*TOOLS, "other team")),
     *[
         ("GET", path, None, (*TOOLS, "manage_access", "manage_connections", "other team"))
@@ -67,6 +69,8 @@ REQUESTS = [
         {"requires_auth": "on", "owner": "{team}"},
         ("set_policy",),
     ),
+    ("POST", "/new-toolset", {"name": "{fresh}", "owner": "{team}"}, TOOLS),
+    ("POST", "/toolsets/{toolset}", {"delete": ""}, TOOLS),
     ("POST", "/switch-tools", {"names": "{tool}"}, ("set_policy",)),
     ("GET", "/change-tools?names={tool}", None, ("set_policy", "other team")),
     ("POST", "/change-tools?names={tool}", {"add_tags": "many"}, ("set_policy",)),
@@ -108,6 +112,7 @@ def create_one_of_everything(api, team):
     return {
         "team": team,
         "tool": tool,
+        "toolset": api.toolset(tool, owner=team),
         "connection": api.connection("http", "https://api.example", owner=team),
         "mcp": api.connection("mcp", "http://127.0.0.1:1/mcp", owner=team),  # The address check refuses it.
         "call": api.call(tool, {"t": "x"})["call_id"],
