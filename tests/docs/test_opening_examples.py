@@ -31,6 +31,7 @@ NEED_ONLY_A_SERVER = [
     "sql-tools",
     "sql-writes",
     "tools",
+    "toolsets",
     "upstream-oauth",
 ]
 START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
