@@ -180,7 +180,10 @@ def test_a_change_binds_the_next_call(admin):
 
 def test_a_tool_reaches_what_it_declares_within_the_callers_roles(api, cast):
     flow, too_far = (api.workflow(step, roles=[cast.role]) for step in (cast.outside, cast.withheld))
-    spec = {"code": f"def f(): return context.call('{cast.outside}', {{}})", "tools": [cast.outside]}
+    spec = {
+        "code": f"def f(context: Context): return context.call('{cast.outside}', {{}})",
+        "tools": [cast.outside],
+    }
     code = api.define("python", spec, roles=[cast.role]).expect(201)["name"]
     tied = api.caller(cast.role, toolset=api.toolset(flow, too_far, code, cast.withheld))
     assert "outside" in json.dumps(tied.call(flow).result)
