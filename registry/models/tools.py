@@ -19,7 +19,9 @@ from registry.names import TOOL_NAME
 
 
 def _has_tag(tag: str) -> Q:
-    return Q(IContains(Cast("tags", models.TextField()), jsontext.dumps(tag)))
+    """Searches the list's text. The character before the tag keeps a tag such as a comma from matching every list."""
+    text, quoted = Cast("tags", models.TextField()), jsontext.dumps(tag)
+    return Q(IContains(text, f"[{quoted}")) | Q(IContains(text, f",{quoted}"))
 
 
 class ToolQuerySet(models.QuerySet["Tool"]):

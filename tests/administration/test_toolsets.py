@@ -73,6 +73,8 @@ def test_changes_warn_of_what_a_toolset_loses(api):
     assert api.patch(f"tools/{tool}", {"tags": [tag]})["warnings"] == [
         f"Its tags put it in the toolset {name}."
     ]
+    assert name in api.patch("tools", {"tag": tag, "remove_tags": [tag]})["warnings"][0]
+    api.patch(f"tools/{tool}", {"tags": [tag]}).expect(200)
     api.caller(role, toolset=name).call(tool).expect(200)
     [warning] = api.put(f"toolsets/{name}", {})["warnings"]
     assert warning == f"It no longer has {tool}, which its keys called in the last 7 days."

@@ -275,3 +275,10 @@ print(toolcrib.call("search_courses", caller="admin", toolset="{toolset}")["erro
         [sys.executable, "-c", program], env=site.environment(), capture_output=True, text=True, check=True
     )
     assert ran.stdout.split() == ["add", "unknown_tool"]
+
+
+def test_a_tag_matches_only_a_whole_tag(api):
+    tag = unique("tag")
+    second = api.tool("def f(): pass", tags=["first", tag])
+    api.tool("def f(): pass", tags=[f'x"{tag}', f"{tag}x"])
+    assert names(api.rows("tools", toolset=api.toolset(tags=[tag, ",", "%"]))) == [second]
