@@ -6,6 +6,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from admin_ui.suggestions import tools_shown_to
+from gateway.agent.connections import usable_models
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Approval, CallRecord, Role, Toolset
 
@@ -15,6 +16,11 @@ register = template.Library()
 @register.filter
 def is_audited_by(call: CallRecord, reader: Identity) -> bool:
     return reader.may("read_audit", call.owner_name)
+
+
+@register.filter
+def has_models(reader: Identity) -> bool:
+    return usable_models(reader).exists()
 
 
 def _link(may_open: bool, view_name: str, key: str, text: str, new_tab: bool = False) -> str:

@@ -18,9 +18,13 @@ class Snippets(NamedTuple):
     to_replace: list[str]  # The reader must find values for these parameters.
 
 
+def site_url(request: HttpRequest) -> str:
+    return config.public_url.rstrip("/") or request.build_absolute_uri("/").rstrip("/")
+
+
 def for_tool(request: HttpRequest, reader: Identity, tool: Tool) -> Snippets:
     example = example_for(tool.shown.definition, may_read_tests=tool.is_managed_by(reader))
-    site = config.public_url.rstrip("/") or request.build_absolute_uri("/").rstrip("/")
+    site = site_url(request)
     url = f"{site}/api/v1/tools/{tool.name}/invoke"
     body = {"arguments": example.arguments, **example.labels}
     server = {"type": "http", "url": f"{site}/mcp", "headers": {"Authorization": "Bearer KEY"}}

@@ -104,6 +104,11 @@ class Identity:
     def visibility(self) -> Visibility:
         return Visibility(self.admin or self.calls_any_tool, self.roles, self.toolset)
 
+    @property
+    def has_permissions(self) -> bool:
+        """Whether this caller may do anything besides calling tools."""
+        return self.admin or bool(self.grants)
+
     def may_everywhere(self, permission: str) -> bool:
         """Return whether the permission covers everything, whoever owns it."""
         return self.admin or Grant(permission, None) in self.grants

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from django.db.models import Count, QuerySet
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from admin_ui import snippets
@@ -53,6 +53,8 @@ def _unknown_names(period: traffic.Period) -> QuerySet[CallRecord, Any]:
 @page()
 def overview(request: PageRequest) -> HttpResponse:
     actor = request.actor
+    if not actor.has_permissions:
+        return redirect("own-page")
     context = period_context(request)
     period = context["period"]
     context["waiting"] = request.pending_approvals.order_by("id")[:5]

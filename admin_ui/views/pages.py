@@ -140,14 +140,17 @@ def download(chunks: Iterable[str], file_name: str, content_type: str) -> Stream
     return StreamingHttpResponse(encoded, content_type=content_type, headers=headers)
 
 
-def paginate(request: HttpRequest, rows: QuerySet[Any] | list[Any]) -> dict[str, Any]:
+def paginate(
+    request: HttpRequest, rows: QuerySet[Any] | list[Any], size: int | None = None
+) -> dict[str, Any]:
     """Returns the template context for the requested page of rows, and for parts/paging.html."""
     number = number_or_zero(request.GET.get("page")) or 1
-    start = (number - 1) * PAGE_SIZE
+    size = size or PAGE_SIZE
+    start = (number - 1) * size
     # One extra row shows whether there is a next page, without counting all the rows.
-    fetched = list(rows[start : start + PAGE_SIZE + 1])
+    fetched = list(rows[start : start + size + 1])
     return {
-        "rows": fetched[:PAGE_SIZE],
+        "rows": fetched[:size],
         "previous_page": number - 1 if number > 1 else None,
-        "next_page": number + 1 if len(fetched) > PAGE_SIZE else None,
+        "next_page": number + 1 if len(fetched) > size else None,
     }

@@ -24,7 +24,7 @@ CODE = {"spec.code": "def f(t: str = ''): return t"}
 REQUESTS = [
     *[
         ("GET", path, None, EVERYONE)
-        for path in ("/", "/status", "/tools", "/playground", "/account", "/explain")
+        for path in ("/", "/status", "/tools", "/playground", "/account", "/explain", "/me")
     ],
     *[("GET", path, None, EVERYONE) for path in ("/calls", "/calls/export", "/overloads", "/approvals")],
     *[("GET", f"/suggestions?of={source}", None, EVERYONE) for source in ("tool", "caller", "connection")],

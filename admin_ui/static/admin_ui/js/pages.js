@@ -75,7 +75,8 @@ on("click", "[data-show]", (chosen) => {
 });
 
 on("click", "[data-copy]", async (button) => {
-  const pane = button.closest(".switcher").querySelector("[data-pane]:not([hidden])");
+  const shown = button.closest(".switcher").querySelector("[data-pane]:not([hidden])");
+  const pane = shown.querySelector("pre") ?? shown; // A pane may have instructions around what is to be copied.
   getSelection().selectAllChildren(pane); // Without HTTPS there is no clipboard API, so the person copies this selection.
   if (!navigator.clipboard) return;
   await navigator.clipboard.writeText(pane.textContent);
