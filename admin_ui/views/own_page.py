@@ -21,10 +21,9 @@ _MAX_LINES = 8
 
 @page()
 def own_page(request: PageRequest) -> HttpResponse:
-    context: dict[str, Any] = {}
     actor = request.actor
     toolset = _chosen_toolset(request)
-    context |= _client_context(request, toolset) | _tools_context(request, toolset)
+    context = _client_context(request, toolset) | _tools_context(request, toolset)
     waiting = request.pending_approvals.filter(scope=actor.scope).defer("arguments").order_by("-id")
     context |= {"waiting": waiting[:_MAX_LINES], "more_waiting": max(0, waiting.count() - _MAX_LINES)}
     # The date leaves out the calls of a deleted caller with the same name.

@@ -213,6 +213,7 @@ def test_signing_in_and_passwords(page, new_site):
     reset = new_site.command("password").stdout.strip()
     sign_in(page, server, password=reset)
     follow(page, "admin")
+    follow(page, "Change password")
     fill(page, Current_password=reset, New_password="a new long password")
     press(page, "Change password")
     expect(page.get_by_role("status")).to_have_text("Your password has been changed.")

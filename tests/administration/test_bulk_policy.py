@@ -157,7 +157,7 @@ def test_all_that_match_reaches_past_the_page_and_no_further(in_process_server, 
     assert tools[others[0]]["roles"] == []
 
     auditor = PageClient(in_process_server, "admin")
-    assert "policy tools 4 tools" in auditor.read("/changes")
+    assert "policy 4 tools" in auditor.read("/changes")
     assert "quota: none" in auditor.read("/changes")
     assert "part of change" not in auditor.read("/changes")
     assert "part of change" in auditor.read(f"/changes?subject={names[0]}")
