@@ -18,20 +18,19 @@ from executor.core.errors import Failure
 from registry.models import CallRecord, Change
 
 
-def _filters(request: PageRequest) -> PageChangeFilters:
+def _filters(request: PageRequest, *, whole_steps: bool = False) -> PageChangeFilters:
     require_somewhere(request.actor, "read_audit", "Reading the change log")
-    return PageChangeFilters(request.GET, Change.objects.readable_by(request.actor))
+    readable = Change.objects.readable_by(request.actor)
+    return PageChangeFilters(request.GET, readable.whole_steps() if whole_steps else readable)
 
 
 @page()
 def changes(request: PageRequest) -> HttpResponse:
-    filters = _filters(request)
-    rows = filters.rows().order_by("-id")
     # A team's auditor cannot read the entry for a whole step, and a search by subject would not find it.
     by_subject = request.GET.get("subject") or request.GET.get("subject_type")
-    if request.actor.may_everywhere("read_audit") and not by_subject:
-        rows = rows.whole_steps()
-    context = paginate(request, rows) | filter_context(filters, ("subject", "actor"))
+    filters = _filters(request, whole_steps=request.actor.may_everywhere("read_audit") and not by_subject)
+    context = paginate(request, filters.rows().order_by("-id"))
+    context |= filter_context(filters, ("subject", "actor"))
     context["rows"] = [(row, summary(row)) for row in context["rows"]]
     return render(request, "audit/changes.html", context)
 
