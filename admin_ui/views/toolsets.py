@@ -9,11 +9,11 @@ from django.shortcuts import redirect, render
 
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
+from admin_ui.snippets import site_url
 from admin_ui.toolset_preview import BYTES_PER_TOKEN, preview
 from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
 from administration.actions import toolsets as actions
-from executor.core.config import config
 from executor.core.errors import Failure
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Role, Tool, Toolset
@@ -68,7 +68,7 @@ def toolset(request: PageRequest, name: str | None = None) -> HttpResponse:
 
 
 def _preview_context(request: PageRequest, stored: Toolset) -> dict[str, Any]:
-    site = config.public_url.rstrip("/") or request.build_absolute_uri("/").rstrip("/")
+    site = site_url(request)
     context = {"address": f"{site}/mcp/{stored.name}", "bytes_per_token": BYTES_PER_TOKEN}
     try:
         seen = preview(request.actor, stored, query_text(request, "caller"))
