@@ -1,6 +1,7 @@
 """Django's models, in one module for each subject."""
 
 from registry.models.access import ApiKey, Caller, ProviderLink, Role
+from registry.models.accounts import ConnectedAccount
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification
 from registry.models.connections import Connection, DiscoveredIssuer, McpCheck
@@ -23,6 +24,7 @@ __all__ = [
     "CallRecord",
     "Caller",
     "Change",
+    "ConnectedAccount",
     "Connection",
     "DiscoveredIssuer",
     "IdempotencyKey",

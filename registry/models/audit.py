@@ -22,7 +22,7 @@ PART_OF = "part_of"
 TRIAL_DOORS = ("console", "test")  # These are an editor's runs and saved tests, and not real traffic.
 NOT_ERRORS = ("ok", "dry_run", "replayed", RUNNING)
 # The charts do not count these as errors either, since they say nothing of the tool or of how it was called.
-_NOT_FAILURES = (*NOT_ERRORS, "skipped", "approval_required")
+_NOT_FAILURES = (*NOT_ERRORS, "skipped", "approval_required", "authorization_required")
 _DRY_RUN_ERROR = ',"dry_run":true}'  # The stored error of a dry run that was refused ends with this.
 
 

@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from registry.fields import JSONTextField
 from registry.identity import Identity
-from registry.models.access import Role
+from registry.models.access import Caller, Role
 
 
 class ConnectionQuerySet(models.QuerySet["Connection"]):
@@ -71,6 +71,8 @@ class McpCheck(models.Model):
 
     connection = models.OneToOneField(Connection, models.CASCADE, primary_key=True, related_name="mcp_check")
     due_at = models.FloatField(default=0)  # Unix time of the next check.
+    # Where each person has an account of their own, the periodic check uses this person's.
+    account_of = models.ForeignKey(Caller, models.SET_NULL, null=True, related_name="+")
     checked_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True)  # Why the server could not be asked.
     seen = JSONTextField(null=True, default=None)  # The names that the server listed at the last import.
