@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 from mcp.client.auth import utils as sdk
@@ -21,8 +21,22 @@ _PING = b'{"jsonrpc": "2.0", "id": 0, "method": "ping"}'
 _PING_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
 
-def discover(connection: OpenConnection, settings: OAuthSettings, deadline: Deadline) -> OAuthSettings:
-    """Returns the settings with a `token_url`, and with whatever else the metadata says and they leave open."""
+class Discovered(NamedTuple):
+    settings: (
+        OAuthSettings  # They have a `token_url`, and whatever else the metadata says and they left open.
+    )
+    issuer: str
+    metadata: dict[str, Any]  # This is the provider's.
+
+    def listed(self, key: str) -> list[str]:
+        return _texts(self.metadata.get(key))
+
+    def endpoint(self, connection: OpenConnection, key: str) -> str | None:
+        url = self.metadata.get(key)
+        return _checked(connection, url, named_by=self.issuer) if url else None
+
+
+def discover(connection: OpenConnection, settings: OAuthSettings, deadline: Deadline) -> Discovered:
     url = connection.url
     challenge = _challenge(connection, deadline)
     named_url = sdk.extract_resource_metadata_from_www_auth(challenge)
@@ -38,13 +52,14 @@ def discover(connection: OpenConnection, settings: OAuthSettings, deadline: Dead
     methods = _texts(provider.get("token_endpoint_auth_methods_supported"))
     needs_post = "client_secret_post" in methods and "client_secret_basic" not in methods
     scope = sdk.extract_scope_from_www_auth(challenge) or " ".join(_texts(server.get("scopes_supported")))
-    return dataclasses.replace(
+    completed = dataclasses.replace(
         settings,
         token_url=_checked(connection, provider["token_endpoint"], named_by=issuer),
         client_auth=settings.client_auth or ("post" if needs_post else "basic"),
         scope=settings.scope or scope,
         resource=resource,
     )
+    return Discovered(completed, provider["issuer"], provider)
 
 
 def _challenge(connection: OpenConnection, deadline: Deadline) -> httpx2.Response:

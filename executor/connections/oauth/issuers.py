@@ -1,26 +1,22 @@
 """Remembers which provider an MCP server named first, so that it cannot later steer the client secret elsewhere."""
 
-import contextlib
 import hashlib
-from collections.abc import Iterator
 
-from django import db
-
+from executor.connections.oauth.database import using_database
 from executor.connections.oauth.settings import OAuthSettings
 from executor.connections.open_connection import OpenConnection
-from executor.core.errors import Failure
 from registry.models import DiscoveredIssuer
 
 
 def remembered(connection: OpenConnection, settings: OAuthSettings) -> str | None:
-    with _database():
+    with using_database():
         row = DiscoveredIssuer.objects.filter(key=_key(connection, settings)).first()
     return row.issuer if row else None
 
 
 def remember(connection: OpenConnection, settings: OAuthSettings, issuer: str) -> str:
     """Stores the issuer unless one is stored already. Returns the one that is stored."""
-    with _database():
+    with using_database():
         row, _ = DiscoveredIssuer.objects.get_or_create(
             key=_key(connection, settings), defaults={"connection_name": connection.name, "issuer": issuer}
         )
@@ -30,14 +26,3 @@ def remember(connection: OpenConnection, settings: OAuthSettings, issuer: str) -
 def _key(connection: OpenConnection, settings: OAuthSettings) -> str:
     """The secret is no part of it, so that a rotated secret goes to the same provider."""
     return hashlib.sha256(ascii([connection.name, connection.url, settings.client_id]).encode()).hexdigest()
-
-
-@contextlib.contextmanager
-def _database() -> Iterator[None]:
-    """A token is fetched on a thread of its own, whose connection to the database nothing else would close."""
-    try:
-        yield
-    except db.Error:
-        raise Failure("unavailable", "Toolcrib's database cannot be reached. Try again shortly.") from None
-    finally:
-        db.connection.close()
