@@ -2,20 +2,21 @@
 
 import dataclasses
 import functools
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from executor.connections import addresses, proxies, tls
-from executor.connections.access_tokens import AccessTokens
+from executor.connections.access_tokens import AccessTokens, Token
 from executor.connections.credentials import (
     HIDDEN,
     Replacer,
     replace_url_secrets,
     url_secrets,
 )
-from executor.connections.oauth import client_credentials
+from executor.connections.oauth import client_credentials, stored_accounts
 from executor.connections.oauth.settings import SCHEMA as OAUTH2_SCHEMA
 from executor.connections.oauth.settings import OAuthSettings
 from executor.connections.open_connection import ConnectionAddress, ConnectionCredential, OpenConnection
@@ -23,6 +24,7 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, mistake
 from executor.schemas.builders import Schema, record
+from registry import jsontext
 
 FieldValues = dict[str, Any]  # A connection's fields as its owner wrote them, and as they are stored.
 
@@ -82,6 +84,23 @@ NETWORK_FIELDS = {
         kept_when_empty=False,
     ),
 }
+
+
+def account_recipient(shown: FieldValues) -> str | None:
+    """A hash of all that decides who gets people's tokens, and for what. None if people connect no accounts.
+
+    It takes a connection's fields with their secrets hidden, so a new secret does not change it.
+    """
+    oauth2 = shown.get("oauth2")
+    if not (oauth2 and OAuthSettings(**oauth2).is_personal):
+        return None
+    client = {name: value for name, value in oauth2.items() if name not in ("client_secret", "client_auth")}
+    route = [shown.get(name) for name in ("url", "proxy", "ca_certificate")]
+    return hashlib.sha256(jsontext.canonical([route, client]).encode("utf-8", "backslashreplace")).hexdigest()
+
+
+def _refuse_token(connection_name: str, deadline: Deadline) -> Token:
+    raise stored_accounts.no_account(connection_name)
 
 
 class ProbeResult(NamedTuple):
@@ -155,6 +174,8 @@ class ConnectionKind(ABC):
             for name in ("token_url", "issuer"):
                 if values["oauth2"].get(name) != stored["oauth2"].get(name):
                     return name
+            if values["oauth2"].get("revocation_url") not in (None, stored["oauth2"].get("revocation_url")):
+                return "revocation_url"
         return self.new_recipient(stored, values)
 
     def address(self, values: FieldValues) -> ConnectionAddress:
@@ -185,11 +206,26 @@ class ConnectionKind(ABC):
         """A kind that has `oauth2` and its own `open` sets the connection's `tokens` to this."""
         if not values.get("oauth2"):
             return None
-        settings = OAuthSettings(**values["oauth2"])
-        if self.discovers_oauth and settings.token_url:  # MCP has every token bound to its server.
-            settings = dataclasses.replace(settings, resource=settings.resource or connection.url)
+        settings = self.oauth_settings(connection, values)
+        if settings.is_personal:  # Only `open_for_account` gives such a connection tokens.
+            return AccessTokens(connection.name, functools.partial(_refuse_token, connection.name))
         fetch = functools.partial(client_credentials.fetch_token, connection, settings)
         return AccessTokens(connection.name, fetch)
+
+    def oauth_settings(self, connection: OpenConnection, values: FieldValues) -> OAuthSettings:
+        settings = OAuthSettings(**values["oauth2"])
+        if self.discovers_oauth and settings.token_url:  # MCP has every token bound to its server.
+            return dataclasses.replace(settings, resource=settings.resource or connection.url)
+        return settings
+
+    def open_for_account(self, name: str, values: FieldValues, account_id: str) -> OpenConnection:
+        """Opens the connection for one person. It shares no token, socket or session with anyone else's."""
+        connection = self.open(name, values)
+        account = stored_accounts.StoredAccount(
+            connection, self.oauth_settings(connection, values), account_id
+        )
+        connection.tokens = AccessTokens(name, account.fetch)
+        return connection
 
     @property
     def schema(self) -> Schema:

@@ -17,15 +17,20 @@ def _text(description: str) -> Schema:
 
 SCHEMA = record(
     {
-        "grant": {"enum": ["client_credentials", "authorization_code"], "default": "client_credentials"},
+        "grant": {
+            "enum": ["client_credentials", "authorization_code"],
+            "default": "client_credentials",
+            "description": "Whether all callers share one account, or each person connects their own.",
+        },
         "token_url": _text("Where tokens are fetched. An MCP server's is discovered if this is left out."),
         "authorization_url": _text("Where a person signs in. Client credentials do not use it."),
+        "revocation_url": _text("Where a person's tokens are revoked when they disconnect their account."),
         "issuer": _text("The only provider that may be sent the secret when token_url is discovered."),
         "client_id": _text("As the provider gave it."),
         "client_secret": _text("As the provider gave it."),
         "client_auth": {
-            "enum": ["basic", "post", None],
-            "description": "Whether the id and the secret go into a header, as is usual, or into the body.",
+            "enum": ["basic", "post", "none", None],
+            "description": "Whether the secret goes into a header, as is usual, or into the body, or there is none.",
         },
         "scope": _text("The scopes to ask for, with spaces between them."),
         "audience": _text("The API that the token is for, as Auth0 and others want it."),
@@ -41,25 +46,36 @@ class OAuthSettings:
     grant: str = "client_credentials"
     token_url: str | None = None
     authorization_url: str | None = None
+    revocation_url: str | None = None
     issuer: str | None = None
     client_auth: str | None = None
     scope: str | None = None
     audience: str | None = None
     resource: str | None = None
 
+    @property
+    def is_personal(self) -> bool:
+        """Whether each person connects an account of their own."""
+        return self.grant == "authorization_code"
+
     def mistakes(self, *, discovers: bool) -> list[Detail]:
         """`discovers` says that the kind of connection can find the token's address for itself."""
         problems = {
             name: endpoint_problem(url)
-            for name in ("token_url", "authorization_url", "issuer")
+            for name in ("token_url", "authorization_url", "revocation_url", "issuer")
             if (url := getattr(self, name))
         }
         for name in ("client_id", "client_secret", "scope", "audience", "resource"):
             if not (getattr(self, name) or "").isprintable():
                 problems[name] = "Must be printable text on one line."
-        if self.grant != "client_credentials":
-            problems["grant"] = "Each person's own account is not supported. Use client_credentials."
-        if not self.client_id:
+        if self.client_auth == "none" and (self.client_secret or not self.is_personal):
+            problems["client_auth"] = "none is only for the grant authorization_code, with no client_secret."
+        if self.is_personal and not self.authorization_url and (self.token_url or not discovers):
+            problems["authorization_url"] = (
+                "Enter where people sign in at the provider, such as https://id.example.com/authorize."
+            )
+        may_register = self.is_personal and discovers and not (self.token_url or self.client_secret)
+        if not (self.client_id or may_register):
             problems["client_id"] = "Enter the client's id, as the provider gave it."
         if not (self.token_url or discovers):
             problems["token_url"] = (
