@@ -10,6 +10,7 @@ from typing import Any
 
 from administration import listing
 from administration.actions.toolsets import find_toolset
+from executor.catalog.accounts import account_of, accounts_needed, personal_connections
 from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
 from executor.core.errors import Failure, printable
 from executor.guards import approvals, quotas
@@ -59,6 +60,7 @@ def explain(reader: Identity, name: str, caller_name: str, toolset: str | None =
             *(_obstacle_check(reader, identity, obstacle) for obstacle in ahead.obstacles),
             *_nested_limit_checks(ahead, identity),
             *_binding_checks(ahead),
+            *_account_checks(catalog, identity, entry),
             _approval_check(entry, ahead),
             _Check(
                 "cache", passes=True, message=describe_caching(entry.version.definition, entry.version.plan)
@@ -213,6 +215,16 @@ def _binding_checks(ahead: Lookahead) -> Iterator[_Check]:
         yield _Check("binding", passes=True, message=message, extra_fields={"required": True})
 
 
+def _account_checks(catalog: Catalog, identity: Identity, entry: CatalogEntry) -> Iterator[_Check]:
+    for name in accounts_needed(catalog, identity, entry.version):
+        if account_of(catalog, identity, name):
+            message = f"The caller has connected their own {name} account. Only calls as themselves use it."
+            yield _Check("account", True, message, {"connection": name})
+        else:
+            message = f"The caller must first connect their own {name} account. A call gives them the link."
+            yield _Check("account", False, message, {"connection": name})
+
+
 def _approval_check(entry: CatalogEntry, ahead: Lookahead) -> _Check:
     names = list(dict.fromkeys(tool.name for tool in approvals.guarded_among(entry, ahead.entries)))
     message = "No approval is needed."
@@ -227,4 +239,8 @@ def describe_caching(definition: Definition, plan: Plan) -> str:
     if not caching.is_cacheable(plan):
         return "Results are not cached. The cache time has no effect, because this tool calls others."
     audience = "all callers" if definition.cache.scope == "shared" else "each caller and user"
+    if definition.cache.scope == "shared" and personal_connections(current_catalog()).intersection(
+        plan.connections
+    ):
+        audience = "each person, because it uses their own account"
     return f"Results are cached for {definition.cache.ttl_seconds:,} s, for {audience}."

@@ -21,7 +21,7 @@ from registry.models import CallRecord
 _UNREPEATABLE_OUTCOMES = {
     *("dry_run", "replayed", "running", "unknown_tool", "forbidden", "rate_limited", "quota_exceeded"),
     *("approval_required", "approval_denied", "conflict", "in_progress", "skipped", "outcome_unknown"),
-    *("cancelled", "internal"),
+    *("authorization_required", "cancelled", "internal"),
 }
 
 

@@ -15,7 +15,7 @@ from executor.catalog.lookup import Catalog, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.guards import approvals
+from executor.guards import accounts, approvals
 from executor.guards.authentication import current_identity
 from executor.pipeline import stages
 from executor.pipeline.finalize import finalize, stop_clock
@@ -111,6 +111,7 @@ def _admit_again(catalog: Catalog, state: CallState) -> bool:
         message = f"Version {version.number} was withdrawn before this call could start. Send the call again."
         raise Failure("conflict", message, retry=True) from None
     note_privacy(catalog, call, state.resolution, state.privacy)
+    accounts.require(catalog, call, version)
     if state.admission.grant is None:
         approvals.require(catalog, state, version)
     return True

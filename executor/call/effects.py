@@ -28,6 +28,7 @@ class Effects:
         "called_tools",
         "change_accepted",
         "used_session",
+        "used_undeclared_account",
     )
 
     def __init__(self) -> None:
@@ -42,6 +43,7 @@ class Effects:
         self.change_accepted = False  # An upstream or a nested tool is known to have made a change.
         self.called_tools = False
         self.used_session = False
+        self.used_undeclared_account = False  # The cache key does not say whose account that was.
 
     @property
     def started(self) -> bool:
@@ -60,7 +62,7 @@ class Effects:
 
     def may_retry(self, failure: Failure) -> bool:
         """Whether another attempt could succeed, and could not repeat a change."""
-        if not failure.retry or self.change_accepted:
+        if not failure.retry or self.change_accepted or failure.code == "authorization_required":
             return False
         return not self._writes or failure.delivery in WITHOUT_EFFECT
 
@@ -100,6 +102,10 @@ class Effects:
     def note_session_used(self) -> None:
         with self._lock:
             self.used_session = True
+
+    def note_undeclared_account_used(self) -> None:
+        with self._lock:
+            self.used_undeclared_account = True
 
     def note_tool_called(self) -> None:
         with self._lock:

@@ -24,6 +24,7 @@ CODES = {
     "forbidden": CodeDefaults(403, "caller"),
     "approval_required": CodeDefaults(403, "caller", retry=True),
     "approval_denied": CodeDefaults(403, "caller"),
+    "authorization_required": CodeDefaults(403, "caller", retry=True),
     "unknown_tool": CodeDefaults(404, "caller"),
     "not_found": CodeDefaults(404, "caller"),
     "method_not_allowed": CodeDefaults(405, "caller"),
@@ -53,6 +54,7 @@ _ACCESS_CODES = {
     "forbidden",
     "approval_required",
     "approval_denied",
+    "authorization_required",
     "rate_limited",
     "quota_exceeded",
 }
@@ -145,6 +147,11 @@ def raised_by_tool(code: str, message: str, retry: bool | None, traceback: str |
     fault = "upstream" if code == "unavailable" else None
     message = printable(message, _MESSAGE_LIMIT)
     return Failure(code, message, retry=retry, fault=fault, started=True, traceback=traceback)
+
+
+def needing_an_account(cause: Failure, message: str) -> Failure:
+    """The failure of a tool that was stopped by `authorization_required`. Its caller needs the same link."""
+    return Failure(cause.code, message, retry=cause.retry, extra=dict(cause.extra))
 
 
 def mistake(path: str, message: str, line: int | None = None) -> Detail:

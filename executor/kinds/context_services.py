@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from executor.connections import encoding, http, sql
-from executor.core.errors import Delivery, Failure, printable, summarize
+from executor.core.errors import Delivery, Failure, needing_an_account, printable, summarize
 from executor.kinds.job import Job
 from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
@@ -48,6 +48,8 @@ class ContextServices:
         original = self.last_failure
         # Only the code and the message cross the process boundary, and the tool may have changed the code.
         if original and original.message == failure.message:
+            if original.code == "authorization_required":
+                return needing_an_account(original, original.message)
             failure.retry_after = original.retry_after
             if original.delivery is Delivery.INTERRUPTED:
                 failure.delivery = original.delivery

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from executor.audit.redaction import masked_arguments
+from executor.call.effects import Effects
 from executor.call.request import Call
 from executor.call.state import Arguments, CallState, Outcome, Resolution
+from executor.catalog.accounts import account_of, accounts_needed
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
@@ -37,6 +39,11 @@ def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arg
     audience: list[Any] = [] if caching.scope == "shared" else [call.identity.unique_scope, call.user_id]
     if plan.context_parameters:  # The code can see these too, so its result may depend on them.
         audience += [sorted(call.identity.roles), call.session_id]
+    for name in accounts_needed(catalog, call.identity, version):  # These make even a shared cache personal.
+        account = account_of(catalog, call.identity, name)
+        if account is None:
+            return None
+        audience.append(account.id)
     # An unconfined tool may use any connection, so every connection is part of its key.
     connections = catalog.connection_digests()
     if KINDS[version.definition.kind].confined:
@@ -87,14 +94,18 @@ def _run_and_share(
         except Failure as failure:
             within = state.call.within
             has_less_time = within and (within.cancelled or within.expires_at < math.inf)
-            # Less time, a spent quota, a session or a nested call concerns this caller alone.
-            if effects.started and not (has_less_time or effects.called_tools or effects.used_session):
+            # Less time, a spent quota, a session, an account or a nested call concerns this caller alone.
+            if effects.started and not (has_less_time or _concerns_one_caller(effects)):
                 shared_run.outcome = failure
             raise
-        if effects.called_tools or effects.used_session or _result_holds_a_secret(state, version):
+        if _concerns_one_caller(effects) or _result_holds_a_secret(state, version):
             return
         result_cache.write(key, _cached_text(state.outcome), caching.ttl_seconds)
     shared_run.outcome = _cached_text(state.outcome)
+
+
+def _concerns_one_caller(effects: Effects) -> bool:
+    return effects.called_tools or effects.used_session or effects.used_undeclared_account
 
 
 def _cached_text(outcome: Outcome) -> str:

@@ -8,12 +8,14 @@ from typing import Any
 
 from executor.call.exchanges import ExchangeRecorder
 from executor.call.state import CallState, Outcome, RolledBack
+from executor.catalog.accounts import accounts_needed, personal_connections
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, too_big_a_result
+from executor.guards import accounts
 from executor.kinds.job import Job
 from executor.pipeline.results import accept_result, json_text, size_of
 from executor.pipeline.rollbacks import rolls_back
@@ -51,6 +53,7 @@ class PipelineJob(Job):
         self.chunks: list[Any] = []
 
         self._catalog = catalog
+        self._call = call
         self._state = state
         self._effects = state.effects
         self._run_log = state.run_log
@@ -61,7 +64,9 @@ class PipelineJob(Job):
         self._attachments: Attachments | None = None
         self._attachment_bytes = 0
         # A saved test cannot repeat these calls for real, so their record must hold the answers.
-        keeps_exchanges = not is_rolled_back and (version.writes or bool(state.admission.approval_id))
+        keeps_exchanges = not is_rolled_back and (
+            version.writes or bool(state.admission.approval_id or accounts_needed(catalog, identity, version))
+        )
         entry = state.resolution.entry
         # A saved test lets such a tool run only for the sake of the statements that it leads to.
         self._needs_replies = not is_rolled_back and (
@@ -93,7 +98,15 @@ class PipelineJob(Job):
             self._on_chunk(sent)
 
     def connection(self, name: str, kind: str) -> OpenConnection:
-        return self._catalog.connection(name, kind)
+        shared = self._catalog.connection(name, kind)
+        if shared.tokens is None or name not in personal_connections(self._catalog):
+            return shared
+        if self._test_run:
+            raise self._test_run.fail(f"A test never uses a person's {name} account. Give it `replies`.")
+        if name not in self.version.plan.connections:
+            self._effects.note_undeclared_account_used()
+        call = self._call
+        return accounts.own_connection(self._catalog, call.identity, call.user_id, name, call.host)
 
     def send(
         self, connection: str, describe: Callable[[], dict[str, Any]], perform: Callable[[], Any]
@@ -105,6 +118,10 @@ class PipelineJob(Job):
             return self._exchange(connection, describe, perform)
         except Failure as failure:
             self._effects.note_request_failed(failure)
+            if failure.code == "authorization_required":
+                linked = accounts.authorization_required(self._call.identity, connection, self._call.host)
+                linked.delivery = failure.delivery
+                raise linked from None
             raise
 
     def note_change_accepted(self) -> None:

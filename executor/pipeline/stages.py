@@ -14,7 +14,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
-from executor.guards import approvals, idempotency, quotas, rate_limiting
+from executor.guards import accounts, approvals, idempotency, quotas, rate_limiting
 from executor.guards.authentication import authenticate_again
 from executor.limits import result_budget
 from executor.limits.concurrency import ThreadSlot, nested_thread_slot
@@ -80,6 +80,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     ignored = () if call.parent else catalog.toolset_options(call.identity).ignore_arguments
     prepare_arguments(call, state.request_id, version, state.arguments, ignored)
     if call.dry_run:
+        accounts.require(catalog, call, version)
         refuse_if_obstructed(catalog, call, version)
         return False
     if call.idempotency_key and idempotency.claim_or_replay(state, call.idempotency_key, version):
@@ -87,6 +88,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     # This comes after the replay, so that a call which ran when it was first sent is never said not to have.
     if call.result_budget and call.result_budget.is_spent:
         raise result_budget.not_run()
+    accounts.require(catalog, call, version)
     approvals.require(catalog, state, version)
     return True
 
