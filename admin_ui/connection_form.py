@@ -8,6 +8,7 @@ from django.http import QueryDict
 from executor.connections.credentials import HIDDEN
 from executor.connections.kinds.base import ConnectionField, ConnectionKind
 from executor.core.errors import Detail, mistake, printable
+from executor.schemas.builders import Schema
 
 # A refused form shows this for a secret that was typed. `HIDDEN` would not do, since it keeps the stored one.
 TYPE_AGAIN = "TYPE-AGAIN"
@@ -53,10 +54,15 @@ def read_form(form: QueryDict, kind: ConnectionKind) -> ConnectionForm:
 
 
 def _read_parts(form: QueryDict, field_name: str, field: ConnectionField) -> dict[str, str] | None:
-    """Reads the inputs named FIELD.PART. Choices and a stored secret do not count as having filled them in."""
+    """Reads the inputs named FIELD.PART. A stored secret does not count as having filled them in."""
     parts = {key: text for key in field.parts if (text := form.get(f"{field_name}.{key}", "").strip())}
-    is_filled_in = any(text != HIDDEN and "enum" not in field.parts[key] for key, text in parts.items())
+    is_filled_in = any(_is_entry(text, field.parts[key]) for key, text in parts.items())
     return parts if is_filled_in else None
+
+
+def _is_entry(text: str, schema: Schema) -> bool:
+    """A choice counts only if it departs from a stated default."""
+    return text != schema.get("default", text) if "enum" in schema else text != HIDDEN
 
 
 def _read_lines(field_name: str, text: str, separator: str, mistakes: list[Detail]) -> dict[str, str]:

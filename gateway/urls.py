@@ -6,6 +6,7 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSpli
 from gateway.mcp.view import mcp
 from gateway.rest import (
     access,
+    accounts,
     approvals,
     audit,
     connections,
@@ -48,6 +49,8 @@ _api = [
     path("callers", access.Callers.as_view()),
     path("callers/<str:name>", access.OneCaller.as_view()),
     path("callers/<str:name>/link", access.CallerLink.as_view()),
+    path("accounts", accounts.Accounts.as_view()),
+    path("accounts/<str:name>", accounts.OneAccount.as_view()),
     path("connections", connections.Connections.as_view()),
     path("connections/<str:name>", connections.OneConnection.as_view()),
     path("connections/<str:name>/test", connections.ConnectionTest.as_view()),

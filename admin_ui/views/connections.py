@@ -9,14 +9,17 @@ from admin_ui.connection_form import TYPE_AGAIN, read_form
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
 from admin_ui.views.access import refuse_if_taken
+from admin_ui.views.connected_accounts import redirect_uri
 from admin_ui.views.pages import PageRequest, page, paginate, render_form
 from administration.actions import connections as actions
 from administration.changes import require_somewhere
 from administration.import_export.mcp.findings import last_findings
 from executor.connections.credentials import HIDDEN
 from executor.connections.kinds import CONNECTION_KINDS, kind_of
+from executor.connections.kinds.base import account_recipient
 from executor.connections.kinds.mcp import McpConnectionKind
 from executor.core.errors import Failure, invalid_definition
+from executor.guards.accounts import link_path
 from registry.identity import Identity
 from registry.models import Connection, Role
 
@@ -29,7 +32,7 @@ def _owner_choices(actor: Identity) -> list[str]:
 
 def _proposed_oauth(request: PageRequest, stored: dict[str, Any]) -> dict[str, str]:
     """Returns what a link from the OpenAPI import fills in. No link may alter settings that are in use."""
-    names = () if stored.get("oauth2") else ("token_url", "scope")
+    names = () if stored.get("oauth2") else ("grant", "authorization_url", "token_url", "scope")
     return {name: request.GET[name] for name in names if request.GET.get(name)}
 
 
@@ -50,7 +53,9 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
     target = name or form.get("name", "").strip()
     if "test" in form:  # The reply is a fragment, so that the form keeps its edits.
         return render(
-            request, "parts/connection_test.html", {"tested": actions.test_connection(actor, target)}
+            request,
+            "parts/connection_test.html",
+            {"tested": actions.test_connection(actor, target, request.get_host())},
         )
     context: dict[str, Any] = paginate(request, actions.visible_connections(actor).order_by("name"))
     if request.method == "GET" and (proposed := _proposed_oauth(request, stored)):
@@ -73,6 +78,10 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
             return redirect("connection", target)
         except Failure as failure:
             context |= {"failure": failure, "verb": "Delete", "lost_secrets": sent.lost_secrets}
+    if name and "oauth2" in kind.fields:
+        context["redirect_uri"] = redirect_uri(request, name)
+    if name and account_recipient(stored):
+        context["account_link"] = link_path(actor, name)
     if name and isinstance(kind, McpConnectionKind):
         context["findings"] = last_findings(actor, name)
     context |= {

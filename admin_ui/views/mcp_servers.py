@@ -18,7 +18,9 @@ def import_mcp(request: PageRequest) -> HttpResponseBase:
     form = request.POST
     connection, prefix = form.get("connection", ""), form.get("prefix", "").strip()
     policy = import_page.policy_from(form)
-    importer = McpImporter(request.actor, connection, prefix, policy, "accept_read_only" in form)
+    importer = McpImporter(
+        request.actor, connection, prefix, policy, "accept_read_only" in form, request.get_host()
+    )
     if form.get("action") not in ("import", "confirm"):
         return import_page.stream_rows(importer.candidates, importer.preview, shows_schema=True)
     previewed = dict(choice.partition(":")[::2] for choice in form.get("chosen", "").split())
@@ -33,5 +35,9 @@ def import_mcp(request: PageRequest) -> HttpResponseBase:
 def check(request: PageRequest, name: str) -> HttpResponse:
     """The reply is a fragment, so that the connection's form keeps its edits."""
     if "seen" in request.GET:
-        McpImporter(request.actor, name).finish()
-    return render(request, "parts/mcp_check.html", {"findings": findings.check_now(request.actor, name)})
+        McpImporter(request.actor, name, host=request.get_host()).finish()
+    return render(
+        request,
+        "parts/mcp_check.html",
+        {"findings": findings.check_now(request.actor, name, request.get_host())},
+    )

@@ -9,6 +9,7 @@ from django.utils.text import slugify
 from admin_ui import client_settings
 from admin_ui.snippets import site_url
 from admin_ui.views.calls import newest_first
+from admin_ui.views.connected_accounts import accounts_with_links
 from admin_ui.views.pages import PageRequest, page, paginate, query_text
 from administration.listing import brief_document
 from executor.core.errors import Failure
@@ -29,6 +30,7 @@ def own_page(request: PageRequest) -> HttpResponse:
     # The date leaves out the calls of a deleted caller with the same name.
     calls = CallRecord.objects.filter(caller=actor.name, started_at__gte=actor.created_at)
     context["calls"] = newest_first(calls.exclude(door="nested"))[:_MAX_LINES]
+    context["accounts"] = accounts_with_links(actor)
     return render(request, "own/page.html", context)
 
 

@@ -7,19 +7,22 @@ from urllib.parse import unquote
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from administration.actions.accounts import own_accounts
 from administration.actions.policy import first_owner, role_mistakes
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
 from executor.connections.credentials import HIDDEN, hide_url_secrets, is_placeholder, url_secrets
 from executor.connections.kinds import CONNECTION_KINDS, kind_of
-from executor.connections.kinds.base import ConnectionField, ConnectionKind, FieldValues
+from executor.connections.kinds.base import ConnectionField, ConnectionKind, FieldValues, account_recipient
+from executor.connections.oauth.settings import OAuthSettings
 from executor.connections.probe import probe
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable, summarize
+from executor.guards.accounts import authorization_required
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity
-from registry.models import Connection, DiscoveredIssuer, Role, ToolVersion
+from registry.models import ConnectedAccount, Connection, DiscoveredIssuer, Role, ToolVersion
 from registry.names import ROLE_NAME
 
 PERMISSION = "manage_connections"
@@ -91,6 +94,9 @@ def save_connection(
         after = connection.document()
         if before and kind.secrets(values) != kind.secrets(stored):
             after["secrets_changed"] = True
+        stale_accounts = connection.accounts.exclude(recipient=account_recipient(connection.shown) or "")
+        if before and (disconnected := stale_accounts.delete()[0]):
+            after["accounts_disconnected"] = disconnected
         log_change(actor, "update" if before else "create", "connection", name, before, after)
     return SavedConnection(connection, created=before is None)
 
@@ -148,6 +154,8 @@ def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored:
         values[name] = hide_url_secrets(stored[name]) if url == HIDDEN and name in stored else url
     values = {name: value for name, value in values.items() if value or kind.fields[name].kept_when_empty}
     stored_secrets = kind.secrets(stored)
+    if _has_no_client_secret(given.get("oauth2"), is_stored="oauth2.client_secret" in stored_secrets):
+        del values["oauth2"]["client_secret"]
 
     def restore(place: str, secret: str) -> str:
         if secret != HIDDEN:
@@ -169,6 +177,18 @@ def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored:
     return restored
 
 
+def _has_no_client_secret(oauth2: dict[str, Any] | None, *, is_stored: bool) -> bool:
+    """A client that only signs people in can do without a secret, and one that registers itself has none here."""
+    if not oauth2:
+        return False
+    settings = OAuthSettings(**oauth2)
+    if not settings.is_personal or settings.client_secret not in (None, "", HIDDEN):
+        return False
+    return (
+        settings.client_auth == "none" or not settings.client_id or not (is_stored or settings.client_secret)
+    )
+
+
 def _with_all_parts(field: ConnectionField, value: Any) -> Any:
     """Drops the empty parts of a field that has parts. Those with a default take it, and secret ones are hidden."""
     if not (field.parts and value):
@@ -177,11 +197,28 @@ def _with_all_parts(field: ConnectionField, value: Any) -> Any:
     return {key: part for key in field.parts if (part := value.get(key) or fallbacks.get(key))}
 
 
-def test_connection(actor: Identity, name: str) -> dict[str, Any]:
+def test_connection(actor: Identity, name: str, host: str = "") -> dict[str, Any]:
+    """Where each person has an account of their own, it is tried with the actor's."""
     connection = find_connection(actor, name)
     values = vault.decrypt_connection(connection.sealed)
+    kind = CONNECTION_KINDS[connection.kind]
     release_connection()  # The probe may be slow, and must not hold a connection to Toolcrib's own database.
-    return probe(CONNECTION_KINDS[connection.kind].open(name, values))
+    if not account_recipient(connection.shown):
+        return probe(kind.open(name, values))
+    tested: dict[str, Any] = {"ok": False, "duration_ms": 0}
+    if account := _usable_account(actor, connection):
+        tested = probe(kind.open_for_account(name, values, account.id))
+    if _usable_account(actor, connection):  # The probe may have found that it has lapsed.
+        return tested
+    failure = authorization_required(actor, name, host)
+    return tested | {"ok": False, "message": failure.message, **failure.extra}
+
+
+def _usable_account(actor: Identity, connection: Connection) -> ConnectedAccount | None:
+    recipient = account_recipient(connection.shown)
+    account = own_accounts(actor).filter(connection=connection, recipient=recipient).first()
+    release_connection()
+    return account if account and not account.has_lapsed else None
 
 
 def delete_connection(actor: Identity, name: str) -> None:

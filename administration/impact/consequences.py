@@ -150,6 +150,11 @@ def _of_role(change: Change) -> Iterator[Consequence]:
 
 def _of_saved_connection(change: Change, dependents: Dependents) -> Iterator[Consequence]:
     name = change.subject
+    if count := change.after.get("accounts_disconnected"):
+        people = "1 person's account is" if count == 1 else f"{count:,} people's accounts are"
+        yield Consequence(
+            name, f"{people} disconnected by this, because tokens never go to a new address or client."
+        )
     was_writable = bool(change.before and change.before.get("writable"))
     if change.after.get("writable") and not was_writable:
         roles = [role.name for role in Role.objects.all() if name in role.connections]

@@ -57,4 +57,4 @@ class OneConnection(Route):
 class ConnectionTest(Route):
     @operation("test_connection", "Try to reach a connection.", {200: "ConnectionTest"})
     def post(self, request: Request, name: str) -> Response:
-        return Response(connections.test_connection(self.actor, name))
+        return Response(connections.test_connection(self.actor, name, request.META.get("HTTP_HOST", "")))

@@ -25,7 +25,9 @@ class Import(Route):
             owner=body.get("owner"), roles=body.get("roles", ()), tags=body.get("tags", ())
         )
         accepted = body.get("accept_read_only", False)
-        importer = McpImporter(self.actor, name, body.get("prefix") or "", policy, accepted)
+        importer = McpImporter(
+            self.actor, name, body.get("prefix") or "", policy, accepted, request.META.get("HTTP_HOST", "")
+        )
         named = {
             "only": body.get("only") or (),
             "accept_read_only": () if isinstance(accepted, bool) else accepted,
@@ -65,4 +67,4 @@ class Check(Route):
         {200: "McpCheck"},
     )
     def post(self, request: Request, name: str) -> Response:
-        return Response(findings.check_now(self.actor, name).document())
+        return Response(findings.check_now(self.actor, name, request.META.get("HTTP_HOST", "")).document())

@@ -134,7 +134,7 @@ _ERROR = _reply(
         "fault": {"enum": ["caller", "tool", "upstream", "system"]},
         "details": _list_of(_DETAIL),
     },
-    {"approval_id": TEXT, "approval_url": TEXT, "first_call_id": TEXT},
+    {"approval_id": TEXT, "approval_url": TEXT, "authorization_url": TEXT, "first_call_id": TEXT},
 )
 _KEY = {
     "id": TEXT,
@@ -226,7 +226,13 @@ def components() -> dict[str, Schema]:
         "McpImport": MCP_IMPORT,
         "McpImported": _reply({"dry_run": FLAG, "tools": _list_of(_reply(_MCP_CANDIDATE))}),
         "McpCheck": _reply(_MCP_CHECK),
-        "ConnectionTest": _reply({"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}),
+        "ConnectionTest": _reply(
+            {"ok": FLAG, "message": TEXT, "duration_ms": NUMBER}, {"authorization_url": TEXT}
+        ),
+        "Account": _reply(
+            {"connection": TEXT, "connected_at": TIMESTAMP, "state": {"enum": ["connected", "lapsed"]}}
+        ),
+        "Disconnected": _reply({"revoked": FLAG}),
         "Definitions": BUNDLE,
         "Applied": _reply(
             {

@@ -135,6 +135,7 @@ FORMS = [
 # A script sends these and stays on the page, or they belong to signing in and out. Each has a test of its own.
 OTHER_TEMPLATES = {
     "access/link",  # It needs a provider, so test_single_sign_on.py walks through it.
+    "own/accounts",  # It needs a provider, so test_connecting.py walks through it.
     "definitions",
     "tools/import",
     "playground/page",

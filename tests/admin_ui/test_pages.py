@@ -133,6 +133,11 @@ def test_the_table_leaves_out_no_page():
         "sign-out",
         "sso-start",
         "sso-callback",
+        # These serve one person, whatever their permissions, and test_connecting.py checks them.
+        "connect-account",
+        "account-callback",
+        "account-client",
+        "disconnect-account",
     }
 
 

@@ -17,6 +17,8 @@ from registry.models import (
     Approval,
     Caller,
     CallRecord,
+    ConnectedAccount,
+    Connection,
     IdempotencyKey,
     LongCall,
     RateWindow,
@@ -44,6 +46,7 @@ def replace_rows(database: Path, staged: Path, kept: Path) -> list[str]:
             unrevoked = _keys_that_work_again()
             _keep_unfinished_calls()
             _keep_what_was_spent()
+            _keep_connected_accounts()
             _keep_used_ids()
             _copy_tables()
             with changing():  # This makes every server reload.
@@ -104,6 +107,16 @@ def _keep_what_was_spent() -> None:
     _keep_rows(IdempotencyKey, "TRUE")
     _keep_rows(RateWindow, "TRUE")
     _keep_rows(Approval, f"state = %s AND id IN (SELECT id FROM staged.{Approval._meta.db_table})", USED)
+
+
+def _keep_connected_accounts() -> None:
+    """Keep people's present accounts, where the backup has the same person and the same connection."""
+    callers, connections = Caller._meta.db_table, Connection._meta.db_table
+    _keep_rows(
+        ConnectedAccount,
+        f"caller_id IN (SELECT id FROM main.{callers} JOIN staged.{callers} USING (id, created_at)) "
+        f"AND connection_id IN (SELECT id FROM main.{connections} JOIN staged.{connections} USING (id, name, shown))",
+    )
 
 
 def _keep_used_ids() -> None:

@@ -19,7 +19,7 @@ from executor.core.config import config
 from executor.storage import vault
 from executor.storage.group_commit import close_connections
 from registry.identity import COMMAND_LINE
-from registry.models import Installation, LongCall
+from registry.models import ConnectedAccount, Installation, LongCall
 from registry.models.state import QUEUED, STARTED
 from toolcrib import data_folder, installation, migrating
 from toolcrib.backup import files
@@ -39,6 +39,8 @@ def stage(backup: Path, staged: Path, change: dict[str, Any]) -> None:
         migrating.migrate()
         _use_present_secret_key()
         _give_up_queued_writes()
+        # Its accounts may have been disconnected since, and its refresh tokens may be spent.
+        ConnectedAccount.objects.all().delete()
         with transaction.atomic():
             log_change(COMMAND_LINE, "restore", "installation", "database", None, change)
         _end_chains_with_new_seals()

@@ -8,13 +8,19 @@ from django.utils import timezone
 
 from administration.actions import tools
 from administration.import_export.mcp.listing import ListedTool, list_tools
+from executor.catalog.lookup import current_catalog
 from executor.connections.kinds.mcp import McpConnectionKind
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from executor.kinds import KINDS
 from executor.kinds.mcp import McpKind
-from registry.identity import MCP_CHECK
+from registry.identity import MCP_CHECK, Identity
 from registry.models import Connection, McpCheck, Tool, ToolVersion
+
+_NO_ACCOUNT = (
+    "This server is checked with the account of whoever last imported from it or checked it, "
+    "and that account can no longer be used. Check it now to use yours."
+)
 
 
 def check_due_servers() -> None:
@@ -29,12 +35,19 @@ def check_due_servers() -> None:
             check(connection)
 
 
-def check(connection: Connection) -> None:
-    """Drafts what has changed, and stores what was found. If the server cannot be asked, the last findings stay."""
+def check(connection: Connection, actor: Identity | None = None, host: str = "") -> None:
+    """Drafts what has changed, and stores what was found. If the server cannot be asked, the last findings stay.
+
+    The periodic check has no actor.
+    """
     stored, _ = McpCheck.objects.get_or_create(connection=connection)
     try:
-        listed = list_tools(connection.name)
+        listed = list_tools(connection.name, actor or _last_importer(stored), host)
     except Failure as failure:
+        if failure.code in ("authorization_required", "forbidden"):
+            if actor:  # This says nothing about the server, so it is not stored for others to see.
+                raise
+            failure.message = _NO_ACCOUNT
         _update(connection, error=printable(failure.message, 1000))
         return
     in_use = _tools_on(connection)
@@ -50,6 +63,7 @@ def check(connection: Connection) -> None:
     _update(
         connection,
         error="",
+        account_of=actor.caller_id if actor else stored.account_of_id,
         seen=seen,
         new=sorted(listed.keys() - imported - set(seen)),
         changed=changed,
@@ -59,12 +73,22 @@ def check(connection: Connection) -> None:
     )
 
 
-def note_seen(connection: Connection, names: Collection[str]) -> None:
+def _last_importer(stored: McpCheck) -> Identity:
+    """The periodic check borrows a person's account only while they may still use the connection."""
+    if stored.account_of and (person := current_catalog().caller(stored.account_of.name)):
+        may_use = Connection.objects.usable_by(person).filter(pk=stored.connection_id).exists()
+        return person if may_use else MCP_CHECK
+    return MCP_CHECK
+
+
+def note_seen(connection: Connection, names: Collection[str], actor: Identity) -> None:
     """Only the tools that the server adds after this count as new."""
     McpCheck.objects.get_or_create(
         connection=connection, defaults={"due_at": time.time() + config.mcp_check_seconds}
     )
-    McpCheck.objects.filter(connection=connection).update(seen=list(names), new=[])
+    McpCheck.objects.filter(connection=connection).update(
+        seen=list(names), new=[], account_of=actor.caller_id
+    )
 
 
 def _update(connection: Connection, **fields: Any) -> None:

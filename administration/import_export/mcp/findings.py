@@ -38,8 +38,8 @@ class Findings:
         return vars(self) | {"checked_at": checked_at, "changed": [tool._asdict() for tool in self.changed]}
 
 
-def check_now(actor: Identity, connection_name: str) -> Findings:
-    checking.check(_mcp_connection(actor, connection_name))
+def check_now(actor: Identity, connection_name: str, host: str = "") -> Findings:
+    checking.check(_mcp_connection(actor, connection_name), actor, host)
     return last_findings(actor, connection_name)
 
 

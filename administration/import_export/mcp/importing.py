@@ -66,10 +66,11 @@ class McpImporter(ToolImporter[McpCandidate]):
         prefix: str = "",
         policy: ImportedPolicy | None = None,
         accept_read_only: bool | Collection[str] = False,
+        host: str = "",
     ) -> None:
         super().__init__(actor, connection_name, prefix, policy)
         self._accept_read_only = accept_read_only
-        self._listed = list_tools(connection_name)
+        self._listed = list_tools(connection_name, actor, host)
         self.candidates = [
             McpCandidate(identifier=name, label=printable(name, 200), listed=listed)
             for name, listed in self._listed.items()
@@ -101,7 +102,7 @@ class McpImporter(ToolImporter[McpCandidate]):
 
     def finish(self) -> None:
         """The person has seen the whole list, so none of it counts as new any longer."""
-        checking.note_seen(self.connection, self._listed)
+        checking.note_seen(self.connection, self._listed, self.actor)
 
 
 def _texts_in(value: Any) -> list[str]:

@@ -5,12 +5,15 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from executor.catalog.accounts import personal_connections
 from executor.catalog.lookup import current_catalog
 from executor.connections.kinds.mcp import McpConnectionKind
 from executor.connections.mcp.connection import McpConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, printable
+from executor.guards import accounts
 from executor.schemas.subschemas import map_subschemas
+from registry.identity import Identity
 
 _FIELDS = ("description", "parameters", "returns")
 _ACCEPTED_HINT = (
@@ -69,9 +72,15 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def list_tools(connection_name: str) -> dict[str, ListedTool]:
-    """Asks the server, over the session that calls use. Of two tools with one name, the first counts."""
-    connection = current_catalog().connection(connection_name, McpConnectionKind.name)
+def list_tools(connection_name: str, actor: Identity, host: str = "") -> dict[str, ListedTool]:
+    """Asks the server, over the session that calls use. Of two tools with one name, the first counts.
+
+    Where each person has an account of their own, it uses the actor's. `host` is for the link to connect that.
+    """
+    catalog = current_catalog()
+    connection = catalog.connection(connection_name, McpConnectionKind.name)
+    if connection_name in personal_connections(catalog):
+        connection = accounts.own_connection(catalog, actor, actor.fixed_user_id, connection_name, host)
     assert isinstance(connection, McpConnection)
     deadline = Deadline(McpConnectionKind.probe_seconds)
     listed: dict[str, ListedTool] = {}
@@ -90,6 +99,8 @@ def list_tools(connection_name: str) -> dict[str, ListedTool]:
         message = f"The server did not list its tools within {McpConnectionKind.probe_seconds} s."
         raise Failure("timeout", message, fault="upstream", started=True) from None
     except Failure as failure:
+        if failure.code == "authorization_required":
+            raise accounts.authorization_required(actor, connection_name, host) from None
         # A tool's caller is not told why a system is unreachable, but whoever builds on it needs to know.
         if failure.code == "unavailable" and failure.traceback:
             failure.message = printable(f"The server cannot be reached. {failure.traceback}", 1000)

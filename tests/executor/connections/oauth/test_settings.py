@@ -30,7 +30,8 @@ def test_a_connection_without_oauth_shows_none(api):
 @pytest.mark.parametrize(
     ("change", "place", "advice"),
     [
-        ({"grant": "authorization_code"}, "grant", "not supported"),
+        ({"grant": "authorization_code"}, "authorization_url", "where people sign in"),
+        ({"client_auth": "none"}, "client_auth", "only for the grant"),
         ({"grant": "password"}, "grant", "client_credentials"),
         ({"token_url": None}, "token_url", "token endpoint"),
         ({"token_url": "id.example.com"}, "token_url", "Must be an address"),
