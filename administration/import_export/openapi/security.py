@@ -10,6 +10,7 @@ from executor.connections.oauth.settings import MAX_LENGTH, endpoint_problem
 from executor.core.errors import printable
 
 _CLIENT_FLOWS = ("clientCredentials", "application")  # The second is Swagger's name for the first.
+_PERSONAL_FLOWS = ("authorizationCode", "accessCode")
 
 
 class OAuthProposal(NamedTuple):
@@ -23,6 +24,7 @@ class _Flow(NamedTuple):
     scheme: str
     is_for_clients: bool
     token_url: Any
+    authorization_url: Any = None  # Only a flow for each person's own account has this.
 
 
 def propose_oauth(
@@ -38,18 +40,30 @@ def propose_oauth(
     flows = [flow for flow in _flows(document) if uses[flow.scheme] or not uses]
     if not flows:
         return None
-    flow = max(flows, key=lambda flow: (flow.is_for_clients, bool(flow.token_url), uses[flow.scheme]))
+    flow = max(
+        flows,
+        key=lambda flow: (
+            flow.is_for_clients,
+            bool(flow.authorization_url),
+            bool(flow.token_url),
+            uses[flow.scheme],
+        ),
+    )
     scopes = list(dict.fromkeys(scope for need in needs for scope in need.get(flow.scheme, ())))
     if connection.get("oauth2"):
         return _missing_scopes(connection, scopes)
-    token_url = _token_url(document, flow, connection["url"])
+    token_url = _endpoint(document, flow.token_url, connection["url"])
     settings = {"token_url": token_url, "scope": " ".join(scopes)}
     message = f"This API takes OAuth, and the connection {connection['name']} has none."
-    if not flow.is_for_clients:
-        message += (
-            " The document lists no client credentials flow, which is the only one that Toolcrib supports."
-        )
-        message += " Ask the provider whether it allows one."
+    if flow.authorization_url:
+        authorization_url = _endpoint(document, flow.authorization_url, connection["url"])
+        settings = {"grant": "authorization_code", "authorization_url": authorization_url, **settings}
+        message += " Each person will connect their own account."
+        if not authorization_url:
+            message += " The document gives no authorization address that can be used."
+    elif not flow.is_for_clients:
+        message += " The document lists no client credentials flow and no authorization code flow."
+        message += " Ask the provider whether it allows either."
     if not token_url:
         message += " The document gives no token address that can be used."
     if len(settings["scope"]) > MAX_LENGTH:
@@ -74,7 +88,9 @@ def _flows(document: Document) -> Iterator[_Flow]:
             yield _Flow(name, is_for_clients=False, token_url=None)
         elif scheme.get("type") == "oauth2":
             for kind, flow in (as_mapping(scheme.get("flows")) or {str(scheme.get("flow")): scheme}).items():
-                yield _Flow(name, kind in _CLIENT_FLOWS, as_mapping(flow).get("tokenUrl"))
+                urls = as_mapping(flow)
+                sign_in = urls.get("authorizationUrl") if kind in _PERSONAL_FLOWS else None
+                yield _Flow(name, kind in _CLIENT_FLOWS, urls.get("tokenUrl"), sign_in)
 
 
 def _scopes_by_scheme(document: Document, entry: Entry) -> dict[str, list[str]]:
@@ -87,14 +103,14 @@ def _scopes_by_scheme(document: Document, entry: Entry) -> dict[str, list[str]]:
     return scopes
 
 
-def _token_url(document: Document, flow: _Flow, connection_url: str) -> str:
+def _endpoint(document: Document, written: Any, connection_url: str) -> str:
     """A relative address starts from the server, for which the connection stands."""
-    if not (isinstance(flow.token_url, str) and flow.token_url.strip()):
+    if not (isinstance(written, str) and written.strip()):
         return ""
     servers = document.servers
     base = connection_url.rstrip("/") + ("" if servers.connection.path else servers.root.path)
     try:
-        url = urljoin(f"{base}/", flow.token_url.strip())
+        url = urljoin(f"{base}/", written.strip())
     except ValueError:
         return ""
     return "" if "{" in url or len(url) > MAX_LENGTH or endpoint_problem(url) else url

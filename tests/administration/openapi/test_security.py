@@ -71,10 +71,21 @@ def test_the_token_address_and_the_scopes_in_use_are_proposed(written, token_url
     assert proposed.message == "This API takes OAuth, and the connection shop has none."
 
 
+def test_a_flow_for_people_proposes_their_own_accounts():
+    scheme = flow("authorizationCode")
+    scheme["flows"]["authorizationCode"]["authorizationUrl"] = "/authorize"
+    assert proposal(shop(scheme)).settings == {
+        "grant": "authorization_code",
+        "authorization_url": "https://api.example.com/authorize",
+        "token_url": TOKEN_URL,
+        "scope": "read write",
+    }
+
+
 @pytest.mark.parametrize(
     ("scheme", "words"),
     [
-        (flow("authorizationCode"), "no client credentials flow"),
+        (flow("password"), "no client credentials flow"),
         ({"type": "openIdConnect"}, "no token address"),
         (flow(token_url="https://id.example.com/{tenant}/token"), "no token address"),
         (flow(token_url="javascript:alert(1)"), "no token address"),
