@@ -26,6 +26,7 @@ NEED_ONLY_A_SERVER = [
     "models",
     "mysql",
     "observability",
+    "personal-accounts",
     "safeguards",
     "sandbox",
     "sql-tools",
