@@ -133,16 +133,16 @@ def _toolset_check(toolset: Toolset, tool: Tool) -> _Check:
 
 
 def _key_checks(catalog: Catalog, caller: Caller, tool: Tool) -> Iterator[_Check]:
-    """Yield nothing if one of the caller's keys works for this tool."""
+    """Yield nothing if one of the caller's keys or connected clients works for this tool."""
     key_ids = list(caller.keys.order_by("-created_at").values_list("id", flat=True))
-    credentials = (catalog.credential_with_id(key_id) for key_id in key_ids)
+    grant_ids = caller.oauth_grants.connected().values_list("id", flat=True)
+    credentials = (catalog.credential_with_id(key_id) for key_id in [*key_ids, *grant_ids])
     tied_to = {each.identity.toolset or "" for each in credentials if each and not each.has_expired}
     if "" in tied_to or any(_is_in(toolset, tool) for toolset in Toolset.objects.filter(name__in=tied_to)):
         return
     if tied_to:
-        message = (
-            f"Each of the caller's keys is tied to a toolset without this tool: {', '.join(sorted(tied_to))}."
-        )
+        names = ", ".join(sorted(tied_to))
+        message = f"Each of the caller's keys and clients is tied to a toolset without this tool: {names}."
     elif key_ids:
         message = "All of the caller's keys have expired or been revoked."
     else:
@@ -151,7 +151,8 @@ def _key_checks(catalog: Catalog, caller: Caller, tool: Tool) -> Iterator[_Check
         advice = "They can call by signing in at the provider."
         yield _Check("key", True, f"{message} {advice}", {"required": True})
     elif caller.has_usable_password():
-        yield _Check("key", True, f"{message} They can call only from the playground.", {"required": True})
+        advice = "They can call from the playground, or by signing in from an MCP client."
+        yield _Check("key", True, f"{message} {advice}", {"required": True})
     else:
         keyless = "" if tool.requires_auth else " It can call this tool only as anyone can, without a key."
         yield _Check("key", False, message + keyless)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from administration.actions import links
+from administration.actions import links, oauth_grants
 from administration.audit import pruning
 from administration.import_export.mcp.checking import check_due_servers
 from administration.single_sign_on.confirming import confirm_due_people
@@ -73,6 +73,7 @@ def start() -> None:
     run_periodically(overloads.store_overload_counts, 1)
     run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
     run_periodically(apply_retention, 3600)
+    run_periodically(oauth_grants.prune, 600)
     run_periodically(rollups.delete_old_tallies, 600)
     run_periodically(check_due_servers, min(30, config.mcp_check_seconds))
     if config.issuer:

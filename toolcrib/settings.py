@@ -34,7 +34,7 @@ if _PUBLIC_URL.scheme == "https":
     SECURE_SSL_REDIRECT = True
     SECURE_SSL_HOST = _PUBLIC_URL.netloc
     # A redirect would lose a program's request body, and would come too late to protect its key.
-    SECURE_REDIRECT_EXEMPT = ["^api/", "^mcp"]
+    SECURE_REDIRECT_EXEMPT = ["^api/", "^mcp", "^oauth/(register|token|revoke)$"]
     SECURE_HSTS_SECONDS = 365 * 86400
     SECURE_HSTS_INCLUDE_SUBDOMAINS = True
     SECURE_HSTS_PRELOAD = True

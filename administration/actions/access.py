@@ -179,7 +179,7 @@ def save_caller(actor: Identity, name: str, document: Any) -> tuple[Caller, bool
         caller = Caller.objects.filter(name=name).first() or Caller(name=name)
         before = caller.document() if caller.pk else None
         if before:
-            _require_may_manage(actor, caller)
+            require_may_manage(actor, caller)
         is_actor = caller.pk is not None and caller.pk == actor.caller_id
         is_demoted = caller.admin and not wanted["admin"]
         if is_actor and (is_demoted or not wanted["enabled"]):
@@ -194,7 +194,7 @@ def save_caller(actor: Identity, name: str, document: Any) -> tuple[Caller, bool
             caller.password = password_hash
         caller.save()
         caller.roles.set(Role.objects.filter(name__in=wanted["roles"]))
-        _require_may_manage(actor, caller)  # The new roles are checked too. A refusal undoes the save.
+        require_may_manage(actor, caller)  # The new roles are checked too. A refusal undoes the save.
         after = caller.document()
         if wanted.get("password"):
             after["password_changed"] = True
@@ -202,7 +202,7 @@ def save_caller(actor: Identity, name: str, document: Any) -> tuple[Caller, bool
     return caller, before is None
 
 
-def _require_may_manage(actor: Identity, caller: Caller) -> None:
+def require_may_manage(actor: Identity, caller: Caller) -> None:
     """Raise `forbidden` unless the caller is in one of the actor's teams and has no right that they lack."""
     # A lapsed link counts too, since a key made now would get those roles at the person's next sign-in.
     by_groups = Role.objects.given_by(caller.provider_link.groups) if caller.provider_link else []
@@ -220,7 +220,7 @@ def set_password(actor: Identity, name: str, password: str) -> None:
             caller = Caller.objects.get(name=name)
         else:
             caller = find_caller(actor, name)
-            _require_may_manage(actor, caller)
+            require_may_manage(actor, caller)
         caller.password = password_hash
         caller.save()
         log_change(actor, "password", "caller", name, None, {"password_changed": True})
@@ -229,7 +229,7 @@ def set_password(actor: Identity, name: str, password: str) -> None:
 def delete_caller(actor: Identity, name: str) -> None:
     with changing():
         caller = find_caller(actor, name)
-        _require_may_manage(actor, caller)
+        require_may_manage(actor, caller)
         if caller.pk == actor.caller_id:
             raise Failure("conflict", "You cannot delete yourself. Ask another admin.")
         log_change(actor, "delete", "caller", name, caller.document(), None)
@@ -248,7 +248,7 @@ def create_key(actor: Identity, document: Any) -> NewKey:
     text = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(32)}"
     with changing():
         caller = find_caller(actor, document["caller"])
-        _require_may_manage(actor, caller)
+        require_may_manage(actor, caller)
         toolset = document.get("toolset")
         if toolset is not None and not Toolset.objects.named(toolset).exists():
             message = f"There is no toolset named '{printable(toolset, 80)}'. Create it first."
@@ -279,7 +279,7 @@ def revoke_key(actor: Identity, key_id: str) -> ApiKey:
         key = visible_keys(actor).filter(pk=printable(key_id, 20)).first()
         if key is None:
             raise Failure("not_found", "There is no key with that id.")
-        _require_may_manage(actor, key.caller)
+        require_may_manage(actor, key.caller)
         before = key.document()
         key.revoked_at = key.revoked_at or timezone.now()
         key.save(update_fields=["revoked_at"])

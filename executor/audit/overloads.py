@@ -12,7 +12,7 @@ from typing import NamedTuple
 from executor.audit.logs import timestamp
 from executor.storage.group_commit import placeholders, write
 from registry.identity import Identity
-from registry.models import ApiKey, Overload
+from registry.models import ApiKey, OAuthAccessToken, Overload
 from registry.models.traffic import NO_CALLER
 
 # Anyone can make up keys. Past this many counters, a request with yet another key is counted without a caller.
@@ -72,8 +72,12 @@ def store_overload_counts() -> None:
 
 
 def _by_caller(requests: Counter[_KeyMinute]) -> Counter[_CallerMinute]:
-    keys = ApiKey.objects.filter(digest__in={counter.digest for counter in requests}, revoked_at=None)
+    digests = {counter.digest for counter in requests}
+    keys = ApiKey.objects.filter(digest__in=digests, revoked_at=None)
     callers = dict(keys.values_list("digest", "caller__name"))
+    callers |= OAuthAccessToken.objects.filter(digest__in=digests).values_list(
+        "digest", "grant__caller__name"
+    )
     by_caller: Counter[_CallerMinute] = Counter()
     for counter, count in requests.items():
         by_caller[_CallerMinute(callers.get(counter.digest, NO_CALLER), counter.minute)] += count

@@ -19,7 +19,7 @@ from executor.core.config import config
 from executor.storage import vault
 from executor.storage.group_commit import close_connections
 from registry.identity import COMMAND_LINE
-from registry.models import ConnectedAccount, Installation, LongCall
+from registry.models import ConnectedAccount, Installation, LongCall, OAuthGrant
 from registry.models.state import QUEUED, STARTED
 from toolcrib import data_folder, installation, migrating
 from toolcrib.backup import files
@@ -41,6 +41,7 @@ def stage(backup: Path, staged: Path, change: dict[str, Any]) -> None:
         _give_up_queued_writes()
         # Its accounts may have been disconnected since, and its refresh tokens may be spent.
         ConnectedAccount.objects.all().delete()
+        OAuthGrant.objects.all().delete()  # Any of their tokens may have been revoked or spent since.
         with transaction.atomic():
             log_change(COMMAND_LINE, "restore", "installation", "database", None, change)
         _end_chains_with_new_seals()
