@@ -40,6 +40,7 @@ class Request:
     described_body: Any = None  # This stands for a body that is neither JSON nor a URL-encoded form.
     cookies: str = ""  # These are sent beside those of any Cookie header.
     resendable: bool = True  # Whether a GET may be sent again if a pooled socket breaks.
+    follows_redirects: bool = True
     # A request that changes something calls this once the upstream has accepted it.
     on_accepted: Callable[[], None] | None = None
 
@@ -138,7 +139,8 @@ def fetch(connection: OpenConnection, request: Request, deadline: Deadline) -> R
             if hop > 0 and failure.delivery is Delivery.NEVER_SENT:
                 failure.delivery = None  # The request that led to this redirect was sent.
             raise
-        if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
+        is_redirect = response.status in (301, 302, 303, 307, 308) and "location" in response.headers
+        if not (is_redirect and request.follows_redirects):
             return response
         try:
             target = urlsplit(urljoin(f"{base.scheme}://{base.netloc}{path}", response.headers["location"]))
