@@ -4,6 +4,7 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from gateway.mcp.view import mcp
+from gateway.oauth import views as oauth
 from gateway.rest import (
     access,
     accounts,
@@ -13,6 +14,7 @@ from gateway.rest import (
     definitions,
     mcp_servers,
     models,
+    oauth_grants,
     tools,
     toolsets,
 )
@@ -60,12 +62,20 @@ _api = [
     path("apply", definitions.Apply.as_view()),
     path("keys", access.Keys.as_view()),
     path("keys/<str:key_id>", access.OneKey.as_view()),
+    path("oauth-grants", oauth_grants.OAuthGrants.as_view()),
+    path("oauth-grants/<str:grant_id>", oauth_grants.OneOAuthGrant.as_view()),
 ]
 
 urlpatterns = [
     path("api/v1/", include(_api)),
     path("api/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/docs", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="api-docs"),
+    path(".well-known/oauth-protected-resource", oauth.resource_metadata),
+    path(".well-known/oauth-protected-resource/<path:path>", oauth.resource_metadata),
+    path(".well-known/oauth-authorization-server", oauth.server_metadata),
+    path("oauth/register", oauth.register),
+    path("oauth/token", oauth.token),
+    path("oauth/revoke", oauth.revoke),
     path("mcp", mcp),
     path("mcp/", mcp),
     path("mcp/<str:toolset>", mcp),

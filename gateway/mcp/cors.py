@@ -33,10 +33,10 @@ def headers_for(request: HttpRequest) -> dict[str, str]:
     }
 
 
-def preflight_response(request: HttpRequest) -> HttpResponse:
-    """Allows any header, because clients send headers of their own and /mcp reads no cookie."""
+def preflight_response(request: HttpRequest, method: str = "POST") -> HttpResponse:
+    """Allows any header, because clients send headers of their own and these routes read no cookie."""
     headers = {
-        "Access-Control-Allow-Methods": "POST",
+        "Access-Control-Allow-Methods": method,
         "Access-Control-Allow-Headers": request.META.get("HTTP_ACCESS_CONTROL_REQUEST_HEADERS", ""),
         "Access-Control-Max-Age": str(_PREFLIGHT_SECONDS),
     }

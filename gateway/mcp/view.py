@@ -31,6 +31,7 @@ from gateway import discovery, http
 from gateway.disconnects import DisconnectWatch
 from gateway.mcp import cancellations, cors, protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
+from gateway.oauth.addresses import challenge
 from gateway.providers.exchange import answer_for
 from registry import jsontext
 
@@ -55,6 +56,8 @@ def answer_mcp(request: HttpRequest, toolset: str | None = None) -> http.Respons
     if watch.deadline:
         assert isinstance(response, http.JsonReply | HttpResponse)
         watch.finish(response.content)
+    if "WWW-Authenticate" in response.headers:
+        response.headers["WWW-Authenticate"] = challenge(request)
     for name, value in cors_headers.items():
         response.headers[name] = value
     return response
@@ -74,7 +77,7 @@ def _answer_allowed_origin(
         if toolset is not None:
             narrowed = narrow_to_toolset(catalog, credential.identity, toolset)
             credential = dataclasses.replace(credential, identity=narrowed)
-        if credential.identity.anonymous and not declarations_for(catalog, credential.identity):
+        if credential.identity.anonymous and _must_sign_in(request, catalog, credential):
             raise missing_key(http.address_of(request))
         body = http.parse_body(http.read_text(request))
         # Only the revision 2025-03-26 allows a batch, and its clients need not send the header.
@@ -87,6 +90,12 @@ def _answer_allowed_origin(
         return _Exchange(request, watch, catalog, credential, body).respond()
     except Exception as error:
         return _failure_response(http.as_failure(error), _id_of(body))
+
+
+def _must_sign_in(request: HttpRequest, catalog: Catalog, anonymous: Credential) -> bool:
+    """Most clients sign in only after a 401, so where tools are open to anyone the address can ask for one."""
+    asks_to_sign_in = "sign_in=true" in request.META.get("QUERY_STRING", "").split("&")
+    return asks_to_sign_in or not declarations_for(catalog, anonymous.identity)
 
 
 def _failure_response(failure: Failure, message_id: str | int | None) -> HttpResponse:

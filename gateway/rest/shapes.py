@@ -295,6 +295,10 @@ def components() -> dict[str, Schema]:
         ),
         "KeyRequest": documents.KEY,
         "Key": _reply(_KEY),
+        "OAuthGrant": _reply(
+            dict.fromkeys(("id", "caller", "client", "client_id", "redirect_uri", "path"), TEXT)
+            | {"connected_at": TIMESTAMP, "expires_at": TIMESTAMP, "last_used_at": nullable(TIMESTAMP)}
+        ),
         "NewKey": _reply(_KEY | {"key": TEXT}),
         "Call": _reply(
             dict.fromkeys(("id", "door", "tool", "caller", "request_id", "outcome"), TEXT)
