@@ -78,10 +78,16 @@ class PageChangeFilters(ChangeFilters):
         return changes.filter(**{column if is_exact else f"{column}__icontains": text})
 
     def with_subject(self, changes: QuerySet[Change], column: str, text: str) -> QuerySet[Change]:
-        """A key is logged under its id, but its changes belong with its caller's, even once both are deleted."""
-        of_keys = Q(subject_type="key", after_text__contains=f'"caller":{jsontext.dumps(text)},')
-        changes = changes.alias(after_text=Cast("after", TextField()))
-        return self.with_name(changes, column, text) | changes.filter(of_keys)
+        """A key or a grant is logged under its id, but its changes belong with its caller's, even if that is gone."""
+        whose = f'"caller":{jsontext.dumps(text)},'
+        of_keys = Q(subject_type="key", after_text__contains=whose)
+        changes = changes.alias(
+            after_text=Cast("after", TextField()), before_text=Cast("before", TextField())
+        )
+        of_grants = Q(subject_type="oauth_grant") & (
+            Q(after_text__contains=whose) | Q(before_text__contains=whose)
+        )
+        return self.with_name(changes, column, text) | changes.filter(of_keys | of_grants)
 
 
 @dataclass(frozen=True)

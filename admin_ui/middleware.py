@@ -9,8 +9,11 @@ View = Callable[[HttpRequest], HttpResponseBase]
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'self'; img-src 'self' data:; media-src data:; object-src 'none'; "
-    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    "base-uri 'none'; frame-ancestors 'none'"
 )
+# A view sets this key of `request.META` if its form is answered by a redirect to another site. Chromium holds
+# every further redirect to form-action too, and where that site sends the browser next cannot be known.
+FORM_LEAVES_SITE = "TOOLCRIB_FORM_LEAVES_SITE"
 
 
 def browser_protections(get_response: View) -> View:
@@ -22,7 +25,8 @@ def browser_protections(get_response: View) -> View:
         response = get_response(request)
         # Swagger UI styles its elements inline.
         styles = "'unsafe-inline'" if request.path == "/api/docs" else f"'nonce-{nonce}'"
-        response["Content-Security-Policy"] = f"{_CONTENT_SECURITY_POLICY}; style-src 'self' {styles}"
+        forms = "" if request.META.get(FORM_LEAVES_SITE) else "form-action 'self'; "
+        response["Content-Security-Policy"] = f"{_CONTENT_SECURITY_POLICY}; {forms}style-src 'self' {styles}"
         response.setdefault("Cache-Control", "no-store")
         return response
 

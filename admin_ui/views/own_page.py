@@ -11,6 +11,7 @@ from admin_ui.snippets import site_url
 from admin_ui.views.calls import newest_first
 from admin_ui.views.connected_accounts import accounts_with_links
 from admin_ui.views.pages import PageRequest, page, paginate, query_text
+from administration.actions import oauth_grants
 from administration.listing import brief_document
 from executor.core.errors import Failure
 from registry.identity import Identity
@@ -30,6 +31,7 @@ def own_page(request: PageRequest) -> HttpResponse:
     # The date leaves out the calls of a deleted caller with the same name.
     calls = CallRecord.objects.filter(caller=actor.name, started_at__gte=actor.created_at)
     context["calls"] = newest_first(calls.exclude(door="nested"))[:_MAX_LINES]
+    context["grants"] = oauth_grants.of_person(actor)
     context["accounts"] = accounts_with_links(actor)
     return render(request, "own/page.html", context)
 

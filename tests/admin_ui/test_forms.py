@@ -141,6 +141,9 @@ OTHER_TEMPLATES = {
     "playground/page",
     "account",
     "sign_in",
+    "oauth/consent",
+    "oauth/grant_table",
+    "own/clients",
     "parts/navigation",
     "parts/failure",
 }

@@ -128,6 +128,7 @@ def create_one_of_everything(api, team):
 
 def test_the_table_leaves_out_no_page():
     covered = {resolve(re.sub(r"{\w+}", "1", path.partition("?")[0])).url_name for _, path, _, _ in REQUESTS}
+    covered |= {"consent", "disconnect-client"}  # These need a client, as in tests/gateway/oauth.
     assert {pattern.name for pattern in urlpatterns} - covered == {
         "sign-in",
         "sign-out",
