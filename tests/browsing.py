@@ -16,6 +16,7 @@ class PageClient(httpx2.Client):
 
     def __init__(self, server, name=None):
         super().__init__(base_url=server.url, trust_env=False, timeout=90)
+        self.name = name
         self.get("/sign-in")
         if name:
             assert (
