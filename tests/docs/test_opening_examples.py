@@ -23,6 +23,7 @@ NEED_ONLY_A_SERVER = [
     "git",
     "long-calls",
     "mcp",
+    "mcp-oauth",
     "models",
     "mysql",
     "observability",
