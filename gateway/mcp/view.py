@@ -27,9 +27,9 @@ from executor.limits import result_budget
 from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
-from gateway import discovery, http
+from gateway import cors, discovery, http
 from gateway.disconnects import DisconnectWatch
-from gateway.mcp import cancellations, cors, protocol, tools
+from gateway.mcp import cancellations, protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
 from gateway.oauth.addresses import challenge
 from gateway.providers.exchange import answer_for

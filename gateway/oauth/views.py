@@ -10,8 +10,7 @@ from django.views.decorators.csrf import csrf_exempt
 from executor.core.errors import Failure
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
-from gateway import http
-from gateway.mcp import cors
+from gateway import cors, http
 from gateway.oauth import addresses, clients
 from registry import jsontext
 
