@@ -112,7 +112,9 @@ def connect(grant: OAuthGrant, access_token: str, refresh_token: str) -> bool:
         end(grant, "Its authorization code was used twice.")
         return False
     # A client that signs in anew leaves its old grant behind, so the limit drops those instead of refusing.
-    by_use = of_person(grant.caller.pk).order_by(Coalesce("last_used_at", "connected_at").desc())
+    by_use = (
+        _connected().filter(caller=grant.caller).order_by(Coalesce("last_used_at", "connected_at").desc())
+    )
     for surplus in by_use[MAX_GRANTS:]:
         end(surplus, f"It was the longest unused of more than {MAX_GRANTS} clients.")
     return True
@@ -141,8 +143,8 @@ def _store_tokens(grant: OAuthGrant, access_token: str, refresh_token: str) -> N
     OAuthClient.objects.filter(pk=grant.client_id).update(last_used_at=now)
 
 
-def of_person(caller_id: int | None) -> QuerySet[OAuthGrant]:
-    return _connected().filter(caller__pk=caller_id)
+def of_person(person: Identity) -> QuerySet[OAuthGrant]:
+    return _connected().filter(caller=person.caller_id)
 
 
 def _connected() -> QuerySet[OAuthGrant]:

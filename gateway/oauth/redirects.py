@@ -21,9 +21,8 @@ def _split(uri: str) -> SplitResult | None:
         is_valid = _URI_CHARACTERS.fullmatch(uri) and parts.scheme and parts.port != 0
     except ValueError:
         return None
-    if parts.netloc or parts.scheme in ("http", "https"):
-        is_valid = is_valid and _HOST_AND_PORT.fullmatch(parts.netloc)
-    return parts if is_valid else None
+    needs_host = parts.netloc or parts.scheme in ("http", "https")
+    return parts if is_valid and (not needs_host or _HOST_AND_PORT.fullmatch(parts.netloc)) else None
 
 
 def _is_loopback(parts: SplitResult) -> bool:

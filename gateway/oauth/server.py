@@ -3,7 +3,11 @@
 import hmac
 from typing import Any
 
-from authlib.integrations.django_oauth2.requests import DjangoJsonRequest, DjangoOAuth2Request
+from authlib.integrations.django_oauth2.requests import (
+    DjangoJsonRequest,
+    DjangoOAuth2Payload,
+    DjangoOAuth2Request,
+)
 from authlib.oauth2 import OAuth2Error, rfc6749, rfc7009, rfc7591, rfc7636, rfc9207
 from authlib.oauth2.rfc6749 import InvalidGrantError, InvalidRequestError, JsonRequest, OAuth2Request
 from django.http import HttpRequest, HttpResponse
@@ -64,6 +68,12 @@ class _Presented(rfc6749.AuthorizationCodeMixin, rfc6749.TokenMixin):
 
 
 Request = OAuth2Request[Client, Caller]
+
+
+class _PayloadWithoutScope(DjangoOAuth2Payload):
+    @property
+    def scope(self) -> None:
+        """Clients ask for scopes out of habit, and Authlib would refuse a refresh that names one."""
 
 
 class _InvalidTarget(OAuth2Error):
@@ -248,8 +258,7 @@ class Server(rfc6749.AuthorizationServer[Client, Caller, HttpResponse]):
 
     def create_oauth2_request(self, request: HttpRequest) -> Request:
         converted: Request = DjangoOAuth2Request(request)
-        # Clients ask for scopes out of habit, and Authlib would refuse a refresh that names one.
-        converted.payload.data.pop("scope", None)
+        converted.payload = _PayloadWithoutScope(request)
         return converted
 
     def create_json_request(self, request: HttpRequest) -> JsonRequest:
