@@ -177,6 +177,14 @@ def end(grant: OAuthGrant, reason: str) -> None:
             _delete(OAUTH, current, {"reason": reason})
 
 
+def end_for_toolset(actor: Identity, name: str) -> None:
+    """Nobody consented to the tools of a later toolset that takes this name."""
+    with changing():
+        for grant in _connected().filter(toolset=name):
+            _delete(actor, grant, {"reason": "Its toolset was deleted."})
+        OAuthGrant.objects.filter(toolset=name).delete()  # These have lapsed, or have only a code so far.
+
+
 def _delete(actor: Identity, grant: OAuthGrant, notes: dict[str, str]) -> None:
     log_change(actor, "revoke", _SUBJECT_TYPE, grant.id, grant.document() | notes, None)
     # The lock waits for a refresh that is under way, whose new token must go too.

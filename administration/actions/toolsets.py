@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from administration.actions import oauth_grants
 from administration.actions.policy import first_owner, role_mistakes
 from administration.changes import changing, log_change
 from administration.publishing import documents
@@ -96,4 +97,5 @@ def delete_toolset(actor: Identity, name: str) -> None:
                 "conflict", f"Keys are tied to {name}, such as {', '.join(key_ids)}. Revoke them first."
             )
         log_change(actor, "delete", "toolset", name, toolset.document(), None)
+        oauth_grants.end_for_toolset(actor, name)
         toolset.delete()

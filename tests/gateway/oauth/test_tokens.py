@@ -216,3 +216,15 @@ def test_the_client_is_signed_and_a_restore_revives_no_token(new_site):
     assert new_site.command("audit", "verify").returncode == 0
     server.sql("UPDATE registry_callrecord SET client = NULL")
     assert new_site.command("audit", "verify").returncode == 1
+
+
+def test_a_token_ends_with_its_toolset(api, person, tool):
+    toolset = api.toolset(tool)
+    client = OAuthClient(person, f"/mcp/{toolset}")
+    tokens, unused_code = client.connect(), client.code()
+    assert names_in(client.list_tools(tokens)) == [tool]
+    api.delete(f"toolsets/{toolset}").expect(204)
+    api.put(f"toolsets/{toolset}", {"tools": [tool]}).expect(201)
+    assert client.list_tools(tokens).status == 401
+    assert client.refresh(tokens).status == 400
+    assert client.exchange(unused_code).status == 400
