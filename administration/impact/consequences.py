@@ -12,7 +12,7 @@ from administration.impact import toolsets
 from administration.impact.dependents import Dependents, counted, listed, recent_callers, recent_tools
 from administration.publishing.compatibility import find_breakage
 from registry.identity import Identity
-from registry.models import Caller, Change, Connection, Role, Tool, ToolVersion
+from registry.models import Caller, Change, Connection, ProviderLink, Role, Tool, ToolVersion
 
 
 def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Consequence]:
@@ -142,6 +142,14 @@ def _of_role(change: Change) -> Iterator[Consequence]:
         if holders := change.before["callers"]:
             yield Consequence(change.subject, f"It is held by {listed(holders)}, who lose what it grants.")
         return
+    if change.before and (removed := set(change.before["groups"]).difference(change.after["groups"])):
+        others = ProviderLink.objects.filter(is_confirmed=True).exclude(caller__roles__name=change.subject)
+        others = others.exclude(caller__group_roles__name=change.subject)
+        members = others.values_list("caller__name", "groups")
+        if losers := {name for name, groups in members if not removed.isdisjoint(groups)}:
+            yield Consequence(
+                change.subject, f"It was held through a group by {listed(losers)}, who lose it."
+            )
     added = set(change.after["connections"]).difference(change.before["connections"] if change.before else ())
     for name in missing_connections(added):
         message = f"There is no connection named {name}. The role may use any that gets this name later."
