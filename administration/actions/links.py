@@ -64,6 +64,9 @@ def recognize(statement: Statement) -> ProviderLink:
     if link is None:
         with changing():
             link = same_subject.first() or _create_caller(statement)
+    if statement.groups is None and link.groups and link.caller.last_login is None:
+        # A service's groups come from its tokens alone, and some providers leave out a claim that is empty.
+        statement = dataclasses.replace(statement, groups=[])
     confirm(link, statement)
     return link
 

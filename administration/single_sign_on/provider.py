@@ -101,12 +101,12 @@ class Provider:
                 return self._fetch_again()
         return known
 
-    def _fetch_again(self, pause: float = _PAUSE_SECONDS) -> Published:
+    def _fetch_again(self, *, at_once: bool = False) -> Published:
         """Within the pause after a fetch, this repeats that fetch's outcome."""
         if not self._fetching.acquire(timeout=_WAIT_FOR_FETCH_SECONDS):
             raise unavailable(f"{config.issuer} is slow to answer.")
         try:
-            if time.monotonic() - self._tried_at >= pause:
+            if at_once or time.monotonic() - self._tried_at >= _PAUSE_SECONDS:
                 try:
                     self._published, self._failure = _fetch(), None
                 except Failure as failure:
@@ -126,7 +126,7 @@ class Provider:
             try:
                 return jwt.decode(text, lambda _: self.published().keys, registry=registry)
             except (InvalidKeyIdError, BadSignatureError):  # The provider may have a new key.
-                keys = self._fetch_again(0 if is_from_provider else _PAUSE_SECONDS).keys
+                keys = self._fetch_again(at_once=is_from_provider).keys
                 return jwt.decode(text, keys, registry=registry)
         except (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
             raise BadToken("is not signed with one of the provider's keys") from None

@@ -294,7 +294,7 @@ def _load_toolsets() -> dict[str, ToolsetOptions]:
 
 def _load_linked_credential(key_id: str) -> Credential:
     """The provider's access token is checked as a request arrives. From then on its link stands for it."""
-    link_id = key_id.removeprefix(ProviderLink.KEY_ID_PREFIX)
+    link_id = int(key_id.removeprefix(ProviderLink.KEY_ID_PREFIX))
     caller = Caller.objects.get(link=link_id, is_active=True)
     return Credential(key_id, caller.identity(), None)
 
