@@ -37,7 +37,7 @@ NEED_ONLY_A_SERVER = [
     "upstream-oauth",
 ]
 START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
-HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "mcp-servers", "openapi", "python-tools", "tutorial"]
+HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "mcp-servers", "openapi", "python-tools", "sign-in", "tutorial"]
 # The benchmarks take too long for a test, and the other pages have no example for a user to run.
 NOT_RUN = ["architecture", "contributing", "glossary", "guarantees", "performance"]
 
@@ -138,3 +138,10 @@ def test_the_guide_from_an_mcp_server_to_an_approved_call(new_terminal):
     follow_and_check(
         new_terminal, replaced(opening_of("mcp-servers"), '"uvx", "args": ["mcp-server-time"]', installed)
     )
+
+
+def test_single_sign_on(new_terminal, openid_provider):
+    follow_and_check(
+        new_terminal, replaced(opening_of("sign-in"), "https://id.example.com", openid_provider.url)
+    )
+    assert new_terminal.server.admin.get("roles/support")["groups"] == ["Support"]
