@@ -34,7 +34,7 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
     """Return a section for the roles, connections and tools that the actor has a permission for, and any toolsets."""
     bundle = {}
     if actor.may_somewhere("manage_access"):
-        bundle["roles"] = [role.document() for role in managed_roles(actor)]
+        bundle["roles"] = [_role_entry(role) for role in managed_roles(actor)]
     if actor.may_somewhere("manage_connections"):
         managed = Connection.objects.managed_by(actor).order_by("name")
         used_variables = {
@@ -48,6 +48,11 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
     if not bundle:
         raise Failure("forbidden", "Exporting needs a permission to manage tools, connections or access.")
     return bundle
+
+
+def _role_entry(role: Role) -> dict[str, Any]:
+    """Empty `groups` are left out, so that files which were exported before roles had them do not change."""
+    return {name: value for name, value in role.document().items() if name != "groups" or value}
 
 
 def export_warning(actor: Identity) -> str | None:
