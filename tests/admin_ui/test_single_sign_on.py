@@ -1,5 +1,6 @@
 """Signing in through a real OpenID provider, and the roles that its groups give."""
 
+import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -9,12 +10,14 @@ from tests.browsing import (
     PageClient,
     check_accessibility,
     expect_status,
+    hidden_fields,
     sign_in,
     submit,
     words_of,
 )
 from tests.client import unique
 from tests.servers import PASSWORD
+from tests.waiting import wait_for
 
 
 @pytest.fixture
@@ -123,7 +126,7 @@ def test_an_id_token_with_another_nonce_is_refused(sso_server, openid_provider):
     url = pages.get("/sign-in/sso").headers["Location"].replace("nonce=", "nonce=x")
     pages.get(openid_provider.answer(url, openid_provider.person()))
     assert not is_signed_in(pages)
-    assert "nonce" in sso_server.log
+    wait_for(lambda: "nonce" in sso_server.log, "the cause in the log")
 
 
 def test_the_providers_refusal_is_shown_and_keeps_the_destination(sso_server, openid_provider):
@@ -224,3 +227,18 @@ def test_an_admin_sets_it_up_and_a_person_signs_in_with_a_browser(page, sso_serv
     openid_provider.sign_in_with_browser(page, subject)
     expect(page).to_have_url(f"{sso_server.url}/account?from=here")
     assert admin.get(f"callers/{name}")["group_roles"] == [role]
+
+
+def test_a_refused_link_keeps_what_was_typed_and_the_other_form(sso_server, openid_provider, admin):
+    subject, path = openid_provider.person(), f"/callers/{admin.caller().name}"
+    openid_provider.sign_in(sso_server, subject)
+    pages = PageClient(sso_server, "admin")
+    form = hidden_fields(pages.get(path), 'name="link"') | {"link": "", "subject": subject}
+    refused = pages.send_form("POST", path, form)
+    assert refused.status_code == 409
+    assert f"That subject is linked to {subject}." in words_of(refused)
+    assert f'value="{subject}"' in refused.text
+    assert re.search(r'<input name="enabled"[^>]* checked', refused.text)
+    own_path = f"/callers/{subject}"
+    pages.send_form("POST", own_path, hidden_fields(pages.get(own_path), 'name="link"') | {"unlink": ""})
+    assert admin.get(f"callers/{subject}")["link"] is None

@@ -4,6 +4,7 @@ import pytest
 
 from tests.browsing import PageClient, words_of
 from tests.client import Api, unique
+from tests.oauth_client import OAuthClient
 from tests.servers import PASSWORD
 from tests.waiting import wait_for
 
@@ -17,6 +18,7 @@ def member(sso_server, openid_provider):
     sso_server.admin.role("manage_access", groups=[group])
     name = openid_provider.person(groups=[group])
     pages = openid_provider.sign_in(sso_server, name)
+    pages.name = name
     return pages, Api(sso_server.url, sso_server.admin.post("keys", {"caller": name})["key"], name)
 
 
@@ -27,11 +29,17 @@ def backdate(server, subject, column):
 def test_a_person_who_is_not_confirmed_within_the_bound_lapses(sso_server, openid_provider, member):
     pages, key = member
     key.get("roles").expect(200)
+    client = OAuthClient(pages)
+    tokens = client.connect()
+    client.list_tools(tokens).expect(200)
     backdate(sso_server, key.name, "confirmed_at")
     wait_for(lambda: key.get("roles").status == 403, "the lapse")
     assert pages.get("/account").status_code == 302
+    assert client.list_tools(tokens).status == 401
+    assert client.refresh(tokens)["error"] == "invalid_grant"
     assert sso_server.admin.rows("changes", subject=key.name)[0]["action"] == "lapse"
     openid_provider.sign_in(sso_server, key.name)
+    assert client.list_tools(tokens).status == 200
     assert key.get("roles").status == 200
     assert pages.get("/account").status_code == 302
 
@@ -74,7 +82,7 @@ def test_the_server_starts_and_passwords_work_while_the_provider_is_down(new_sit
             pages.send_form("POST", "/sign-in", {"username": "admin", "password": PASSWORD}).status_code
             == 302
         )
-    assert "answered HTTP 503" in server.log
+    wait_for(lambda: "answered HTTP 503" in server.log, "the cause in the log")
     wait_for(lambda: pages.get("/sign-in/sso").status_code == 302, "the provider")
     assert openid_provider.sign_in(server, openid_provider.person()).get("/account").status_code == 200
     assert server.sql("SELECT refresh_token, next_check_at FROM registry_providerlink") == [("", None)]
