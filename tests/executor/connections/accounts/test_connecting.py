@@ -111,6 +111,15 @@ def test_a_changed_address_or_client_never_gets_the_old_tokens(shop, change):
     assert ann.api.rows("accounts") == []
 
 
+def test_the_form_asks_before_it_disconnects_people(api, shop):
+    ann = shop.connected_person()
+    form = {"url": "http://127.0.0.1:1", "allow_private": "on"}
+    form |= {f"oauth2.{name}": value for name, value in shop.oauth2.items()}
+    question = PageClient(api, "admin").send_form("POST", f"/connections/{shop.connection}", form)
+    assert "1 person's account is disconnected" in words_of(question)
+    assert ann.call(shop.whoami).result["user"] == ann.name
+
+
 def test_the_form_saves_the_grant_alone_and_export_keeps_it(api):
     name, pages = unique("tickets"), PageClient(api, "admin")
     form = {"name": name, "url": "https://mcp.example.com/mcp", "oauth2.grant": "authorization_code"}

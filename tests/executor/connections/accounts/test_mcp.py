@@ -93,7 +93,7 @@ def test_a_provider_that_reads_client_documents_needs_no_registration(api, upstr
     assert "TOOLCRIB_PUBLIC_URL" in ann.pages.get(link).text
 
     public = dataclasses.replace(config, public_url="https://tools.example.com")
-    monkeypatch.setattr("admin_ui.views.connected_accounts.config", public)
+    monkeypatch.setattr("admin_ui.snippets.config", public)
     asked = parse_qs(urlsplit(ann.provider_url(link)).query)
     document = api.anonymous().get(urlsplit(asked["client_id"][0]).path).expect(200)
     assert [document["client_id"]] == asked["client_id"]
