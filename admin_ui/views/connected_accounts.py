@@ -9,10 +9,10 @@ from django.urls import reverse
 from django.views.decorators.http import require_GET
 
 from admin_ui.forms.submissions import report_done
+from admin_ui.snippets import site_url
 from admin_ui.views.pages import PageRequest, form_is_on, page, query_text
 from administration.actions import accounts as actions
 from executor.connections.oauth.registration import client_metadata
-from executor.core.config import config
 from executor.guards.accounts import link_path
 from registry.identity import Identity
 from registry.models import ConnectedAccount
@@ -23,8 +23,7 @@ _MAX_ATTEMPTS = 10
 
 
 def _address(request: HttpRequest, view_name: str, connection_name: str) -> str:
-    path = reverse(view_name, args=[connection_name])
-    return config.public_url.rstrip("/") + path if config.public_url else request.build_absolute_uri(path)
+    return site_url(request) + reverse(view_name, args=[connection_name])
 
 
 def redirect_uri(request: HttpRequest, connection_name: str) -> str:

@@ -29,7 +29,7 @@ def authorization_required(identity: Identity, connection_name: str, host: str) 
     url = site + link_path(identity, connection_name)
     message = (
         f"{identity.name} must first connect their own {connection_name} account. "
-        f"Ask them to open {url} and then try again."
+        f"They open {url} in a browser to do so. Then try again."
     )
     extra = {"authorization_url": url}
     return Failure("authorization_required", message, delivery=Delivery.NEVER_SENT, extra=extra)
