@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from administration.actions import oauth_grants
 from executor.connections.open_connection import ConnectionAddress
 from executor.limits.rate_limits import Rate
-from gateway.oauth import clients, redirects, views
+from gateway.oauth import addresses, clients, redirects, views
 from tests.browsing import words_of
 from tests.client import unique
-from tests.oauth_client import CALLBACK, OAuthClient, rpc
+from tests.oauth_client import CALLBACK, OAuthClient, query_of, rpc
 from tests.proxy import Authority
 from tests.upstream import Upstream, reply
 
@@ -214,3 +214,20 @@ def test_a_document_is_never_fetched_from_a_private_address(person, publisher, a
     client = OAuthClient(person, client_id=f"{publisher.url}/client.json")
     assert "from a public address" in words_of(client.decide())
     assert publisher.requests == []
+
+
+def test_the_public_address_names_the_issuer_and_the_resources(api, client, monkeypatch):
+    site = "https://tools.example.com"
+    monkeypatch.setattr(addresses, "config", replace(addresses.config, public_url=f"{site}/"))
+    assert f'"{site}/.well-known/' in rpc(api.url, None, "tools/list").headers["WWW-Authenticate"]
+    assert api.get("/.well-known/oauth-protected-resource/mcp")["resource"] == f"{site}/mcp"
+    assert client.decide().status_code == 400
+    assert query_of(client.decide(resource=f"{site}/mcp").headers["Location"])["iss"] == site
+
+
+def test_plain_http_is_refused_except_on_localhost(api, settings):
+    settings.ALLOWED_HOSTS = [*settings.ALLOWED_HOSTS, "tools.lan"]
+    refused = api.anonymous().post(
+        "/oauth/register", {"redirect_uris": [CALLBACK]}, headers={"Host": "tools.lan"}
+    )
+    assert "needs HTTPS" in refused.expect(403)["error_description"]

@@ -228,3 +228,13 @@ def test_a_token_ends_with_its_toolset(api, person, tool):
     assert client.list_tools(tokens).status == 401
     assert client.refresh(tokens).status == 400
     assert client.exchange(unused_code).status == 400
+
+
+def test_a_tool_of_a_toolset_calls_others_as_the_same_client(api, person, team, tool):
+    outer = api.workflow(tool, roles=[team])
+    toolset = api.put(f"toolsets/{unique('set')}", {"tools": [outer]}).expect(201)["name"]
+    client = OAuthClient(person, f"/mcp/{toolset}")
+    [nested] = api.rows("calls", parent_id=record_of(api, client.call(client.connect(), outer))["id"])
+    assert nested["outcome"] == "ok"
+    assert nested["client"] == "Desk"
+    assert nested["user_id"] == person.name
