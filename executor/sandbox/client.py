@@ -11,6 +11,7 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Delivery, Failure, too_big_a_result
 from executor.limits.concurrency import overloaded
+from executor.sandbox.builds import Build
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
 from executor.sandbox.pool import Pool, PoolBusy, WorkerKey
@@ -76,6 +77,8 @@ class WorkerRequest:
     parent_holds_worker: bool = False
     waits_for_worker: bool = False  # If the pool is full, wait until the deadline and not just briefly.
     reuse: bool = True  # Keep the worker for later calls.
+    build: Build | None = None  # The packages that the code may import.
+    needs_confinement: bool = False  # Refuse where a layer is missing, whatever the operator allows.
 
 
 def exchange(work: WorkerRequest) -> list[Any]:
@@ -121,8 +124,8 @@ def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
             raise Failure("unavailable", "The sandbox could not be started.", retry_after=1) from None
         was_warm = worker.has_code
         try:
-            if not was_warm and config.require_confinement and any(worker.layers.values()):
-                raise Failure("unavailable", "The sandbox could not be confined, so nothing was run.")
+            if not was_warm and (config.require_confinement or work.needs_confinement or work.build):
+                _refuse_if_unconfined(worker)
             source_to_compile = None
             request = work.request
             if not was_warm:
@@ -148,6 +151,12 @@ def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
         except BaseException:
             _pool.discard(worker_key, worker)
             raise
+
+
+def _refuse_if_unconfined(worker: Worker) -> None:
+    if missing := [f"{layer} is missing: {reason}" for layer, reason in worker.layers.items() if reason]:
+        message = f"The sandbox could not be confined, so nothing was run. {'; '.join(missing)}."
+        raise Failure("unavailable", message)
 
 
 def _receive_outcome(worker: Worker, work: WorkerRequest, compiling: Source | None) -> list[Any]:
