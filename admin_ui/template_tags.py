@@ -57,7 +57,7 @@ def visible(text: str) -> str:
 
 def _escape_if_invisible(character: str) -> str:
     is_selector = "\U000e0100" <= character <= "\U000e01ef"  # These count as printable, but show nothing.
-    if (character.isprintable() and not is_selector) or character == "\n":
+    if (character.isprintable() and not is_selector) or character in "\n\t":
         return character
     return json.dumps(character).strip('"')
 
