@@ -26,8 +26,9 @@ def toolset_list(request: PageRequest) -> HttpResponse:
     text = query_text(request, "q")
     found = Toolset.objects.filter(Q(name__icontains=text) | Q(description__icontains=text))
     context = paginate(request, found.select_related("owner").order_by("name"))
-    callable_tools = Tool.objects.callable_by(request.actor)
-    context["rows"] = [(each, callable_tools.chosen_by(each).count()) for each in context["rows"]]
+    toolsets = list(context["rows"])
+    counts = Tool.objects.callable_by(request.actor).count_chosen_by(toolsets)
+    context["rows"] = list(zip(toolsets, counts, strict=True))
     return render(request, "toolsets/list.html", context)
 
 

@@ -1,5 +1,7 @@
 """Tools and their versions."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
@@ -64,6 +66,19 @@ class ToolQuerySet(models.QuerySet["Tool"]):
     def chosen_by(self, toolset: Toolset) -> Self:
         """Return the tools that the toolset names or that have one of its tags, whoever may call them."""
         return self.filter(Q(Q(name__in=toolset.tools), *map(_has_tag, toolset.tags), _connector=Q.OR))
+
+    def count_chosen_by(self, toolsets: Iterable[Toolset]) -> list[int]:
+        """Count the tools of several toolsets, with one query however many names they list."""
+        names: set[str] = set()
+        names_by_tag = defaultdict(set)
+        for name, tags in self.values_list("name", "tags"):
+            names.add(name)
+            for tag in tags:
+                names_by_tag[tag.lower()].add(name)
+        return [
+            len(names.intersection(each.tools).union(*(names_by_tag[tag.lower()] for tag in each.tags)))
+            for each in toolsets
+        ]
 
     def mentioning(self, words: str) -> Self:
         """Return the tools whose name or description contains each of the first ten words."""
