@@ -8,6 +8,7 @@ application that a client has left, or let it begin a reply before it returns.
 tests/toolcrib/test_granian_adapter.py fails if a release of granian moves one of these names.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -77,3 +78,7 @@ class Server(Granian):  # type: ignore[misc,valid-type]
     def shutdown(self, *arguments: Any) -> None:
         self.before_stopping_workers()
         super().shutdown(*arguments)
+        # granian's threads that watch the workers end a moment later, and SQLite is closed only once they have.
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                thread.join(1)
