@@ -36,7 +36,7 @@ def blocks_in(markdown):
         if language == "text":
             blocks[-1].shown_output = text
         else:
-            named = re.search(r"\bas\s+`([\w/]+\.\w+)`:\s*$", prose)
+            named = re.search(r"\bas\s+`([\w/-]+\.\w+)`:\s*$", prose)
             blocks.append(Block(language, text, named[1] if named else None))
     return blocks
 
