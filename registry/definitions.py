@@ -74,3 +74,4 @@ class Plan:
     admin_only: bool = False  # Only an admin may save or try it.
     names: list[str] = field(default_factory=list)  # The placeholders in its query.
     writes_to: list[str] = field(default_factory=list)  # These connections must be marked writable.
+    environment: str = ""  # Its code may import this environment's packages.

@@ -11,6 +11,7 @@ PERMISSIONS = {
     "approve": "Approve and deny the calls of others",
     "read_audit": "Read the audit log",
     "manage_connections": "Manage connections",
+    "manage_environments": "Choose the packages that Python tools may import",
     "manage_access": "Manage roles, callers and keys",
 }
 TOOL_PERMISSIONS = ("edit_tools", "set_policy")
@@ -131,6 +132,7 @@ COMMAND_LINE = Identity(name="system:command-line", admin=True)
 SYNC = Identity(name="system:sync", admin=True)
 RETENTION = Identity(name="system:retention", admin=True)
 MCP_CHECK = Identity(name="system:mcp-check", admin=True)
+ENVIRONMENTS = Identity(name="system:environments", admin=True)
 OAUTH = Identity(name="system:oauth", admin=True)
 SETUP = Identity(name="system:first-start", admin=True)
 SINGLE_SIGN_ON = Identity(name="system:single-sign-on", admin=True)

@@ -34,6 +34,7 @@ _OPTIONAL_CALL_FIELDS = (
     "attachments",
     "content",
     "client",
+    "build",
 )
 
 

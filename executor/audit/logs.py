@@ -53,18 +53,21 @@ class CallRow(NamedTuple):
     superseded: str | None = None  # JSON text, if this record took the place of others of the same call.
     attachments: str | None = None  # JSON text, if anything travelled beside the result.
     client: str | None = None  # Its name, if an OAuth client made the call.
+    build: str | None = None  # Its id, if the tool ran in an environment.
 
     def signed_values(self) -> tuple[Any, ...]:
-        """The last three columns came after records had been signed without them, so they count only if set."""
-        if self.client is not None:
-            return self
-        if self.attachments is not None:
-            return self[:-1]
-        return self[:-3] if self.superseded is None else self[:-2]
+        """The optional columns came after records had been signed without them, so they count up to the last set."""
+        end = len(self)
+        while end > _REQUIRED_COLUMNS and self[end - 1] is None:
+            end -= 1
+        return self[:end]
 
     def superseded_records(self) -> list[SupersededRecord]:
         """Return them oldest first. Call this only on a record that is genuine."""
         return [SupersededRecord(**fields) for fields in json.loads(self.superseded or "[]")]
+
+
+_REQUIRED_COLUMNS = CallRow._fields.index("superseded")
 
 
 class ChangeRow(NamedTuple):

@@ -157,6 +157,7 @@ def record_for(state: CallState, outcome_code: str) -> PendingRecord:
         caller=call.identity.name,
         key_id=call.key_id,
         client=call.identity.client or None,
+        build=state.run_log.build_id,
         user_id=call.user_id or "",
         session_id=call.session_id or "",
         request_id=state.request_id,

@@ -5,6 +5,7 @@ from registry.models.accounts import ConnectedAccount
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification
 from registry.models.connections import Connection, DiscoveredIssuer, McpCheck
+from registry.models.environments import Environment
 from registry.models.oauth import OAuthAccessToken, OAuthClient, OAuthGrant
 from registry.models.state import (
     IdempotencyKey,
@@ -27,6 +28,7 @@ __all__ = [
     "ConnectedAccount",
     "Connection",
     "DiscoveredIssuer",
+    "Environment",
     "IdempotencyKey",
     "Installation",
     "LongCall",

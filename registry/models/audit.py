@@ -122,6 +122,8 @@ class CallRecord(LogRow):
     attachments = LogJSONField(null=True)
     # The name of the OAuth client that made the call. It is NULL for any other, as in records from before it.
     client = models.CharField(max_length=100, null=True)  # noqa: DJ001
+    # The id of the environment's build that the tool ran on. It is NULL if it has none, or did not run.
+    build = models.CharField(max_length=16, null=True)  # noqa: DJ001
     abandoned_after = models.FloatField(null=True)  # When a running call's lease ends, in Unix time.
     signature = models.CharField(max_length=32)
 
@@ -144,7 +146,9 @@ class CallRecord(LogRow):
         "duration_ms": Column(lambda value: value is None or is_duration(value)),
         "superseded": Column(_are_superseded_records),
         "attachments": Column(_are_attachments),
-        "client": Column(lambda value: value is None or log_rows.is_text(value), "unreadable"),
+        **dict.fromkeys(
+            ("client", "build"), Column(lambda value: value is None or log_rows.is_text(value), "unreadable")
+        ),
     }
 
     class Meta:
@@ -222,6 +226,8 @@ class CallRecord(LogRow):
             document["attachments"] = None
         if self.client:
             document["client"] = self.client
+        if self.build:
+            document["build"] = self.build
         if self.superseded:
             document["earlier_outcomes"] = [earlier["outcome"] for earlier in self.superseded]
         return self.noting_unreadable(document)

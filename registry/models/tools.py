@@ -189,6 +189,13 @@ class VersionQuerySet(models.QuerySet["ToolVersion"]):
     def calling_tools(self) -> Self:
         return self.alias(text=Cast("plan", models.TextField())).filter(text__contains='"tools":["')
 
+    def using_environment(self, name: str) -> Self:
+        text = f'"environment":{jsontext.dumps(name)}'
+        candidates = self.alias(text=Cast("plan", models.TextField())).filter(text__contains=text)
+        # An alias can spell the same, and SQLite's search ignores case.
+        plans = candidates.values_list("pk", "plan")
+        return self.filter(pk__in=[pk for pk, plan in plans if plan.get("environment") == name])
+
     def using_connection(self, name: str) -> list["ToolVersion"]:
         """Return the versions whose plan uses this connection. A search of the JSON text narrows them down
         first.
