@@ -53,6 +53,8 @@ class Config:
     metrics_tools: int = 200
     sandbox_workers: int = 64
     worker_memory_mb: int = 256
+    build_seconds: int = 600
+    max_build_mb: int = 2048
     max_request_bytes: int = 2**20
     max_result_bytes: int = 4 * 2**20
     max_total_result_bytes: int = 32 * 2**20
