@@ -35,7 +35,7 @@ def unsaved_definition(actor: Identity, name: str, document: Any) -> CompiledVer
     """Return a document as a version that the actor may try, if it passes the checks for saving."""
     checked = check_tool(actor, name, document)
     mistakes = checked.mistakes + kind_mistakes(actor, editable_tool(actor, name, document), checked)
-    mistakes += dependency_mistakes(actor, name, checked.plan)
+    mistakes += [each for each in dependency_mistakes(actor, name, checked.plan) if each not in mistakes]
     if mistakes:
         raise invalid_definition(mistakes)
     return checked.compiled()

@@ -1,4 +1,4 @@
-"""Checks the connections and tools that a tool depends on.
+"""Checks the connections, tools and environment that a tool depends on.
 
 Whoever saves, publishes or tries a tool must be allowed to use all of them.
 """
@@ -9,7 +9,7 @@ from executor.connections.sql_writes import not_writable
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from registry.definitions import Plan
 from registry.identity import Identity
-from registry.models import Connection, Tool
+from registry.models import Connection, Environment, Tool
 from registry.names import ROLE_NAME
 
 
@@ -31,6 +31,9 @@ def dependency_mistakes(
     for tool_name in plan.tools:
         if tool_name != name and tool_name not in saved_together:
             mistakes += _tool_mistakes(actor, tool_name)
+    if plan.environment and not Environment.objects.named(plan.environment).exists():
+        message = f"There is no environment named '{printable(plan.environment, 80)}'."
+        mistakes.append(mistake("spec.environment", message))
     return mistakes
 
 

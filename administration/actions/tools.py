@@ -18,6 +18,7 @@ from administration.publishing import documents
 from administration.publishing.compatibility import find_breakage
 from administration.publishing.definitions import CheckedDefinition, check_definition
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
+from executor.catalog.environments import EnvironmentState
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
@@ -41,7 +42,11 @@ def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
 
 
 def check_tool(
-    actor: Identity, name: str, document: Any, new_urls: dict[str, str] | None = None
+    actor: Identity,
+    name: str,
+    document: Any,
+    new_urls: dict[str, str] | None = None,
+    new_environments: dict[str, EnvironmentState] | None = None,
 ) -> CheckedDefinition:
     """Check a document that the actor wants to save. This may run its code, so hold no transaction."""
     tool = editable_tool(actor, name, document)
@@ -55,7 +60,7 @@ def check_tool(
         document = document | {"spec": tool.shown.written["spec"]}
     # Sync reuses nothing from stored versions, because a function can change while its spec stays the same.
     earlier = [] if actor is SYNC else [version for version in (tool.published, tool.latest) if version]
-    return check_definition(name, document, earlier, new_urls)
+    return check_definition(name, document, earlier, new_urls, new_environments)
 
 
 def save_tool(
@@ -106,7 +111,8 @@ def store_tool(
         mistakes = checked.mistakes + kind_mistakes(actor, tool, checked)
         is_already_live = tool.published and tool.published.digest == checked.digest and not tool.archived_at
         if not is_already_live:
-            mistakes += dependency_mistakes(actor, name, checked.plan, saved_together)
+            found = dependency_mistakes(actor, name, checked.plan, saved_together)
+            mistakes += [each for each in found if each not in mistakes]
         mistakes += policy.policy_mistakes(
             tool, policy_changes, document if isinstance(document, dict) else {}
         )

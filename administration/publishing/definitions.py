@@ -8,6 +8,8 @@ from typing import Any, cast
 
 from administration.publishing import documents
 from executor.catalog.compiled import CompiledVersion
+from executor.catalog.environments import EnvironmentState
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import Detail, mistake, printable
 from executor.kinds import KINDS
 from executor.kinds.base import Derived, Findings, Submission
@@ -55,11 +57,16 @@ def name_mistakes(name: str, document: Any, rule: re.Pattern[str]) -> list[Detai
 
 
 def check_definition(
-    name: str, document: Any, earlier: Sequence[ToolVersion] = (), new_urls: Mapping[str, str] | None = None
+    name: str,
+    document: Any,
+    earlier: Sequence[ToolVersion] = (),
+    new_urls: Mapping[str, str] | None = None,
+    new_environments: Mapping[str, EnvironmentState] | None = None,
 ) -> CheckedDefinition:
     """Check a tool's document. `earlier` are the stored versions that the author may have started from.
 
-    `new_urls` has, by name, the addresses of the connections that are being saved together with the tool.
+    `new_urls` has, by name, the addresses of the connections that are being saved together with the tool,
+    and `new_environments` the environments.
     """
     mistakes = name_mistakes(name, document, TOOL_NAME)
     mistakes += documents.mistakes_in(document, documents.tool_schema())
@@ -76,7 +83,9 @@ def check_definition(
             del written[field]
 
     # Checking may run code, which is needless for a definition that is stored already.
-    findings = _stored_findings(written, earlier) or _check_with_kind(name, written, new_urls or {})
+    findings = _stored_findings(written, earlier) or _check_with_kind(
+        name, written, new_urls or {}, new_environments or {}
+    )
     derived = {field: value for field, value in findings.derived.items() if field not in written}
     mistakes += findings.mistakes + _cross_field_mistakes(written | derived, invalid_names)
     return CheckedDefinition(
@@ -127,7 +136,12 @@ def _stored_url(connection_name: str) -> str:
     return str(stored.shown.get("url", "")) if stored else ""
 
 
-def _check_with_kind(name: str, written: dict[str, Any], new_urls: Mapping[str, str]) -> Findings:
+def _check_with_kind(
+    name: str,
+    written: dict[str, Any],
+    new_urls: Mapping[str, str],
+    new_environments: Mapping[str, EnvironmentState],
+) -> Findings:
     """Have the tool's kind check the spec, and derive the fields that it can."""
     if "kind" not in written or "spec" not in written:
         return Findings()
@@ -142,6 +156,9 @@ def _check_with_kind(name: str, written: dict[str, Any], new_urls: Mapping[str, 
         effect=written.get("effect"),
         cache=Caching(**written["cache"]) if written["cache"] else None,
         connection_url=lambda connection: new_urls.get(connection) or _stored_url(connection),
+        environment=lambda wanted: (
+            new_environments.get(wanted) or current_catalog().environments().get(wanted)
+        ),
     )
     return kind.check(submission)
 

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from django.utils import timezone
 
 from executor.catalog.compiled import CompiledVersion
+from executor.catalog.environments import EnvironmentState, load_environments
 from executor.connections.kinds import CONNECTION_KINDS
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure, printable
@@ -187,6 +188,9 @@ class Catalog:
 
     def toolsets(self) -> dict[str, ToolsetOptions]:
         return self.remember(("toolsets",), _load_toolsets)
+
+    def environments(self) -> dict[str, EnvironmentState]:
+        return self.remember(("environments",), load_environments)
 
     def toolset_options(self, identity: Identity) -> ToolsetOptions:
         return self.toolsets().get(identity.toolset, _NO_TOOLSET) if identity.toolset else _NO_TOOLSET

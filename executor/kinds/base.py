@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+from executor.catalog.environments import EnvironmentState
 from executor.catalog.lookup import Catalog
 from executor.core.errors import Detail
 from executor.kinds.editor import FormField, Starter
@@ -24,6 +25,8 @@ class Submission:
     cache: Caching | None
     # Gives the address that a connection has, or is about to get. It is empty if there is no such connection.
     connection_url: Callable[[str], str]
+    # Gives the state that an environment has, or is about to get. It is None if there is no such environment.
+    environment: Callable[[str], EnvironmentState | None]
 
 
 class Derived(TypedDict, total=False):

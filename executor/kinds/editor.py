@@ -16,6 +16,7 @@ class FormField:
     choices: tuple[str, ...] = ()
     blank_choice: str = "none"  # This is the label of the empty choice.
     connection_kind: str = ""  # If set, the choices are the author's connections of this kind.
+    lists_environments: bool = False  # The choices are the environments. It is hidden while there are none.
     # While it is empty, it is shown only to those who have a writable connection.
     needs_writable: bool = False
     suggests: str = ""  # The field names things of this sort: tool, role or connection.

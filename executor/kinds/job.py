@@ -9,6 +9,7 @@ from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.core.progress import Progress
+from executor.sandbox.builds import Build
 from executor.sdk.authoring import Context
 
 
@@ -25,6 +26,7 @@ class Job(abc.ABC):
     is_trial: bool  # It runs for an editor's console or a saved test.
     deadline: Deadline
     on_progress: Callable[[Progress], None] | None  # This is None if nobody is listening.
+    build: Build | None  # This is set if the tool's plan names an environment.
 
     @abc.abstractmethod
     def add_output(self, text: str) -> None:

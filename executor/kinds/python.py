@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import time
 from typing import Any
 
+from executor.catalog.environments import working_build
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure, invalid_input, mistake, printable, raised_by_tool
@@ -13,11 +15,15 @@ from executor.kinds.editor import FormField, Starter
 from executor.kinds.job import Job
 from executor.kinds.signature_checks import Signature, check_signature
 from executor.sandbox import client
+from executor.sandbox.builds import Build
 from executor.sandbox.pool import WorkerKey
 from executor.schemas.values import check_json_value
+from registry.models.environments import BUILDING
 
 _NAMES = {"type": "array", "items": {"type": "string"}, "maxItems": 100}
 _LOADING_SECONDS = 5
+_LOADING_WITH_PACKAGES_SECONDS = 30
+_BUILD_WAIT_SECONDS = 30
 _STARTER_CODE = '''def greet(name: str, excited: bool = False) -> str:
     """Return a greeting for someone.
 
@@ -41,6 +47,7 @@ class PythonKind(Kind):
             "code": {"type": "string", "description": "Python source that defines the tool's function."},
             "connections": _NAMES | {"description": "Those that context.http and context.sql may use."},
             "tools": _NAMES | {"description": "Those that context.call may call."},
+            "environment": {"type": ["string", "null"], "description": "Its packages may be imported."},
         },
         "required": ["code"],
         "additionalProperties": False,
@@ -67,11 +74,13 @@ class PythonKind(Kind):
     starter = Starter("greet", {"name": "Ada"}, {"spec": {"code": _STARTER_CODE}})
 
     def check(self, submission: Submission) -> Findings:
-        findings = _check_code(submission)
+        environment = submission.spec.get("environment") or ""
+        findings = _check_in_environment(submission, environment) if environment else _check_code(submission)
         findings.plan = dataclasses.replace(
             findings.plan,
             connections={name: ["http", "sql"] for name in submission.spec.get("connections", ())},
             tools=submission.spec.get("tools", []),
+            environment=environment,
         )
         return findings
 
@@ -107,7 +116,7 @@ def _source(name: str, spec: dict[str, Any]) -> client.Source:
 def _request_to_run(job: Job, services: ContextServices) -> client.WorkerRequest:
     version, plan = job.version, job.version.plan
     # Code can keep state in its worker between calls, so a worker serves one version, caller and user.
-    owner = (version.digest, version.number, job.context.user_id)
+    owner = (version.digest, version.number, job.context.user_id, job.build and job.build.id)
     return client.WorkerRequest(
         WorkerKey(job.name, job.caller_scope, owner, version.definition.timeout_seconds),
         source=functools.partial(_source, job.name, version.definition.spec),
@@ -124,10 +133,33 @@ def _request_to_run(job: Job, services: ContextServices) -> client.WorkerRequest
         on_ask=services.answer,
         parent_holds_worker=job.parent_holds_worker,
         waits_for_worker=job.waits_for_worker,
+        build=job.build,
     )
 
 
-def _check_code(submission: Submission) -> Findings:
+def _check_in_environment(submission: Submission, name: str) -> Findings:
+    """Waits a while for a first build, so that a program can save an environment and then its tools."""
+    deadline = Deadline(_BUILD_WAIT_SECONDS)
+    state = submission.environment(name)
+    while state and state.status == BUILDING and not state.build_id and not deadline.passed:
+        time.sleep(0.1)
+        state = submission.environment(name)
+    try:
+        build = working_build(name, state, deadline)
+    except Failure as failure:
+        if failure.status >= 500:
+            raise
+        return Findings([mistake("spec.environment", failure.message)])
+    findings = _check_code(submission, build)
+    if findings.mistakes and state and state.status == BUILDING:
+        message = (
+            f"{name} is being built anew. Until that is ready, code is checked with its earlier packages."
+        )
+        findings.mistakes.append(mistake("spec.environment", message))
+    return findings
+
+
+def _check_code(submission: Submission, build: Build | None = None) -> Findings:
     source = _source(submission.name, submission.spec)
     if len(source.code.encode()) > config.max_code_bytes:
         raise Failure("too_large", f"The code is larger than {config.max_code_bytes:,} bytes.")
@@ -135,10 +167,11 @@ def _check_code(submission: Submission) -> Findings:
         line = source.code.partition("\0")[0].count("\n") + 1
         message = "The code holds a NUL character. Save it as UTF-8, and write \\0 in strings."
         return _code_mistake(message, line)
+    seconds = _LOADING_WITH_PACKAGES_SECONDS if build else _LOADING_SECONDS
     try:
-        answer = _load_in_worker(source)
+        answer = _load_in_worker(source, build, seconds)
     except TimeoutError:
-        message = f"Loading the code took over {_LOADING_SECONDS} s. Move the work into the function."
+        message = f"Loading the code took over {seconds} s. Move the work into the function."
         return _code_mistake(message)
     except Failure as failure:
         if failure.status >= 500:
@@ -170,16 +203,17 @@ def _check_code(submission: Submission) -> Findings:
     return _code_mistake(client.malformed_message().message)
 
 
-def _load_in_worker(source: client.Source) -> list[Any]:
+def _load_in_worker(source: client.Source, build: Build | None, seconds: int) -> list[Any]:
     """Has a worker, used only for this, load the code and describe its function."""
     answer = client.exchange(
         client.WorkerRequest(
-            WorkerKey(f"check {source.name}", "editors", None, _LOADING_SECONDS),
+            WorkerKey(f"check {source.name}", "editors", build and build.id, seconds),
             source=lambda: source,
             request={},
-            deadline=Deadline(_LOADING_SECONDS),
+            deadline=Deadline(seconds),
             on_print=lambda text: None,
             reuse=False,
+            build=build,
         )
     )
     check_json_value(answer)

@@ -48,6 +48,9 @@ def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arg
     connections = catalog.connection_digests()
     if KINDS[version.definition.kind].confined:
         connections = {name: connections[name] for name in plan.connections if name in connections}
+    if plan.environment:
+        environment = catalog.environments().get(plan.environment)
+        audience.append(environment and environment.build_id)
     return result_cache.result_key(
         call.tool, entry.cache_epoch, version.number, version.digest, connections, arguments.values, audience
     )

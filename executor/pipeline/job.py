@@ -20,6 +20,7 @@ from executor.kinds.job import Job
 from executor.pipeline.results import accept_result, json_text, size_of
 from executor.pipeline.rollbacks import rolls_back
 from executor.pipeline.sessions import Session
+from executor.sandbox.builds import Build
 from executor.sdk.attachments import Attachments, detach
 from executor.sdk.authoring import Context
 
@@ -32,6 +33,7 @@ class PipelineJob(Job):
         version: CompiledVersion,
         deadline: Deadline,
         make_nested_call: Callable[[str, Any, Failure | None, str], Any],
+        build: Build | None = None,
     ) -> None:
         call, identity = state.call, state.call.identity
         assert state.arguments.values is not None
@@ -46,6 +48,7 @@ class PipelineJob(Job):
         # Refusing a nested call would stop its parent halfway.
         self.waits_for_worker = call.waits_for_worker or call.parent is not None
         self.deadline = deadline
+        self.build = build
         self.on_progress = call.on_progress
         self.is_trial = call.is_trial
         is_rolled_back = self.is_trial and rolls_back(version)

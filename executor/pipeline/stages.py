@@ -11,6 +11,7 @@ from executor.audit import records
 from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
+from executor.catalog.environments import working_build
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
@@ -118,12 +119,18 @@ def _thread_slot(call: Call) -> contextlib.AbstractContextManager[None]:
 
 
 def _run(catalog: Catalog, state: CallState, version: CompiledVersion, deadline: Deadline) -> None:
+    build = None
+    if name := version.plan.environment:
+        # Waiting comes before anything is counted or recorded, and leaves the tool half of its time.
+        patience = Deadline(version.definition.timeout_seconds / 2, deadline)
+        build = working_build(name, catalog.environments().get(name), patience)
     if state.resolution.entry:
         quotas.count_run(state.call, state.resolution.entry, state.admission)
+    state.run_log.build_id = build.id if build else None
     if version.writes:
         records.record_running(state)  # If the process dies, the log still shows that the write began.
     nested_calls = NestedCalls(state, version, deadline, process)
-    job = PipelineJob(catalog, state, version, deadline, nested_calls.call)
+    job = PipelineJob(catalog, state, version, deadline, nested_calls.call, build)
     if state.call.on_start:
         state.call.on_start()
     result = run_with_retries(job, state.effects, state.run_log, nested_calls.end_attempt)
