@@ -6,7 +6,8 @@ from datetime import timedelta
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from administration.actions import links, oauth_grants
+from administration import building
+from administration.actions import environments, links, oauth_grants
 from administration.audit import pruning
 from administration.import_export.mcp.checking import check_due_servers
 from administration.single_sign_on.confirming import confirm_due_people
@@ -76,6 +77,8 @@ def start() -> None:
     run_periodically(oauth_grants.prune, 600)
     run_periodically(rollups.delete_old_tallies, 600)
     run_periodically(check_due_servers, min(30, config.mcp_check_seconds))
+    run_periodically(building.start_builds, 1, wake_up=environments.build_requested)
+    run_periodically(building.remove_unused_builds, 60)
     if config.issuer:
         run_periodically(links.end_lapsed, min(5, config.oidc_confirm_seconds / 4))
     if config.oidc_client_id:

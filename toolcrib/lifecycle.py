@@ -8,6 +8,7 @@ from executor.background import runner
 from executor.connections.mcp.connection import close_sessions
 from executor.core.config import config
 from executor.core.deadline import Deadline
+from executor.environments import build_job
 from executor.limits import concurrency
 from executor.sandbox import client
 from executor.telemetry import logs, metrics, tracing
@@ -45,6 +46,7 @@ def finish() -> None:
     until = time.monotonic() + _FINAL_FLUSH_SECONDS
     for thread in flushes:
         thread.start()
+    build_job.stop_all()
     client.shut_down()
     close_sessions()
     for thread in flushes:

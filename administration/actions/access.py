@@ -148,6 +148,7 @@ def delete_role(actor: Identity, name: str) -> None:
         owned = [tool.name for tool in role.owned_tools.all()[:5]]
         owned += [connection.name for connection in role.owned_connections.all()[:5]]
         owned += [toolset.name for toolset in role.owned_toolsets.all()[:5]]
+        owned += [environment.name for environment in role.owned_environments.all()[:5]]
         if owned:
             raise Failure("conflict", f"{name} owns {', '.join(owned)}. Hand over all that it owns first.")
         for tool in _tools_naming(role):

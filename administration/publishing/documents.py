@@ -127,6 +127,21 @@ TOOLSET = record(
         **_read_only("warnings"),
     }
 )
+_REQUIREMENT = {"type": "string", "maxLength": 2000}
+ENVIRONMENT = record(
+    {
+        "name": {"type": "string"},
+        "description": TOOLSET["properties"]["description"],
+        "owner": POLICY_FIELDS["owner"],
+        "packages": _string_list(200) | {"items": _REQUIREMENT, "minItems": 1, "examples": [["pandas>=3"]]},
+        "locked": _string_list() | {"items": _REQUIREMENT, "description": "The exact versions."},
+        "locked_for": _string_list(200) | {"description": "The packages from which those were resolved."},
+        "hashes": {"type": "object", "additionalProperties": _string_list(), "maxProperties": 1000},
+        "status": {"enum": ["building", "ready", "failed"], "readOnly": True},
+        **_read_only("build", "error", "log", "warnings"),
+    },
+    "packages",
+)
 KEY = record(
     {
         "caller": {"type": "string"},

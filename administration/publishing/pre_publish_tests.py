@@ -5,16 +5,18 @@ preview of what it would have left, and then it is made again.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from django.db import transaction
 
 from administration.changes import changing
+from administration.publishing.environment_tests import live_users, require_tests_pass
 from administration.publishing.saved_tests import run_saved_tests
 from administration.publishing.upstream_checks import UpstreamChecks
 from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
+from executor.catalog.environments import EnvironmentState, load_environments
 from executor.catalog.lookup import Catalog, CatalogEntry, open_stored_connection
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Detail, invalid_definition, mistake, printable
@@ -34,6 +36,7 @@ class AppliedChange(Generic[Result]):
 
     result: Result
     newly_live: list[Tool]  # The tools that it gave a new published version.
+    rebuilt_environments: Sequence[str] = ()  # It gave these a new working build.
 
 
 class _PreviewCatalog(Catalog):
@@ -42,6 +45,7 @@ class _PreviewCatalog(Catalog):
     def __init__(self, newly_live: list[Tool]) -> None:
         super().__init__(-1)  # No stored generation has this number.
         self.stored_connections = {connection.name: connection for connection in Connection.objects.all()}
+        self.stored_environments = load_environments()
         self.new_entries = {
             tool.name: CatalogEntry(
                 tool_id=0,  # A new tool loses its id in the rollback. `entry_ignoring_access` adds an old one's.
@@ -62,6 +66,9 @@ class _PreviewCatalog(Catalog):
         if name not in self.new_entries:
             return stored
         return dataclasses.replace(self.new_entries[name], tool_id=stored.tool_id if stored else 0)
+
+    def environments(self) -> dict[str, EnvironmentState]:
+        return self.stored_environments
 
     def load_connection(self, name: str) -> OpenConnection | None:
         connection = self.stored_connections.get(name)
@@ -92,8 +99,13 @@ def commit_if_tests_pass(
                     for tool in applied.newly_live
                     if _needs_testing(tool.shown.definition) and (tool.name, tool.shown.digest) not in passed
                 ]
+                untried = [
+                    tool
+                    for tool in live_users(applied.rebuilt_environments)
+                    if tool not in applied.newly_live and (tool.name, tool.shown.digest) not in passed
+                ]
                 # The examples were tested before they were shipped.
-                open_change.is_provisional = bool(untested) and actor is not SETUP
+                open_change.is_provisional = bool(untested or untried) and actor is not SETUP
                 open_change.is_dry_run = dry_run
                 open_change.noted = upstream.warnings
             if not open_change.is_provisional:
@@ -109,7 +121,8 @@ def commit_if_tests_pass(
             mistakes += [mistake(prefix + each["path"], each["message"], each.get("line")) for each in found]
         if mistakes:
             raise invalid_definition(mistakes)
-        passed |= {(tool.name, tool.shown.digest) for tool in untested}
+        require_tests_pass(actor, untried, preview)
+        passed |= {(tool.name, tool.shown.digest) for tool in untested + untried}
 
 
 def _needs_testing(definition: Definition) -> bool:

@@ -219,6 +219,7 @@ def components() -> dict[str, Schema]:
             },
         ),
         "Toolset": documents.TOOLSET,
+        "Environment": documents.ENVIRONMENT,
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
         "Link": documents.LINK,
@@ -322,7 +323,7 @@ def components() -> dict[str, Schema]:
             }
             | {"error": nullable(_ERROR), "cached": FLAG, "duration_ms": nullable(NUMBER)},
             _OUTPUT
-            | {"earlier_outcomes": _list_of(TEXT), "client": TEXT}
+            | {"earlier_outcomes": _list_of(TEXT), "client": TEXT, "build": TEXT}
             | _RECORDED_ATTACHMENTS
             | _UNREADABLE
             | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
