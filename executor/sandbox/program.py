@@ -53,7 +53,7 @@ class Program:
         """Return the program and the syntax of its entry, or raise Refused with every mistake in the code."""
         try:
             tree = ast.parse(source, FILENAME)
-            mistakes = _undefined_names(tree, source) + _missing_module_members(tree)
+            mistakes = name_mistakes(tree, source)
             entries = _entry_candidates(tree, tool_name)
             transformer = GuardingTransformer()
             tree = transformer.visit(tree)
@@ -167,6 +167,11 @@ def _entry_mistakes(entries: list[FunctionNode], tool_name: str) -> list[CodeMis
             entries[0].lineno, f"Which of {listed} is the tool? Mark one alone with @tool, or name it {name}."
         )
     ]
+
+
+def name_mistakes(tree: ast.Module, source: str) -> list[CodeMistake]:
+    """Find the names and the members of modules that do not exist."""
+    return _undefined_names(tree, source) + _missing_module_members(tree)
 
 
 def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:

@@ -16,6 +16,7 @@ import sys
 import warnings
 from typing import Any
 
+from executor.sandbox.code_mode import run_program
 from executor.sandbox.frames import Channel
 from executor.sandbox.program import FunctionNode, Program, Refused, evaluate, summarize_error
 from executor.sandbox.transformer import CodeMistake
@@ -69,6 +70,9 @@ def serve(channel: Channel) -> None:
     program = None
     while True:
         request, _ = _decode(channel.receive(_REQUEST_LIMIT).decode())
+        if "is_program" in request:
+            _serve_program(request, channel, printer)
+            continue
         try:
             if "packed" in request:
                 program = Program.unpack(request["packed"])
@@ -86,6 +90,18 @@ def serve(channel: Channel) -> None:
         if printer.pending:
             printer.flush()
         channel.send(reply)
+
+
+def _serve_program(request: dict[str, Any], channel: Channel, printer: _Printer) -> None:
+    ask = functools.partial(_ask, channel)
+    try:
+        reply = _frame(run_program(request, ask, lambda message: channel.send(_frame(message))))
+    except Refused as refused:
+        reply = _frame(["refused", refused.mistakes[:100]])
+    except MemoryError:
+        reply = b'["exhausted","memory"]'
+    printer.flush()
+    channel.send(reply)
 
 
 def _ask(channel: Channel, service: str, request: Any) -> Message:
