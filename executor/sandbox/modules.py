@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from executor.sandbox import library_guards
+from executor.sandbox.package_names import package_for
 from executor.sdk import authoring
 from executor.sdk.files import File, Image
 from executor.sdk.signatures.annotations import AliasChoices, Field
@@ -74,13 +75,12 @@ _WITHHELD = {
     "zipfile.PyZipFile": "Use ZipFile.",
     "zoneinfo.reset_tzpath": "The time-zone data is fixed; use ZoneInfo(name).",
 }
-_NO_NETWORK = "Stored code has no network of its own. Grant it a connection, and use context.http."
+NETWORK_MODULES = ("requests", "httpx", "aiohttp", "http", "socket", "urllib", "urllib3")
+NO_NETWORK = "Stored code has no network of its own. Grant it a connection, and use context.http."
 _NO_MACHINE = "A tool has no files, processes or environment. Take what it needs as arguments."
 _ADVICE_BY_MODULE = {
-    **dict.fromkeys(("requests", "httpx", "aiohttp", "http", "socket", "urllib", "urllib3"), _NO_NETWORK),
+    **dict.fromkeys(NETWORK_MODULES, NO_NETWORK),
     **dict.fromkeys(("os", "sys", "pathlib", "subprocess", "shutil", "tempfile", "glob"), _NO_MACHINE),
-    **dict.fromkeys(("numpy", "pandas", "scipy"), "Use math, statistics, csv and plain lists."),
-    **dict.fromkeys(("pytz", "dateutil"), "Use datetime and zoneinfo."),
     **dict.fromkeys(("asyncio", "threading", "multiprocessing"), "Write plain sequential code."),
     "logging": "Use print; its output goes to the audit record.",
     **dict.fromkeys(
@@ -113,16 +113,22 @@ def missing_member_message(module: str, name: str) -> str:
         available = sorted(member for member in (*vars(facade_of(module)), *submodules) if member[0] != "_")
         advice = f"It has {', '.join(available)}." if len(available) <= 12 else "Check the spelling."
     if module == "pydantic":
-        advice = "Only Field and AliasChoices are; describe an object with a dataclass or a TypedDict."
+        advice = f"Without the package, only Field and AliasChoices are. {_choose_environment(module)}"
     return f"{module}.{name} is not available in stored code. {advice}"
 
 
 def missing_module_message(name: str) -> str:
     package = name.partition(".")[0]
+    if package and package not in {*sys.stdlib_module_names, *_ADVICE_BY_MODULE, "toolcrib"}:
+        return f"{name} cannot be imported without an environment. {_choose_environment(name)}"
     relatives = [module for module in MODULES if module.startswith(f"{package}.")]
     available = relatives or {module.partition(".")[0] for module in MODULES} - {"__future__"}
     advice = _ADVICE_BY_MODULE.get(package, f"These can: {', '.join(sorted(available))}.")
     return f"{name} cannot be imported in stored code. {advice}"
+
+
+def _choose_environment(module: str) -> str:
+    return f"Add {package_for(module)} to an environment, and choose that environment for this tool."
 
 
 def _wraps(wrapped: Any) -> Callable[[Any], Any]:
