@@ -9,6 +9,7 @@ import signal
 import struct
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
 from executor.sandbox import seccomp
@@ -17,11 +18,11 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
 # From linux/prctl.h and linux/seccomp.h.
-_PR_SET_PDEATHSIG = 1
-_PR_SET_DUMPABLE = 4
-_PR_SET_SECCOMP = 22
-_PR_SET_NO_NEW_PRIVS = 38
-_SECCOMP_MODE_FILTER = 2
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_SECCOMP = 22
+PR_SET_NO_NEW_PRIVS = 38
+SECCOMP_MODE_FILTER = 2
 
 # Landlock's system calls, and constants from linux/landlock.h.
 _LANDLOCK_CREATE_RULESET = 444
@@ -29,14 +30,14 @@ _LANDLOCK_ADD_RULE = 445
 _LANDLOCK_RESTRICT_SELF = 446
 _CREATE_RULESET_VERSION = 1
 _RULE_PATH_BENEATH = 1
-_READ_FILE = 1 << 2
-_READ_DIR = 1 << 3
+READ_FILE = 1 << 2
+READ_DIR = 1 << 3
 _BIND_AND_CONNECT_TCP = 0b11  # From ABI version 4.
 _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11  # From ABI version 6.
 _FILE_RIGHT_COUNT_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # From version 5 there are 16.
 
 
-def _call_libc(function: str, *arguments: int | bytes | None) -> int:
+def call_libc(function: str, *arguments: int | bytes | None) -> int:
     if sys.platform != "linux":
         raise OSError("it needs Linux")
     converted = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
@@ -46,31 +47,50 @@ def _call_libc(function: str, *arguments: int | bytes | None) -> int:
     return int(result)
 
 
-def _landlock_ruleset(time_zones: Path) -> int:
-    """Return a ruleset's descriptor. It allows reading the standard library and the time zones, and nothing
-    else.
-    """
-    abi = _call_libc("syscall", _LANDLOCK_CREATE_RULESET, None, 0, _CREATE_RULESET_VERSION)
-    # Landlock denies each right that a ruleset handles, except where a rule allows it.
-    all_file_rights = (1 << _FILE_RIGHT_COUNT_BY_ABI.get(abi, 16)) - 1
-    network_rights = _BIND_AND_CONNECT_TCP if abi >= 4 else 0
-    scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= 6 else 0
-    handled = struct.pack("QQQ", all_file_rights, network_rights, scopes)
-    ruleset = _call_libc("syscall", _LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
+class Ruleset:
+    """A Landlock ruleset, which denies every file, port and signal until `allow` is called. Raises OSError."""
 
-    def allow(path: Path, rights: int) -> None:
+    def __init__(self) -> None:
+        abi = call_libc("syscall", _LANDLOCK_CREATE_RULESET, None, 0, _CREATE_RULESET_VERSION)
+        # Landlock denies each right that a ruleset handles, except where a rule allows it.
+        self.file_rights = (1 << _FILE_RIGHT_COUNT_BY_ABI.get(abi, 16)) - 1
+        network_rights = _BIND_AND_CONNECT_TCP if abi >= 4 else 0
+        scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= 6 else 0
+        handled = struct.pack("QQQ", self.file_rights, network_rights, scopes)
+        self.descriptor = call_libc("syscall", _LANDLOCK_CREATE_RULESET, handled, len(handled), 0)
+
+    def allow(self, path: Path, rights: int) -> None:
         descriptor = os.open(path, os.O_PATH)
-        rule = struct.pack("=Qi", rights, descriptor)
-        _call_libc("syscall", _LANDLOCK_ADD_RULE, ruleset, _RULE_PATH_BENEATH, rule, 0)
+        rule = struct.pack("=Qi", rights & self.file_rights, descriptor)
+        call_libc("syscall", _LANDLOCK_ADD_RULE, self.descriptor, _RULE_PATH_BENEATH, rule, 0)
         os.close(descriptor)
 
+
+def standard_ruleset(time_zones: Path) -> Ruleset:
+    """Return a ruleset that allows reading the standard library and the time zones, and nothing else."""
+    ruleset = Ruleset()
     library = Path(sysconfig.get_path("stdlib"))
-    allow(library, _READ_DIR)
-    allow(time_zones, _READ_FILE | _READ_DIR)
+    ruleset.allow(library, READ_DIR)
+    ruleset.allow(time_zones, READ_FILE | READ_DIR)
     for entry in library.iterdir():
         if entry.name not in ("site-packages", "dist-packages") and not entry.is_symlink():
-            allow(entry, _READ_FILE)
+            ruleset.allow(entry, READ_FILE)
     return ruleset
+
+
+def enforce_ruleset(descriptor: int) -> None:
+    call_libc("syscall", _LANDLOCK_RESTRICT_SELF, descriptor, 0)
+
+
+def apply_layers(layers: dict[str, Callable[[], object]]) -> dict[str, str | None]:
+    """Return a map from each layer to why it is missing, or to None if it is now in force."""
+    missing: dict[str, str | None] = dict.fromkeys(layers)
+    for name, apply in layers.items():
+        try:
+            apply()
+        except (OSError, ValueError) as error:
+            missing[name] = str(error)
+    return missing
 
 
 class Confinement:
@@ -79,7 +99,7 @@ class Confinement:
     def __init__(self, time_zones: Path) -> None:
         self.ruleset: int | OSError
         try:
-            self.ruleset = _landlock_ruleset(time_zones)
+            self.ruleset = standard_ruleset(time_zones).descriptor
         except OSError as error:
             self.ruleset = error
         self.filter = seccomp.build_filter(platform.machine())
@@ -91,26 +111,21 @@ class Confinement:
         Return a map from each layer to why it is missing, or to None if it is in force.
         """
         with contextlib.suppress(OSError):
-            _call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-            _call_libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
-        layers = {
-            "no_new_privs": lambda: _call_libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
-            "landlock": self._restrict_files,
-            "resource_limits": lambda: _limit_resources(memory_bytes, cpu_seconds, keep_descriptor),
-            "seccomp": self._restrict_system_calls,
-        }
-        missing: dict[str, str | None] = dict.fromkeys(layers)
-        for name, apply in layers.items():
-            try:
-                apply()
-            except (OSError, ValueError) as error:
-                missing[name] = str(error)
-        return missing
+            call_libc("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+            call_libc("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
+        return apply_layers(
+            {
+                "no_new_privs": lambda: call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+                "landlock": self._restrict_files,
+                "resource_limits": lambda: _limit_resources(memory_bytes, cpu_seconds, keep_descriptor),
+                "seccomp": self._restrict_system_calls,
+            }
+        )
 
     def _restrict_files(self) -> None:
         if isinstance(self.ruleset, OSError):
             raise self.ruleset
-        _call_libc("syscall", _LANDLOCK_RESTRICT_SELF, self.ruleset, 0)
+        enforce_ruleset(self.ruleset)
 
     def _restrict_system_calls(self) -> None:
         if self.filter is None:
@@ -119,7 +134,7 @@ class Confinement:
         program = struct.pack(
             "HP", len(self.filter) // seccomp.INSTRUCTION.size, ctypes.addressof(instructions)
         )
-        _call_libc("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
+        call_libc("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
 
 
 def _limit_resources(memory_bytes: int, cpu_seconds: int, keep_descriptor: int) -> None:

@@ -59,6 +59,11 @@ class Channel:
         del unread[:end]
         return body
 
+    def ask(self, body: bytes, limit: int) -> bytearray:
+        """Send a frame, and return the one that answers it."""
+        self.send(body)
+        return self.receive(limit)
+
     def close(self) -> None:
         self.connection.close()
         self.on_slow_read = None  # The callback may refer to this channel, which would be a reference cycle.

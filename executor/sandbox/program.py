@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from executor.sandbox import library_guards, names
 from executor.sandbox.modules import MODULES, PRELOADED, has_member, missing_member_message
@@ -47,17 +47,16 @@ class Program:
     code: CodeType
     entry_name: str
     imported: set[str]
+    builtins: ClassVar[dict[str, Any]] = BUILTINS
 
     @classmethod
     def compile(cls, source: str, tool_name: str) -> tuple["Program", FunctionNode]:
         """Return the program and the syntax of its entry, or raise Refused with every mistake in the code."""
         try:
             tree = ast.parse(source, FILENAME)
-            mistakes = name_mistakes(tree, source)
             entries = _entry_candidates(tree, tool_name)
-            transformer = GuardingTransformer()
-            tree = transformer.visit(tree)
-            if mistakes := mistakes + transformer.mistakes + _entry_mistakes(entries, tool_name):
+            mistakes, imported = cls.check(tree, source)
+            if mistakes := mistakes + _entry_mistakes(entries, tool_name):
                 raise Refused(mistakes)
             code = compile(tree, FILENAME, "exec", dont_inherit=True)
         except SyntaxError as error:
@@ -68,7 +67,15 @@ class Program:
             raise Refused(
                 [CodeMistake(1, "An expression is nested too deeply. Split it into several statements.")]
             ) from None
-        return cls(source, code, entries[0].name, transformer.imported), entries[0]
+        return cls(source, code, entries[0].name, imported), entries[0]
+
+    @classmethod
+    def check(cls, tree: ast.Module, source: str) -> tuple[list[CodeMistake], set[str]]:
+        """Add the guards to the tree. Return its mistakes, and the modules that it imports."""
+        mistakes = name_mistakes(tree, source)
+        transformer = GuardingTransformer()
+        transformer.visit(tree)
+        return mistakes + transformer.mistakes, transformer.imported
 
     def pack(self) -> str:
         """Return the program as text, so that other workers of this tool need not compile it."""
@@ -97,11 +104,14 @@ class Program:
         # dataclasses looks a class's module up by name.
         module = sys.modules[MODULE_NAME] = ModuleType(MODULE_NAME)
         namespace = vars(module)
-        namespace["__builtins__"] = BUILTINS
+        namespace["__builtins__"] = self.builtins
         if "__future__" in self.imported:
             namespace |= DATACLASS_MARKERS
         exec(self.code, namespace)
         return namespace
+
+    def has_threads_left(self) -> bool:
+        return False
 
     def tool_frames(self, error: BaseException) -> list[TracebackFrame]:
         """Return the frames of the error's traceback that lie in the stored code."""
@@ -171,7 +181,7 @@ def _entry_mistakes(entries: list[FunctionNode], tool_name: str) -> list[CodeMis
 
 def name_mistakes(tree: ast.Module, source: str) -> list[CodeMistake]:
     """Find the names and the members of modules that do not exist."""
-    return _undefined_names(tree, source) + _missing_module_members(tree)
+    return undefined_names(tree, source, BUILTINS) + _missing_module_members(tree)
 
 
 def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
@@ -180,9 +190,9 @@ def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
         yield from _scopes(child)
 
 
-def _undefined_names(tree: ast.Module, source: str) -> list[CodeMistake]:
+def undefined_names(tree: ast.Module, source: str, builtins: dict[str, Any]) -> list[CodeMistake]:
     top = symtable.symtable(source, FILENAME, "exec")
-    defined = set(BUILTINS)
+    defined = set(builtins)
     used = set()
     for scope in _scopes(top):
         for symbol in scope.get_symbols():
@@ -192,7 +202,7 @@ def _undefined_names(tree: ast.Module, source: str) -> list[CodeMistake]:
                 else:
                     used.add(symbol.get_name())
     if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree)):
-        return []  # `import *` is refused anyway, and it could be the source of any of these names.
+        return []  # `import *` could be the source of any of these names.
     missing = {name for name in used - defined if not names.is_reserved(name)}
     lines: dict[str, int] = {}
     for node in ast.walk(tree):

@@ -6,7 +6,7 @@ import struct
 from typing import NamedTuple
 
 # Each call's number on x86-64 and on ARM64, or None where the architecture lacks it.
-_ALLOWED = {
+ALLOWED = {
     "read": (0, 63),
     "write": (1, 64),
     "close": (3, 57),
@@ -59,7 +59,7 @@ class _Machine(NamedTuple):
     audit_arch: int  # The kernel's AUDIT_ARCH_ constant.
 
 
-class _Instruction(NamedTuple):
+class Instruction(NamedTuple):
     operation: int
     operand: int
     skip_if_true: int = 0
@@ -73,50 +73,53 @@ _CONDITIONAL = {
     # Only commands 0 to 3 are allowed, because F_SETOWN could signal another process.
     "fcntl": _ConditionalCall((72, 25), argument_index=1, forbidden_bits=0xFFFFFFFC),
 }
-_MACHINES = {"x86_64": _Machine(0, 0xC000003E), "aarch64": _Machine(1, 0xC00000B7)}
+MACHINES = {"x86_64": _Machine(0, 0xC000003E), "aarch64": _Machine(1, 0xC00000B7)}
 
 INSTRUCTION = struct.Struct("HBBI")  # struct sock_filter.
 
 # BPF operations.
-_LOAD = 0x20
-_IF_EQUAL = 0x15
+LOAD = 0x20
+IF_EQUAL = 0x15
 _IF_ANY_BIT = 0x45
-_RETURN = 0x06
+RETURN = 0x06
 
 # Offsets in struct seccomp_data.
-_NUMBER_OFFSET = 0
-_ARCHITECTURE_OFFSET = 4
-_ARGUMENTS_OFFSET = 16
+NUMBER_OFFSET = 0
+ARCHITECTURE_OFFSET = 4
+ARGUMENTS_OFFSET = 16
 
-_ALLOW = _Instruction(_RETURN, 0x7FFF0000)
-_DENY = _Instruction(_RETURN, 0x00050000 | errno.EPERM)
-_KILL = _Instruction(_RETURN, 0x80000000)
+ALLOW = Instruction(RETURN, 0x7FFF0000)
+DENY = Instruction(RETURN, 0x00050000 | errno.EPERM)
+KILL = Instruction(RETURN, 0x80000000)
 
 
 def build_filter(machine_name: str) -> bytes | None:
     """Return the program for a machine as `platform.machine` names it, or None if it is not supported."""
-    machine = _MACHINES.get(machine_name)
+    machine = MACHINES.get(machine_name)
     if machine is None:
         return None
     program = [
-        _Instruction(_LOAD, _ARCHITECTURE_OFFSET),
-        _Instruction(_IF_EQUAL, machine.audit_arch, skip_if_true=1),
-        _KILL,
-        _Instruction(_LOAD, _NUMBER_OFFSET),
+        Instruction(LOAD, ARCHITECTURE_OFFSET),
+        Instruction(IF_EQUAL, machine.audit_arch, skip_if_true=1),
+        KILL,
+        Instruction(LOAD, NUMBER_OFFSET),
     ]
-    for numbers in _ALLOWED.values():
+    for numbers in ALLOWED.values():
         if (number := numbers[machine.number_index]) is not None:
-            program += [_Instruction(_IF_EQUAL, number, skip_if_false=1), _ALLOW]
+            program += [Instruction(IF_EQUAL, number, skip_if_false=1), ALLOW]
     for call in _CONDITIONAL.values():
         if (number := call.numbers[machine.number_index]) is not None:
             check = [
-                _Instruction(_LOAD, _ARGUMENTS_OFFSET + 8 * call.argument_index),
-                _Instruction(_IF_ANY_BIT, call.forbidden_bits, skip_if_false=1),
-                _DENY,
-                _ALLOW,
+                Instruction(LOAD, ARGUMENTS_OFFSET + 8 * call.argument_index),
+                Instruction(_IF_ANY_BIT, call.forbidden_bits, skip_if_false=1),
+                DENY,
+                ALLOW,
             ]
-            program += [_Instruction(_IF_EQUAL, number, skip_if_false=len(check)), *check]
-    program.append(_DENY)
+            program += [Instruction(IF_EQUAL, number, skip_if_false=len(check)), *check]
+    return assemble([*program, DENY])
+
+
+def assemble(program: list[Instruction]) -> bytes:
     return b"".join(
         INSTRUCTION.pack(step.operation, step.skip_if_true, step.skip_if_false, step.operand)
         for step in program

@@ -1,7 +1,7 @@
 """The main loop of a confined worker, which describes or calls one piece of stored code as often as it is
 asked.
 
-Each message to the server is a JSON list whose first item says what it is. "print", "chunk", "ask" and
+Each message to the server is a JSON list whose first item says what it is. "print", "chunk", "ask", "retire" and
 "compiled" may come while a request is in progress. Any other message ends the request. In either
 direction, a message that holds files is packed, and wrapped in "with_files".
 """
@@ -63,7 +63,7 @@ class _Printer(io.TextIOBase):
             self.channel.send(_frame(["print", text[start : start + _PRINT_CHUNK_LENGTH]]))
 
 
-def serve(channel: Channel) -> None:
+def serve(channel: Channel, program_type: type[Program] = Program) -> None:
     sys.set_int_max_str_digits(0)  # Converting a huge integer is slow, but here the deadline bounds that.
     warnings.simplefilter("ignore")
     sys.stdout = printer = _Printer(channel)
@@ -77,7 +77,7 @@ def serve(channel: Channel) -> None:
             if "packed" in request:
                 program = Program.unpack(request["packed"])
             elif "code" in request:
-                program, entry = Program.compile(request["code"], request["name"])
+                program, entry = program_type.compile(request["code"], request["name"])
                 packed = program.pack()
                 channel.send(_frame(["compiled", packed if len(packed) < request["packed_limit"] else None]))
             assert program
@@ -89,6 +89,8 @@ def serve(channel: Channel) -> None:
             reply = b'["exhausted","memory"]'  # There may be no memory left to encode it.
         if printer.pending:
             printer.flush()
+        if program and program.has_threads_left():
+            channel.send(_frame(["retire"]))
         channel.send(reply)
 
 
@@ -106,8 +108,7 @@ def _serve_program(request: dict[str, Any], channel: Channel, printer: _Printer)
 
 def _ask(channel: Channel, service: str, request: Any) -> Message:
     """Send one of the Context's requests to the server, and wait for the answer."""
-    channel.send(_frame(["ask", service, request]))
-    answer = json.loads(channel.receive(_REQUEST_LIMIT))
+    answer = json.loads(channel.ask(_frame(["ask", service, request]), _REQUEST_LIMIT))
     return list(unpack(answer[1]) if answer[0] == "with_files" else answer)
 
 

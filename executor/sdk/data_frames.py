@@ -1,6 +1,6 @@
 """Turns the values of pandas and NumPy into plain Python values.
 
-This module never imports either library. It does nothing until the deployment's own code has.
+This module never imports either library. It does nothing until a tool's code or its environment has.
 """
 
 import sys

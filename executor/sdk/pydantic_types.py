@@ -1,6 +1,6 @@
-"""Support for Pydantic's models and types in a deployment's functions.
+"""Support for Pydantic's models and types in tools.
 
-This module never imports Pydantic. It does nothing until the deployment's own code has imported it.
+This module never imports Pydantic. It does nothing until a tool's code or its environment has imported it.
 """
 
 import functools
@@ -60,6 +60,12 @@ def _shows_names_for_paths(origin: Any) -> bool:
                 return True
             pending += part.values()
     return False
+
+
+def forget_types() -> None:
+    """Stored code defines its classes anew for each call, so the caches would only grow."""
+    _adapter.cache_clear()
+    _shows_names_for_paths.cache_clear()
 
 
 def validate(origin: Any, value: Any) -> Any:
