@@ -55,6 +55,7 @@ class Config:
     worker_memory_mb: int = 256
     build_seconds: int = 600
     max_build_mb: int = 2048
+    worker_disk_mb: int = 64
     max_request_bytes: int = 2**20
     max_result_bytes: int = 4 * 2**20
     max_total_result_bytes: int = 32 * 2**20

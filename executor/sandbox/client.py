@@ -14,6 +14,8 @@ from executor.limits.concurrency import overloaded
 from executor.sandbox.builds import Build
 from executor.sandbox.frames import FrameTooLarge
 from executor.sandbox.launcher import Launcher, Worker
+from executor.sandbox.packages.launcher import EnvironmentLauncher, EnvironmentLaunchers
+from executor.sandbox.packages.protocol import MAX_FILES, AfterCall
 from executor.sandbox.pool import Pool, PoolBusy, WorkerKey
 from executor.sdk.attachments import pack, unpack
 from executor.telemetry import metrics
@@ -26,7 +28,9 @@ _ENVELOPE_BYTES = 65536  # How much larger than the largest result a frame may b
 _QUICK_SECONDS = 0.001
 _SLOW_SECONDS = 0.02
 
-_pool = Pool(Launcher(config.worker_memory_mb * 2**20), config.sandbox_workers)
+_launcher = Launcher(config.worker_memory_mb * 2**20)
+_environments = EnvironmentLaunchers(config.worker_memory_mb * 2**20, config.worker_disk_mb * 2**20)
+_pool = Pool(config.sandbox_workers)
 
 
 class Source(NamedTuple):
@@ -42,11 +46,13 @@ _MAX_PACKED_LENGTH = 60_000
 
 
 def shut_down() -> None:
-    _pool.launcher.close()
+    _launcher.close()
+    _environments.close()
 
 
 def stop_unused_workers() -> None:
     _pool.stop_idle_workers()
+    _environments.stop_idle()
 
 
 def update_worker_metrics() -> None:
@@ -57,8 +63,8 @@ def update_worker_metrics() -> None:
 
 def probe_confinement() -> dict[str, str | None]:
     """Start a worker, and map each layer of its confinement to why it is missing, or to None if it is in force."""
-    worker = _pool.launcher.start(cpu_seconds=1)
-    _pool.launcher.stop(worker)
+    worker = _launcher.start(cpu_seconds=1)
+    _launcher.stop(worker)
     return worker.layers
 
 
@@ -83,8 +89,12 @@ class WorkerRequest:
 
 def exchange(work: WorkerRequest) -> list[Any]:
     """Send a request and return the worker's last message. Raises TimeoutError at the deadline."""
+    launcher = _launcher
+    if work.build:
+        work.worker_key = work.worker_key._replace(build=work.build)
+        launcher = _wait_for_environment(work, work.build)
     worker_key = work.worker_key
-    worker, source = _send(work)
+    worker, source = _send(work, launcher)
     try:
         message = _receive_outcome(worker, work, source)
     except (EOFError, ConnectionError):
@@ -95,17 +105,43 @@ def exchange(work: WorkerRequest) -> list[Any]:
     seconds = time.monotonic() - worker.used_at
     worker.busy_seconds += seconds
     if not _QUICK_SECONDS < seconds < _SLOW_SECONDS:
-        _pool.launcher.pin(worker, to_server_cores=seconds < _SLOW_SECONDS)
-    if work.reuse and message[0] not in ("exhausted", "refused"):
+        worker.launcher.pin(worker, to_server_cores=seconds < _SLOW_SECONDS)
+    after_call = AfterCall.KEEP
+    if work.reuse and isinstance(worker.launcher, EnvironmentLauncher):
+        after_call = worker.launcher.end_call(worker)
+    if work.reuse and after_call is AfterCall.KEEP and message[0] not in ("exhausted", "refused"):
         _pool.give_back(worker_key, worker)
     else:
         _pool.discard(worker_key, worker)
     if message[0] == "exhausted":
         raise _out_of_resources(recursion=message[1:] == ["recursion"])
+    if after_call is AfterCall.OVER_QUOTA and message[0] == "crashed":
+        limits = f"{config.worker_disk_mb} MiB or {MAX_FILES} files"
+        raise Failure(
+            "resource_limit", f"The tool wrote more than {limits} to its temporary folder.", started=True
+        )
     return message
 
 
-def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
+def _wait_for_environment(work: WorkerRequest, build: Build) -> Launcher:
+    """Wait until the packages are imported. It takes no place in the pool, so other tools are not held up."""
+    try:
+        launcher = _environments.get(build)
+        launcher.wait_until_ready(work.deadline)
+    except TimeoutError:
+        if work.deadline.cancelled:
+            raise
+        message = f"The environment {build.environment} is still loading its packages, so nothing was run."
+        raise Failure("unavailable", message, retry_after=2) from None
+    except OSError as error:
+        logger.error("The environment %s is unavailable: %s", build.environment, error)
+        message = f"The sandbox of the environment {build.environment} could not be started."
+        raise Failure("unavailable", message, retry_after=1) from None
+    _refuse_if_unconfined(launcher.layers)
+    return launcher
+
+
+def _send(work: WorkerRequest, launcher: Launcher) -> tuple[Worker, Source | None]:
     """Take a worker and send it the request. Return the worker, and the source if the worker has to compile it."""
     worker_key = work.worker_key
     deadline = work.deadline
@@ -113,6 +149,7 @@ def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
         try:
             worker = _pool.take(
                 worker_key,
+                launcher,
                 deadline,
                 parent_holds_worker=work.parent_holds_worker,
                 waits_for_worker=work.waits_for_worker,
@@ -124,13 +161,13 @@ def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
             raise Failure("unavailable", "The sandbox could not be started.", retry_after=1) from None
         was_warm = worker.has_code
         try:
-            if not was_warm and (config.require_confinement or work.needs_confinement or work.build):
-                _refuse_if_unconfined(worker)
+            if not was_warm and (config.require_confinement or work.needs_confinement):
+                _refuse_if_unconfined(worker.layers)
             source_to_compile = None
             request = work.request
             if not was_warm:
                 source = work.source()
-                if work.reuse and (packed := _packed_code.get(source)):
+                if work.reuse and not work.build and (packed := _packed_code.get(source)):
                     request = request | {"packed": packed}
                 else:
                     source_to_compile = source
@@ -153,8 +190,8 @@ def _send(work: WorkerRequest) -> tuple[Worker, Source | None]:
             raise
 
 
-def _refuse_if_unconfined(worker: Worker) -> None:
-    if missing := [f"{layer} is missing: {reason}" for layer, reason in worker.layers.items() if reason]:
+def _refuse_if_unconfined(layers: dict[str, str | None]) -> None:
+    if missing := [f"{layer} is missing: {reason}" for layer, reason in layers.items() if reason]:
         message = f"The sandbox could not be confined, so nothing was run. {'; '.join(missing)}."
         raise Failure("unavailable", message)
 
@@ -186,8 +223,12 @@ def _receive_outcome(worker: Worker, work: WorkerRequest, compiling: Source | No
                 worker.channel.send(answer.encode("utf-8", "backslashreplace"), work.deadline)
             case ["compiled", str() | None as packed] if compiling:
                 # Only the first such message is trusted, because it is sent before any stored code has run.
-                _remember_packed_code(compiling, packed)
+                # In an environment, the packages' code has run by then.
+                if not work.build:
+                    _remember_packed_code(compiling, packed)
                 compiling = None
+            case ["retire"] if work.build:
+                work.reuse = False
             case ["chunk" | "ask" | "compiled", *_]:
                 raise malformed_message()
             case [str(), *_]:

@@ -17,13 +17,13 @@ from executor.sandbox.template import ANSWER, COMMAND, START, STOP
 _TEMPLATE_SCRIPT = """
 import json, sys
 sys.path[:] = json.loads(sys.argv[1])
-from executor.sandbox.template import main
-main(int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+from {module} import main
+main(int(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:])
 """
 _TEMPLATE_TIMEOUT_SECONDS = 30
 
 
-class _Template(NamedTuple):
+class Template(NamedTuple):
     process: subprocess.Popen[bytes]
     control: socket.socket
 
@@ -33,7 +33,8 @@ class Worker:
     process_id: int
     channel: Channel
     layers: dict[str, str | None]  # For each layer of confinement: why it is missing, or None.
-    template: _Template | None  # The process that it was forked from, which alone can stop it.
+    template: Template | None  # The process that it was forked from, which alone can stop it.
+    launcher: "Launcher"
     has_code: bool = False
     busy_seconds: float = 0.0
     used_at: float = 0.0  # When its call began or, if it is idle, when its last call ended.
@@ -41,11 +42,14 @@ class Worker:
 
 
 class Launcher:
+    main_module = "executor.sandbox.template"
+
     def __init__(self, memory_bytes: int, work_module: str = "executor.sandbox.worker") -> None:
-        self.arguments = (str(memory_bytes), work_module)
+        self.variables: dict[str, str] = {}
+        self.arguments: tuple[str, ...] = (str(memory_bytes), work_module)
         self.all_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         self.lock = threading.Lock()
-        self.template: _Template | None = None
+        self.template: Template | None = None
 
     def start(self, cpu_seconds: int) -> Worker:
         """Start a confined worker. Raises OSError if the machine cannot."""
@@ -62,7 +66,7 @@ class Launcher:
         except (OSError, EOFError) as error:
             server_end.close()
             raise OSError(f"a sandbox worker could not be started ({error!r})") from error
-        worker = Worker(process_id, channel, layers, template)
+        worker = Worker(process_id, channel, layers, template, self)
         channel.on_slow_read = lambda: self.pin(worker, to_server_cores=False)
         return worker
 
@@ -108,7 +112,7 @@ class Launcher:
             raise
         return int(ANSWER.unpack(answer)[0])
 
-    def _start_template(self) -> _Template:
+    def _start_template(self) -> Template:
         server_end, child_end = socket.socketpair()
         server_end.settimeout(_TEMPLATE_TIMEOUT_SECONDS)
         python = (sys.executable, "-I", "-S", "-B", "-X", "utf8")
@@ -117,12 +121,12 @@ class Launcher:
                 [
                     *python,
                     "-c",
-                    _TEMPLATE_SCRIPT,
+                    _TEMPLATE_SCRIPT.format(module=self.main_module),
                     json.dumps(sys.path),
                     str(child_end.fileno()),
                     *self.arguments,
                 ],
-                env={},
+                env=self.variables,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -131,7 +135,7 @@ class Launcher:
             )
         if self.all_cores:  # This process may be pinned to one core, and its workers must not inherit that.
             os.sched_setaffinity(process.pid, self.all_cores)
-        return _Template(process, server_end)
+        return Template(process, server_end)
 
     def _stop_template(self) -> None:
         if self.template:

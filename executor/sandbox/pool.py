@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from executor.core.deadline import Deadline
 from executor.limits.fair_slots import FairSlots
+from executor.sandbox.builds import Build
 from executor.sandbox.launcher import Launcher, Worker
 from executor.telemetry import metrics
 
@@ -28,6 +29,7 @@ class WorkerKey(NamedTuple):
     caller: str
     holder: Hashable  # It identifies the version and the user.
     timeout_seconds: float
+    build: Build | None = None
 
 
 class PoolBusy(Exception):
@@ -37,8 +39,7 @@ class PoolBusy(Exception):
 class Pool:
     """Keeps at most three times `size` workers alive. Each `take` is followed by `give_back` or `discard`."""
 
-    def __init__(self, launcher: Launcher, size: int) -> None:
-        self.launcher = launcher
+    def __init__(self, size: int) -> None:
         self.slots = FairSlots(size)
         # Code that calls a tool keeps its own worker meanwhile. If both drew on the same slots, parents could
         # take them all and wait for each other's.
@@ -59,7 +60,13 @@ class Pool:
         return self.slots.waiting + self.nested_slots.waiting
 
     def take(
-        self, worker_key: WorkerKey, deadline: Deadline, *, parent_holds_worker: bool, waits_for_worker: bool
+        self,
+        worker_key: WorkerKey,
+        launcher: Launcher,
+        deadline: Deadline,
+        *,
+        parent_holds_worker: bool,
+        waits_for_worker: bool,
     ) -> Worker:
         """Return an idle worker with this key, or start one. Raises PoolBusy if there is no room in time."""
         slots = self.nested_slots if parent_holds_worker else self.slots
@@ -69,7 +76,7 @@ class Pool:
                 slots, worker_key, deadline, briefly=parent_holds_worker or not waits_for_worker
             )
         try:
-            worker = self._reuse_or_start(worker_key)
+            worker = self._reuse_or_start(worker_key, launcher)
         except BaseException:
             slots.release(worker_key.caller, worker_key.tool)
             raise
@@ -94,16 +101,16 @@ class Pool:
                 self.refusing_until = still_refused | {caller: now + _WAIT_SECONDS}
             raise PoolBusy from None
 
-    def _reuse_or_start(self, worker_key: WorkerKey) -> Worker:
+    def _reuse_or_start(self, worker_key: WorkerKey, launcher: Launcher) -> Worker:
         with self.lock:
             if warm := self.idle.get(worker_key):
                 return self._remove_idle(warm[-1])
             must_evict = self.idle_by_age and self.busy_count + len(self.idle_by_age) > self.max_alive
             oldest = self._remove_idle(next(iter(self.idle_by_age))) if must_evict else None
         if oldest:
-            self.launcher.stop(oldest)
+            oldest.launcher.stop(oldest)
         metrics.count("sandbox_starts")
-        return self.launcher.start(math.ceil(worker_key.timeout_seconds) + _RETIRE_AFTER_SECONDS + 1)
+        return launcher.start(math.ceil(worker_key.timeout_seconds) + _RETIRE_AFTER_SECONDS + 1)
 
     def stop_idle_workers(self) -> None:
         """Stop the workers that have been idle for too long."""
@@ -116,7 +123,7 @@ class Pool:
                 if oldest is None or oldest.used_at > time.monotonic() - seconds:
                     return
                 self._remove_idle(oldest)
-            self.launcher.stop(oldest)
+            oldest.launcher.stop(oldest)
 
     def give_back(self, worker_key: WorkerKey, worker: Worker) -> None:
         """Keep the worker for another call, unless it is due to retire."""
@@ -133,7 +140,7 @@ class Pool:
     def discard(self, worker_key: WorkerKey, worker: Worker) -> int | None:
         """Stop the worker, and return its exit code if that is known."""
         try:
-            return self.launcher.stop(worker)
+            return worker.launcher.stop(worker)
         finally:
             self.slots_of_busy.pop(worker).release(worker_key.caller, worker_key.tool)
 
