@@ -170,7 +170,10 @@ ORDINARY = {
 REFUSED = [
     ("import os", "no files"),
     ("import requests", "no network"),
-    ("import yaml", "These can: "),
+    ("import ctypes", "These can: "),
+    ("import yaml", "Add the package pyyaml to an environment"),
+    ("from bs4 import BeautifulSoup", "Add the package beautifulsoup4 to an environment"),
+    ("import acme.billing", "Add the package that provides acme to an environment"),
     ("from json import scanner", "json.scanner is not available"),
     ("import xml.dom.pulldom", "These can: xml.dom, xml.dom.minidom"),
     ("import http.client", "no network"),
