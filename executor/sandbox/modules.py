@@ -113,7 +113,7 @@ def missing_member_message(module: str, name: str) -> str:
         available = sorted(member for member in (*vars(facade_of(module)), *submodules) if member[0] != "_")
         advice = f"It has {', '.join(available)}." if len(available) <= 12 else "Check the spelling."
     if module == "pydantic":
-        advice = f"Without the package, only Field and AliasChoices are. {_choose_environment(module)}"
+        advice = f"{_choose_environment(module)} Or describe the object with a dataclass or a TypedDict."
     return f"{module}.{name} is not available in stored code. {advice}"
 
 
