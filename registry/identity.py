@@ -13,7 +13,10 @@ PERMISSIONS = {
     "manage_connections": "Manage connections",
     "manage_environments": "Choose the packages that Python tools may import",
     "manage_access": "Manage roles, callers and keys",
+    "run_code": "Run Python programs that call their own tools (code mode)",
 }
+# This is a way of calling tools. It manages nothing, so it has no owner, and every key and token keeps it.
+RUN_CODE = "run_code"
 TOOL_PERMISSIONS = ("edit_tools", "set_policy")
 
 
@@ -72,7 +75,8 @@ class Identity:
     def in_role(self, role: str) -> "Identity":
         """Return this caller with only that role's tools, or with none if it is not theirs to take."""
         roles = frozenset([role] if self.visibility.admin or role in self.roles else [])
-        return replace(self, admin=False, calls_any_tool=False, roles=roles, only_role=role)
+        grants = self.grants | self._calling_grants
+        return replace(self, admin=False, calls_any_tool=False, roles=roles, grants=grants, only_role=role)
 
     def in_toolset(self, name: str) -> "Identity":
         """Return this caller with only that toolset's tools. A name from a request needs `narrow_to_toolset`."""
@@ -91,7 +95,11 @@ class Identity:
 
     def without_permissions(self) -> "Identity":
         """Return this caller with the same tools to call, and no right to manage anything."""
-        return replace(self, admin=False, calls_any_tool=self.visibility.admin, grants=frozenset())
+        return replace(self, admin=False, calls_any_tool=self.visibility.admin, grants=self._calling_grants)
+
+    @property
+    def _calling_grants(self) -> frozenset[Grant]:
+        return frozenset([Grant(RUN_CODE, None)] if self.may_somewhere(RUN_CODE) else [])
 
     @cached_property
     def unique_scope(self) -> str:
@@ -108,7 +116,7 @@ class Identity:
     @property
     def has_permissions(self) -> bool:
         """Whether this caller may do anything besides calling tools."""
-        return self.admin or bool(self.grants)
+        return self.admin or any(grant.permission != RUN_CODE for grant in self.grants)
 
     def may_everywhere(self, permission: str) -> bool:
         """Return whether the permission covers everything, whoever owns it."""

@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from registry.fields import JSONTextField
-from registry.identity import Grant, Identity
+from registry.identity import RUN_CODE, Grant, Identity
 
 
 class RoleQuerySet(models.QuerySet["Role"]):
@@ -45,7 +45,7 @@ class Role(models.Model):
 
     def grants(self) -> set[Grant]:
         owner = None if self.scope == "all" else self.name
-        return {Grant(permission, owner) for permission in self.permissions}
+        return {Grant(name, None if name == RUN_CODE else owner) for name in self.permissions}
 
     def document(self) -> dict[str, Any]:
         return {
