@@ -138,7 +138,9 @@ def _error_of(state: CallState) -> dict[str, Any] | None:
 def _without_values(state: CallState) -> StoredValues:
     """Messages are left out too, because they quote arguments."""
     error = _error_of(state)
-    if error:
+    # These refusals of a program come before it is read, so they quote none of it.
+    is_unread_program = state.program is not None and not state.privacy.is_known
+    if error and not (is_unread_program and error["code"] in ("forbidden", "too_large", "conflict")):
         error |= {"message": _NOT_STORED, "details": []}
     attempts = [
         {name: value for name, value in attempt.items() if name != "message"}
@@ -195,7 +197,9 @@ def _masked_values(state: CallState) -> StoredValues:
     if error:
         error["message"] = _truncated_text(error["message"])
         error["details"] = _truncated_list(error["details"], "message")
-    arguments_text = _truncated_json(_json_without_file_data(arguments))
+    arguments_text = _json_without_file_data(arguments)
+    if not state.program:  # A program's code has its own limit, and an auditor needs all of it.
+        arguments_text = _truncated_json(arguments_text)
     # Refused arguments may be nested so deeply that a reader would take the record for damaged.
     if not state.arguments.are_valid and isinstance(parse_log_json(arguments_text), Unreadable):
         arguments_text = _TOO_DEEP

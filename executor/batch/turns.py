@@ -24,7 +24,7 @@ def may_write(catalog: Catalog, identity: Identity, name: str) -> bool:
 def run_turn(calls: list[Call]) -> list[CallState]:
     """Neighbouring reads run together. A write waits for all the calls before it, and holds up all after it."""
     catalog = current_catalog()
-    writes = [may_write(catalog, call.identity, call.tool) for call in calls]
+    writes = [call.is_program or may_write(catalog, call.identity, call.tool) for call in calls]
     ended: list[CallState] = []
 
     def make_call(position: int) -> CallState:

@@ -60,6 +60,11 @@ class Effects:
         """Whether a caller must check the other system before repeating a call whose end is unknown."""
         return self._writes or self.change_accepted
 
+    def may_have_changed(self, failure: Failure | None) -> bool:
+        """Whether a call that has ended in this way may have left a change behind."""
+        was_undone = self._was_rolled_back and not self.took_effect
+        return self.change_accepted or (self._writes and not (failure and failure.retry) and not was_undone)
+
     def may_retry(self, failure: Failure) -> bool:
         """Whether another attempt could succeed, and could not repeat a change."""
         if not failure.retry or self.change_accepted or failure.code == "authorization_required":
@@ -114,11 +119,10 @@ class Effects:
     def add_nested(self, nested: "Effects", failure: Failure | None, *, had_approval: bool) -> None:
         """Takes over what a nested call did, once that has ended."""
         was_undone = nested._was_rolled_back and not nested.took_effect
-        write_may_have_landed = nested._writes and not (failure and failure.retry) and not was_undone
         with self._lock:
             self._made_request = True
             if nested.took_effect and (had_approval or nested._writes or nested._requests_in_doubt):
                 self._requests_in_doubt += 1
-            self.change_accepted |= nested.change_accepted or write_may_have_landed
+            self.change_accepted |= nested.may_have_changed(failure)
             self._was_rolled_back |= was_undone
             self.used_session |= nested.used_session

@@ -31,6 +31,7 @@ class ParentCall:
     approval: InheritedApproval | None
     call_counter: Iterator[int]  # All the calls below the outermost one share this.
     is_trial: bool
+    is_program: bool = False  # The parent is the caller's own program, and not a tool.
 
 
 @dataclass(slots=True)
@@ -58,6 +59,7 @@ class Call:
     # This is set for a saved test, and for the calls that it leads to.
     test_run: TestRun | None = None
     parent: ParentCall | None = None
+    is_program: bool = False  # It runs the code in its arguments, and no stored tool.
 
     position: int = 0  # The calls of one request share an idempotency key, and differ in this.
     known_secrets: set[str] | None = None  # Other calls of the same request took or returned these.
@@ -75,6 +77,11 @@ class Call:
     def is_trial(self) -> bool:
         """Whether it is an editor's run or a saved test, or is made for one. SQL statements are then rolled back."""
         return self.trial is not None or (self.parent is not None and self.parent.is_trial)
+
+    @property
+    def is_chosen_by_caller(self) -> bool:
+        """Whether the caller named the tool, in a request or a program. Their toolset then applies."""
+        return self.parent is None or self.parent.is_program
 
     @property
     def is_long(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 from executor.call.approval import ApprovalGrant
 from executor.call.effects import Effects
 from executor.call.ids import new_id
+from executor.call.program import ProgramRun
 from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import CatalogEntry
@@ -149,6 +150,7 @@ class CallState:
     effects: Effects = field(default_factory=Effects)
     run_log: RunLog = field(default_factory=RunLog)
     outcome: Outcome = field(default_factory=Outcome)
+    program: ProgramRun | None = None
 
     @property
     def request_id(self) -> str:
@@ -205,6 +207,8 @@ class CallState:
         if outcome.replay:
             return outcome.replay
         head = {"ok": outcome.failure is None, "call_id": self.call_id, "tool": self.tool}
+        if self.program:
+            head |= self.program.reply_fields()
         if outcome.failure:
             return head | {"error": outcome.failure.document()}
         return head | {

@@ -65,6 +65,9 @@ class Config:
     max_nesting: int = 64
     max_call_depth: int = 8
     max_nested_calls: int = 256
+    program_seconds: int = 60
+    max_program_calls: int = 500
+    max_program_output_bytes: int = 64 * 2**10
     max_batch_calls: int = 128
     max_session_bytes: int = 256 * 2**10
     session_seconds: int = 86400

@@ -34,7 +34,7 @@ def run_with_retries(
             result = _run_once(kind, job, effects)
         except Failure as failure:
             effects.note_attempt_failed(failure)
-            run_log.attempts.append(_attempt_summary(began, failure))
+            run_log.attempts.append(attempt_summary(began, failure))
             attempts = len(run_log.attempts)
             # Chunks that the caller has already received cannot be taken back.
             may_retry = (
@@ -43,7 +43,7 @@ def run_with_retries(
             if not (may_retry and _back_off(attempts, failure, job.deadline)):
                 raise
         else:
-            run_log.attempts.append(_attempt_summary(began, None))
+            run_log.attempts.append(attempt_summary(began, None))
             return job.chunks if version.plan.streams else result
         finally:
             after_attempt()
@@ -125,7 +125,7 @@ def _back_off(attempts: int, failure: Failure, deadline: Deadline) -> bool:
     return True
 
 
-def _attempt_summary(began: float, failure: Failure | None) -> Attempt:
+def attempt_summary(began: float, failure: Failure | None) -> Attempt:
     duration_ms = round((time.monotonic() - began) * 1000, 2)
     if failure is None:
         return {"outcome": "ok", "duration_ms": duration_ms}

@@ -18,7 +18,8 @@ def resolve(catalog: Catalog, call: Call) -> Resolution:
     """Chooses the version for every later step: an editor's trial, the pinned one, or the published one."""
     if call.trial:
         return Resolution(catalog.entry_ignoring_access(call.tool), call.trial)
-    entry = catalog.entry(call.identity.for_nested_calls if call.parent else call.identity, call.tool)
+    identity = call.identity if call.is_chosen_by_caller else call.identity.for_nested_calls
+    entry = catalog.entry(identity, call.tool)
     if entry is None:
         return _unknown(catalog, call)
     if call.version is None:

@@ -19,7 +19,7 @@ from executor.guards import accounts, approvals, idempotency, quotas, rate_limit
 from executor.guards.authentication import authenticate_again
 from executor.limits import result_budget
 from executor.limits.concurrency import ThreadSlot, nested_thread_slot
-from executor.pipeline import caching
+from executor.pipeline import caching, programs
 from executor.pipeline.arguments import prepare_arguments
 from executor.pipeline.execution import outcome_unknown, run_with_retries
 from executor.pipeline.finalize import finalize, stop_clock
@@ -48,7 +48,9 @@ def invoke(catalog: Catalog, call: Call) -> CallState:
 def process(catalog: Catalog, state: CallState) -> None:
     """Like `invoke`, for someone who needs the state while the call is still running."""
     with start_span(state) as span:
-        if run_stage(admit, catalog, state):
+        if state.call.is_program:
+            run_stage(functools.partial(programs.admit_and_perform, process), catalog, state)
+        elif run_stage(admit, catalog, state):
             run_stage(perform, catalog, state)
         if state.call.result_budget and not state.failure:
             run_stage(_count_against_total, catalog, state)
@@ -78,7 +80,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     if call.test_run and entry:
         refuse_if_untestable(catalog, call, call.test_run, entry, version)
 
-    ignored = () if call.parent else catalog.toolset_options(call.identity).ignore_arguments
+    ignored = catalog.toolset_options(call.identity).ignore_arguments if call.is_chosen_by_caller else ()
     prepare_arguments(call, state.request_id, version, state.arguments, ignored)
     if call.dry_run:
         accounts.require(catalog, call, version)

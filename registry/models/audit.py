@@ -8,7 +8,7 @@ from django.db.models.functions import Cast
 from django.utils import timezone
 
 from registry.fields import LogJSONField
-from registry.identity import Identity
+from registry.identity import RUN_CODE, Identity
 from registry.models import log_rows
 from registry.models.access import ApiKey
 from registry.models.connections import Connection
@@ -184,12 +184,21 @@ class CallRecord(LogRow):
         tool = self.stored_tool
         return tool.owner_name if tool else None
 
+    @property
+    def is_program(self) -> bool:
+        """A stored tool may have the same name, and so may a call to a tool that does not exist."""
+        return (
+            self.tool == RUN_CODE
+            and self.subject_id is None
+            and (bool(self.attempts) or self.outcome == RUNNING)
+        )
+
     def shows_internals_to(self, identity: Identity) -> bool:
         """Return whether a reader may see the prints, traceback and exchanges.
 
         They reveal a tool's code, so having made the call is not enough.
         """
-        is_own_run = self.door in TRIAL_DOORS and self.caller == identity.name
+        is_own_run = (self.door in TRIAL_DOORS or self.is_program) and self.caller == identity.name
         return is_own_run or identity.may("read_audit", self.owner_name)
 
     def document(self, reader: Identity) -> dict[str, Any]:
