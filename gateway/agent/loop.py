@@ -14,8 +14,9 @@ from executor.connections.providers.base import ToolChoice, Turn
 from executor.core.errors import Failure, invalid_input
 from executor.guards.authentication import current_identity
 from executor.limits.concurrency import ThreadSlot
+from executor.pipeline import programs
 from executor.pipeline.sessions import CONVERSATION, Session
-from gateway import discovery
+from gateway import code_mode, discovery
 from gateway.agent import history
 from gateway.agent.answers import answer_in
 from gateway.agent.connections import find_model_connection
@@ -36,6 +37,9 @@ from gateway.agent.transcript import (
 
 _FINAL_TURN_NOTE = (
     "You can call no more tools. Answer now from the results that you have, and say what is missing."
+)
+_CONTINUED_NOTE = (
+    "The user has now continued the run, so that may have been decided. This program was not run again."
 )
 _MAX_FAILED_TURNS = 4
 _MAX_REPEATS = 5
@@ -67,8 +71,14 @@ class Run:
         connection: ModelConnection,
         prompt: str | None,
         report: Callable[[Any], None] | None = None,
+        mode: str | None = None,
     ) -> None:
+        """A paused run goes on in its own mode. Without a `mode`, a new one takes the toolset's."""
         assert template.session_id
+        toolset_mode = current_catalog().toolset_options(template.identity).mode
+        self.in_code_mode = (mode or toolset_mode) == "code"
+        if self.in_code_mode:
+            programs.require_permission(template.identity)
         self.template = template
         self.connection = connection
         self.session = Session(template.identity, template.user_id, template.session_id, CONVERSATION)
@@ -78,6 +88,8 @@ class Run:
                 [{"path": "input", "message": "Required, because this session has no paused run."}]
             )
         self.entries: list[TranscriptEntry] = paused.entries if paused else []
+        if paused and not prompt:
+            self.in_code_mode = paused.in_code_mode
         if prompt:
             self.entries.append(UserMessage(prompt))
         self.prompt = next(entry.text for entry in reversed(self.entries) if isinstance(entry, UserMessage))
@@ -88,7 +100,7 @@ class Run:
         self.model = ModelClient(template.within)
         self.window = ContextWindow()
         self.offered_tools: set[str] = set()
-        self.runner = ToolRunner(template, self.earlier, report)
+        self.runner = ToolRunner(template, self.earlier, report, in_code_mode=self.in_code_mode)
         self.runner.preferred_tools = [result.tool for result in results_in(self.earlier + self.entries)]
         if paused:
             self.runner.secrets = paused.secrets
@@ -159,6 +171,14 @@ class Run:
         asked, answered = self.entries[-2:]
         assert isinstance(asked, AssistantMessage)
         assert isinstance(answered, ToolResults)
+        for position in positions:
+            stopped = answered.results[position].value
+            if stopped["code"] == "approval_required" and not stopped["retry"]:
+                # A program wrote before it stopped. The model must write the rest, which later calls waited for.
+                message = f"{stopped['message']} {_CONTINUED_NOTE}"
+                answered.results[position].value = stopped | {"code": "unfinished", "message": message}
+                positions = positions[: positions.index(position)]
+                break
         results = self.runner.answer([asked.calls[position] for position in positions], self.entries)
         for position, result in zip(positions, results, strict=True):
             answered.results[position] = result
@@ -204,7 +224,10 @@ class Run:
             raise Failure("cancelled", f"{within.cancelled}, so the run was stopped.")
         self._check_access()
         preferred = self.runner.preferred_tools
-        tools = tools_for(self.template.identity, self.prompt, preferred, self.window.max_tools)
+        if self.in_code_mode:
+            tools = list(code_mode.TOOLS)
+        else:
+            tools = tools_for(self.template.identity, self.prompt, preferred, self.window.max_tools)
         self.runner.search_is_offered = discovery.SEARCH in tools
         self.offered_tools = {tool.name for tool in tools}
         return Prompt(self.window.fit(self.earlier + self.entries), tools, choice, note)
@@ -232,7 +255,9 @@ class Run:
         """Adds this run to the session's transcript or, if it is paused, stores it to be continued."""
         runner = self.runner
         if is_paused:
-            paused = PausedRun(self.entries, self.connection.name, runner.secrets, runner.last_succeeded)
+            paused = PausedRun(
+                self.entries, self.connection.name, runner.secrets, runner.last_succeeded, self.in_code_mode
+            )
             entries = []
         else:
             paused = None

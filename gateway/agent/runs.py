@@ -34,7 +34,7 @@ def run_agent(
     try:
         template.session_id = template.session_id or run_id
         try:
-            run = Run(template, connection, body.get("input"), report)
+            run = Run(template, connection, body.get("input"), report, body.get("mode"))
         except Exception:
             idempotency.release(run_id)
             raise

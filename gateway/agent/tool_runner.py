@@ -16,7 +16,7 @@ from executor.core.config import config
 from executor.core.errors import Failure
 from executor.limits.result_budget import ResultBudget
 from executor.schemas.repair import parse_arguments
-from gateway import discovery
+from gateway import code_mode, discovery
 from gateway.agent import history
 from gateway.agent.transcript import (
     MAX_RESULT_CHARACTERS,
@@ -36,12 +36,18 @@ class ToolRunner:
     """Makes the calls of one run, and remembers what came of them."""
 
     def __init__(
-        self, template: Call, earlier: list[TranscriptEntry], report: Callable[[Any], None] | None
+        self,
+        template: Call,
+        earlier: list[TranscriptEntry],
+        report: Callable[[Any], None] | None,
+        *,
+        in_code_mode: bool,
     ) -> None:
         """`earlier` is the transcript of the session's earlier runs. `report` is given each call as it ends."""
         template.result_budget = ResultBudget()  # The reply holds the results of all the turns.
         self.template = template
         self.report = report
+        self.in_code_mode = in_code_mode
         self.calls: list[dict[str, Any]] = []  # The reply of each call that ran.
         self.reused_call_ids: list[str] = []
         self.secrets: set[str] = set()
@@ -76,7 +82,7 @@ class ToolRunner:
             elif answer := self._answer_without_running(call, tool.version.number if tool else None):
                 results[index] = _as_result(answer)
             else:
-                if may_write(catalog, identity, call.name):
+                if self._is_program(call) or may_write(catalog, identity, call.name):
                     # After a write, any earlier call could give a new result.
                     self.wrote = True
                     last_write = index
@@ -85,11 +91,15 @@ class ToolRunner:
                     mark_stale(results_in(entries))
                 self._pointless_to_repeat.add(_fingerprint(call))
                 to_run[index] = call
-        for index, state in zip(to_run, make_calls(self.template, list(to_run.values())), strict=True):
+        states = make_calls(self.template, list(to_run.values()), in_code_mode=self.in_code_mode)
+        for index, state in zip(to_run, states, strict=True):
             results[index] = self._record(to_run[index], state)
         ordered = [results[index] for index in range(len(asked))]
         mark_stale(ordered[:last_write])
         return ordered
+
+    def _is_program(self, call: ModelCall) -> bool:
+        return self.in_code_mode and call.name == code_mode.RUN.name
 
     def _answer_without_running(self, call: ModelCall, version: int | None) -> Answer | None:
         """Answers a repeat, a search for tools, or a read with a fresh result. Returns None for any other call."""
@@ -100,6 +110,8 @@ class ToolRunner:
                 "Not run: you made this exact call before. Use its outcome, change the arguments, or answer."
             )
             return refusal_for(call, Failure("repeated_call", message))
+        if self.in_code_mode and call.name == code_mode.SEARCH.name:
+            return self._signatures(call)
         if self.search_is_offered and call.name == discovery.SEARCH.name:
             return self._search(call)
         known = self._reusable.get(fingerprint)
@@ -109,6 +121,14 @@ class ToolRunner:
             self.reused_call_ids.append(known.origin.call_id)
             return Answer(call, True, known.value)
         return None
+
+    def _signatures(self, call: ModelCall) -> Answer:
+        try:
+            return Answer(
+                call, True, code_mode.search_tools(current_catalog(), self.template.identity, call.arguments)
+            )
+        except Failure as failure:
+            return refusal_for(call, failure)
 
     def _search(self, call: ModelCall) -> Answer:
         try:
@@ -140,7 +160,15 @@ class ToolRunner:
         elif failure.retry or failure.code == "skipped":
             self._pointless_to_repeat.discard(_fingerprint(call))
 
-        result = _as_result(answer_for(call, state))
+        answer = answer_for(call, state)
+        result = _as_result(answer)
+        if state.program:
+            # Each field is shortened by itself, so that long output never hides the error or the writes.
+            share = MAX_RESULT_CHARACTERS // 2
+            result.value = {name: history.shortened(value, share) for name, value in answer.value.items()}
+            for made in state.program.calls:  # The program may have caught a failure.
+                if made.get("error", {}).get("code") != "unknown_tool":
+                    self.last_succeeded[made["tool"]] = made["ok"]
         if not state.may_store_values:
             result.unstored = True
         elif (

@@ -155,6 +155,7 @@ class PausedRun:
     connection: str
     secrets: set[str]
     last_succeeded: dict[str | None, bool]
+    in_code_mode: bool
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -162,6 +163,7 @@ class PausedRun:
             "connection": self.connection,
             "secrets": list(self.secrets),
             "outcomes": list(self.last_succeeded.items()),
+            "in_code_mode": self.in_code_mode,
         }
 
     @classmethod
@@ -171,4 +173,5 @@ class PausedRun:
             connection=stored["connection"],
             secrets=set(stored["secrets"]),
             last_succeeded=dict(stored["outcomes"]),
+            in_code_mode=stored.get("in_code_mode", False),
         )

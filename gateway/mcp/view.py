@@ -14,7 +14,7 @@ from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.declarations import declarations_for
-from executor.catalog.lookup import Catalog, Credential, current_catalog
+from executor.catalog.lookup import Catalog, Credential, ToolsetOptions, current_catalog
 from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -27,7 +27,7 @@ from executor.limits import result_budget
 from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from executor.telemetry import tracing
-from gateway import cors, discovery, http
+from gateway import code_mode, cors, discovery, http
 from gateway.disconnects import DisconnectWatch
 from gateway.mcp import cancellations, protocol, tools
 from gateway.mcp.protocol import INVALID_PARAMS, INVALID_REQUEST, NEWEST, RpcError
@@ -134,6 +134,12 @@ def _answer_batch(
     return http.json_response(jsontext.dumps(replies)) if replies else HttpResponse(status=202)
 
 
+def _mode_of(request: HttpRequest, toolset: ToolsetOptions) -> str:
+    """A mode in the address takes precedence over the toolset's."""
+    query = request.META.get("QUERY_STRING", "").split("&")
+    return "code" if "mode=code" in query else "search" if "mode=search" in query else toolset.mode
+
+
 def _stops_with_client(call: Call, called: CompiledVersion) -> bool:
     """A write must not stop halfway, and a client with an idempotency key can come back for its result."""
     may_stop = not called.writes or KINDS[called.definition.kind].passes_on_cancellation
@@ -163,8 +169,7 @@ class _Exchange:
         self.message = message if isinstance(message, dict) else {}
         self.id = _id_of(message)
         self.toolset = catalog.toolset_options(credential.identity)
-        asks_to_search = "mode=search" in request.META.get("QUERY_STRING", "").split("&")
-        self.search_mode = asks_to_search or self.toolset.mode == "search"
+        self.mode = _mode_of(request, self.toolset)
         self.revision = ""
         self.may_stream = False  # A message in a batch never streams.
         self.result_budget = budget  # The messages of a batch share one.
@@ -242,7 +247,9 @@ class _Exchange:
         )
 
     def list_tools(self, params: dict[str, Any]) -> dict[str, Any]:
-        if self.search_mode:
+        if self.mode == "code":
+            declarations = {tool.name: tool for tool in code_mode.TOOLS}
+        elif self.mode == "search":
             declarations = {tool.name: tool for tool in (discovery.SEARCH, discovery.CALL)}
         else:
             declarations = declarations_for(self.catalog, self.credential.identity)
@@ -264,13 +271,18 @@ class _Exchange:
         model_call = ModelCall(None, params["name"], params.get("arguments"))
         dropped: list[Detail] = []
         try:
-            if self.search_mode and model_call.name == discovery.SEARCH.name:
+            if self.mode == "code" and model_call.name == code_mode.SEARCH.name:
+                text = code_mode.search_tools(self.catalog, self.credential.identity, model_call.arguments)
+                if refusal := self.count_listing({"signatures": text}):
+                    raise refusal
+                return {"content": [{"type": "text", "text": text}], "isError": False}
+            if self.mode == "search" and model_call.name == discovery.SEARCH.name:
                 found = discovery.find_tools(self.catalog, self.credential.identity, model_call.arguments)
                 listed = {"tools": [tools.declare(declaration, self.revision) for declaration in found]}
                 if refusal := self.count_listing(listed):
                     raise refusal
                 return tools.result_of(Answer(model_call, True, listed), self.revision)
-            if self.search_mode and model_call.name == discovery.CALL.name:
+            if self.mode == "search" and model_call.name == discovery.CALL.name:
                 inner = discovery.arguments_for(
                     discovery.CALL, model_call.arguments, self.toolset.ignore_arguments, dropped
                 )
@@ -281,8 +293,10 @@ class _Exchange:
         call = self.build_call(model_call, meta)
         call.repairs = dropped
         progress_token = meta.get("progressToken")
-        entry = self.catalog.entry(call.identity, call.tool)
-        stops_with_client = entry and _stops_with_client(call, entry.version)
+        call.is_program = self.mode == "code" and call.tool == code_mode.RUN.name
+        entry = None if call.is_program else self.catalog.entry(call.identity, call.tool)
+        # A program that is stopped first lets a write in progress finish.
+        stops_with_client = _stops_with_client(call, entry.version) if entry else not call.idempotency_key
         cancel_key = cancellations.key_of(self.request, call.identity, self.id)
         if self.may_stream and type(progress_token) in (str, int) and entry and _has_progress(entry.version):
             stream = CallStream(self.catalog, call)
@@ -320,9 +334,9 @@ class _Exchange:
         return call
 
     def result(self, model_call: ModelCall, state: CallState) -> dict[str, Any]:
-        # MCP makes an unknown tool a protocol error. In search mode the name is an argument of call_tool,
+        # MCP makes an unknown tool a protocol error. In the other modes the name is part of an argument,
         # so the model gets a result that it can read and correct.
-        if state.failure and state.failure.code == "unknown_tool" and not self.search_mode:
+        if state.failure and state.failure.code == "unknown_tool" and self.mode == "list":
             raise RpcError(INVALID_PARAMS, state.failure.message, data=state.failure.document())
         call_id = state.outcome.replay["call_id"] if state.outcome.replay else state.call_id
         called = state.resolution.version

@@ -17,6 +17,7 @@ from executor.limits.result_budget import ResultBudget
 from executor.schemas.aliases import IDENTIFIER
 from executor.schemas.builders import Schema
 from executor.telemetry.tracing import Span
+from gateway import code_mode
 from gateway.providers.loose_schemas import loosen_schema
 from gateway.providers.strict_schemas import NotStrict, StrictSchema, make_strict
 from registry.definitions import Definition
@@ -87,12 +88,14 @@ def export_warnings(name: str, definition: Definition) -> list[str]:
 
 
 def answer_for(call: ModelCall, reply: CallState) -> Answer:
+    if reply.program:
+        return code_mode.answer_for_program(call, reply)
     if reply.failure:
         return refusal_for(call, reply.failure)
     return Answer(call, True, reply.result, reply.outcome.attachments)
 
 
-def make_calls(template: Call, asked: Sequence[ModelCall]) -> list[CallState]:
+def make_calls(template: Call, asked: Sequence[ModelCall], *, in_code_mode: bool = False) -> list[CallState]:
     """Runs a model's calls. `template` holds what they have in common, such as the caller."""
     return run_turn(
         [
@@ -102,6 +105,7 @@ def make_calls(template: Call, asked: Sequence[ModelCall]) -> list[CallState]:
                 arguments=call.arguments,
                 refusal=Failure("invalid_input", call.reason_not_to_run) if call.reason_not_to_run else None,
                 takes_aliases=True,
+                is_program=in_code_mode and call.name == code_mode.RUN.name,
             )
             for call in asked
         ]

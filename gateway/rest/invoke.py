@@ -39,10 +39,10 @@ def invoke_tool(request: HttpRequest, name: str) -> http.Response:
         # An anonymous call is never queued, because its caller could not read the result later.
         if _RESPOND_ASYNC.search(request.META.get("HTTP_PREFER", "")) and not call.identity.anonymous:
             state, is_queued = accept(catalog, call)
-            return _accepted_response(state) if is_queued else _json_response(state)
+            return _accepted_response(state) if is_queued else json_response(state)
         if "text/event-stream" in request.META.get("HTTP_ACCEPT", ""):
             return _streaming_response(CallStream(catalog, call))
-        return _json_response(invoke(catalog, call))
+        return json_response(invoke(catalog, call))
     except Exception as error:
         return http.failure_response(http.as_failure(error))
 
@@ -78,7 +78,7 @@ def _body_mistakes(body: dict[str, Any]) -> list[Detail]:
     return details
 
 
-def _json_response(state: CallState) -> http.Response:
+def json_response(state: CallState) -> http.Response:
     return _with_headers(state, http.JsonReply(state.text(), state.status, state.failure))
 
 
@@ -99,7 +99,7 @@ def _streaming_response(stream: CallStream) -> http.Response:
     """Streams the call's chunks. A call that is refused before it starts gets the usual status and JSON."""
     state = stream.wait_for_start()
     if stream.refused:
-        return _json_response(state)
+        return json_response(state)
 
     def events() -> Iterator[bytes]:
         for chunk in stream.chunks():

@@ -37,7 +37,7 @@ def _without_model_output(body: Any, model_field: str) -> Any:
     return body | {model_field: None}
 
 
-class _CallingRoute(Route):
+class CallingRoute(Route):
     def call_template(self, door: str, body: dict[str, Any]) -> Call:
         """Returns a call without a tool, which holds what all the calls of this request have in common."""
         identity = narrow_to_toolset(current_catalog(), self.actor, body.get("toolset"))
@@ -55,7 +55,7 @@ class _CallingRoute(Route):
         return body
 
 
-class ToolCalls(_CallingRoute):
+class ToolCalls(CallingRoute):
     @operation("answer_tool_calls", "Run the calls in a model's turn.", {200: "Messages"}, body="ModelTurn")
     def post(self, request: Request) -> Response:
         body = self.validated_body(shapes.MODEL_TURN, "message")
@@ -64,7 +64,7 @@ class ToolCalls(_CallingRoute):
         )
 
 
-class Batch(_CallingRoute):
+class Batch(CallingRoute):
     @operation(
         "run_batch", "Run several calls, which may refer to each other.", {200: "BatchResults"}, body="Batch"
     )
@@ -79,7 +79,7 @@ class Batch(_CallingRoute):
         return Response({"results": results})
 
 
-class OneSession(_CallingRoute):
+class OneSession(CallingRoute):
     @operation("delete_session", "Forget a session.", {204: None}, query={"user_id": shapes.TEXT})
     def delete(self, request: Request, session_id: str) -> Response:
         # The user is determined as for a call: from the key, the header or the parameter.
@@ -88,7 +88,7 @@ class OneSession(_CallingRoute):
         return Response(status=204)
 
 
-class AgentRuns(_CallingRoute):
+class AgentRuns(CallingRoute):
     @operation("run_agent", "Let a model answer with your tools.", {200: "AgentReply"}, body="AgentRun")
     def post(self, request: Request) -> HttpResponseBase:
         body = self.body(shapes.AGENT_RUN)

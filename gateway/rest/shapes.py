@@ -112,11 +112,13 @@ BATCH = record(
     },
     "calls",
 )
+PROGRAM = record({"code": TEXT | {"description": "Python source."}, **_TOOLSET, **_USER_AND_SESSION}, "code")
 AGENT_RUN = record(
     {
         "connection": TEXT,
         "input": TEXT | {"minLength": 1},
         "max_turns": INTEGER | {"minimum": 1, "maximum": 100},
+        "mode": {"enum": ["list", "code"], "description": "By default, code if that is the toolset's mode."},
     }
     | {"tool_choice": {"enum": ["auto", "required"]}, **_TOOLSET, **_USER_AND_SESSION},
     "connection",
@@ -134,7 +136,8 @@ _ERROR = _reply(
         "fault": {"enum": ["caller", "tool", "upstream", "system"]},
         "details": _list_of(_DETAIL),
     },
-    {"approval_id": TEXT, "approval_url": TEXT, "authorization_url": TEXT, "first_call_id": TEXT},
+    {"approval_id": TEXT, "approval_url": TEXT, "authorization_url": TEXT, "first_call_id": TEXT}
+    | {"line": INTEGER},
 )
 _KEY = {
     "id": TEXT,
@@ -161,12 +164,23 @@ _RECORDED_ATTACHMENTS = {
     "attachments": nullable(_list_of(_reply(_FILE | {"bytes": INTEGER, "sha256": TEXT}))),
     "content": {},
 }
+_PROGRAM_RUN = {
+    "output": TEXT,
+    "calls": _list_of(
+        _reply(
+            {"call_id": TEXT, "tool": TEXT, "line": INTEGER, "ok": FLAG, "wrote": FLAG},
+            {"error": _reply({"code": TEXT, "message": TEXT}), "arguments": {}, "result": {}},
+        )
+    ),
+}
 
 
 def components() -> dict[str, Schema]:
     """Returns the named schemas. They are built on demand, so that they cover every registered kind."""
     return {
-        "Failure": _reply({"ok": {"const": False}, "error": _ERROR}, {"call_id": TEXT, "tool": TEXT}),
+        "Failure": _reply(
+            {"ok": {"const": False}, "error": _ERROR}, {"call_id": TEXT, "tool": TEXT} | _PROGRAM_RUN
+        ),
         "Invocation": record(
             {"arguments": _ARGUMENTS, **_USER_AND_SESSION, "version": VERSION, "dry_run": nullable(FLAG)}
         ),
@@ -252,6 +266,12 @@ def components() -> dict[str, Schema]:
         "BatchResults": _reply(
             {"results": _list_of({"anyOf": [reference("Success"), reference("Failure")]})}
         ),
+        "Program": PROGRAM,
+        "ProgramReply": _reply(
+            {"ok": {"const": True}, "call_id": TEXT, "result": {}, "duration_ms": NUMBER} | _PROGRAM_RUN,
+            _ATTACHMENTS,
+        ),
+        "Signatures": _reply({"signatures": TEXT}),
         "AgentRun": AGENT_RUN,
         "AgentReply": _reply(
             dict.fromkeys(("answer", "stop_reason", "session_id"), TEXT)

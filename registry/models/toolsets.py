@@ -11,7 +11,7 @@ from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models.access import ApiKey, Role
 from registry.names import ROLE_NAME
 
-MODES = ("list", "search")
+MODES = ("list", "search", "code")
 
 
 class ToolsetQuerySet(models.QuerySet["Toolset"]):

@@ -25,7 +25,7 @@ def test_a_toolset_reads_back_and_each_change_is_logged(api):
 @pytest.mark.parametrize(
     "document",
     [
-        {"mode": "code"},
+        {"mode": "guess"},
         {"tools": ["no spaces"]},
         {"tools": "add"},
         {"tools": [f"t{number}" for number in range(5001)]},
