@@ -63,6 +63,12 @@ def _escape_if_invisible(character: str) -> str:
 
 
 @register.filter
+def code_lines(code: Any) -> list[str]:
+    """Splits a program as Python numbers its lines, with escapes for the characters that would hide text."""
+    return visible(str(code).rstrip().replace("\t", "    ")).split("\n")
+
+
+@register.filter
 def previews(attachments: list[dict[str, Any]]) -> list[Preview]:
     return [preview_of(index, document) for index, document in enumerate(attachments)]
 

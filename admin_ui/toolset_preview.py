@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure, printable
-from gateway import discovery
+from gateway import code_mode, discovery
 from gateway.mcp.protocol import NEWEST
 from gateway.mcp.tools import declare
 from registry import jsontext
-from registry.identity import TOOL_PERMISSIONS, Identity
+from registry.identity import RUN_CODE, TOOL_PERMISSIONS, Identity
 from registry.models import Tool, Toolset
 
 BYTES_PER_TOKEN = 4
@@ -20,6 +20,7 @@ BYTES_PER_TOKEN = 4
 @dataclass(frozen=True)
 class Preview:
     caller: str
+    may_run_code: bool
     tools: list[tuple[ToolDeclaration, int]]  # Each comes with its tokens.
     is_partial: bool  # It covers only the tools about which the reader may ask for someone else.
     out_of_reach: list[
@@ -33,6 +34,10 @@ class Preview:
     @property
     def search_tokens(self) -> int:
         return estimate_tokens(discovery.SEARCH) + estimate_tokens(discovery.CALL)
+
+    @property
+    def code_tokens(self) -> int:
+        return sum(map(estimate_tokens, code_mode.TOOLS))
 
 
 def estimate_tokens(tool: ToolDeclaration) -> int:
@@ -65,6 +70,7 @@ def preview(reader: Identity, toolset: Toolset, caller_name: str) -> Preview:
     shown: Iterable[ToolDeclaration] = (tool for tool in offered.values() if is_reader or tool.name in known)
     return Preview(
         caller=caller.name,
+        may_run_code=caller.may_somewhere(RUN_CODE),
         tools=[(tool, estimate_tokens(tool)) for tool in shown],
         is_partial=not (is_reader or sees_all),
         out_of_reach=sorted(known - offered.keys()),

@@ -67,7 +67,7 @@ def playground(request: PageRequest) -> HttpResponse:
     text = "" if "continue" in form else printable(typed.replace("\r\n", "\n").rstrip().lstrip("\n"), 100_000)
     connection = find_model_connection(actor, form.get("connection", ""))
     with _until_signalled(stop_signal) as call.within:
-        run = run_agent(call, connection, {"input": text}).document
+        run = run_agent(call, connection, {"input": text, "mode": form.get("mode")}).document
     context = {
         "text": text,
         "role": form.get("role", ""),

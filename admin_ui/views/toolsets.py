@@ -18,7 +18,11 @@ from executor.core.errors import Failure
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models import Role, Tool, Toolset
 
-_MODES = {"list": "List every tool", "search": "Offer only search_tools and call_tool"}
+_MODES = {
+    "list": "List every tool",
+    "search": "Offer only search_tools and call_tool",
+    "code": "Offer only search_tools and run_code, for programs",
+}
 
 
 @page()

@@ -21,7 +21,7 @@ function setTurn(name) {
 async function ask(fields) {
   if (turn) return false;
   setTurn(crypto.getRandomValues(new Uint32Array(3)).join("-"));
-  const names = ["chat", "connection", "role", "toolset", "user_id"];
+  const names = ["chat", "connection", "role", "toolset", "mode", "user_id"];
   history.replaceState(null, "", `?${new URLSearchParams([...new FormData(form)].filter(([name, value]) => names.includes(name) && value))}`);
   const response = await post(fields);
   const text = await response?.text().catch(() => "");
