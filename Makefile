@@ -32,6 +32,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.calls $(ARGS)
 	$(BIN)/python -m benchmarks.mcp_gateway
 	$(BIN)/python -m benchmarks.oauth_tokens
+	$(BIN)/python -m benchmarks.code_mode
 	$(BIN)/python -m benchmarks.strain
 	$(BIN)/python -m benchmarks.catalog
 	$(BIN)/python -m benchmarks.scale

@@ -19,6 +19,7 @@ NEED_ONLY_A_SERVER = [
     "audit",
     "browser",
     "chains",
+    "code-mode",
     "connections",
     "git",
     "long-calls",
