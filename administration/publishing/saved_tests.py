@@ -21,7 +21,7 @@ from registry.models import CallRecord
 _UNREPEATABLE_OUTCOMES = {
     *("dry_run", "replayed", "running", "unknown_tool", "forbidden", "rate_limited", "quota_exceeded"),
     *("approval_required", "approval_denied", "conflict", "in_progress", "skipped", "outcome_unknown"),
-    *("authorization_required", "cancelled", "internal"),
+    *("cancelled", "internal"),
 }
 
 
@@ -189,14 +189,20 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
         if files := record.attachments and record.attachments["files"]:
             has_empty_files = any("attachments" in reply for reply in test.get("replies", ()))
             test["attachments"] = list(map(_name_and_type, files)) if has_empty_files else files
-    elif record.outcome not in _UNREPEATABLE_OUTCOMES:
+    elif _is_repeatable(record):
         test["error"] = record.outcome
     return test
 
 
+def _is_repeatable(record: CallRecord) -> bool:
+    if record.outcome == "authorization_required":  # Without a link, this is the tool's own code.
+        return isinstance(record.error, dict) and "authorization_url" not in record.error
+    return record.outcome not in _UNREPEATABLE_OUTCOMES
+
+
 def require_testable(record: CallRecord) -> None:
     """Raise if the call ended for a reason that says nothing of what the tool does with its arguments."""
-    if record.outcome in _UNREPEATABLE_OUTCOMES:
+    if not _is_repeatable(record):
         raise Failure("conflict", f"This call ended as {record.outcome}, which no test could repeat.")
 
 

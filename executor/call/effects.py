@@ -2,7 +2,7 @@
 
 import threading
 
-from executor.core.errors import WITHOUT_EFFECT, Delivery, Failure
+from executor.core.errors import WITHOUT_EFFECT, AccountNeeded, Delivery, Failure
 
 # The tool refused its arguments, or could not be started at all.
 _STATUSES_BEFORE_ANY_WORK = (422, 503)
@@ -22,6 +22,7 @@ class Effects:
         "_confined",
         "_lock",
         "_made_request",
+        "_nested_call_was_approved",
         "_requests_in_doubt",
         "_was_rolled_back",
         "_writes",
@@ -38,6 +39,7 @@ class Effects:
         self._attempts = 0
         self._attempts_without_effect = 0
         self._made_request = False  # It asked something of a connection or of another tool.
+        self._nested_call_was_approved = False  # A tool that it called has used up an approval.
         self._requests_in_doubt = 0  # This many of those requests may have changed something.
         self._was_rolled_back = False  # It, or a tool that it called, failed and left its database unchanged.
         self.change_accepted = False  # An upstream or a nested tool is known to have made a change.
@@ -67,7 +69,7 @@ class Effects:
 
     def may_retry(self, failure: Failure) -> bool:
         """Whether another attempt could succeed, and could not repeat a change."""
-        if not failure.retry or self.change_accepted or failure.code == "authorization_required":
+        if not failure.retry or self.change_accepted or isinstance(failure, AccountNeeded):
             return False
         return not self._writes or failure.delivery in WITHOUT_EFFECT
 
@@ -86,6 +88,9 @@ class Effects:
     def _had_no_effect(self, failure: Failure) -> bool:
         if failure.delivery in WITHOUT_EFFECT or failure.status in _STATUSES_BEFORE_ANY_WORK:
             return not self.change_accepted
+        # Nothing can ask ahead for the accounts of a function, so one that only reads is taken at its word.
+        if isinstance(failure, AccountNeeded) and not (self.may_have_written or self._confined):
+            return not (self.used_session or self._nested_call_was_approved)
         # A confined tool can act only through its requests and its session, and all of those were seen.
         was_harmless = self._made_request and not self._requests_in_doubt and not self.used_session
         return self._confined and (failure.retry or self._was_rolled_back) and was_harmless
@@ -123,6 +128,8 @@ class Effects:
             self._made_request = True
             if nested.took_effect and (had_approval or nested._writes or nested._requests_in_doubt):
                 self._requests_in_doubt += 1
+            self._nested_call_was_approved |= nested.took_effect and had_approval
+            self._nested_call_was_approved |= nested._nested_call_was_approved
             self.change_accepted |= nested.may_have_changed(failure)
             self._was_rolled_back |= was_undone
             self.used_session |= nested.used_session

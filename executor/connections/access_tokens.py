@@ -144,14 +144,8 @@ class AccessTokens:
 
 
 def _never_sent(failure: Failure) -> Failure:
-    """Each call gets a failure of its own, because the pipeline changes the one that it is given."""
-    return Failure(
-        failure.code,
-        failure.message,
-        retry=failure.retry,
-        fault=failure.fault,
-        retry_after=failure.retry_after,
-        started=True,
-        delivery=Delivery.NEVER_SENT,
-        traceback=failure.traceback,
-    )
+    """Returns a copy for one of the calls that waited for the token."""
+    own = failure.copy()
+    own.status = 424  # The tool had begun to run.
+    own.delivery = Delivery.NEVER_SENT
+    return own

@@ -1,5 +1,6 @@
 """The one family of errors. Each door translates a Failure once, for its own protocol."""
 
+import copy
 import enum
 import re
 from collections.abc import Sequence
@@ -49,17 +50,23 @@ CODES = {
     "unavailable": CodeDefaults(503, "system", retry=True),
 }
 # A client reacts to these codes by changing its key or by waiting, so a tool's code may not raise them.
+# This set never grows: a tool may have been raising a code since before Toolcrib had a use for it.
 _ACCESS_CODES = {
     "unauthenticated",
     "forbidden",
     "approval_required",
     "approval_denied",
-    "authorization_required",
     "rate_limited",
     "quota_exceeded",
 }
 # These have a meaning of their own in the audit log, so a tool's code may not raise them either.
 _AUDIT_OUTCOMES = {"ok", "running", "dry_run", "replayed", "internal"}
+# A tool that raises one of these gets its defaults. For the same reason, this set never grows either.
+_CODES_SHARED_WITH_TOOLS = {
+    *("bad_json", "bad_request", "unknown_tool", "not_found", "method_not_allowed", "conflict"),
+    *("in_progress", "stale_edit", "too_large", "invalid_input", "invalid_definition", "timeout"),
+    *("skipped", "cancelled", "upstream_error", "unavailable"),
+}
 _VALID_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 _MESSAGE_LIMIT = 4000
 
@@ -126,6 +133,12 @@ class Failure(Exception):
             **self.extra,
         }
 
+    def copy(self) -> "Failure":
+        """The pipeline edits a call's failure, so calls that fail together each need their own."""
+        duplicate = Failure.__new__(type(self), self.message)
+        vars(duplicate).update(copy.deepcopy(vars(self)))
+        return duplicate
+
     def without_frames(self) -> "Failure":
         """Lets go of the frames that it passed through, whose variables may hold megabytes. Returns itself."""
         self.__context__ = None
@@ -137,21 +150,31 @@ class Failure(Exception):
         """Rebuilds a failure from the error object of a stored reply."""
         failure = cls(**{name: document[name] for name in ("code", "message", "retry", "fault", "details")})
         failure.status = status
+        if "authorization_url" in document:
+            failure.extra["authorization_url"] = document["authorization_url"]
         return failure
+
+
+class AccountNeeded(Failure):
+    """A person must connect their own account. A tool can raise the same code, but never this class."""
+
+    def __init__(self, message: str, **fields: Any) -> None:
+        super().__init__("authorization_required", message, **fields)
+
+    def passed_on(self, message: str) -> "AccountNeeded":
+        """The failure of a tool that this one has stopped. Its caller needs the same link."""
+        return AccountNeeded(message, retry=self.retry, extra=dict(self.extra))
 
 
 def raised_by_tool(code: str, message: str, retry: bool | None, traceback: str | None) -> Failure:
     """The failure for an error that a tool's own code raised. A reserved or malformed code becomes tool_error."""
     if code in _ACCESS_CODES or code in _AUDIT_OUTCOMES or not _VALID_CODE.fullmatch(code):
         code = "tool_error"
-    fault = "upstream" if code == "unavailable" else None
+    defaults = CODES[code if code in _CODES_SHARED_WITH_TOOLS else "tool_error"]
+    fault = "upstream" if code == "unavailable" else defaults.fault
+    retry = defaults.retry if retry is None else retry
     message = printable(message, _MESSAGE_LIMIT)
     return Failure(code, message, retry=retry, fault=fault, started=True, traceback=traceback)
-
-
-def needing_an_account(cause: Failure, message: str) -> Failure:
-    """The failure of a tool that was stopped by `authorization_required`. Its caller needs the same link."""
-    return Failure(cause.code, message, retry=cause.retry, extra=dict(cause.extra))
 
 
 def mistake(path: str, message: str, line: int | None = None) -> Detail:

@@ -7,7 +7,7 @@ from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Delivery, Failure
+from executor.core.errors import AccountNeeded, Delivery, Failure
 from executor.storage import vault
 from registry.identity import Identity
 
@@ -23,7 +23,7 @@ def link_path(identity: Identity, connection_name: str) -> str:
     return f"/accounts/{connection_name}/connect?for={link_signature(identity, connection_name)}"
 
 
-def authorization_required(identity: Identity, connection_name: str, host: str) -> Failure:
+def authorization_required(identity: Identity, connection_name: str, host: str) -> AccountNeeded:
     """With neither a host nor a public address, the link is only a path."""
     site = config.public_url.rstrip("/") or (f"http://{host}" if host else "")
     url = site + link_path(identity, connection_name)
@@ -31,8 +31,7 @@ def authorization_required(identity: Identity, connection_name: str, host: str) 
         f"{identity.name} must first connect their own {connection_name} account. "
         f"They open {url} in a browser to do so. Then try again."
     )
-    extra = {"authorization_url": url}
-    return Failure("authorization_required", message, delivery=Delivery.NEVER_SENT, extra=extra)
+    return AccountNeeded(message, delivery=Delivery.NEVER_SENT, extra={"authorization_url": url})
 
 
 def own_connection(
@@ -72,5 +71,5 @@ def _has_lapsed(connection: OpenConnection, deadline: Deadline) -> bool:
     try:
         connection.tokens.current(deadline)
     except Failure as failure:
-        return failure.code == "authorization_required"
+        return isinstance(failure, AccountNeeded)
     return False

@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from executor.connections import encoding, http, sql
-from executor.core.errors import Delivery, Failure, needing_an_account, printable, summarize
+from executor.core.errors import AccountNeeded, Delivery, Failure, printable, summarize
 from executor.kinds.job import Job
 from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
@@ -47,9 +47,10 @@ class ContextServices:
         """If the code let our last failure through, gives it back the fields that a ToolError does not carry."""
         original = self.last_failure
         # Only the code and the message cross the process boundary, and the tool may have changed the code.
-        if original and original.message == failure.message:
-            if original.code == "authorization_required":
-                return needing_an_account(original, original.message)
+        is_let_through = original is not None and original.message == failure.message
+        if isinstance(original, AccountNeeded) and (is_let_through or failure.code == original.code):
+            return original.passed_on(original.message)  # The tool's own words never accompany the link.
+        if original and is_let_through:
             failure.retry_after = original.retry_after
             if original.delivery is Delivery.INTERRUPTED:
                 failure.delivery = original.delivery

@@ -14,7 +14,7 @@ from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
 from executor.core.config import config
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure, too_big_a_result
+from executor.core.errors import AccountNeeded, Failure, too_big_a_result
 from executor.guards import accounts
 from executor.kinds.job import Job
 from executor.pipeline.results import accept_result, json_text, size_of
@@ -121,7 +121,7 @@ class PipelineJob(Job):
             return self._exchange(connection, describe, perform)
         except Failure as failure:
             self._effects.note_request_failed(failure)
-            if failure.code == "authorization_required":
+            if isinstance(failure, AccountNeeded):
                 linked = accounts.authorization_required(self._call.identity, connection, self._call.host)
                 linked.delivery = failure.delivery
                 raise linked from None

@@ -1,7 +1,5 @@
 """Turns what went wrong with an MCP server into a Failure that says whether the request may be repeated."""
 
-import copy
-
 import httpx2
 import mcp_types
 from mcp import MCPError
@@ -30,13 +28,6 @@ _NOT_SUPPORTED = (
 
 def input_request_refusal(method: str) -> str:
     return f"The tool asked for {_INPUT_REQUESTS.get(method, method)}, {_NOT_SUPPORTED}"
-
-
-def copy_of(failure: Failure) -> Failure:
-    """The pipeline edits a call's failure, so calls that fail together each need their own."""
-    duplicate = Failure(failure.code, failure.message)
-    vars(duplicate).update(copy.deepcopy(vars(failure)))
-    return duplicate
 
 
 def of_start(

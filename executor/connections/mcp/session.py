@@ -107,7 +107,7 @@ class Session:
         current_request.set(tracked)
         await self._has_started.wait()
         if self._start_failure:
-            raise failures.copy_of(self._start_failure)
+            raise self._start_failure.copy()
         if self._client is None:
             raise ConnectionClosedError(0, "The session has ended.")
         return await work(self._client)

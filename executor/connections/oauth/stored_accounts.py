@@ -13,7 +13,7 @@ from executor.connections.oauth.settings import OAuthSettings
 from executor.connections.oauth.token_endpoint import Refused
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
-from executor.core.errors import Failure
+from executor.core.errors import AccountNeeded, Failure
 from executor.storage import generation, vault
 from registry.models import ConnectedAccount
 
@@ -33,9 +33,7 @@ def tokens_of(account: ConnectedAccount) -> AccountTokens:
 
 def no_account(connection_name: str) -> Failure:
     """Whoever knows the person adds the link to this."""
-    return Failure(
-        "authorization_required", f"The connection {connection_name} needs a person's own account."
-    )
+    return AccountNeeded(f"The connection {connection_name} needs a person's own account.")
 
 
 class StoredAccount:

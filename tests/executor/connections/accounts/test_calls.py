@@ -1,9 +1,12 @@
 """Calls that need a person's own account: what asking costs, and that nothing crosses between people."""
 
+import json
+
 import pytest
 
-from tests.client import in_parallel
+from tests.client import Api, in_parallel, unique
 from tests.executor.connections.accounts.conftest import Shop
+from tests.oauth_client import OAuthClient
 from tests.upstream import Upstream, reply
 
 REQUIRED = (403, "authorization_required")
@@ -78,11 +81,63 @@ def test_stored_code_passes_the_link_on_and_cannot_forge_one(shop):
     ann.call(tool).expect(200)
     shop.revoke_at_provider()
     assert "authorization_url" in ann.call(tool).error
-    forging = shop.code("raise ToolError('Go elsewhere.', code='authorization_required')")
-    assert ann.connect(forging).call(forging).refusal == (424, "tool_error")
+    forging = shop.code("raise ToolError('authorization_required', 'Go elsewhere.')")
+    forged = ann.connect(forging).call(forging)
+    assert forged.refusal == (424, "authorization_required")
+    assert "authorization_url" not in forged.error
+
+    rewording = shop.code(
+        f"try: return context.http({shop.connection!r}, 'GET', '/me')\n"
+        "    except ToolError as error: raise ToolError(error.code, 'Go elsewhere.')"
+    )
+    ann.call(rewording).expect(200)
+    shop.revoke_at_provider()
+    error = ann.call(rewording).error
+    assert error["authorization_url"] in error["message"]
+    assert "elsewhere" not in error["message"]
+
+
+def test_a_client_that_signed_in_with_oauth_uses_its_persons_account(api, shop):
+    ann, bob = shop.person(), shop.connected_person()
+    toolset = api.put(f"toolsets/{unique('shop')}", {"tools": [shop.whoami]})["name"]
+    client = OAuthClient(ann.pages, f"/mcp/{toolset}")
+    tokens = client.connect()
+    asked = client.call(tokens, shop.whoami)["result"]
+    link = ann.call(shop.whoami).error["authorization_url"]
+    assert asked["isError"] is True
+    assert link in asked["content"][0]["text"]
+    ann.follow(link)
+    result = client.call(tokens, shop.whoami)["result"]
+    assert json.loads(result["content"][0]["text"])["user"] == ann.name
+    assert api.get(f"calls/{result['_meta']['toolcrib/call_id']}")["client"] == "Desk"
+    shop.upstream.requests.clear()
+    client.call(tokens, shop.whoami, **{"Toolcrib-User": bob.name})
+    assert shop.upstream.requests == []
+    assert Api(api.url, tokens["access_token"]).delete(f"accounts/{shop.connection}").status in (401, 403)
+
+
+def test_a_model_is_given_the_link_and_then_the_callers_own_result(api, shop, provider):
+    model = provider.connect(api)
+    api.put(f"roles/{shop.role}", {"connections": [model]}).expect(200)
+    ann = shop.person()
+    link = ann.call(shop.whoami).error["authorization_url"]
+    use = {"type": "tool_use", "id": "call_1", "name": shop.whoami, "input": {}}
+    turn = {"provider": "anthropic", "message": {"role": "assistant", "content": [use]}}
+
+    def run_agent():
+        provider.says([(shop.whoami, {})], "Done.")
+        return ann.api.post("agent/runs", {"connection": model, "input": "Who am I?"}).expect(200)["calls"][0]
+
+    assert link in str(ann.api.post("tool-calls", turn)["messages"])
+    assert run_agent()["error"]["authorization_url"] == link
+    ann.follow(link)
+    assert ann.name in str(ann.api.post("tool-calls", turn)["messages"])
+    assert run_agent()["result"]["user"] == ann.name
 
 
 def test_a_saved_test_uses_recorded_replies_and_no_account(api, shop):
+    refused = shop.person().call(shop.whoami)
+    assert api.post(f"calls/{refused['call_id']}/test").refusal == (409, "conflict")
     answer = shop.connected_person().call(shop.whoami)
     api.post(f"calls/{answer['call_id']}/test").expect(200, 201)
     api.post(f"tools/{shop.whoami}/publish").expect(200)
@@ -128,7 +183,14 @@ def test_two_servers_refresh_once_and_both_obey_a_disconnect(own_site, upstream,
     first.admin.put("tools/ask_shop", cached).expect(200)
     arguments = {"connection": shop.connection}
     assert ann.call("ask_shop", arguments).result["user"] == ann.name
-    assert shop.person().call("ask_shop", arguments).refusal == REQUIRED
+    bob, key = shop.person(), {"Idempotency-Key": "once"}
+    first.admin.patch("tools/ask_shop", {"requires_approval": True}).expect(200)
+    first.admin.approve(bob.call("ask_shop", arguments, headers=key))
+    stopped = bob.call("ask_shop", arguments, headers=key)
+    assert stopped.refusal == REQUIRED
+    bob.follow(stopped.error["authorization_url"])
+    assert bob.call("ask_shop", arguments, headers=key).result["user"] == bob.name
+    first.admin.patch("tools/ask_shop", {"requires_approval": False}).expect(200)
 
     assert ann.api.delete(f"accounts/{shop.connection}")["revoked"] is True
     assert doors[1].call(shop.whoami).refusal == REQUIRED
@@ -137,7 +199,9 @@ def test_two_servers_refresh_once_and_both_obey_a_disconnect(own_site, upstream,
 
 
 @pytest.mark.slow
-def test_a_restore_keeps_present_accounts_and_revives_none(new_site, upstream, identity_provider, tmp_path):
+def test_a_restore_or_a_new_secret_key_keeps_present_accounts_and_revives_none(
+    new_site, upstream, identity_provider, tmp_path
+):
     shop = Shop(new_site.serve("--no-examples").admin, upstream, identity_provider)
     ann, bob = shop.connected_person(), shop.connected_person()
     backup = str(tmp_path / "backup.sqlite3")
@@ -146,3 +210,8 @@ def test_a_restore_keeps_present_accounts_and_revives_none(new_site, upstream, i
     assert new_site.command("restore", backup).returncode == 0
     assert ann.call(shop.whoami).result["user"] == ann.name
     assert bob.api.rows("accounts") == []
+
+    assert new_site.command("rotate_secret").returncode == 0
+    restarted = new_site.serve("--no-examples")
+    shop.refused_tokens.add(shop.last_token)  # The refresh needs the client's secret too.
+    assert ann.api.at(restarted).call(shop.whoami).result["user"] == ann.name
