@@ -12,6 +12,7 @@ from django.contrib.auth.hashers import make_password
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from administration.actions.accounts import revoke_after_commit
 from administration.actions.policy import role_mistakes
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
@@ -234,6 +235,7 @@ def delete_caller(actor: Identity, name: str) -> None:
         if caller.pk == actor.caller_id:
             raise Failure("conflict", "You cannot delete yourself. Ask another admin.")
         log_change(actor, "delete", "caller", name, caller.document(), None)
+        revoke_after_commit(caller.accounts.all())
         caller.delete()
 
 

@@ -4,9 +4,11 @@ import contextlib
 import hmac
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from administration.changes import changing, log_change
@@ -15,7 +17,7 @@ from executor.connections.access_tokens import FETCH_SECONDS
 from executor.connections.kinds import CONNECTION_KINDS
 from executor.connections.kinds.base import account_recipient
 from executor.connections.oauth import authorization_code, stored_accounts
-from executor.connections.oauth.authorization_code import Authorization
+from executor.connections.oauth.authorization_code import AccountTokens, Authorization
 from executor.connections.oauth.settings import OAuthSettings
 from executor.connections.open_connection import OpenConnection
 from executor.core.deadline import Deadline
@@ -32,6 +34,7 @@ from registry.names import ROLE_NAME
 ATTEMPT_MINUTES = 15
 _ATTEMPTS = Rate(20, "minute")  # Each may register a client at the provider.
 _REVOCATION_SECONDS = 10
+_REVOCATIONS_AT_ONCE = 16
 _MAX_CODE_LENGTH = 8000
 _START_AGAIN = "Nothing was connected. Open your link again."
 
@@ -83,7 +86,7 @@ def begin_connecting(
     stored = personal_connection(name)
     if not rate_limits.admit([Limit(f"connect-account:{actor.scope}", _ATTEMPTS)]).admitted:
         raise Failure("rate_limited", "Too many tries. Wait a minute.", retry_after=60)
-    with _asking_provider(stored, FETCH_SECONDS) as (connection, settings, deadline):
+    with _asking_provider(stored) as (connection, settings, deadline):
         authorization = authorization_code.begin(connection, settings, redirect_uri, document_url, deadline)
     recipient = account_recipient(stored.shown) or ""
     return Attempt(actor.unique_scope, name, recipient, time.time() + ATTEMPT_MINUTES * 60, authorization)
@@ -98,7 +101,7 @@ def finish_connecting(actor: Identity, name: str, attempt: Attempt | None, answe
     if attempt.expires_at < time.time():
         raise Failure("forbidden", f"This sign-in took more than {ATTEMPT_MINUTES} minutes. {_START_AGAIN}")
     code = _code_in(answer, attempt.authorization)
-    with _asking_provider(_unchanged_connection(attempt), FETCH_SECONDS) as (connection, settings, deadline):
+    with _asking_provider(_unchanged_connection(attempt)) as (connection, settings, deadline):
         tokens = authorization_code.redeem(connection, settings, attempt.authorization, code, deadline)
     with changing():
         stored = _unchanged_connection(attempt)
@@ -124,11 +127,33 @@ def disconnect(actor: Identity, name: str) -> bool:
             raise Failure("not_found", f"You have connected no account to '{printable(name, 80)}'.")
         account.delete()
         log_change(actor, "delete", "account", actor.name, {"connection": name}, None)
-    if account.has_lapsed or account.recipient != account_recipient(account.connection.shown):
-        return False
-    tokens = stored_accounts.tokens_of(account)
-    with _asking_provider(account.connection, _REVOCATION_SECONDS) as (connection, settings, deadline):
-        return authorization_code.revoke(connection, settings, tokens, deadline)
+    return _revoke([account]) == 1
+
+
+def revoke_after_commit(accounts: QuerySet[ConnectedAccount]) -> None:
+    """Call this in the change that deletes the accounts, while their connection is still stored as it was."""
+    if rows := list(accounts.prefetch_related("connection")):
+        transaction.on_commit(lambda: _revoke(rows), robust=True)
+
+
+def _revoke(accounts: list[ConnectedAccount]) -> int:
+    """Returns how many revocations the providers have confirmed. All of them share one deadline."""
+    accounts = [
+        account
+        for account in accounts
+        if not account.has_lapsed and account.recipient == account_recipient(account.connection.shown)
+    ]
+    connections = {account.connection.name: account.connection for account in accounts}
+    opened = {name: _open(stored) for name, stored in connections.items()}
+    requests = [(*opened[each.connection.name], stored_accounts.tokens_of(each)) for each in accounts]
+    release_connection()  # The providers may be slow.
+    deadline = Deadline(_REVOCATION_SECONDS)
+
+    def revoke(request: tuple[OpenConnection, OAuthSettings, AccountTokens]) -> bool:
+        return not deadline.passed and authorization_code.revoke(*request, deadline)
+
+    with ThreadPoolExecutor(_REVOCATIONS_AT_ONCE) as threads:
+        return sum(threads.map(revoke, requests))
 
 
 def _is_same(given: str, expected: str) -> bool:
@@ -155,16 +180,19 @@ def _unchanged_connection(attempt: Attempt) -> Connection:
     return connection
 
 
-@contextlib.contextmanager
-def _asking_provider(
-    stored: Connection, seconds: int
-) -> Iterator[tuple[OpenConnection, OAuthSettings, Deadline]]:
+def _open(stored: Connection) -> tuple[OpenConnection, OAuthSettings]:
     kind, values = CONNECTION_KINDS[stored.kind], vault.decrypt_connection(stored.sealed)
     connection = kind.open(stored.name, values)
+    return connection, kind.oauth_settings(connection, values)
+
+
+@contextlib.contextmanager
+def _asking_provider(stored: Connection) -> Iterator[tuple[OpenConnection, OAuthSettings, Deadline]]:
+    connection, settings = _open(stored)
     release_connection()  # The provider may be slow.
     try:
         with connection.scrubbing_failures():
-            yield connection, kind.oauth_settings(connection, values), Deadline(seconds)
+            yield connection, settings, Deadline(FETCH_SECONDS)
     except TimeoutError:
-        message = f"The provider of {stored.name} did not answer within {seconds} s. Try again shortly."
+        message = f"The provider of {stored.name} did not answer within {FETCH_SECONDS} s. Try again shortly."
         raise Failure("timeout", message, fault="upstream") from None

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from administration.actions.accounts import own_accounts
+from administration.actions.accounts import own_accounts, revoke_after_commit
 from administration.actions.policy import first_owner, role_mistakes
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
@@ -90,12 +90,14 @@ def save_connection(
             connection.references = _without_literal_secrets(kind, references)
         elif not before or any(before.get(name) != connection.shown.get(name) for name in kind.url_fields):
             connection.references = {}
+        accounts = ConnectedAccount.objects.filter(connection__name=name)
+        stale_accounts = accounts.exclude(recipient=account_recipient(connection.shown) or "")
+        revoke_after_commit(stale_accounts)
         connection.save()
         after = connection.document()
         if before and kind.secrets(values) != kind.secrets(stored):
             after["secrets_changed"] = True
-        stale_accounts = connection.accounts.exclude(recipient=account_recipient(connection.shown) or "")
-        if before and (disconnected := stale_accounts.delete()[0]):
+        if disconnected := stale_accounts.delete()[0]:
             after["accounts_disconnected"] = disconnected
         log_change(actor, "update" if before else "create", "connection", name, before, after)
     return SavedConnection(connection, created=before is None)
@@ -243,4 +245,5 @@ def delete_connection(actor: Identity, name: str) -> None:
                 log_change(actor, "update", "role", role.name, before, role.document())
         log_change(actor, "delete", "connection", name, connection.document(), None)
         DiscoveredIssuer.objects.filter(connection_name=name).delete()
+        revoke_after_commit(connection.accounts.all())
         connection.delete()

@@ -17,6 +17,8 @@ provider.use(async (context, next) => {
   if (context.path === "/test/hold") state.holds = true;
   if (context.path.startsWith("/test/")) return (context.body = state);
   if (context.path === "/token" && state.holds) await new Promise(() => state.held++);
-  return next();
+  await next();
+  // The provider's own pages would have a browser load a font from the internet.
+  if (typeof context.body === "string") context.body = context.body.replace(/@import url\(.*?\);/g, "");
 });
 provider.listen(port, "127.0.0.1");

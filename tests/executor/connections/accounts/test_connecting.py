@@ -5,9 +5,11 @@ import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from playwright.sync_api import expect
 
-from tests.browsing import PageClient, words_of
+from tests.browsing import PageClient, check_accessibility, fill, follow, submit, words_of
 from tests.client import unique
+from tests.servers import PASSWORD
 
 REQUIRED = (403, "authorization_required")
 
@@ -105,10 +107,42 @@ def test_a_changed_address_or_client_never_gets_the_old_tokens(shop, change):
     unfinished = ann.callback(link)
     shop.save(client_secret="a rotated secret").expect(200)
     ann.call(shop.whoami).expect(200)
+    shop.save().expect(200)
     shop.save(**change).expect(200)
+    assert shop.provider.introspect(shop.last_token) == {"active": False}
     assert ann.call(shop.whoami).refusal == REQUIRED
     assert ann.pages.get(unfinished).status_code == 409
     assert ann.api.rows("accounts") == []
+
+
+def test_deleting_a_person_or_the_connection_revokes_their_tokens(api, shop):
+    ann, bob, tokens = shop.connected_person(), shop.connected_person(), []
+    for person in (ann, bob):
+        person.call(shop.whoami).expect(200)
+        tokens.append(shop.last_token)
+    api.delete(f"callers/{ann.name}").expect(204)
+    assert [shop.provider.introspect(token)["active"] for token in tokens] == [False, True]
+    api.delete(f"tools/{shop.whoami}").expect(200, 204)
+    api.delete(f"connections/{shop.connection}").expect(204)
+    assert shop.provider.introspect(tokens[1]) == {"active": False}
+
+
+def test_a_person_connects_and_disconnects_in_a_browser(api, shop, page):
+    ann = shop.person()
+    page.goto(ann.call(shop.whoami).error["authorization_url"])
+    fill(page, Name=ann.name, Password=PASSWORD)
+    submit(page, "Sign in")
+    check_accessibility(page)
+    follow(page, "Continue")
+    page.locator("[name=login]").fill("ann-at-the-shop")
+    page.locator("[name=password]").fill("any")
+    submit(page, "Sign-in")
+    submit(page, "Continue")
+    expect(page.get_by_role("status")).to_contain_text("account is connected")
+    assert ann.call(shop.whoami).result["user"] == "ann-at-the-shop"
+    page.get_by_role("button", name="Disconnect").click()
+    expect(page.get_by_role("status")).to_contain_text("has revoked the access")
+    assert ann.call(shop.whoami).refusal == REQUIRED
 
 
 def test_the_form_asks_before_it_disconnects_people(api, shop):

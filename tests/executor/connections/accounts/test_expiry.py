@@ -23,6 +23,7 @@ def scene(api, upstream):
             "client_id": "toolcrib",
             "authorization_url": f"{endpoint.url}/authorize?access_type=offline",
             "token_url": f"{endpoint.url}/token",
+            "revocation_url": f"{endpoint.url}/revoke",
         }
         role = api.role()
         write = {"connection": api.connection("http", upstream.url), "method": "POST", "path": "/pay"}
@@ -61,6 +62,13 @@ def test_a_workflow_learns_of_a_lapse_before_it_writes(scene, upstream, tokens):
     assert refused.refusal == REQUIRED
     assert refused.error["retry"] is True
     assert upstream.requests == []
+
+
+def test_a_provider_that_fails_to_revoke_does_not_keep_a_person_from_being_deleted(api, scene):
+    connect(scene, FIRST)
+    scene.endpoint.answers(reply(503))
+    api.delete(f"callers/{scene.ann.name}").expect(204)
+    assert dict(parse_qsl(scene.endpoint.requests[-1].body))["token"] == FIRST["refresh_token"]
 
 
 def test_a_refused_token_without_a_refresh_token_asks_again(scene, upstream):
