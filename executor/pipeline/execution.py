@@ -9,7 +9,14 @@ from executor.call.effects import Effects
 from executor.call.state import Attempt, RunLog
 from executor.catalog.compiled import CompiledVersion
 from executor.core.deadline import SHUTDOWN, Deadline
-from executor.core.errors import NOTHING_CHANGED, Delivery, Failure, RolledBackAtDeadline, printable
+from executor.core.errors import (
+    NOTHING_CHANGED,
+    AccountNeeded,
+    Delivery,
+    Failure,
+    RolledBackAtDeadline,
+    printable,
+)
 from executor.kinds import KINDS
 from executor.kinds.base import Kind
 from executor.pipeline.job import PipelineJob
@@ -67,7 +74,7 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
                 failure.retry = True
         elif failure.delivery is Delivery.INTERRUPTED:
             raise outcome_unknown(failure.message, failure.traceback) from None
-        elif _hides_a_change(failure, effects):
+        elif _hides_a_change(failure, kind, effects):
             failure.retry = False
             failure.message = _with_warning(failure.message)
         raise
@@ -75,9 +82,11 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
         job.release_session()
 
 
-def _hides_a_change(failure: Failure, effects: Effects) -> bool:
+def _hides_a_change(failure: Failure, kind: Kind, effects: Effects) -> bool:
     """Whether the failure of a write reads as if nothing had happened, though something may have."""
     if failure.delivery is Delivery.SERVER_ERROR:
+        return True
+    if isinstance(failure, AccountNeeded) and not kind.confined:  # A function may have done anything by then.
         return True
     return effects.change_accepted and (failure.retry or failure.code in _MISLEADING_AFTER_A_CHANGE)
 

@@ -153,6 +153,11 @@ from toolcrib import Context, tool
 def ask_shop(connection: str, context: Context) -> dict:
     \"\"\"Asks who this is.\"\"\"
     return context.http(connection, "GET", "/me")
+
+@tool
+def tell_shop(connection: str, context: Context) -> dict:
+    \"\"\"May do anything.\"\"\"
+    return context.http(connection, "POST", "/me")
 """
 
 
@@ -191,6 +196,13 @@ def test_two_servers_refresh_once_and_both_obey_a_disconnect(own_site, upstream,
     bob.follow(stopped.error["authorization_url"])
     assert bob.call("ask_shop", arguments, headers=key).result["user"] == bob.name
     first.admin.patch("tools/ask_shop", {"requires_approval": False}).expect(200)
+
+    # One that writes uses up its key, and must not send a client round in circles with it.
+    first.admin.patch("tools/tell_shop", {"roles": [shop.role]}).expect(200)
+    cy = shop.person()
+    stopped, replayed = (cy.call("tell_shop", arguments, headers=key) for _ in range(2))
+    assert replayed.error["authorization_url"] == stopped.error["authorization_url"]
+    assert replayed.error["retry"] is False
 
     assert ann.api.delete(f"accounts/{shop.connection}")["revoked"] is True
     assert doors[1].call(shop.whoami).refusal == REQUIRED
