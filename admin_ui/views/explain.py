@@ -11,6 +11,7 @@ from admin_ui.views.pages import PageRequest, page, query_text, render_form
 from administration.access_explanation import explain
 from administration.actions import access
 from executor.core.errors import Failure
+from executor.guards.accounts import link_path
 from registry.identity import Identity
 from registry.models import Caller, Tool
 
@@ -46,6 +47,9 @@ def _remedy(
         return None
     if check["check"] == "toolset":
         return _Remedy(f"Open {toolset}.", reverse("toolset", args=[toolset]))
+    if check["check"] == "account":  # Nobody can connect it for someone else.
+        is_own = report["caller"] == reader.name
+        return _Remedy("Connect it.", link_path(reader, check["connection"])) if is_own else None
     caller = Caller.objects.get(name=report["caller"])
     if check["check"] == "key" or not caller.is_active:
         if not (reader.may_somewhere("manage_access") and access.visible_callers(reader).contains(caller)):

@@ -107,7 +107,7 @@ def test_a_changed_address_or_client_never_gets_the_old_tokens(shop, change):
     unfinished = ann.callback(link)
     shop.save(client_secret="a rotated secret").expect(200)
     ann.call(shop.whoami).expect(200)
-    shop.save().expect(200)
+    shop.save().expect(200)  # Revoking needs the secret that the provider knows.
     shop.save(**change).expect(200)
     assert shop.provider.introspect(shop.last_token) == {"active": False}
     assert ann.call(shop.whoami).refusal == REQUIRED
@@ -143,6 +143,23 @@ def test_a_person_connects_and_disconnects_in_a_browser(api, shop, page):
     page.get_by_role("button", name="Disconnect").click()
     expect(page.get_by_role("status")).to_contain_text("has revoked the access")
     assert ann.call(shop.whoami).refusal == REQUIRED
+
+
+def test_explain_offers_the_link_only_to_the_caller(api, shop):
+    pages, address = PageClient(api, "admin"), f"/explain?tool={shop.whoami}&caller="
+    assert (
+        api.call(shop.whoami).error["authorization_url"]
+        == api.url + dict(pages.links(f"{address}admin"))["Connect it."]
+    )
+    assert {"Connect it.", "Create it."}.isdisjoint(dict(pages.links(address + shop.person().name)))
+
+
+def test_the_playground_shows_the_link_at_once(api, shop, provider):
+    provider.says([(shop.whoami, {})], "Connect first.")
+    form = {"connection": provider.connect(api), "chat": unique("chat"), "input": "Who am I?"}
+    turn = PageClient(api, "admin").send_form("POST", "/playground", form).text
+    assert "<details open>" in turn
+    assert "Connect your account." in turn
 
 
 def test_the_form_asks_before_it_disconnects_people(api, shop):
