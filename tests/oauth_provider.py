@@ -76,6 +76,9 @@ class OAuthProvider:
         """Leaves every request for a token unanswered, until a restart."""
         self._http.post("/test/hold").raise_for_status()
 
+    def forget_registered_clients(self):
+        self._http.post("/test/forget").raise_for_status()
+
     def introspect(self, token):
         return self._about("/token/introspection", token).json()
 

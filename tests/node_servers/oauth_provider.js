@@ -13,8 +13,11 @@ const provider = new Provider(`http://127.0.0.1:${port}`, { ...configuration, fe
 // A test reads these at /test/state. After /test/hold, requests for a token are never answered.
 const state = { issued: 0, held: 0, holds: false };
 provider.on("grant.success", () => state.issued++);
+const registered = [];
+provider.on("registration_create.success", (context, client) => registered.push(client.clientId));
 provider.use(async (context, next) => {
   if (context.path === "/test/hold") state.holds = true;
+  if (context.path === "/test/forget") await Promise.all(registered.splice(0).map((id) => provider.Client.adapter.destroy(id)));
   if (context.path.startsWith("/test/")) return (context.body = state);
   if (context.path === "/token" && state.holds) await new Promise(() => state.held++);
   await next();

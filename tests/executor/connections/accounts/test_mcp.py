@@ -72,8 +72,7 @@ def test_people_register_import_and_call_over_sessions_of_their_own(api, identit
         assert "can no longer be used" in Connection.objects.get(name=connection).mcp_check.error
 
         server.refuse = lambda request: (401, {}, b"")
-        identity_provider.stop()
-        identity_provider.start()  # It has now forgotten the clients that registered.
+        identity_provider.forget_registered_clients()
         assert people[0].call(tool).refusal == (403, "authorization_required")
 
 
