@@ -9,7 +9,7 @@ from administration.actions.policy import first_owner, role_mistakes
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing.environment_requests import BuildRequest, read_request
 from administration.publishing.environment_tests import FailedTest
-from executor.core.errors import Failure, invalid_definition, printable
+from executor.core.errors import Failure, invalid_definition, mistake, printable
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.locks import Lock
 from registry.models import Environment, Role, Tool, ToolVersion
@@ -54,23 +54,19 @@ def document_for(reader: Identity, environment: Environment) -> dict[str, Any]:
     }
 
 
-def editable_environment(actor: Identity, name: str, document: Any) -> Environment:
-    """Return the environment of that name, or one that is not stored yet, with the owner that it is to have."""
+def owner_to_be(actor: Identity, name: str, document: Any, stored: Environment | None) -> str | None:
+    """Return the role that will own the environment. Raises unless the actor may save it so."""
     require_somewhere(actor, PERMISSION, "Saving an environment")
     fields = document if isinstance(document, dict) else {}
-    environment = Environment.objects.named(name).select_related("owner").first()
-    if environment:
-        require(actor, PERMISSION, environment.owner_name, f"Changing the environment {name}")
-        owner = fields.get("owner", environment.owner_name)
+    if stored:
+        require(actor, PERMISSION, stored.owner_name, f"Changing the environment {name}")
+        owner = fields.get("owner", stored.owner_name)
     else:
-        environment = Environment(name=name)
         owner = first_owner(actor, fields, PERMISSION)
-    if isinstance(owner, str | None):  # Anything else is reported with the document's other mistakes.
-        require(actor, PERMISSION, owner and printable(owner, 80), "Saving this environment")
-        if mistakes := role_mistakes({"owner": [] if owner is None else [owner]}):
-            raise invalid_definition(mistakes)
-        environment.owner = Role.objects.filter(name=owner).first()
-    return environment
+    if not isinstance(owner, str | None):
+        raise invalid_definition([mistake("owner", "Must be the name of a role, or null.")])
+    require(actor, PERMISSION, owner and printable(owner, 80), "Saving this environment")
+    return owner
 
 
 def save_environment(
@@ -81,25 +77,40 @@ def save_environment(
     `built` is that build, if it is made already. Then call this in `commit_if_tests_pass`.
     """
     with changing():
-        environment = editable_environment(actor, name, document)
-        stored = Environment.objects.named(name).select_related("owner").first()
+        stored = Environment.objects.named(name).select_for_update().first()  # A builder writes to it too.
+        owner = owner_to_be(actor, name, document, stored)
         request = read_request(name, document, stored)
+        if mistakes := role_mistakes({"owner": [] if owner is None else [owner]}):
+            raise invalid_definition(mistakes)
+        before = stored.summary() if stored else None
+        environment = stored or Environment(name=name)
+        earlier_build = environment.build_id
+        environment.owner = Role.objects.filter(name=owner).first()
         environment.description = document.get("description") or ""
         if built:
             use_build(environment, request, built)
-        elif request.is_met_by(environment):
-            assert environment.lock
-            log = environment.log if environment.status == READY else "The working build stays."
-            use_build(environment, request, FinishedBuild(environment.lock, log))
-        elif environment.status != BUILDING or request != BuildRequest.stored_in(environment):
-            _ask_for_build(environment, request)
+        elif not (stored and _is_being_built(stored, request)):
+            _meet(environment, request)
         environment.save()
-        before = stored.summary() if stored else None
         log_change(
             actor, "update" if stored else "create", "environment", name, before, environment.summary()
         )
-    has_new_build = environment.build_id != (stored.build_id if stored else "")
-    return SavedEnvironment(environment, created=stored is None, has_new_build=has_new_build)
+    return SavedEnvironment(environment, not stored, has_new_build=environment.build_id != earlier_build)
+
+
+def _is_being_built(environment: Environment, request: BuildRequest) -> bool:
+    """Saving the same packages again, as with a new description, does not start the build over."""
+    running = BuildRequest.stored_in(environment)
+    is_same = request.packages == running.packages and request.lock in (None, running.lock)
+    return environment.status == BUILDING and is_same
+
+
+def _meet(environment: Environment, request: BuildRequest) -> None:
+    if environment.lock and request.is_met_by(environment):
+        log = environment.log if environment.status == READY else "The working build stays."
+        use_build(environment, request, FinishedBuild(environment.lock, log))
+    else:
+        _ask_for_build(environment, request)
 
 
 def upgrade_environment(actor: Identity, name: str) -> Environment:

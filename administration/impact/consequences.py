@@ -12,7 +12,7 @@ from administration.impact import toolsets
 from administration.impact.dependents import Dependents, counted, listed, recent_callers, recent_tools
 from administration.publishing.compatibility import find_breakage
 from registry.identity import Identity
-from registry.models import Caller, Change, Connection, ProviderLink, Role, Tool, ToolVersion
+from registry.models import Caller, Change, Connection, Environment, ProviderLink, Role, Tool, ToolVersion
 
 
 def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Consequence]:
@@ -42,6 +42,8 @@ def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Cons
             yield from _of_caller(actor, change)
         elif kind == "connection":
             yield from _of_deleted_connection(name)
+        elif kind == "environment" and change.after is None:
+            yield from _of_deleted_environment(name)
 
 
 def _of_tool(
@@ -98,6 +100,10 @@ def _missing_dependencies(tool: Tool) -> Iterator[Consequence]:
         yield Consequence(tool.name, f"It calls {listed(missing)}, which nobody can call now.")
     for name in missing_connections(plan.connections):
         yield Consequence(tool.name, f"It needs the connection {name}, which does not exist.")
+    if plan.environment and not Environment.objects.named(plan.environment).exclude(build_id="").exists():
+        yield Consequence(
+            tool.name, f"It needs the environment {plan.environment}, which has no working build."
+        )
     for connection in Connection.objects.filter(name__in=plan.writes_to):
         if not connection.is_writable:
             yield Consequence(
@@ -187,5 +193,12 @@ def _of_saved_connection(change: Change, dependents: Dependents) -> Iterator[Con
 def _of_deleted_connection(name: str) -> Iterator[Consequence]:
     """No live tool or draft uses it, or it could not have been deleted."""
     if versions := ToolVersion.objects.using_connection(name):
+        count = counted(versions, "earlier or archived version")
+        yield Consequence(name, f"It is used by {count}, which can then be neither called nor brought back.")
+
+
+def _of_deleted_environment(name: str) -> Iterator[Consequence]:
+    """No live tool or draft uses it, or it could not have been deleted."""
+    if versions := ToolVersion.objects.using_environment(name).values("pk"):
         count = counted(versions, "earlier or archived version")
         yield Consequence(name, f"It is used by {count}, which can then be neither called nor brought back.")

@@ -8,20 +8,23 @@ from typing import Any
 
 from django.db.models import Max
 
-from administration.actions import access, connections, tools, toolsets
+from administration.actions import access, connections, environments, tools, toolsets
 from administration.actions.versions import SavedVersion
 from administration.import_export.diffs import diff_of
+from administration.import_export.environments import build_entry, environments_named_by
 from administration.import_export.exporting import managed_roles, managed_tools
 from administration.import_export.files import SECTIONS
 from administration.import_export.variables import fill_connection
 from administration.publishing import documents
 from administration.publishing.definitions import CheckedDefinition
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
+from executor.catalog.environments import EnvironmentState
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from registry.identity import Identity
-from registry.models import Change, Connection, Role, Tool, Toolset
+from registry.models import Change, Connection, Environment, Role, Tool, Toolset
+from registry.models.environments import READY
 
 _NAMED_ENTRY = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 BUNDLE = record({section: {"type": "array", "items": _NAMED_ENTRY} for section in SECTIONS})
@@ -71,17 +74,22 @@ def apply_bundle(
     mistakes = _Mistakes(documents.mistakes_in(bundle, BUNDLE, hide_values=True) or _duplicate_names(bundle))
     if mistakes:
         raise invalid_definition(mistakes)
+    builds = _build_environments(actor, bundle, mistakes)
+    new_environments = {name: EnvironmentState(READY, built.lock.build_id) for name, built in builds.items()}
     # Checking runs code, so it happens before the transaction.
     checked: dict[str, CheckedDefinition] = {}
     urls = {connection["name"]: connection.get("url") for connection in bundle.get("connections", ())}
     new_urls = {name: url for name, url in urls.items() if isinstance(url, str) and "://" in url}
     for tool in bundle.get("tools", ()):
         with mistakes.collecting("tools", tool["name"]):
-            checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool, new_urls)
+            checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool, new_urls, new_environments)
 
     def change() -> AppliedChange[_AppliedBundle]:
         last_change_id = Change.objects.aggregate(last=Max("id"))["last"] or 0
-        saved_versions = _save_all(actor, bundle, checked, mistakes, secret_advice)
+        # Each section may name those before it.
+        _save_roles_and_connections(actor, bundle, mistakes, secret_advice)
+        rebuilt = _save_environments(actor, bundle, builds, mistakes)
+        saved_versions = _save_tools_and_toolsets(actor, bundle, checked, mistakes)
         if prune and not mistakes:
             _prune(actor, bundle, mistakes)
         if mistakes:
@@ -90,6 +98,7 @@ def apply_bundle(
         return AppliedChange(
             result=_AppliedBundle(changes=changes, saved_versions=saved_versions),
             newly_live=[saved.tool for saved in saved_versions if saved.went_live],
+            rebuilt_environments=rebuilt,
         )
 
     applied = commit_if_tests_pass(actor, change, dry_run=dry_run, path_prefix="tools.{name}.")
@@ -117,21 +126,52 @@ def _duplicate_names(bundle: dict[str, Any]) -> list[Detail]:
     ]
 
 
-def _save_all(
-    actor: Identity,
-    bundle: dict[str, Any],
-    checked: dict[str, CheckedDefinition],
-    mistakes: _Mistakes,
-    secret_advice: str,
-) -> list[SavedVersion]:
-    """Save roles, connections, tools and toolsets in that order, since each may name those before it."""
-    saved = []
+def _build_environments(
+    actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes
+) -> dict[str, environments.FinishedBuild]:
+    """Raises if one fails, since each tool that uses it would only add a mistake that says the same."""
+    builds = {}
+    needed = environments_named_by(bundle.get("tools", []))
+    for entry in bundle.get("environments", ()):
+        with mistakes.collecting("environments", entry["name"]):
+            if built := build_entry(actor, entry, needed):
+                builds[entry["name"]] = built
+    if mistakes:
+        raise invalid_definition(mistakes)
+    return builds
+
+
+def _save_roles_and_connections(
+    actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes, secret_advice: str
+) -> None:
     for role in bundle.get("roles", ()):
         with mistakes.collecting("roles", role["name"]):
             access.save_role(actor, role["name"], role)
     for connection in bundle.get("connections", ()):
         with mistakes.collecting("connections", connection["name"]):
             _save_connection(actor, dict(connection), secret_advice)
+
+
+def _save_environments(
+    actor: Identity,
+    bundle: dict[str, Any],
+    builds: dict[str, environments.FinishedBuild],
+    mistakes: _Mistakes,
+) -> list[str]:
+    """Return the names of those that have a new working build."""
+    rebuilt = []
+    for entry in bundle.get("environments", ()):
+        name = entry["name"]
+        with mistakes.collecting("environments", name):
+            if environments.save_environment(actor, name, entry, builds.get(name)).has_new_build:
+                rebuilt.append(name)
+    return rebuilt
+
+
+def _save_tools_and_toolsets(
+    actor: Identity, bundle: dict[str, Any], checked: dict[str, CheckedDefinition], mistakes: _Mistakes
+) -> list[SavedVersion]:
+    saved = []
     for tool in bundle.get("tools", ()):
         if tool["name"] in checked:
             with mistakes.collecting("tools", tool["name"]):
@@ -181,7 +221,7 @@ def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None
 
     def prune_section(
         section: str,
-        stored: Iterable[Toolset | Tool | Connection | Role],
+        stored: Iterable[Toolset | Tool | Environment | Connection | Role],
         remove: Callable[[Identity, str], None],
     ) -> None:
         if section not in bundle:
@@ -194,5 +234,6 @@ def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None
     stored_tools = [tool for tool in managed_tools(actor) if not is_from_deployment(tool.shown.kind)]
     prune_section("toolsets", Toolset.objects.managed_by(actor), toolsets.delete_toolset)
     prune_section("tools", stored_tools, tools.archive)
+    prune_section("environments", Environment.objects.managed_by(actor), environments.delete_environment)
     prune_section("connections", Connection.objects.managed_by(actor), connections.delete_connection)
     prune_section("roles", managed_roles(actor), access.delete_role)

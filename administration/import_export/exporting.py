@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from administration.import_export.environments import environment_entry
 from administration.import_export.variables import names_in
 from administration.publishing import documents
 from administration.publishing.saved_test_secrets import has_secrets_in_tests
@@ -10,7 +11,7 @@ from executor.connections.kinds import CONNECTION_KINDS
 from executor.core.errors import Failure
 from executor.kinds import is_from_deployment
 from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Connection, Role, Tool, Toolset
+from registry.models import Connection, Environment, Role, Tool, Toolset
 
 _MAX_NAMED_TOOLS = 20  # The warning must fit into an HTTP header.
 
@@ -31,7 +32,7 @@ def managed_tools(actor: Identity) -> list[Tool]:
 
 
 def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
-    """Return a section for the roles, connections and tools that the actor has a permission for, and any toolsets."""
+    """Return a section for the roles, connections and tools that the actor has a permission for, and any others."""
     bundle = {}
     if actor.may_somewhere("manage_access"):
         bundle["roles"] = [_role_entry(role) for role in managed_roles(actor)]
@@ -41,11 +42,13 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
             variable for connection in managed for variable in names_in(str(connection.references))
         }
         bundle["connections"] = [_connection_entry(connection, used_variables) for connection in managed]
+    if environments := Environment.objects.managed_by(actor).select_related("owner").order_by("name"):
+        bundle["environments"] = [environment_entry(environment) for environment in environments]
     if actor.may_somewhere(*TOOL_PERMISSIONS):
         bundle["tools"] = [_tool_entry(tool) for tool in managed_tools(actor)]
         if toolsets := Toolset.objects.managed_by(actor).select_related("owner").order_by("name"):
             bundle["toolsets"] = [toolset.document() for toolset in toolsets]
-    if not bundle:
+    if not bundle and not actor.may_somewhere("manage_environments"):
         raise Failure("forbidden", "Exporting needs a permission to manage tools, connections or access.")
     return bundle
 

@@ -1,4 +1,4 @@
-"""Reads definition files into one bundle: a list of entries for each of roles, connections, tools and toolsets.
+"""Reads definition files into one bundle: a list of entries for each section, such as roles and tools.
 
 This runs on the machine where the command is given, which may not be a server, so it must not need Django.
 """
@@ -12,7 +12,7 @@ from administration.import_export.variables import fill_connection, refuse_varia
 from administration.import_export.yamltext import load_all
 from executor.core.errors import Failure
 
-SECTIONS = ("roles", "connections", "tools", "toolsets")
+SECTIONS = ("roles", "connections", "environments", "tools", "toolsets")
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 

@@ -16,7 +16,7 @@ from registry.models import Environment
 
 logger = logging.getLogger(__name__)
 
-RETRY_SECONDS = 5
+RETRY_SECONDS = 2
 _MAX_RETRY_SECONDS = 300
 
 

@@ -15,12 +15,13 @@ from registry.identity import RUN_CODE, Grant, Identity
 
 class RoleQuerySet(models.QuerySet["Role"]):
     def with_ownership(self) -> Self:
-        """Annotate each role with `owns_tools`, `owns_connections` and `owns_toolsets`."""
+        """Annotate each role with `owns_tools`, `owns_connections`, `owns_toolsets` and `owns_environments`."""
         same = Role.objects.filter(pk=OuterRef("pk"))
         return self.annotate(
             owns_tools=Exists(same.filter(owned_tools__isnull=False)),
             owns_connections=Exists(same.filter(owned_connections__isnull=False)),
             owns_toolsets=Exists(same.filter(owned_toolsets__isnull=False)),
+            owns_environments=Exists(same.filter(owned_environments__isnull=False)),
         )
 
     def given_by(self, groups: Iterable[str]) -> list["Role"]:

@@ -12,6 +12,7 @@ from registry.identity import RUN_CODE, Identity
 from registry.models import log_rows
 from registry.models.access import ApiKey
 from registry.models.connections import Connection
+from registry.models.environments import Environment
 from registry.models.log_rows import Column, LogRow, is_duration, is_id, is_list_of_objects
 from registry.models.tools import Tool
 from registry.models.toolsets import Toolset
@@ -255,9 +256,11 @@ class ChangeQuerySet(models.QuerySet["Change"]):
         tools = Tool.objects.covered_by(identity, "read_audit")
         connections = Connection.objects.filter(owner__name__in=identity.owners("read_audit"))
         toolsets = Toolset.objects.filter(owner__name__in=identity.owners("read_audit"))
+        environments = Environment.objects.filter(owner__name__in=identity.owners("read_audit"))
         return self.filter(
             Q(subject_type="tool", subject__in=tools.values("name"))
             | Q(subject_type="connection", subject__in=connections.values("name"))
+            | Q(subject_type="environment", subject__in=environments.values("name"))
             | Q(subject_type="toolset", subject__in=toolsets.values("name"))
         )
 
