@@ -8,7 +8,7 @@ from admin_ui.tool_form import FormValue, FormValues
 from executor.core.errors import Detail
 from executor.kinds.editor import FormField
 from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Connection, Role
+from registry.models import Connection, Environment, Role
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,14 @@ def bind_fields(
             disabled=field not in editable,
         )
         for field in fields
-        if not field.needs_writable or values[field.path] or _has_writable_connection(actor)
+        if values[field.path] or _is_offered(actor, field)
     ]
+
+
+def _is_offered(actor: Identity, field: FormField) -> bool:
+    if field.lists_environments:
+        return Environment.objects.exists()
+    return not field.needs_writable or _has_writable_connection(actor)
 
 
 def _has_writable_connection(actor: Identity) -> bool:
@@ -53,6 +59,8 @@ def _is_within(path: str, field: FormField) -> bool:
 def _choices(actor: Identity, field: FormField, value: FormValue) -> Sequence[str]:
     if field.connection_kind:
         return _connection_choices(actor, field.connection_kind, value)
+    if field.lists_environments:
+        return sorted({"", str(value or ""), *Environment.objects.values_list("name", flat=True)})
     if field.path == "roles":
         return _role_names()
     if field.path == "owner":

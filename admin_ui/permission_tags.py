@@ -8,7 +8,7 @@ from django.utils.html import format_html
 from admin_ui.suggestions import tools_shown_to
 from gateway.agent.connections import usable_models
 from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Approval, CallRecord, Role, Toolset
+from registry.models import Approval, CallRecord, Environment, Role, Toolset
 
 register = template.Library()
 
@@ -21,6 +21,14 @@ def is_audited_by(call: CallRecord, reader: Identity) -> bool:
 @register.filter
 def has_models(reader: Identity) -> bool:
     return usable_models(reader).exists()
+
+
+@register.filter
+def has_environments(reader: Identity) -> bool:
+    """An author who cannot create one is shown nothing of them until one exists."""
+    if reader.may_somewhere("manage_environments"):
+        return True
+    return reader.may_somewhere(*TOOL_PERMISSIONS) and Environment.objects.exists()
 
 
 def _link(may_open: bool, view_name: str, key: str, text: str, new_tab: bool = False) -> str:

@@ -8,6 +8,7 @@ from hypothesis import settings
 from playwright.sync_api import expect, sync_playwright
 
 from tests.collector import collecting_spans
+from tests.environments import PackageIndex
 from tests.oauth_provider import OAuthProvider
 from tests.openid_provider import OpenIdProvider
 from tests.provider import Provider
@@ -189,6 +190,15 @@ def api(request):
 def upstream():
     with Upstream() as service:
         yield service
+
+
+@pytest.fixture
+def index(monkeypatch):
+    """An empty package index, which the in-process server and servers that start later build from."""
+    with PackageIndex() as served:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", served.url)
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+        yield served
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.client import python_tool, unique
 
+NO_PACKAGE = "nothing==1; python_version < '3'"
+
 
 def wait_for_build(api, name, seconds=300):
     """Returns the environment's document once it is no longer building."""
@@ -34,6 +36,19 @@ def ready_environment(api, *packages, name=None, **fields):
     document = build(api, *packages, name=name, **fields)
     assert document["status"] == "ready", document["log"]
     return document["name"]
+
+
+def empty_environment(api, **fields):
+    """Creates an environment at once and without an index, since its one package applies nowhere."""
+    name = unique("environment")
+    entry = {
+        "name": name,
+        "packages": [NO_PACKAGE],
+        "locked": [NO_PACKAGE],
+        "hashes": {"nothing==1": ["0" * 64]},
+    }
+    api.post("apply", {"environments": [entry | fields]}).expect(200)
+    return name
 
 
 def tool_in(environment, code, spec=None, **fields):
@@ -103,6 +118,9 @@ class PackageIndex(ThreadingHTTPServer):
         self.files[f"{name}-1.0.tar.gz"] = archive.getvalue()
         return name
 
+    def sha256_of(self, file):
+        return hashlib.sha256(self.files[file]).hexdigest()
+
     def downloads_of(self, name):
         return [path for path in self.requests if path.startswith(f"/files/{name}-")]
 
@@ -125,8 +143,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(200, content, "application/octet-stream") if content else self._reply(404)
         project = re.sub("[-.]", "_", self.path.strip("/").rpartition("/")[2])
         links = [
-            f'<a href="/files/{file}#sha256={hashlib.sha256(content).hexdigest()}">{file}</a>'
-            for file, content in list(index.files.items())
+            f'<a href="/files/{file}#sha256={index.sha256_of(file)}">{file}</a>'
+            for file in list(index.files)
             if file.startswith(f"{project}-")
         ]
         return self._reply(200, "\n".join(links).encode()) if links else self._reply(404)

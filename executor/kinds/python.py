@@ -55,6 +55,13 @@ class PythonKind(Kind):
     form_fields = (
         FormField("spec.code", "Code", "code", language="python"),
         FormField(
+            "spec.environment",
+            "Environment",
+            "choice",
+            hint="For importing packages.",
+            lists_environments=True,
+        ),
+        FormField(
             "spec.connections",
             "Connections that it may use",
             "words",

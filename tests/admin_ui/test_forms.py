@@ -90,6 +90,14 @@ FORMS = [
         secrets={"Secret headers": f"X-Key: {SECRET}"},
     ),
     Form(
+        "environments/environment",
+        "/new-environment",
+        "Save and build",
+        # The marker holds nowhere, so the build needs no index.
+        {"Name": "{fresh}", "Packages, one on each line": "nothing; python_version < '3'"},
+        mistake={"Name": "no spaces"},
+    ),
+    Form(
         "toolsets/toolset",
         "/new-toolset",
         "Save toolset",
@@ -197,7 +205,10 @@ def test_a_form_is_safe(page, default_server, api, form):
     api.tool("def f(t: str): return t or ''", things["tool"])
 
     def last_change():
-        return api.rows("changes", limit=1)[0]["id"]
+        """A build ends in the background, and is no act of the form."""
+        return next(
+            row["id"] for row in api.rows("changes", limit=5) if row["actor"] != "system:environments"
+        )
 
     before = last_change()
     sign_in(page, default_server)

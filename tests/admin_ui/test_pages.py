@@ -12,6 +12,7 @@ from admin_ui.urls import urlpatterns
 from registry.identity import PERMISSIONS
 from tests.browsing import PageClient
 from tests.client import unique
+from tests.environments import NO_PACKAGE, empty_environment
 from tests.servers import PASSWORD
 from tests.waiting import wait_for
 
@@ -34,9 +35,19 @@ REQUESTS = [
     *[("GET", f"/tools/{{tool}}/{tab}", None, TOOLS) for tab in ("edit", "versions", "policy")],
     *[("GET", path, None, EVERYONE) for path in ("/toolsets", "/toolsets/{toolset}")],
     ("GET", "/new-toolset", None, (*TOOLS, "other team")),
+    *[
+        ("GET", path, None, (*TOOLS, "manage_environments", "other team"))
+        for path in ("/environments", "/environments/{environment}")
+    ],
+    ("GET", "/new-environment", None, ("manage_environments", "other team")),
     ("GET", "/matrix", None, (*TOOLS, "other team")),
     *[
-        ("GET", path, None, (*TOOLS, "manage_access", "manage_connections", "other team"))
+        (
+            "GET",
+            path,
+            None,
+            (*TOOLS, "manage_access", "manage_connections", "manage_environments", "other team"),
+        )
         for path in ("/definitions", "/definitions/export")
     ],
     ("GET", "/connections", None, ("manage_connections", "other team")),
@@ -71,6 +82,12 @@ REQUESTS = [
     ),
     ("POST", "/new-toolset", {"name": "{fresh}", "owner": "{team}"}, TOOLS),
     ("POST", "/toolsets/{toolset}", {"delete": ""}, TOOLS),
+    (
+        "POST",
+        "/environments/{environment}",
+        {"packages": NO_PACKAGE, "owner": "{team}"},
+        ("manage_environments",),
+    ),
     ("POST", "/switch-tools", {"names": "{tool}"}, ("set_policy",)),
     ("GET", "/change-tools?names={tool}", None, ("set_policy", "other team")),
     ("POST", "/change-tools?names={tool}", {"add_tags": "many"}, ("set_policy",)),
@@ -113,6 +130,7 @@ def create_one_of_everything(api, team):
         "team": team,
         "tool": tool,
         "toolset": api.toolset(tool, owner=team),
+        "environment": empty_environment(api, owner=team),
         "connection": api.connection("http", "https://api.example", owner=team),
         "mcp": api.connection("mcp", "http://127.0.0.1:1/mcp", owner=team),  # The address check refuses it.
         "call": api.call(tool, {"t": "x"})["call_id"],
