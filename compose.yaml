@@ -14,6 +14,7 @@ x-toolcrib: &toolcrib
     TOOLCRIB_OIDC_AUDIENCE: ${TOOLCRIB_OIDC_AUDIENCE:-}
     TOOLCRIB_OIDC_SCOPES: ${TOOLCRIB_OIDC_SCOPES:-}
     TOOLCRIB_OIDC_CONFIRM_SECONDS: ${TOOLCRIB_OIDC_CONFIRM_SECONDS:-}
+    UV_DEFAULT_INDEX: ${UV_DEFAULT_INDEX:-} # Environments are built from this index, or else from PyPI.
   volumes: [data:/data] # Shared, so that both have the generated secret key.
   depends_on:
     postgres: {condition: service_healthy}

@@ -21,6 +21,7 @@ NEED_ONLY_A_SERVER = [
     "chains",
     "code-mode",
     "connections",
+    "environments",
     "git",
     "long-calls",
     "mcp",
