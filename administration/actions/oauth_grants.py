@@ -5,6 +5,7 @@ Only a revocation replaces the generation. The rest takes nothing away, so it le
 
 import secrets
 import string
+import time
 from datetime import timedelta
 
 from django.db import transaction
@@ -17,6 +18,8 @@ from administration.changes import changing, log_change
 from executor.core.errors import Failure, printable
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
+from executor.storage import vault
+from executor.storage.group_commit import release_connection
 from registry.identity import OAUTH, Identity
 from registry.models import ApiKey, Caller, OAuthAccessToken, OAuthClient, OAuthGrant
 from registry.models.oauth import ACCESS_TOKEN_PREFIX, GRANT_ID_PREFIX
@@ -25,6 +28,7 @@ CODE_LIFETIME = timedelta(minutes=5)
 ACCESS_LIFETIME = timedelta(hours=1)
 REFRESH_LIFETIME = timedelta(days=30)
 REFRESHES = Rate(60, "minute")  # This is for each grant.
+REFRESH_WAIT_SECONDS = 0.5
 MAX_GRANTS = 50  # This is for each person.
 MAX_UNUSED_CLIENTS = 10_000
 _UNUSED_CLIENT_LIFETIME = timedelta(days=1)
@@ -74,8 +78,10 @@ def new_access_token() -> str:
 
 
 def new_refresh_token(predecessor: str | None) -> str:
-    family = _family_of(predecessor) if predecessor else f"tcrib_refresh_{secrets.token_hex(16)}"
-    return f"{family}_{secrets.token_hex(32)}"
+    """A token has only one successor, so a client that refreshes several times at once may keep any reply."""
+    if predecessor:
+        return f"{_family_of(predecessor)}_{vault.sign('refresh token', predecessor)}"
+    return f"tcrib_refresh_{secrets.token_hex(16)}_{secrets.token_hex(32)}"
 
 
 def _family_of(refresh_token: str) -> str:
@@ -122,16 +128,22 @@ def connect(grant: OAuthGrant, access_token: str, refresh_token: str) -> bool:
 
 def refresh(grant: OAuthGrant, spent: str, access_token: str, refresh_token: str) -> bool:
     """Replace the refresh token. If it was spent before, someone has a copy: end the grant and return False."""
-    is_current = grant.refresh_digest == _digest_of(spent)
-    if is_current and not rate_limits.admit([Limit(f"oauth-refresh:{grant.id}", REFRESHES)]).admitted:
+    if grant.refresh_digest != _digest_of(spent):
+        end(grant, "One of its refresh tokens was used twice.")
+        return False
+    if not rate_limits.admit([Limit(f"oauth-refresh:{grant.id}", REFRESHES)]).admitted:
         raise Failure("rate_limited", "Too many refreshes. An access token lasts an hour.", retry_after=60)
+    # The TypeScript SDK refreshes once for each of the parallel calls that find its access token expired.
+    # Waiting lets them all arrive while the token is unspent, so none has to be accepted after it is spent.
+    release_connection()
+    time.sleep(REFRESH_WAIT_SECONDS)
+    successor = _digest_of(refresh_token)
     with transaction.atomic():
-        # Of two requests with the same token, on any servers, only one changes this row.
-        if OAuthGrant.objects.filter(pk=grant.pk, refresh_digest=_digest_of(spent)).update(refresh_digest=""):
-            _store_tokens(grant, access_token, refresh_token)
-            return True
-    end(grant, "One of its refresh tokens was used twice.")
-    return False
+        current = OAuthGrant.objects.filter(pk=grant.pk, refresh_digest__in=[grant.refresh_digest, successor])
+        if not current.update(refresh_digest=successor):
+            return False  # It was revoked meanwhile, or the successor is spent too.
+        _store_tokens(grant, access_token, refresh_token)
+    return True
 
 
 def _store_tokens(grant: OAuthGrant, access_token: str, refresh_token: str) -> None:

@@ -164,9 +164,7 @@ class _RefreshGrant(rfc6749.RefreshTokenGrant[Client, Caller, _Presented]):
     def save_token(self, token: dict[str, Any]) -> None:
         grant, spent = self.request.refresh_token.grant, self.request.form["refresh_token"]
         if not oauth_grants.refresh(grant, spent, token["access_token"], token["refresh_token"]):
-            raise InvalidGrantError(
-                "This refresh token was used before, so access is revoked. Sign in again."
-            )
+            raise InvalidGrantError("This refresh token was used before, or has been revoked. Sign in again.")
 
     def revoke_old_credential(self, refresh_token: _Presented) -> None:
         """`save_token` has spent it, in the transaction that stored its successor."""

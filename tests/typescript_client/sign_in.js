@@ -43,9 +43,10 @@ await newClient().connect(refused).catch((error) => {
 const answer = new URL((await callback)[0].url, redirectUrl).searchParams;
 await refused.finishAuth(sdk === "v1" ? answer.get("code") : answer);
 
-saved.tokens.access_token += "0"; // The 401 that this earns makes the SDK use its refresh token.
 const [client, transport] = [newClient(), newTransport()];
 await client.connect(transport);
+saved.tokens.access_token += "0"; // Each of these calls gets a 401, and uses the same refresh token.
+await Promise.all([client.listTools(), client.listTools(), client.listTools()]);
 const call = { name: tool, arguments: { n: 20 } };
 const result = await client.callTool(url.endsWith("mode=search") ? { name: "call_tool", arguments: call } : call);
 console.log(JSON.stringify({ revision: transport.protocolVersion, result }));

@@ -1,6 +1,7 @@
 import pytest
 
 from admin_ui.views import oauth_grants
+from administration.actions import oauth_grants as actions
 from executor.limits.rate_limits import Rate
 from gateway.oauth import views
 from tests.browsing import PageClient
@@ -13,6 +14,12 @@ def _high_rate_limits(monkeypatch):
     """All tests come from one address, and most from one person."""
     monkeypatch.setattr(oauth_grants, "CONSENT_REQUESTS", Rate(10_000, "second"))
     monkeypatch.setattr(views, "REGISTRATIONS", Rate(10_000, "second"))
+
+
+@pytest.fixture(autouse=True)
+def _refreshes_without_waiting(monkeypatch):
+    """The tests on real servers keep the wait."""
+    monkeypatch.setattr(actions, "REFRESH_WAIT_SECONDS", 0)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """What an MCP client's codes and tokens can do, and what ends them."""
 
+import copy
 import csv
 import io
 from datetime import timedelta
@@ -190,16 +191,25 @@ def test_removal_binds_the_next_call_on_every_server(server, other_server, admin
     admin.delete(f"oauth-grants/{admin.rows('oauth-grants', caller=name)[1]['id']}").expect(204)
     assert list_elsewhere(revoked).status == 401
 
-    raced = client.connect()
-    statuses = in_parallel(4, lambda _: client.refresh(raced).status)
-    assert sorted(statuses) == [200, 400, 400, 400]
-
     admin.put(f"callers/{name}", {"roles": []}).expect(200)
     assert tool not in names_in(list_elsewhere(kept))
     admin.put(f"callers/{name}", {"enabled": False}).expect(200)
     assert list_elsewhere(kept).status == 401
     assert client.refresh(kept)["error"] == "invalid_grant"
     admin.delete(f"callers/{name}").expect(204)
+
+
+def test_refreshes_that_overlap_share_one_successor_and_a_later_one_is_refused(server, other_server, admin):
+    client = OAuthClient(PageClient(server, admin.caller(password=PASSWORD).name))
+    elsewhere = copy.copy(client)
+    elsewhere.url = other_server.url
+    first = client.connect()
+    elsewhere.refresh({"refresh_token": "unknown"}).expect(400)  # It imports Authlib, which takes a while.
+    replies = in_parallel(4, lambda number: (client, elsewhere)[number % 2].refresh(first).expect(200))
+    assert len({reply["refresh_token"] for reply in replies}) == 1
+    assert [client.list_tools(reply).status for reply in replies] == [200] * 4
+    assert client.refresh(first)["error"] == "invalid_grant"
+    assert [client.list_tools(reply).status for reply in replies] == [401] * 4
 
 
 def test_the_client_is_signed_and_a_restore_revives_no_token(new_site):
