@@ -9,7 +9,7 @@ from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
 from admin_ui.views.account import stay_signed_in
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
-from administration.actions import access, links, oauth_grants
+from administration.actions import access, connected_clients, links
 from administration.actions.dependencies import missing_connections
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_definition, mistake
@@ -61,7 +61,7 @@ def callers(request: PageRequest, name: str | None = None) -> HttpResponse:
     if name:
         keys = access.visible_keys(actor).filter(caller__name=name).order_by("-created_at")
         context |= {"keys": keys[:_MAX_KEYS_SHOWN], "has_more_keys": keys[_MAX_KEYS_SHOWN:].exists()}
-        context["grants"] = oauth_grants.visible_grants(actor).filter(caller__name=name)
+        context["grants"] = connected_clients.visible_grants(actor).filter(caller__name=name)
     context |= {
         "editing": name,
         "document": stored,

@@ -6,7 +6,7 @@ from django.shortcuts import redirect, render
 from admin_ui.forms.submissions import report_done
 from admin_ui.middleware import FORM_LEAVES_SITE
 from admin_ui.views.pages import PageRequest, page
-from administration.actions import oauth_grants
+from administration.actions import connected_clients
 from executor.catalog.declarations import declarations_for
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure
@@ -87,6 +87,6 @@ def consent(request: PageRequest) -> HttpResponse:
 @page("POST")
 def disconnect(request: PageRequest, grant_id: str) -> HttpResponse:
     """Returns to the person's own page, or to the caller's page if the button was there."""
-    grant = oauth_grants.revoke(request.actor, grant_id)
+    grant = connected_clients.revoke(request.actor, grant_id)
     report_done(request, f"Disconnected {grant.client.name}.")
     return redirect("caller", grant.caller.name) if "from_caller" in request.POST else redirect("own-page")

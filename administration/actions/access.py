@@ -12,6 +12,7 @@ from django.contrib.auth.hashers import make_password
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from administration.actions import oauth_grants
 from administration.actions.accounts import revoke_after_commit
 from administration.actions.policy import role_mistakes
 from administration.changes import changing, log_change, require, require_somewhere
@@ -192,6 +193,10 @@ def save_caller(actor: Identity, name: str, document: Any) -> tuple[Caller, bool
         if caller.is_active != wanted["enabled"]:
             caller.session_epoch += 1
         caller.is_active = wanted["enabled"]
+        if before and not caller.is_active:
+            oauth_grants.end_for_person(actor, caller, "Its person was disabled.")
+        if before and "password" in wanted:
+            _end_clients_of_password(actor, caller)
         if "password" in wanted or not before:
             caller.password = password_hash
         caller.save()
@@ -215,7 +220,7 @@ def require_may_manage(actor: Identity, caller: Caller) -> None:
 
 
 def set_password(actor: Identity, name: str, password: str) -> None:
-    """Change a password, which ends that person's other browser sessions. Anyone may change their own."""
+    """Change a password, which ends that person's other sessions and MCP clients. Anyone may change their own."""
     password_hash = make_password(password)
     with changing():
         if name == actor.name:
@@ -223,9 +228,15 @@ def set_password(actor: Identity, name: str, password: str) -> None:
         else:
             caller = find_caller(actor, name)
             require_may_manage(actor, caller)
+        _end_clients_of_password(actor, caller)
         caller.password = password_hash
         caller.save()
         log_change(actor, "password", "caller", name, None, {"password_changed": True})
+
+
+def _end_clients_of_password(actor: Identity, caller: Caller) -> None:
+    if caller.has_usable_password():
+        oauth_grants.end_for_person(actor, caller, "Its person's password was changed or taken away.")
 
 
 def delete_caller(actor: Identity, name: str) -> None:

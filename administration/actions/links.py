@@ -15,6 +15,7 @@ from django.contrib.auth.hashers import make_password
 from django.db.models import F, Q
 from django.utils import timezone
 
+from administration.actions import oauth_grants
 from administration.actions.access import find_caller
 from administration.changes import changing, log_change
 from administration.publishing import documents
@@ -140,6 +141,8 @@ def end_refused(link: ProviderLink, asked_at: datetime) -> None:
             # No access token from before the refusal may confirm them again.
             stored.confirmed_at = timezone.now() + timedelta(seconds=1)
             _end_standing(stored)
+            if not stored.caller.has_usable_password():
+                oauth_grants.end_for_person(SINGLE_SIGN_ON, stored.caller, "The provider refused its person.")
 
 
 def _end_standing(link: ProviderLink) -> None:
@@ -190,7 +193,7 @@ def link_caller(actor: Identity, name: str, document: Any) -> Caller:
                 "conflict", f"That subject is linked to {holder.name}. Unlink or delete them first."
             )
         before = caller.document()
-        _remove_link(caller)
+        _remove_link(actor, caller)
         ProviderLink.objects.create(caller=caller, issuer=config.issuer, subject=subject)
         return _log_update(actor, "link", caller.pk, before)
 
@@ -200,10 +203,11 @@ def unlink_caller(actor: Identity, name: str) -> None:
     with changing():
         caller = find_caller(actor, name)
         before = caller.document()
-        _remove_link(caller)
+        _remove_link(actor, caller)
         _log_update(actor, "unlink", caller.pk, before)
 
 
-def _remove_link(caller: Caller) -> None:
+def _remove_link(actor: Identity, caller: Caller) -> None:
     if ProviderLink.objects.filter(caller=caller).delete()[0]:
         _take_back_what_link_gave(caller)
+        oauth_grants.end_for_person(actor, caller, "Its person was unlinked from the provider.")

@@ -13,9 +13,8 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from administration.actions import access
 from administration.changes import changing, log_change
-from executor.core.errors import Failure, printable
+from executor.core.errors import Failure
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
 from executor.storage import vault
@@ -118,9 +117,7 @@ def connect(grant: OAuthGrant, access_token: str, refresh_token: str) -> bool:
         end(grant, "Its authorization code was used twice.")
         return False
     # A client that signs in anew leaves its old grant behind, so the limit drops those instead of refusing.
-    by_use = (
-        _connected().filter(caller=grant.caller).order_by(Coalesce("last_used_at", "connected_at").desc())
-    )
+    by_use = connected().filter(caller=grant.caller).order_by(Coalesce("last_used_at", "connected_at").desc())
     for surplus in by_use[MAX_GRANTS:]:
         end(surplus, f"It was the longest unused of more than {MAX_GRANTS} clients.")
     return True
@@ -155,50 +152,42 @@ def _store_tokens(grant: OAuthGrant, access_token: str, refresh_token: str) -> N
     OAuthClient.objects.filter(pk=grant.client_id).update(last_used_at=now)
 
 
-def of_person(person: Identity) -> QuerySet[OAuthGrant]:
-    return _connected().filter(caller=person.caller_id)
-
-
-def _connected() -> QuerySet[OAuthGrant]:
+def connected() -> QuerySet[OAuthGrant]:
     return OAuthGrant.objects.connected().select_related("caller", "client").order_by("-connected_at")
 
 
-def visible_grants(actor: Identity) -> QuerySet[OAuthGrant]:
-    """Return the actor's own, and those of the callers whom they manage."""
-    visible = Q(pk__in=[]) if actor.fixed_user_id or actor.toolset else Q(caller__pk=actor.caller_id)
-    if actor.may_somewhere("manage_access"):
-        visible |= Q(caller__in=access.visible_callers(actor))
-    return _connected().filter(visible)
-
-
-def revoke(actor: Identity, grant_id: str) -> OAuthGrant:
-    with changing():
-        grant = visible_grants(actor).filter(pk=printable(grant_id, 20)).first()
-        if grant is None:
-            raise Failure("not_found", "There is no connected client with that id.")
-        if grant.caller_id != actor.caller_id:
-            access.require_may_manage(actor, grant.caller)
-        _delete(actor, grant, {})
-    return grant
+def of_person(person: Identity) -> QuerySet[OAuthGrant]:
+    return connected().filter(caller=person.caller_id)
 
 
 def end(grant: OAuthGrant, reason: str) -> None:
     """Revoke a grant because of what its client did."""
     with changing():
-        if current := _connected().filter(pk=grant.pk).first():
-            _delete(OAUTH, current, {"reason": reason})
+        if current := connected().filter(pk=grant.pk).first():
+            delete(OAUTH, current, reason)
 
 
 def end_for_toolset(actor: Identity, name: str) -> None:
     """Nobody consented to the tools of a later toolset that takes this name."""
+    _end_all(actor, Q(toolset=name), "Its toolset was deleted.")
+
+
+def end_for_person(actor: Identity, person: Caller, reason: str) -> None:
+    """Whoever could sign in as the person until now may have connected a client, which must not outlast that."""
+    _end_all(actor, Q(caller=person), reason)
+
+
+def _end_all(actor: Identity, which: Q, reason: str) -> None:
     with changing():
-        for grant in _connected().filter(toolset=name):
-            _delete(actor, grant, {"reason": "Its toolset was deleted."})
-        OAuthGrant.objects.filter(toolset=name).delete()  # These have lapsed, or have only a code so far.
+        for grant in connected().filter(which):
+            delete(actor, grant, reason)
+        OAuthGrant.objects.filter(which).delete()  # These have lapsed, or have only a code so far.
 
 
-def _delete(actor: Identity, grant: OAuthGrant, notes: dict[str, str]) -> None:
-    log_change(actor, "revoke", _SUBJECT_TYPE, grant.id, grant.document() | notes, None)
+def delete(actor: Identity, grant: OAuthGrant, reason: str | None = None) -> None:
+    """Call this inside `changing()`."""
+    before = grant.document() | ({"reason": reason} if reason else {})
+    log_change(actor, "revoke", _SUBJECT_TYPE, grant.id, before, None)
     # The lock waits for a refresh that is under way, whose new token must go too.
     list(OAuthGrant.objects.filter(pk=grant.pk).select_for_update())
     OAuthGrant.objects.filter(pk=grant.pk).delete()

@@ -3,7 +3,7 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from administration.actions import oauth_grants
+from administration.actions import connected_clients
 from gateway.rest import shapes
 from gateway.rest.base import Route
 from gateway.rest.openapi import PAGING, operation
@@ -18,7 +18,7 @@ class OAuthGrants(Route):
         query={"caller": shapes.TEXT, **PAGING},
     )
     def get(self, request: Request) -> Response:
-        grants = oauth_grants.visible_grants(self.actor)
+        grants = connected_clients.visible_grants(self.actor)
         if caller := self.query_text("caller"):
             grants = grants.filter(caller__name=caller)
         return self.paginated(grants, ("-connected_at", "id"), OAuthGrant.document)
@@ -27,5 +27,5 @@ class OAuthGrants(Route):
 class OneOAuthGrant(Route):
     @operation("revoke_oauth_grant", "Disconnect an MCP client, and revoke its tokens.", {204: None})
     def delete(self, request: Request, grant_id: str) -> Response:
-        oauth_grants.revoke(self.actor, grant_id)
+        connected_clients.revoke(self.actor, grant_id)
         return Response(status=204)

@@ -92,3 +92,12 @@ def test_taking_a_group_from_a_role_warns_of_who_loses_it(sso_server, member):
     _, key = member
     [role] = sso_server.admin.get(f"callers/{key.name}")["group_roles"]
     assert key.name in str(sso_server.admin.put(f"roles/{role}", {})["warnings"])
+
+
+def test_a_client_does_not_pass_to_the_next_subject_of_its_caller(sso_server, openid_provider, member):
+    pages, _ = member
+    client, successor = OAuthClient(pages), openid_provider.person()
+    tokens = client.connect()
+    sso_server.admin.put(f"callers/{pages.name}/link", {"subject": successor}).expect(200)
+    openid_provider.sign_in(sso_server, successor)
+    assert client.list_tools(tokens).status == 401

@@ -195,8 +195,27 @@ def test_removal_binds_the_next_call_on_every_server(server, other_server, admin
     assert tool not in names_in(list_elsewhere(kept))
     admin.put(f"callers/{name}", {"enabled": False}).expect(200)
     assert list_elsewhere(kept).status == 401
+    admin.put(f"callers/{name}", {"enabled": True}).expect(200)
+    assert list_elsewhere(kept).status == 401
     assert client.refresh(kept)["error"] == "invalid_grant"
-    admin.delete(f"callers/{name}").expect(204)
+
+
+@pytest.mark.parametrize("changed_by", ["person", "admin"])
+def test_a_new_password_disconnects_that_persons_clients(in_process_server, api, client, changed_by):
+    pages = PageClient(in_process_server, api.caller(password=PASSWORD).name)
+    own = OAuthClient(pages)
+    tokens, unused_code, of_another_person = own.connect(), own.code(), client.connect()
+    api.put(f"callers/{pages.name}", {"roles": []}).expect(200)
+    own.list_tools(tokens).expect(200)
+    if changed_by == "person":
+        pages.send_form("POST", "/account", {"current": PASSWORD, "new": "another password"})
+    else:
+        api.put(f"callers/{pages.name}", {"password": "another password"}).expect(200)
+    assert own.list_tools(tokens).status == 401
+    assert own.refresh(tokens)["error"] == "invalid_grant"
+    assert own.exchange(unused_code)["error"] == "invalid_grant"
+    assert client.list_tools(of_another_person).status == 200
+    assert "password" in api.rows("changes", subject_type="oauth_grant")[0]["before"]["reason"]
 
 
 def test_refreshes_that_overlap_share_one_successor_and_a_later_one_is_refused(server, other_server, admin):
