@@ -14,6 +14,8 @@ _CONTENT_SECURITY_POLICY = (
 # A view sets this key of `request.META` if its form is answered by a redirect to another site. Chromium holds
 # every further redirect to form-action too, and where that site sends the browser next cannot be known.
 FORM_LEAVES_SITE = "TOOLCRIB_FORM_LEAVES_SITE"
+# A client in a web page opens these in a popup. Any of them, even a redirect, could cut its tie to that page.
+_POPUP_PATHS = ("/oauth/authorize", "/sign-in")
 
 
 def browser_protections(get_response: View) -> View:
@@ -27,6 +29,8 @@ def browser_protections(get_response: View) -> View:
         styles = "'unsafe-inline'" if request.path == "/api/docs" else f"'nonce-{nonce}'"
         forms = "" if request.META.get(FORM_LEAVES_SITE) else "form-action 'self'; "
         response["Content-Security-Policy"] = f"{_CONTENT_SECURITY_POLICY}; {forms}style-src 'self' {styles}"
+        if request.path.startswith(_POPUP_PATHS):
+            response["Cross-Origin-Opener-Policy"] = "unsafe-none"
         response.setdefault("Cache-Control", "no-store")
         return response
 

@@ -7,9 +7,11 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.browsing import check_accessibility, fill, press, submit
+from tests.browsing import PageClient, check_accessibility, fill, press, submit
 from tests.client import unique
+from tests.oauth_client import OAuthClient
 from tests.servers import PASSWORD, ROOT, find_program
+from tests.upstream import reply
 
 TYPESCRIPT = ROOT / "tests/typescript_client"
 NEWEST, OLDER = "2026-07-28", "2025-11-25"
@@ -88,3 +90,18 @@ def test_a_password_is_enough_on_a_server_without_settings(default_server, api, 
     press(page, "Disconnect TypeScript SDK")
     expect(page.get_by_role("status")).to_have_text("Disconnected TypeScript SDK.")
     assert api.rows("oauth-grants", caller="admin") == []
+
+
+def test_a_web_page_gets_the_answer_from_its_popup(sso_server, openid_provider, page, upstream):
+    callback = f"{upstream.url}/callback"
+    upstream.answers(reply(200, {}))
+    client = OAuthClient(PageClient(sso_server), redirect_uris=[callback])
+    page.goto(upstream.url)
+    with page.expect_popup() as opened:
+        page.evaluate("url => void open(url)", client.url + client.consent_address(redirect_uri=callback))
+    popup = opened.value
+    openid_provider.sign_in_with_browser(popup, openid_provider.person())
+    submit(popup, "Allow")
+    assert popup.url.startswith(f"{callback}?code=")
+    assert popup.evaluate("opener?.location.origin") == upstream.url
+    assert sso_server.admin.get("/api/docs").headers["Cross-Origin-Opener-Policy"] == "same-origin"
