@@ -143,6 +143,8 @@ def _key_checks(catalog: Catalog, caller: Caller, tool: Tool) -> Iterator[_Check
     if tied_to:
         names = ", ".join(sorted(tied_to))
         message = f"Each of the caller's keys and clients is tied to a toolset without this tool: {names}."
+    elif caller.has_lapsed:
+        message = "The provider no longer vouches for the caller, so none of their keys and clients works."
     elif key_ids:
         message = "All of the caller's keys have expired or been revoked."
     else:

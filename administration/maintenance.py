@@ -79,9 +79,11 @@ def start() -> None:
     run_periodically(check_due_servers, min(30, config.mcp_check_seconds))
     run_periodically(building.start_builds, 1, wake_up=environments.build_requested)
     run_periodically(building.remove_unused_builds, 60)
+    # A removal binds this much later than the bound, so a short bound is watched more closely.
+    link_seconds = min(5, max(0.25, config.oidc_confirm_seconds / 1000))
     if config.issuer:
-        run_periodically(links.end_lapsed, min(5, config.oidc_confirm_seconds / 4))
+        run_periodically(links.end_lapsed, link_seconds)
     if config.oidc_client_id:
-        run_periodically(confirm_due_people, min(5, config.oidc_confirm_seconds / 4))
+        run_periodically(confirm_due_people, link_seconds)
     if config.approval_webhook_url:
         run_periodically(webhook.announce_requests, 1)

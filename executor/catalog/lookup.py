@@ -283,6 +283,8 @@ def _load_grant(grant_id: str) -> Credential:
 
 def _load_credential(**lookup: str) -> Credential:
     key = ApiKey.objects.select_related("caller").get(revoked_at=None, caller__is_active=True, **lookup)
+    if key.caller.has_lapsed:
+        raise ApiKey.DoesNotExist
     identity = key.caller.identity(key.user_id or None)
     if key.toolset:
         # With any permission, the key could widen its toolset or make itself another key. It keeps its models.

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from executor.call.request import Call
 from executor.catalog.lookup import Catalog, Credential
+from executor.core.config import config
 from executor.core.errors import Failure
 from executor.limits.rate_limits import Limit, Rate, database_counter
 from executor.storage.group_commit import release_connection
@@ -31,7 +32,8 @@ def authenticate(catalog: Catalog, key: str, address: str, mcp_toolset: str | No
         return _authenticate_token(catalog, key, address, mcp_toolset)
     credential = catalog.credential(key)
     if credential is None:
-        raise reject("The API key is wrong or has been revoked.", address)
+        lapse = " If it is a person's, they may have to sign in to Toolcrib again." if config.issuer else ""
+        raise reject(f"The API key is wrong or has been revoked.{lapse}", address)
     if credential.expires_at and credential.has_expired:
         raise reject(f"The API key expired at {credential.expires_at.isoformat()}. Use a new one.", address)
     _note_use(credential.key_id)

@@ -89,6 +89,14 @@ class Caller(AbstractBaseUser):
         link = self.provider_link
         return self.is_active and (self.has_usable_password() or bool(link and link.is_confirmed))
 
+    @property
+    def has_lapsed(self) -> bool:
+        """Whether this is a person who signs in only at the provider, which has stopped vouching for them."""
+        if self.last_login is None or self.has_usable_password():
+            return False
+        link = self.provider_link
+        return bool(link and link.confirmed_at and not link.is_confirmed)
+
     def held_roles(self) -> list[Role]:
         """The roles given by hand, and those given by groups."""
         return sorted({*self.roles.all(), *self.group_roles.all()}, key=str)

@@ -79,6 +79,15 @@ def test_a_new_key_is_followed_and_strangers_force_no_fetches(monkeypatch, reque
         known.decode(old_token)
 
 
+def test_a_provider_that_was_down_from_the_start_is_asked_again(monkeypatch, openid_provider):
+    monkeypatch.setattr(provider, "config", dataclasses.replace(config, oidc_issuer=openid_provider.url))
+    monkeypatch.setattr(provider, "_PAUSE_SECONDS", 0)
+    known = provider.Provider()
+    with openid_provider.failing(), pytest.raises(Failure, match="provider is down"):
+        known.published()
+    assert known.published().metadata["issuer"] == openid_provider.url
+
+
 def test_metadata_for_another_issuer_is_refused(monkeypatch, upstream, caplog):
     upstream.answers(reply(body={"issuer": ISSUER, "jwks_uri": f"{upstream.url}/keys"}))
     monkeypatch.setattr(provider, "config", dataclasses.replace(config, oidc_issuer=upstream.url))
