@@ -15,7 +15,8 @@ from executor.core.config import config
 os.environ["DJANGO_SETTINGS_MODULE"] = "toolcrib.settings"
 _django = get_wsgi_application()
 
-from executor.audit import overloads  # noqa: E402 (these need Django set up)
+from administration.single_sign_on import access_tokens  # noqa: E402 (these need Django set up)
+from executor.audit import overloads  # noqa: E402
 from executor.limits import concurrency  # noqa: E402
 from gateway import health, http, proxies  # noqa: E402
 from gateway.fast_path import try_fast_path  # noqa: E402
@@ -46,7 +47,8 @@ def application(environ: dict[str, Any], start_response: StartResponse) -> Itera
     if environ["PATH_INFO"] in health.ROUTES:  # These are answered even in an overload.
         return _answer(environ, request_body)
     if len(concurrency.requests_in_progress) >= config.threads:
-        overloads.count_request(http.bearer_key(environ.get("HTTP_AUTHORIZATION", "")))
+        key = http.bearer_key(environ.get("HTTP_AUTHORIZATION", "")) or ""
+        overloads.count_request(key, access_tokens.known_caller(key))
         refusal = http.failure_response(
             concurrency.overloaded("This server has too many requests in progress.")
         )

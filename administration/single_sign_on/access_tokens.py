@@ -22,6 +22,7 @@ _ACCESS_TOKEN_CLAIMS = frozenset({"scope", "scp", "azpacr", "appidacr"})
 
 class _Verified(NamedTuple):
     key_id: str
+    caller: str
     until: float
 
 
@@ -32,6 +33,12 @@ _verified: dict[str, _Verified] = {}
 def is_access_token(key: str) -> bool:
     """None of Toolcrib's own keys and tokens holds a dot."""
     return bool(config.oidc_audience) and key.count(".") == 2
+
+
+def known_caller(key: str) -> str | None:
+    """Returns whose token this is, if this process has ever verified it. It is for counting, and admits nobody."""
+    known = _verified.get(ApiKey.digest_of(key)) if is_access_token(key) else None
+    return known.caller if known else None
 
 
 def authenticate(catalog: Catalog, token: str, address: str) -> Credential:
@@ -51,7 +58,7 @@ def authenticate(catalog: Catalog, token: str, address: str) -> Credential:
     if len(_verified) >= _MAX_REMEMBERED:
         _verified.clear()
     until = min(claims["exp"], issued_at + config.oidc_confirm_seconds, time.time() + _RECHECK_SECONDS)
-    _verified[digest] = _Verified(link.key_id, until)
+    _verified[digest] = _Verified(link.key_id, credential.identity.name, until)
     return credential
 
 

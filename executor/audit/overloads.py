@@ -28,6 +28,7 @@ class _CallerMinute(NamedTuple):
 class _KeyMinute(NamedTuple):
     digest: str  # Empty if the request had no key.
     minute: int
+    caller: str = NO_CALLER  # The provider's access tokens are not stored, so they come with this instead.
 
 
 _lock = threading.Lock()
@@ -36,9 +37,10 @@ _requests: Counter[_KeyMinute] = Counter()
 _calls: Counter[_CallerMinute] = Counter()
 
 
-def count_request(key: str | None) -> None:
-    """Count a request that was turned away unread, and so has no record."""
-    counter = _KeyMinute(ApiKey.digest_of(key) if key else "", _this_minute())
+def count_request(key: str | None, caller: str | None = None) -> None:
+    """Count a request that was turned away unread, and so has no record. Give `caller` if it is known already."""
+    digest = ApiKey.digest_of(key) if key and not caller else ""
+    counter = _KeyMinute(digest, _this_minute(), caller or NO_CALLER)
     with _lock:
         if len(_requests) >= _MAX_KEY_COUNTERS and counter not in _requests:
             counter = counter._replace(digest="")
@@ -80,7 +82,7 @@ def _by_caller(requests: Counter[_KeyMinute]) -> Counter[_CallerMinute]:
     )
     by_caller: Counter[_CallerMinute] = Counter()
     for counter, count in requests.items():
-        by_caller[_CallerMinute(callers.get(counter.digest, NO_CALLER), counter.minute)] += count
+        by_caller[_CallerMinute(callers.get(counter.digest, counter.caller), counter.minute)] += count
     return by_caller
 
 

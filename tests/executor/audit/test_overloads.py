@@ -9,7 +9,8 @@ from executor.audit import overloads
 from executor.core.config import config
 from executor.limits import concurrency
 from tests.browsing import PageClient
-from tests.client import Api
+from tests.client import Api, unique
+from tests.openid_provider import AUDIENCE, new_signing_key
 from tests.waiting import wait_for
 
 
@@ -39,6 +40,19 @@ def test_requests_that_are_turned_away_unread_are_counted_by_caller(api, in_proc
     assert {row["caller"] for row in quiet.rows("overloads")} == {quiet.name}
     page = PageClient(in_process_server, "admin").get(f"/overloads?caller={busy.name}").text
     assert re.findall(r'<td class="number">(\d+)', page) == ["3", "0"]
+
+
+def test_a_verified_token_of_the_provider_is_counted_for_its_caller(api, openid_provider, monkeypatch):
+    monkeypatch.setitem(vars(config), "oidc_issuer", openid_provider.url)
+    monkeypatch.setitem(vars(config), "oidc_audience", AUDIENCE)
+    name = unique("service")
+    service = Api(api.url, openid_provider.signed_token(name))
+    service.get("tools").expect(200)
+    with every_thread_taken():
+        service.get("tools").expect(503)
+        Api(api.url, openid_provider.signed_token(name, key=new_signing_key())).get("tools").expect(503)
+    overloads.store_overload_counts()
+    assert total(api, name) == 1
 
 
 def test_calls_that_find_the_queue_full_are_counted_by_caller(api, monkeypatch):
