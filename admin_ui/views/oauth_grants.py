@@ -16,9 +16,8 @@ from gateway.oauth import clients, redirects
 from gateway.oauth.views import server_for
 from registry.models import Caller
 
-CONSENT_REQUESTS = Rate(
-    60, "minute"
-)  # This is for each person. Any of them may fetch a document or store a code.
+# This is for each person. Any of these requests may fetch a document or store a code.
+CONSENT_REQUESTS = Rate(60, "minute")
 _MAX_TOOLS_SHOWN = 200
 _UNKNOWN_CLIENT = (
     "This client is not registered here, or went unused for so long that it was forgotten. "
@@ -34,9 +33,8 @@ def consent(request: PageRequest) -> HttpResponse:
     from gateway.oauth.server import requested_toolset
 
     server = server_for(request)
-    if not rate_limits.admit(
-        [Limit(f"oauth-consent:{request.actor.unique_scope}", CONSENT_REQUESTS)]
-    ).admitted:
+    limit = Limit(f"oauth-consent:{request.actor.unique_scope}", CONSENT_REQUESTS)
+    if not rate_limits.admit([limit]).admitted:
         raise Failure("rate_limited", "Too many tries. Wait a minute.", retry_after=60)
     client_id = request.POST.get("client_id", request.GET.get("client_id", ""))
     client = (
@@ -75,6 +73,7 @@ def consent(request: PageRequest) -> HttpResponse:
             "client": client,
             "redirect_uri": grant.redirect_uri,
             "destination": redirects.destination(grant.redirect_uri),
+            "goes_to_site": redirects.is_site(grant.redirect_uri),
             "toolset": toolset,
             "tools": tools[:_MAX_TOOLS_SHOWN],
             "tool_count": len(tools),

@@ -47,11 +47,17 @@ def matches(requested: str, registered: str) -> bool:
     return (asked.hostname, asked.path, asked.query) == (known.hostname, known.path, known.query)
 
 
+def is_site(uri: str) -> bool:
+    """Only an allowed address on the web has a proven owner. Any program can listen on a port or claim a scheme."""
+    parts = urlsplit(uri)
+    return parts.scheme == "https" and parts.hostname not in _LOOPBACK_HOSTS
+
+
 def destination(uri: str) -> str:
     """Says, for the consent page, who receives what is sent to an allowed address."""
     parts = urlsplit(uri)
-    if parts.hostname in _LOOPBACK_HOSTS and parts.scheme in ("http", "https"):
-        return "A program on this computer"
-    if parts.scheme == "https":
+    if is_site(uri):
         return f"The site {parts.netloc}"
+    if parts.scheme in ("http", "https"):
+        return "A program on this computer"
     return f"The app on this computer that opens {parts.scheme}: links"

@@ -186,6 +186,13 @@ def test_a_client_is_known_by_its_metadata_document(described, publisher, tool):
     assert len(publisher.requests) == 1
 
 
+def test_a_published_name_comes_with_a_warning_unless_access_goes_to_a_site(described, publisher):
+    warns = {CALLBACK: True, "cursor://app/back": True, "https://client.example/back": False}
+    publisher.answers(reply(200, document_of(described, redirect_uris=list(warns))))
+    pages = {uri: described.person.read(described.consent_address(redirect_uri=uri)) for uri in warns}
+    assert {uri: "can use that name" in page for uri, page in pages.items()} == warns
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
