@@ -218,6 +218,16 @@ def test_a_new_password_disconnects_that_persons_clients(in_process_server, api,
     assert "password" in api.rows("changes", subject_type="oauth_grant")[0]["before"]["reason"]
 
 
+def test_a_deleted_persons_token_does_not_pass_to_a_namesake(in_process_server, api):
+    name = api.caller(password=PASSWORD).name
+    client = OAuthClient(PageClient(in_process_server, name))
+    tokens = client.connect()
+    client.list_tools(tokens).expect(200)
+    api.delete(f"callers/{name}").expect(204)
+    api.put(f"callers/{name}", {"password": PASSWORD}).expect(201)
+    assert client.list_tools(tokens).status == 401
+
+
 def test_refreshes_that_overlap_share_one_successor_and_a_later_one_is_refused(server, other_server, admin):
     client = OAuthClient(PageClient(server, admin.caller(password=PASSWORD).name))
     elsewhere = copy.copy(client)
