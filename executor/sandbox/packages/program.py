@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import gc
 import importlib.util
 import os
 import sys
@@ -14,7 +15,7 @@ from executor.sandbox.frames import Channel
 from executor.sandbox.package_names import package_for
 from executor.sandbox.packages import libraries
 from executor.sandbox.program import FunctionNode, Program, Refused, undefined_names
-from executor.sandbox.runtime_guards import BUILTINS
+from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
 from executor.sandbox.transformer import CodeMistake
 from executor.sdk import pydantic_types
 
@@ -42,6 +43,7 @@ def _import(name: str, *arguments: Any, **options: Any) -> Any:
 class PackageProgram(Program):
     # The names that need no import stay. So does `_getattr_`, which quoted annotations are compiled to call.
     builtins = BUILTINS | vars(builtins) | {"__import__": _import, "_getattr_": getattr}
+    module_count = 0
 
     @classmethod
     def check(cls, tree: ast.Module, source: str) -> tuple[list[CodeMistake], set[str]]:
@@ -61,7 +63,16 @@ class PackageProgram(Program):
         os.chdir(os.environ["TMPDIR"])
         libraries.reset()
         pydantic_types.forget_types()
+        self._free_earlier_calls()
         return super().load()
+
+    def _free_earlier_calls(self) -> None:
+        """Globals and figures hold cycles, and until those are collected they count against the memory limit."""
+        sys.modules.pop(MODULE_NAME, None)
+        gc.collect()
+        if len(sys.modules) > self.module_count:  # Later collections need not walk through a late import.
+            self.module_count = len(sys.modules)
+            gc.freeze()
 
     def has_threads_left(self) -> bool:
         """Such a thread could print into the next call. A library's native threads do not count."""
