@@ -89,12 +89,18 @@ def _warm_up_pydantic(pydantic: Any) -> None:
     pydantic.TypeAdapter(model).json_schema()
 
 
-# These libraries load much of themselves on first use, which each new worker would otherwise repeat.
+def _warm_up_threadpoolctl(threadpoolctl: Any) -> None:
+    # scikit-learn uses it. It would fail on /proc/self/maps, and this makes it ask the dynamic linker instead.
+    threadpoolctl._HAS_PROCFS = False
+
+
+# Most of these libraries load much of themselves on first use, which each new worker would otherwise repeat.
 _WARM_UPS: dict[str, Callable[[Any], None]] = {
     "matplotlib": _warm_up_matplotlib,
     "numpy": _warm_up_numpy,
     "pandas": _warm_up_pandas,
     "pydantic": _warm_up_pydantic,
+    "threadpoolctl": _warm_up_threadpoolctl,
 }
 
 
