@@ -61,8 +61,8 @@ class EnvironmentLauncher(Launcher):
         # Landlock's rules hold on to a folder itself, and would not cover a new one at the same path.
         if template is None or self.build.folder.stat().st_ino != self.inode:
             return False
-        if any(self.layers.values()):
-            return True  # It starts no workers, and only keeps the reason.
+        if not self.reported.is_set() or any(self.layers.values()):
+            return True  # It is still starting, or it only keeps the reason why it cannot be confined.
         try:
             return os.waitid(os.P_PID, template.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
         except ChildProcessError:
