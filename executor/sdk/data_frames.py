@@ -24,6 +24,8 @@ def to_plain_value(value: Any) -> Any:
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         return _from_numpy(numpy, value)
+    if numpy and isinstance(value, numpy.dtype):
+        return str(value)
     return _from_pandas(pandas, value) if pandas else value
 
 
@@ -89,7 +91,8 @@ def _from_pandas(pandas: Any, value: Any) -> Any:
         return _cells(pandas.Series(value))
     if isinstance(value, pandas.Timedelta):
         return value.to_timedelta64()  # As a timedelta it would lose its nanoseconds.
-    return str(value) if isinstance(value, pandas.Period | pandas.Interval) else value
+    is_text = isinstance(value, pandas.Period | pandas.Interval | pandas.api.extensions.ExtensionDtype)
+    return str(value) if is_text else value
 
 
 def _rows(frame: Any) -> list[dict[Any, Any]]:

@@ -52,6 +52,7 @@ CONVERTED = {
     "counts": (STOCK["sku"].value_counts(), {"a": 2, "b": 1}),
     "counts of integers": (pd.Series([7, 7, 9]).value_counts(), {"7": 2, "9": 1}),
     "counts of 0 and 1": (pd.Series([0, 0, 1]).value_counts(), {"0": 2, "1": 1}),
+    "types": (STOCK.astype({"sku": "category"}).dtypes, {"sku": "category", "count": "int64"}),
     "integer labels": (YEARS, {"2029": 5, "2030": 6}),
     "an index and an array": ([STOCK.columns, STOCK["sku"].unique()], [["sku", "count"], ["a", "b"]]),
     "scalars of pandas": (
