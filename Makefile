@@ -33,6 +33,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.mcp_gateway
 	$(BIN)/python -m benchmarks.oauth_tokens
 	$(BIN)/python -m benchmarks.code_mode
+	$(BIN)/python -m benchmarks.packages
 	$(BIN)/python -m benchmarks.strain
 	$(BIN)/python -m benchmarks.catalog
 	$(BIN)/python -m benchmarks.scale
