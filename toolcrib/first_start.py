@@ -56,7 +56,7 @@ def _add_examples() -> None:
     os.close(private_file(DATA_DIR / "courses.sqlite3"))
     with contextlib.closing(sqlite3.connect(DATA_DIR / "courses.sqlite3")) as courses:
         courses.executescript((folder / "courses.sql").read_text("utf-8"))
-    bundle = read_bundle([folder])
+    bundle = read_bundle(sorted(folder.glob("*.yaml")))  # Those in folders would need packages.
     # Whatever was applied before the first start stays as it is.
     if Connection.objects.filter(name="catalog").exists():
         bundle = {"tools": [tool for tool in bundle["tools"] if "connection" not in tool["spec"]]}
