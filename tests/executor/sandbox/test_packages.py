@@ -260,7 +260,7 @@ return state, drawn
     name = publish_in(api, "data", function(body))
     states, drawn = zip(*(api.call(name).result for _ in range(3)), strict=True)
     assert states[0][1:] == [[], [], "white", 60]
-    assert states[0] == states[1] == states[2]
+    assert states == (states[0],) * 3
     assert len({number for pair in drawn for number in pair}) == 6
 
 
