@@ -21,7 +21,7 @@ from registry.models import Role, Tool, Toolset
 _MODES = {
     "list": "List every tool",
     "search": "Offer only search_tools and call_tool",
-    "code": "Offer only search_tools and run_code, for programs",
+    "code": "Offer only search_tools and run_code",
 }
 
 

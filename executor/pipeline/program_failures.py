@@ -9,7 +9,6 @@ from executor.catalog.signatures import call_example
 from executor.core.config import config
 from executor.core.deadline import SHUTDOWN, Deadline
 from executor.core.errors import Failure, invalid_input, mistake, printable, raised_by_tool
-from executor.limits.concurrency import Overloaded
 from executor.sandbox.client import malformed_message
 from registry.names import TOOL_NAME
 
@@ -59,7 +58,7 @@ def uncaught(tool: str, cause: Failure) -> Failure:
     """The failure of a program that let a tool's error through."""
     message = cause.message
     if cause.code == "approval_required":
-        message = f"Someone must first approve it at {cause.extra['approval_url']} ."
+        message = f"Someone must approve it at {cause.extra['approval_url']} first."
     elif cause.code == "unknown_tool" and TOOL_NAME.fullmatch(tool) and "-" in message.partition(".")[2]:
         message += ' Call a name with a hyphen as tools["a-name"](...).'
     verb = "has not run" if cause.code in _NEED_A_PERSON else "failed"
@@ -101,14 +100,15 @@ def _is_mistake(refusal: Any) -> bool:
 
 def ended_early(cause: Failure, line: int | None, calls: list[ProgramCall]) -> Failure:
     """Adds the line, and what the program had changed. After a write, the same program is never to be retried."""
-    if line is None or isinstance(cause, Overloaded):
-        cause.message += " Nothing ran."
+    if line is None:
+        if cause.code == "invalid_input":
+            cause.message += " Nothing ran."
         return cause
     # The sandbox words its own failures for a tool.
     reason = cause.message.rstrip()
     if reason.startswith("The tool") and not reason.startswith("The tools"):
         reason = "The program" + reason.removeprefix("The tool")
-    if not reason.endswith((".", "?", "!")):
+    if not reason.endswith((".", "?", "!", "…")):
         reason += "."
     if any(call["wrote"] for call in calls):
         cause.retry, cause.retry_after = False, None

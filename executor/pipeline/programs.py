@@ -125,7 +125,11 @@ class _Runner:
         return client.WorkerRequest(
             WorkerKey(call.tool, call.identity.unique_scope, self.state.call_id, config.program_seconds),
             source=lambda: client.Source(call.tool, self.code),
-            request={"is_program": True, "nesting": config.max_nesting},
+            request={
+                "is_program": True,
+                "nesting": config.max_nesting,
+                "max_argument_bytes": config.max_result_bytes,
+            },
             deadline=self.deadline,
             on_print=self._note_print,
             on_chunk=self._note_line,

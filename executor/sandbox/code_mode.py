@@ -5,6 +5,7 @@ as a "chunk", so that the server knows how far it came even if the worker is kil
 """
 
 import ast
+import json
 import re
 import sys
 import traceback
@@ -12,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from executor.sandbox.program import FILENAME, Refused, name_mistakes, summarize_error
+from executor.sandbox.program import FILENAME, Program, Refused, summarize_error
 from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
-from executor.sandbox.transformer import DATACLASS_MARKERS, CodeMistake, GuardingTransformer
+from executor.sandbox.transformer import DATACLASS_MARKERS, CodeMistake
 from executor.sdk.authoring import ToolError
 from executor.sdk.file_arguments import inlined
 from executor.sdk.results import NotJSON, to_json
@@ -26,6 +27,7 @@ _RESULT = "_result_"
 _REACHED = "_reached_"
 _FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
 _JSON_CONSTANTS = {"true": "True", "false": "False", "null": "None"}
+_ENVIRONMENT_ADVICE = re.compile(r"Add .* to an environment, and choose that environment for this tool\.")
 _NO_ASYNC = "Leave out async and await. tools.NAME(...) waits for the tool, and returns its result."
 # The guards' advice is written for the author of a tool.
 _REWORDINGS = {
@@ -33,11 +35,12 @@ _REWORDINGS = {
     "Grant a connection, and use context.sql.": "Call a tool.",
     "Take what it needs as arguments.": "Call a tool.",
     "Take the content as an argument;": "Call a tool for the content;",
-    "Assign it first, or make it a parameter.": "Assign it first. If it is a tool, call it as tools.NAME(...).",
+    "Assign it first, or make it a parameter.": "Assign it first.",
     "Add a parameter to the function.": "Write the value in the program.",
     "Return a value, or raise ToolError.": "Put the remaining steps under an if, or raise ToolError.",
     "; its output is shown in the console": "",
     "; its output goes to the audit record": "",
+    " without an environment": "",
     "A tool has": "A program has",
     "Stored code": "A program",
     "stored code": "a program",
@@ -47,9 +50,10 @@ _REWORDINGS = {
 class _Tools:
     """The program's `tools`. Any name gives a function, since only the server knows which tools exist."""
 
-    def __init__(self, ask: Callable[[str, Any], Message], nesting: int) -> None:
+    def __init__(self, ask: Callable[[str, Any], Message], nesting: int, max_bytes: int) -> None:
         self._ask = ask
         self._nesting = nesting
+        self._max_bytes = max_bytes
         self._calls = 0
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -70,6 +74,9 @@ class _Tools:
             values = inlined(to_json(arguments, self._nesting))
         except NotJSON as error:
             raise TypeError(f"An argument of {name} cannot be sent as JSON: {error}.") from None
+        text = json.dumps(values, ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode("utf-8", "backslashreplace")) > self._max_bytes:
+            raise ValueError(f"The arguments of {name} are larger than {self._max_bytes:,} bytes of JSON.")
         line = _program_lines(traceback.walk_stack(sys._getframe()))[0]
         outcome, *contents = self._ask("call", [name, values, positional, line])
         self._calls += 1
@@ -90,7 +97,7 @@ def run_program(
     namespace = vars(module)
     namespace |= DATACLASS_MARKERS | {
         "__builtins__": BUILTINS,
-        "tools": _Tools(ask, request["nesting"]),
+        "tools": _Tools(ask, request["nesting"], request["max_argument_bytes"]),
         _REACHED: lambda line: send(["chunk", line]),
         _RESULT: None,
     }
@@ -130,10 +137,8 @@ def _compile(source: str) -> CodeType:
         tree = ast.parse(source, FILENAME)
         if mistakes := list(_habit_mistakes(tree)):
             raise Refused(mistakes)
-        mistakes = name_mistakes(tree, f"{source}\n\ntools = None")
-        transformer = GuardingTransformer()
-        tree = transformer.visit(tree)
-        if mistakes := mistakes + transformer.mistakes:
+        mistakes, _ = Program.check(tree, f"{source}\n\ntools = None")
+        if mistakes:
             raise Refused([CodeMistake(line, _reworded(message)) for line, message in mistakes])
         return compile(_instrumented(tree), FILENAME, "exec", dont_inherit=True)
     except SyntaxError as error:
@@ -194,6 +199,8 @@ def _instrumented(tree: ast.Module) -> ast.Module:
 
 
 def _reworded(message: str) -> str:
+    if undefined := re.match(r"(\w+) is not defined\. (?!Write import)", message):
+        message += f" If it is a tool, write tools.{undefined[1]}(...)."
     for old, new in _REWORDINGS.items():
         message = message.replace(old, new)
-    return message
+    return _ENVIRONMENT_ADVICE.sub("A program has no packages. Use the standard modules, or a tool.", message)

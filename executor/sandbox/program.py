@@ -72,7 +72,7 @@ class Program:
     @classmethod
     def check(cls, tree: ast.Module, source: str) -> tuple[list[CodeMistake], set[str]]:
         """Add the guards to the tree. Return its mistakes, and the modules that it imports."""
-        mistakes = name_mistakes(tree, source)
+        mistakes = undefined_names(tree, source, BUILTINS) + _missing_module_members(tree)
         transformer = GuardingTransformer()
         transformer.visit(tree)
         return mistakes + transformer.mistakes, transformer.imported
@@ -177,11 +177,6 @@ def _entry_mistakes(entries: list[FunctionNode], tool_name: str) -> list[CodeMis
             entries[0].lineno, f"Which of {listed} is the tool? Mark one alone with @tool, or name it {name}."
         )
     ]
-
-
-def name_mistakes(tree: ast.Module, source: str) -> list[CodeMistake]:
-    """Find the names and the members of modules that do not exist."""
-    return undefined_names(tree, source, BUILTINS) + _missing_module_members(tree)
 
 
 def _scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
