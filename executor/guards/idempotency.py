@@ -50,7 +50,9 @@ def claim_or_replay(state: CallState, key: str, version: CompiledVersion) -> boo
     request = call.tool, call.version, call.user_id, call.session_id, state.arguments.canonical(version)
     # The reply to a trial, which may have been rolled back, must not answer a real call.
     trial = ["trial"] if call.trial else []
-    stored = claim(call.identity, key, state.call_id, *request, *trial, position=call.position)
+    # A replay checks no tool's access, so a program's reply must not cross into another toolset.
+    toolset = [call.identity.toolset] if call.is_program else []
+    stored = claim(call.identity, key, state.call_id, *request, *trial, *toolset, position=call.position)
     if stored is None:
         state.admission.claimed_key = True
         return False
