@@ -12,6 +12,7 @@ from tests.browsing import PageClient, check_accessibility, fill, press, sign_in
 from tests.oauth_client import OAuthClient, rpc
 from tests.provider import APIS
 from tests.servers import PASSWORD
+from tests.upstream import reply
 
 SUM = "sum(tools.add(a=n, b=1) for n in range(4))"
 
@@ -48,6 +49,25 @@ def test_the_official_client_finds_tools_and_runs_programs(api, programmer, pay,
     assert (error["code"], error["line"], error["retry"]) == ("approval_required", 2, False)
     assert error["approval_id"] in error["approval_url"]
     assert error["calls"][0]["arguments"] == {"cents": 1}
+
+
+def test_a_cancelled_program_finishes_its_write_and_makes_no_other(programmer, pay, upstream):
+    user, session = programmer(pay), {"Mcp-Session-Id": "a" * 32}
+
+    def cancel_then_answer(handler, request):
+        notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+        user.post("/mcp?mode=code", notice, headers=session)
+        reply(body={}, delay=0.3)(handler, request)
+
+    upstream.answers(cancel_then_answer)
+    params = {"name": "run_code", "arguments": {"code": f"tools.{pay}(cents=1)\ntools.{pay}(cents=2)"}}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    error = json.loads(user.post("/mcp?mode=code", message, headers=session).result["content"][0]["text"])[
+        "error"
+    ]
+    assert error["code"] == "cancelled"
+    assert [call["ok"] for call in error["calls"]] == [True]
+    assert len(upstream.requests) == 1
 
 
 @pytest.mark.parametrize("may_run_code", [True, False])

@@ -4,15 +4,17 @@ import base64
 import dataclasses
 import os
 import signal
+import threading
 
 import pytest
 
 from executor.core.config import config
 from executor.pipeline import program_failures, programs
 from executor.sandbox import client
+from executor.sandbox.launcher import Launcher
 from tests.client import unique
 from tests.gateway.code_mode.conftest import Programmer
-from tests.upstream import reply
+from tests.upstream import reply, reply_when_set
 
 
 @pytest.fixture
@@ -125,6 +127,7 @@ def test_the_same_program_and_key_run_again_after_an_approval(api, programmer, r
     assert replayed.headers["Idempotent-Replayed"] == "true"
     assert replayed.body == done.body
     assert user.code("1", key).refusal == (409, "conflict")
+    assert user.code(code, key, toolset=api.toolset("add")).refusal == (409, "conflict")
     assert len(upstream.requests) == 1
 
 
@@ -161,10 +164,13 @@ MISTAKES = [
     ("x = 1\nreturn x", "invalid_input", 2, "Leave out return"),
     ("from tools import add", "invalid_input", 1, "Leave out this import"),
     ("json.dumps(1)", "invalid_input", 1, "Write import json"),
+    ("add(a=1, b=2)", "invalid_input", 1, "write tools.add(...)"),
     ("tools.add(a=true)", "invalid_input", 1, "True"),
     ("tools.add(from=1)", "invalid_input", 1, '**{"name": value}'),
     ("tools.get-user()", "invalid_input", 1, 'tools["a-name"]'),
     ("import requests", "invalid_input", 1, "A program has no network of its own. Call a tool."),
+    ("import pandas", "invalid_input", 1, "pandas cannot be imported. A program has no packages."),
+    ("tools.add(a='x' * 5_000_000)", "tool_error", 1, "The arguments of add are larger than"),
     ("tools.add.__globals__", "invalid_input", 1, "not available in a program"),
     ("x = 1\ntools.ad(a=1, b=2)", "unknown_tool", 2, "Did you mean add"),
     ("tools.add(1, 2)", "invalid_input", 1, "tools.add(a=..., b=...)"),
@@ -221,6 +227,30 @@ def test_a_limit_ends_the_program_and_names_its_write(programmer, pay, limits, r
     assert answer["calls"][0]["wrote"] is True
     assert len(answer["calls"]) <= 3
     assert len(answer["output"]) <= 100
+
+
+def test_time_that_runs_out_during_a_write_leaves_its_outcome_unknown(programmer, pay, upstream, limits):
+    user, ended = programmer(pay), threading.Event()
+    upstream.answers(reply_when_set(ended))
+    limits(program_seconds=1)
+    answer = user.code(f"try: tools.{pay}(cents=1)\nexcept ToolError: pass")
+    ended.set()
+    assert answer.refusal == (424, "outcome_unknown")
+    assert answer["calls"][0]["wrote"] is True
+
+
+def test_a_program_is_refused_where_a_layer_of_confinement_is_missing(programmer, monkeypatch):
+    user, start = programmer(), Launcher.start
+
+    def start_without_seccomp(*arguments, **options):
+        worker = start(*arguments, **options)
+        worker.layers["seccomp"] = "the kernel lacks it"
+        return worker
+
+    monkeypatch.setattr(Launcher, "start", start_without_seccomp)
+    answer = user.code("1")
+    assert answer.refusal == (503, "unavailable")
+    assert "seccomp is missing" in answer.error["message"]
 
 
 def test_a_killed_worker_still_leaves_the_write_in_the_reply(api, programmer, pay, upstream):

@@ -37,6 +37,15 @@ def test_every_door_gives_the_link(api, shop):
     assert ann.connect(tool).api.get(f"tools/{tool}/explain")["allowed"] is True
 
 
+def test_a_program_uses_its_callers_account(api, shop):
+    api.put(f"roles/{shop.role}", {"permissions": ["run_code"]}).expect(200)
+    ann, program = shop.person(), {"code": f"tools.{shop.whoami}()['user']"}
+    asked = ann.api.post("code", program)
+    assert asked.refusal == REQUIRED
+    assert asked.error["authorization_url"] == ann.call(shop.whoami).error["authorization_url"]
+    assert ann.connect(shop.whoami).api.post("code", program).result == ann.name
+
+
 def test_a_workflow_asks_before_its_first_write(api, shop):
     with Upstream() as bank:
         bank.answers(reply(body={}))
