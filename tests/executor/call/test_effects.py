@@ -94,10 +94,12 @@ def test_two_steps_that_report_at_once_lose_no_change():
     class InterruptedRead:
         """A read that, while it is being added to the workflow, lets the writing step report."""
 
+        def may_have_changed(self, failure):
+            writing_step.start()
+            writing_step.join(0.1)
+            return False
+
         def __getattr__(self, name):
-            if name == "change_accepted":
-                writing_step.start()
-                writing_step.join(0.1)
             return False
 
     workflow.add_nested(InterruptedRead(), None, had_approval=False)
