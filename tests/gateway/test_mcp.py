@@ -171,7 +171,9 @@ def test_a_page_of_an_allowed_origin_can_call(default_server, api, browser, upst
         page = context.new_page()
         page.goto(upstream.url)
         assert page.evaluate(FETCH, [f"{api.url}/mcp", api.key]) == [200, None, ["jsonrpc", "id", "result"]]
-        assert page.evaluate(FETCH, [f"{api.url}/mcp", "wrong"]) == [401, "Bearer", ["jsonrpc", "error"]]
+        metadata = f"{api.url}/.well-known/oauth-protected-resource/mcp"
+        challenge = f'Bearer error="invalid_token", resource_metadata="{metadata}"'
+        assert page.evaluate(FETCH, [f"{api.url}/mcp", "wrong"]) == [401, challenge, ["jsonrpc", "error"]]
 
 
 def test_another_origin_gets_no_cors_headers(api):
