@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import statistics
 import time
+import uuid
 from typing import Any
 
 from benchmarks.site import ADD, ARGUMENTS, Site
@@ -35,9 +36,7 @@ def medians(
     """Returns the times on a warm worker and on a new one. A worker serves one user, so a new user gets a new one."""
     body = {"arguments": arguments}
     warm = [milliseconds(site, tool, body, expected) for _ in range(calls)]
-    new = [
-        milliseconds(site, tool, body | {"user_id": f"user-{number}"}, expected) for number in range(calls)
-    ]
+    new = [milliseconds(site, tool, body | {"user_id": uuid.uuid4().hex}, expected) for _ in range(calls)]
     return statistics.median(warm), statistics.median(new)
 
 
