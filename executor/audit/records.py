@@ -14,7 +14,7 @@ from django.db import IntegrityError
 
 from executor.audit import leases
 from executor.audit.logs import CALLS, CallRow, StoredRecord, SupersededRecord, timestamp
-from executor.audit.redaction import stored_values
+from executor.audit.masking import stored_values
 from executor.call.state import CallState
 from executor.storage.group_commit import Database, GroupCommit, placeholders
 from executor.storage.postgres_transactions import Statement

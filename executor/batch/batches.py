@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from executor.audit.redaction import secrets_in
+from executor.audit.masking import secrets_in
 from executor.call.request import Call
 from executor.call.state import CallState, Outcome, RunLog
 from executor.catalog.lookup import current_catalog

@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from executor.audit.redaction import masked_arguments
+from executor.audit.masking import masked_arguments
 from executor.call.approval import ApprovalGrant, InheritedApproval
 from executor.call.ids import new_id
 from executor.call.request import DEFAULT_HOST, Call

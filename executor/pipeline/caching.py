@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from executor.audit.redaction import masked_arguments
+from executor.audit.masking import masked_arguments
 from executor.call.effects import Effects
 from executor.call.request import Call
 from executor.call.state import Arguments, CallState, Outcome, Resolution

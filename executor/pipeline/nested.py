@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from executor.audit.redaction import masked_arguments, secrets_in
+from executor.audit.masking import masked_arguments, secrets_in
 from executor.call.request import Call, ParentCall
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from executor.audit.redaction import masked_arguments
+from executor.audit.masking import masked_arguments
 from executor.call.request import Call
 from executor.call.state import CallState, Privacy
 from executor.catalog.lookup import Catalog

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from executor.audit import records
-from executor.audit.redaction import masked_arguments, secrets_in, storable
+from executor.audit.masking import masked_arguments, secrets_in, storable
 from executor.call.program import PROGRAM, ProgramCall, ProgramRun
 from executor.call.request import Call, ParentCall
 from executor.call.state import CallState, Resolution

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from executor.audit.redaction import secrets_in, secrets_in_result
+from executor.audit.masking import secrets_in, secrets_in_result
 from executor.call.state import CallState, Outcome
 from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config

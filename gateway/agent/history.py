@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from executor.audit import redaction
+from executor.audit import masking
 from executor.connections.providers.attachments import parts_of
 from executor.connections.providers.base import ModelCall
 from executor.core.config import config
@@ -167,7 +167,7 @@ def storable(entry: TranscriptEntry, secrets: set[str], unstored_ids: set[Any]) 
 def _as_object(arguments: Any) -> dict[str, Any]:
     """Parses the arguments that a model wrote. Those that are no object are stored as an empty one."""
     try:
-        parsed = redaction.storable(parse_arguments(arguments, False, []))
+        parsed = masking.storable(parse_arguments(arguments, False, []))
     except Failure:
         return {}
     return parsed if isinstance(parsed, dict) else {}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from executor.audit import redaction
+from executor.audit import masking
 from executor.batch.turns import may_write
 from executor.call.request import Call
 from executor.call.state import CallState
@@ -141,14 +141,14 @@ class ToolRunner:
 
     def _record(self, call: ModelCall, state: CallState) -> ToolResult:
         """Remembers and reports a call that has ended, and returns its result for the transcript."""
-        arguments = redaction.masked_arguments(state).value
-        secrets = redaction.secrets_in(state)
+        arguments = masking.masked_arguments(state).value
+        secrets = masking.secrets_in(state)
         self.secrets |= secrets
         # The model may pass a secret on. What was masked in a refused call may have been a mere mistake.
         if secrets and state.arguments.are_valid:
             self.template.known_secrets = secrets.union(self.template.known_secrets or ())
         self.took_effect |= state.effects.took_effect
-        self.calls.append(state.document() | {"arguments": redaction.storable(arguments)})
+        self.calls.append(state.document() | {"arguments": masking.storable(arguments)})
         if self.report:
             self.report(self.calls[-1])
 
