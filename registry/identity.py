@@ -17,6 +17,7 @@ PERMISSIONS = {
 }
 # This is a way of calling tools. It manages nothing, so it has no owner, and every key and token keeps it.
 RUN_CODE = "run_code"
+MANAGE_WEBHOOKS = "manage_webhooks"
 TOOL_PERMISSIONS = ("edit_tools", "set_policy")
 
 

@@ -18,6 +18,7 @@ from registry.models.state import (
 from registry.models.tools import Tool, ToolVersion
 from registry.models.toolsets import Toolset
 from registry.models.traffic import Overload, Tally
+from registry.models.webhooks import ToolHealth, Webhook, WebhookDelivery
 
 __all__ = [
     "ApiKey",
@@ -45,7 +46,10 @@ __all__ = [
     "SessionState",
     "Tally",
     "Tool",
+    "ToolHealth",
     "ToolVersion",
     "Toolset",
     "Verification",
+    "Webhook",
+    "WebhookDelivery",
 ]
