@@ -11,8 +11,9 @@ from mcp.server import MCPServer
 server = MCPServer("bare", log_level="ERROR")
 
 
+# The SDK would send a plain `def` to a thread, which is slower.
 @server.tool()
-def add(a: int, b: int) -> int:
+async def add(a: int, b: int) -> int:
     """Add two numbers."""
     return a + b
 
@@ -30,5 +31,7 @@ if __name__ == "__main__":
         if child_id:
             # uvicorn raises the signal again after it has shut down, and this handler then stops the child.
             signal.signal(signal.SIGTERM, lambda *_: os.kill(child_id, signal.SIGTERM))
-        options = uvicorn.Config(application, loop="uvloop", http="httptools", log_level="error")
+        options = uvicorn.Config(
+            application, loop="uvloop", http="httptools", log_level="error", access_log=False
+        )
         uvicorn.Server(options).run([listener])

@@ -12,9 +12,9 @@ from benchmarks.site import ADD, ARGUMENTS, BARE, POLICY, Site
 COUNT_RECORDS = "from registry.models import CallRecord as R; print(R.objects.filter(outcome='ok').count())"
 
 
-def mcp_targets(name: str, url: str, headers: dict[str, str]) -> list[Target]:
+def mcp_targets(name: str, url: str, headers: dict[str, str], tool: str = "add") -> list[Target]:
     """Returns one target for the stateless revision of MCP, and one for a revision with a handshake."""
-    call = {"name": "add", "arguments": ARGUMENTS}
+    call = {"name": tool, "arguments": ARGUMENTS}
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {},
@@ -22,7 +22,7 @@ def mcp_targets(name: str, url: str, headers: dict[str, str]) -> list[Target]:
     headers = headers | {
         "Accept": "application/json, text/event-stream",
         "Mcp-Method": "tools/call",
-        "Mcp-Name": "add",
+        "Mcp-Name": tool,
     }
     return [
         Target(

@@ -24,7 +24,9 @@ class Target:
     body: dict[str, Any]
     expected: str  # Every correct reply contains this text.
     headers: dict[str, str] = field(default_factory=dict)
-    spread: int = 1  # NUMBER in the URL is replaced by a random number from 1 to this.
+    tools: int = 1  # NUMBER in the URL, headers and body is replaced by a random number from 1 to this.
+    users: int = 0  # Each request names one of this many users.
+    skew: float = 0  # At 0 tools and users are drawn evenly, and at 1 by Zipf's law.
 
 
 class Round(NamedTuple):
@@ -40,7 +42,12 @@ def load(target: Target, seconds: int, connections: int) -> Round:
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "10s"]
     command += [f"-H{name}: {value}" for name, value in headers.items()]
     command += ["-s", str(Path(__file__).with_name("check_replies.lua")), target.url]
-    command += ["--", json.dumps(target.body), target.expected, str(target.spread)]
+    command += [
+        "--",
+        json.dumps(target.body),
+        target.expected,
+        *map(str, (target.tools, target.users, target.skew)),
+    ]
     if not shutil.which("wrk"):
         raise SystemExit("The benchmarks need wrk. On Debian: apt-get install wrk")
     output = subprocess.check_output(command, text=True)

@@ -21,6 +21,12 @@ POLICY = {"roles": ["bench"], "rate_limit": "100000000/hour"}
 ADD = {"kind": "python", "spec": {"code": "def add(a: int, b: int) -> int:\n    return a + b"}}
 
 
+def variant_of_add(number: int) -> dict[str, Any]:
+    """Returns a tool that adds like the others but has different code, so that it is compiled separately."""
+    code = f"def add(a: int, b: int) -> int:\n    return a + b + {number} * 0"
+    return {"kind": "python", "spec": {"code": code}}
+
+
 class Site:
     """Two server processes, an admin, and an app with the role `bench`."""
 
@@ -50,10 +56,10 @@ class Site:
     def put(self, path: str, document: dict[str, Any]) -> None:
         self.api.put(path, json=document).raise_for_status()
 
-    def rest(self, name: str, tool: str, spread: int = 1) -> Target:
+    def rest(self, name: str, tool: str) -> Target:
         """Returns a target that calls a tool over REST as the app."""
         address = f"{self.url}/api/v1/tools/{tool}/invoke"
-        return Target(name, address, {"arguments": ARGUMENTS}, '"result":5,', self.app_headers, spread)
+        return Target(name, address, {"arguments": ARGUMENTS}, '"result":5,', self.app_headers)
 
     def add_http_tool(self, name: str, path: str) -> None:
         upstream = self.stack.enter_context(serving([*UVICORN, "benchmarks.trivial_upstream:application"]))

@@ -1,52 +1,22 @@
-"""Many tools, slow tools, edits, a restart, and memory. Name some to run only those."""
+"""Slow tools, edits, a restart, and memory. Name some to run only those."""
 
 import contextlib
 import functools
-import re
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from benchmarks.load import alternate, load, milliseconds, serving
-from benchmarks.site import ADD, ARGUMENTS, POLICY, SERVE, Site
-
-
-def _variant(number: int) -> dict[str, object]:
-    """Returns a tool that adds like the others but has different code, so that it is compiled separately."""
-    return {
-        "kind": "python",
-        "spec": {"code": f"def add(a: int, b: int) -> int:\n    return a + b + {number} * 0"},
-    }
-
-
-def _megabytes(process_id: int) -> float:
-    """Returns the proportional set size (PSS) of a process and all its descendants."""
-    process = Path(f"/proc/{process_id}")
-    try:
-        own_kilobytes = re.findall(r"(?m)^Pss: +(\d+)", (process / "smaps_rollup").read_text())
-        children = [
-            int(child) for file in process.glob("task/*/children") for child in file.read_text().split()
-        ]
-    except (FileNotFoundError, ProcessLookupError):
-        return 0
-    return int(own_kilobytes[0]) / 1000 + sum(map(_megabytes, children))
+from benchmarks.load import load, milliseconds, serving
+from benchmarks.memory import megabytes
+from benchmarks.site import ADD, ARGUMENTS, POLICY, SERVE, Site, variant_of_add
 
 
 def _memory_now_and_later(site: Site) -> str:
-    at_once = _megabytes(site.server.process_id)
+    at_once = megabytes(site.server.process_id)
     time.sleep(10)
-    return f"Then {at_once:.0f} MB, and {_megabytes(site.server.process_id):.0f} MB ten seconds later."
-
-
-def many_tools(site: Site) -> None:
-    for number in range(1, 201):
-        site.put(f"/tools/add_{number}", _variant(number) | POLICY)
-    one, many = alternate([site.rest("one", "add"), site.rest("many", "add_NUMBER", 200)]).values()
-    print(f"200 tools: {many.per_second:.0f} calls a second, against {one.per_second:.0f} with one: ", end="")
-    print(f"{many.per_second / one.per_second:.2f}. {_memory_now_and_later(site)}")
+    return f"Then {at_once:.0f} MB, and {megabytes(site.server.process_id):.0f} MB ten seconds later."
 
 
 def slow_tool(site: Site) -> None:
@@ -66,7 +36,7 @@ def edits(site: Site) -> None:
     )
     times = []
     for number in range(50):
-        site.put("/tools/add", _variant(number) | POLICY)
+        site.put("/tools/add", variant_of_add(number) | POLICY)
         times.append(milliseconds(call))
     print(
         f"The first call after an edit: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms."
@@ -89,12 +59,12 @@ def memory(site: Site) -> None:
     for checkpoint in (10_000, 60_000, 110_000):
         while calls < checkpoint:
             calls += load(site.rest("add", "add"), 2, 32).calls
-        readings.append(f"{_megabytes(site.server.process_id):.0f} MB after {calls:,} calls")
+        readings.append(f"{megabytes(site.server.process_id):.0f} MB after {calls:,} calls")
     print(f"PSS of all processes: {', '.join(readings)}.")
 
 
 def main() -> None:
-    measures: list[Callable[[Site], None]] = [many_tools, slow_tool, edits, start, memory]
+    measures: list[Callable[[Site], None]] = [slow_tool, edits, start, memory]
     by_name = {measure.__name__: measure for measure in measures}
     if not by_name.keys() >= set(sys.argv[1:]):
         raise SystemExit(f"Choose among: {' '.join(by_name)}")
