@@ -16,7 +16,7 @@ from executor.connections.credentials import (
     replace_url_secrets,
     url_secrets,
 )
-from executor.connections.oauth import client_credentials, stored_accounts
+from executor.connections.oauth import client_credentials
 from executor.connections.oauth.settings import SCHEMA as OAUTH2_SCHEMA
 from executor.connections.oauth.settings import OAuthSettings
 from executor.connections.open_connection import ConnectionAddress, ConnectionCredential, OpenConnection
@@ -100,7 +100,9 @@ def account_recipient(shown: FieldValues) -> str | None:
 
 
 def _refuse_token(connection_name: str, deadline: Deadline) -> Token:
-    raise stored_accounts.no_account(connection_name)
+    from executor.connections.oauth.stored_accounts import no_account
+
+    raise no_account(connection_name)
 
 
 class ProbeResult(NamedTuple):
@@ -220,6 +222,9 @@ class ConnectionKind(ABC):
 
     def open_for_account(self, name: str, values: FieldValues, account_id: str) -> OpenConnection:
         """Opens the connection for one person. It shares no token, socket or session with anyone else's."""
+        # It needs the database, which the commands that only talk to a remote server do not set up.
+        from executor.connections.oauth import stored_accounts
+
         connection = self.open(name, values)
         account = stored_accounts.StoredAccount(
             connection, self.oauth_settings(connection, values), account_id
