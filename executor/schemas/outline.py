@@ -92,6 +92,15 @@ class Outline:
         return frozenset(self._property_names).difference(self.all("required"))
 
     @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The default of each property that has one, unless the subschemas disagree about it."""
+        found = {
+            name: [part.schema["default"] for part in self.child(name).parts if "default" in part.schema]
+            for name in self._property_names
+        }
+        return {name: each[0] for name, each in found.items() if each and each.count(each[0]) == len(each)}
+
+    @cached_property
     def types(self) -> frozenset[str]:
         return frozenset(self.all("type"))
 
