@@ -64,6 +64,21 @@ _CACHE = record(
     },
     "ttl_seconds",
 )
+_RULE = record(
+    {
+        "when": {
+            "type": "string",
+            "maxLength": 2000,
+            "pattern": _NO_NUL_PATTERN,
+            "description": "A condition in CEL.",
+            "examples": ["arguments.amount > 100"],
+        },
+        "then": {"enum": ["deny", "require_approval"]},
+        "message": {"type": "string", "maxLength": 500, "pattern": _NO_NUL_PATTERN},
+    },
+    "when",
+    "then",
+)
 
 POLICY_FIELDS: Schema = {
     "enabled": {"type": "boolean"},
@@ -75,6 +90,7 @@ POLICY_FIELDS: Schema = {
     "total_rate_limit": _OPTIONAL_RATE,
     "quota": {"type": ["string", "null"], "pattern": _QUOTA_PATTERN, "examples": ["1000/day"]},
     "requires_approval": {"type": "boolean"},
+    "rules": {"type": "array", "items": _RULE, "maxItems": 50},
     "store_values": {"type": "boolean"},
     "tags": _string_list(50) | {"items": LABEL | {"maxLength": 64}},
 }

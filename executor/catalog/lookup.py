@@ -21,6 +21,7 @@ from executor.connections.kinds import CONNECTION_KINDS
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure, printable
 from executor.limits.rate_limits import Limit, Rate
+from executor.rules.rule import Rule, parse_rules
 from executor.storage import generation, vault
 from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
@@ -70,6 +71,8 @@ class CatalogEntry:
     store_values: bool = True
     cache_epoch: int = 0
     name: str = ""
+    rules: tuple[Rule, ...] = ()
+    tags: tuple[str, ...] = ()  # They are in lower case.
 
     @classmethod
     def from_tool(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
@@ -83,6 +86,8 @@ class CatalogEntry:
             store_values=tool.store_values,
             cache_epoch=tool.cache_epoch,
             name=tool.name,
+            rules=parse_rules(tool.rules),
+            tags=tuple(sorted({tag.lower() for tag in tool.tags})),
         )
 
     def limits(self, identity: Identity) -> list[Limit]:

@@ -25,6 +25,7 @@ CODES = {
     "forbidden": CodeDefaults(403, "caller"),
     "approval_required": CodeDefaults(403, "caller", retry=True),
     "approval_denied": CodeDefaults(403, "caller"),
+    "denied_by_rule": CodeDefaults(403, "caller"),
     "authorization_required": CodeDefaults(403, "caller", retry=True),
     "unknown_tool": CodeDefaults(404, "caller"),
     "not_found": CodeDefaults(404, "caller"),

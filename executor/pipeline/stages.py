@@ -15,7 +15,7 @@ from executor.catalog.environments import working_build
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
-from executor.guards import accounts, approvals, idempotency, quotas, rate_limiting
+from executor.guards import accounts, approvals, idempotency, quotas, rate_limiting, rules
 from executor.guards.authentication import authenticate_again
 from executor.limits import result_budget
 from executor.limits.concurrency import ThreadSlot, nested_thread_slot
@@ -83,6 +83,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     ignored = catalog.toolset_options(call.identity).ignore_arguments if call.is_chosen_by_caller else ()
     prepare_arguments(call, state.request_id, version, state.arguments, ignored)
     if call.dry_run:
+        rules.enforce(catalog, state, version)
         accounts.require(catalog, call, version)
         refuse_if_obstructed(catalog, call, version)
         return False
@@ -91,6 +92,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     # This comes after the replay, so that a call which ran when it was first sent is never said not to have.
     if call.result_budget and call.result_budget.is_spent:
         raise result_budget.not_run()
+    rules.enforce(catalog, state, version)
     accounts.require(catalog, call, version)
     approvals.require(catalog, state, version)
     return True

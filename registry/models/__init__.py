@@ -13,6 +13,7 @@ from registry.models.state import (
     LongCall,
     McpCancellation,
     RateWindow,
+    RecentTag,
     SessionState,
 )
 from registry.models.tools import Tool, ToolVersion
@@ -41,6 +42,7 @@ __all__ = [
     "Overload",
     "ProviderLink",
     "RateWindow",
+    "RecentTag",
     "Role",
     "Seal",
     "SessionState",

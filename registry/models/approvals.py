@@ -64,6 +64,7 @@ class Approval(models.Model):
         default=False
     )  # If set, the arguments are erased when the request closes.
     covers = JSONTextField()  # The other tools that the call can reach.
+    rules = JSONTextField(default=list, db_default=[])  # The rules of its tool that ask for it.
     guarded = models.ManyToManyField(Tool, related_name="+")  # The tools in the call that require approval.
     created_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField()

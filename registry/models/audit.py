@@ -125,6 +125,8 @@ class CallRecord(LogRow):
     client = models.CharField(max_length=100, null=True)  # noqa: DJ001
     # The id of the environment's build that the tool ran on. It is NULL if it has none, or did not run.
     build = models.CharField(max_length=16, null=True)  # noqa: DJ001
+    # The rules that refused the call or made it need approval. It is NULL if none did.
+    rules = LogJSONField(null=True)
     abandoned_after = models.FloatField(null=True)  # When a running call's lease ends, in Unix time.
     signature = models.CharField(max_length=32)
 

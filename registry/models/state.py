@@ -43,6 +43,18 @@ class SessionState(models.Model):
         return self.key
 
 
+class RecentTag(models.Model):
+    """A tag of a tool that was called in a session, or lately by a caller and user. Rules read these."""
+
+    pk = models.CompositePrimaryKey("key", "tag")
+    key = models.CharField(max_length=64)  # A hash of the caller, the user and any session id.
+    tag = models.TextField()  # In lower case.
+    expires_at = models.FloatField(db_index=True)  # Unix time.
+
+    def __str__(self) -> str:
+        return self.tag
+
+
 class IdempotencyKey(models.Model):
     """A key that a caller sent with a call, and the reply to send again if the call is repeated."""
 

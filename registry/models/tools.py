@@ -134,6 +134,7 @@ class Tool(models.Model):
     total_rate_limit = models.CharField(max_length=32, blank=True)
     quota = models.CharField(max_length=32, blank=True)
     requires_approval = models.BooleanField(default=False)
+    rules = JSONTextField(default=list, db_default=[])
     store_values = models.BooleanField(default=True)
     tags = JSONTextField(default=list)
 
@@ -175,6 +176,7 @@ class Tool(models.Model):
             "total_rate_limit": self.total_rate_limit or None,
             "quota": self.quota or None,
             "requires_approval": self.requires_approval,
+            "rules": self.rules,
             "store_values": self.store_values,
             "tags": self.tags,
         }
