@@ -17,6 +17,8 @@ from executor.sandbox import seccomp
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
+LAYERS = ("no_new_privs", "landlock", "resource_limits", "seccomp")
+
 # From linux/prctl.h and linux/seccomp.h.
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
@@ -38,13 +40,30 @@ _FILE_RIGHT_COUNT_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # From version 5 there 
 
 
 def call_libc(function: str, *arguments: int | bytes | None) -> int:
+    return _prepared(function, *arguments)()
+
+
+def _prepared(function: str, *arguments: int | bytes | None) -> Callable[[], int]:
+    """Return a call to the C library, which raises OSError if it fails."""
     if sys.platform != "linux":
-        raise OSError("it needs Linux")
-    converted = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
-    result = getattr(_libc, function)(*converted)
-    if result < 0:
-        raise OSError(f"the kernel answered: {os.strerror(ctypes.get_errno())}")
-    return int(result)
+        return _failing("it needs Linux")
+    in_library = getattr(_libc, function)
+    converted = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+
+    def call() -> int:
+        result: int = in_library(*converted)
+        if result < 0:
+            raise OSError(f"the kernel answered: {os.strerror(ctypes.get_errno())}")
+        return result
+
+    return call
+
+
+def _failing(reason: str) -> Callable[[], int]:
+    def fail() -> int:
+        raise OSError(reason)
+
+    return fail
 
 
 class Ruleset:
@@ -94,47 +113,46 @@ def apply_layers(layers: dict[str, Callable[[], object]]) -> dict[str, str | Non
 
 
 class Confinement:
-    """The rules for a worker. They are built once in the template, so a worker needs only a few system calls."""
+    """The rules for a worker. The template prepares them, since each page that a worker touches must be copied."""
 
-    def __init__(self, time_zones: Path) -> None:
-        self.ruleset: int | OSError
+    def __init__(self, time_zones: Path, memory_bytes: int) -> None:
+        with contextlib.suppress(OSError):
+            call_libc("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)  # Workers inherit this and the next.
+        self.missing = apply_layers(
+            {"no_new_privs": lambda: call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)}
+        )
+        self.memory_bytes = memory_bytes
+        self.die_with_parent = _prepared("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         try:
-            self.ruleset = standard_ruleset(time_zones).descriptor
+            ruleset = standard_ruleset(time_zones).descriptor
+            self.restrict_files = _prepared("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
         except OSError as error:
-            self.ruleset = error
-        self.filter = seccomp.build_filter(platform.machine())
+            self.restrict_files = _failing(str(error))
+        if instructions := seccomp.build_filter(platform.machine()):
+            self.filter = ctypes.create_string_buffer(instructions)  # The program holds only its address.
+            count = len(instructions) // seccomp.INSTRUCTION.size
+            program = struct.pack("HP", count, ctypes.addressof(self.filter))
+            self.restrict_system_calls = _prepared(
+                "prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0
+            )
+        else:
+            self.restrict_system_calls = _failing("it needs Linux on x86-64 or ARM64")
 
-    def enter(self, memory_bytes: int, cpu_seconds: int, keep_descriptor: int) -> dict[str, str | None]:
+    def enter(self, cpu_seconds: int, keep_descriptor: int) -> dict[str, str | None]:
         """Confine this process for good, and close all its files but the standard streams and
         `keep_descriptor`.
 
         Return a map from each layer to why it is missing, or to None if it is in force.
         """
         with contextlib.suppress(OSError):
-            call_libc("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-            call_libc("prctl", PR_SET_DUMPABLE, 0, 0, 0, 0)
-        return apply_layers(
+            self.die_with_parent()
+        return self.missing | apply_layers(
             {
-                "no_new_privs": lambda: call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
-                "landlock": self._restrict_files,
-                "resource_limits": lambda: _limit_resources(memory_bytes, cpu_seconds, keep_descriptor),
-                "seccomp": self._restrict_system_calls,
+                "landlock": self.restrict_files,
+                "resource_limits": lambda: _limit_resources(self.memory_bytes, cpu_seconds, keep_descriptor),
+                "seccomp": self.restrict_system_calls,
             }
         )
-
-    def _restrict_files(self) -> None:
-        if isinstance(self.ruleset, OSError):
-            raise self.ruleset
-        enforce_ruleset(self.ruleset)
-
-    def _restrict_system_calls(self) -> None:
-        if self.filter is None:
-            raise OSError("it needs Linux on x86-64 or ARM64")
-        instructions = ctypes.create_string_buffer(self.filter)
-        program = struct.pack(
-            "HP", len(self.filter) // seccomp.INSTRUCTION.size, ctypes.addressof(instructions)
-        )
-        call_libc("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
 
 
 def _limit_resources(memory_bytes: int, cpu_seconds: int, keep_descriptor: int) -> None:

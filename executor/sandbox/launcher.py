@@ -45,7 +45,8 @@ class Launcher:
     main_module = "executor.sandbox.template"
 
     def __init__(self, memory_bytes: int, work_module: str = "executor.sandbox.worker") -> None:
-        self.variables: dict[str, str] = {}
+        # Otherwise each worker would look up the library functions that the template has never called.
+        self.variables = {"LD_BIND_NOW": "1"}
         self.arguments: tuple[str, ...] = (str(memory_bytes), work_module)
         self.all_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         self.lock = threading.Lock()

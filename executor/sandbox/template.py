@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from executor.sandbox.confine import Confinement
+from executor.sandbox.confine import LAYERS, Confinement
 from executor.sandbox.frames import Channel
 
 # A command from the server is a letter and a number. The answer is a number.
@@ -24,6 +24,8 @@ COMMAND = struct.Struct("!cq")
 ANSWER = struct.Struct("!q")
 START = b"S"  # It comes with CPU seconds and a socket. The answer is a process id, or 0 if the fork failed.
 STOP = b"K"  # It comes with a process id. The answer is the exit code.
+
+_FULLY_CONFINED = json.dumps(dict.fromkeys(LAYERS)).encode()
 
 
 def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
@@ -34,6 +36,7 @@ def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
     time_zones = Path(importlib.import_module("tzdata").__path__[0])
     zoneinfo.reset_tzpath([time_zones / "zoneinfo"])
     serve = importlib.import_module(work_module).serve
+    importlib.import_module("executor.sandbox.warm_up").run_sample_calls()
     # The standard library imports these on first use. Loading them here spares each worker that work.
     for name in ("encodings.idna", "importlib.resources"):
         importlib.import_module(name)
@@ -43,7 +46,7 @@ def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
             importlib.import_module(name)
     time.strptime("2000", "%Y")  # The first call imports its parser.
     sys.path[:] = [entry for entry in sys.path if entry.startswith(sysconfig.get_path("stdlib"))]
-    confinement = Confinement(time_zones)
+    confinement = Confinement(time_zones, memory_bytes)
     gc.freeze()  # Otherwise each worker's garbage collector would touch, and so copy, every shared page.
 
     # The inherited descriptor may be above the range that a worker closes, so it is moved to a low number.
@@ -59,7 +62,7 @@ def main(control_descriptor: int, memory_bytes: int, work_module: str) -> None:
             if command == START:
                 pid = _fork()
                 if pid == 0:
-                    _become_worker(descriptors[0], confinement, memory_bytes, argument, serve)
+                    _become_worker(descriptors[0], confinement, argument, serve)
                 os.close(descriptors[0])
                 if pid:
                     worker_pids.add(pid)
@@ -92,16 +95,14 @@ def _stop(pid: int) -> int:
 def _become_worker(
     descriptor: int,
     confinement: Confinement,
-    memory_bytes: int,
     cpu_seconds: int,
     serve: Callable[[Channel], None],
 ) -> NoReturn:
     try:
         os.dup2(1, 2)  # The template's errors go to the server's log; a worker's go nowhere.
         channel = Channel(socket.socket(fileno=descriptor))
-        channel.send(
-            json.dumps(confinement.enter(memory_bytes, cpu_seconds, keep_descriptor=descriptor)).encode()
-        )
+        layers = confinement.enter(cpu_seconds, keep_descriptor=descriptor)
+        channel.send(json.dumps(layers).encode() if any(layers.values()) else _FULLY_CONFINED)
         serve(channel)
     finally:
         os._exit(1)

@@ -43,7 +43,7 @@ def _frame(message: Message) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-class _Printer(io.TextIOBase):
+class Printer(io.TextIOBase):
     """Sends each line at once, so that it survives a worker killed at its deadline."""
 
     def __init__(self, channel: Channel) -> None:
@@ -66,35 +66,43 @@ class _Printer(io.TextIOBase):
 def serve(channel: Channel, program_type: type[Program] = Program) -> None:
     sys.set_int_max_str_digits(0)  # Converting a huge integer is slow, but here the deadline bounds that.
     warnings.simplefilter("ignore")
-    sys.stdout = printer = _Printer(channel)
+    sys.stdout = printer = Printer(channel)
     program = None
     while True:
-        request, _ = _decode(channel.receive(_REQUEST_LIMIT).decode())
-        if "is_program" in request:
-            _serve_program(request, channel, printer)
-            continue
-        try:
-            if "packed" in request:
-                program = Program.unpack(request["packed"])
-            elif "code" in request:
-                program, entry = program_type.compile(request["code"], request["name"])
-                packed = program.pack()
-                channel.send(_frame(["compiled", packed if len(packed) < request["packed_limit"] else None]))
-            assert program
-            is_call = "arguments" in request
-            reply = _call(program, request, channel) if is_call else _frame(_describe(program, entry))
-        except Refused as refused:
-            reply = _frame(["refused", refused.mistakes[:100]])
-        except MemoryError:
-            reply = b'["exhausted","memory"]'  # There may be no memory left to encode it.
-        if printer.pending:
-            printer.flush()
-        if program and program.has_threads_left():
-            channel.send(_frame(["retire"]))
-        channel.send(reply)
+        program = answer_next(channel, program, program_type, printer)
 
 
-def _serve_program(request: dict[str, Any], channel: Channel, printer: _Printer) -> None:
+def answer_next(
+    channel: Channel, program: Program | None, program_type: type[Program], printer: Printer
+) -> Program | None:
+    """Wait for one request and answer it. Return the program that the worker holds afterwards."""
+    request, _ = _decode(channel.receive(_REQUEST_LIMIT).decode())
+    if "is_program" in request:
+        _serve_program(request, channel, printer)
+        return program
+    try:
+        if "packed" in request:
+            program = Program.unpack(request["packed"])
+        elif "code" in request:
+            program, entry = program_type.compile(request["code"], request["name"])
+            packed = program.pack()
+            channel.send(_frame(["compiled", packed if len(packed) < request["packed_limit"] else None]))
+        assert program
+        is_call = "arguments" in request
+        reply = _call(program, request, channel) if is_call else _frame(_describe(program, entry))
+    except Refused as refused:
+        reply = _frame(["refused", refused.mistakes[:100]])
+    except MemoryError:
+        reply = b'["exhausted","memory"]'  # There may be no memory left to encode it.
+    if printer.pending:
+        printer.flush()
+    if program and program.has_threads_left():
+        channel.send(_frame(["retire"]))
+    channel.send(reply)
+    return program
+
+
+def _serve_program(request: dict[str, Any], channel: Channel, printer: Printer) -> None:
     ask = functools.partial(_ask, channel)
     try:
         reply = _frame(run_program(request, ask, lambda message: channel.send(_frame(message))))
