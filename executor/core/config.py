@@ -53,6 +53,7 @@ class Config:
     metrics_tools: int = 200
     sandbox_workers: int = 64
     worker_memory_mb: int = 256
+    idle_workers_mb: int = 128
     build_seconds: int = 600
     max_build_mb: int = 2048
     worker_disk_mb: int = 64

@@ -30,7 +30,7 @@ _SLOW_SECONDS = 0.02
 
 _launcher = Launcher(config.worker_memory_mb * 2**20)
 _environments = EnvironmentLaunchers(config.worker_memory_mb * 2**20, config.worker_disk_mb * 2**20)
-_pool = Pool(config.sandbox_workers)
+_pool = Pool(config.sandbox_workers, config.idle_workers_mb * 2**20)
 
 
 class Source(NamedTuple):
@@ -57,7 +57,7 @@ def stop_unused_workers() -> None:
 
 def update_worker_metrics() -> None:
     metrics.gauge("sandbox_workers", _pool.busy_count, "busy")
-    metrics.gauge("sandbox_workers", len(_pool.idle_by_age), "idle")
+    metrics.gauge("sandbox_workers", len(_pool.idle), "idle")
     metrics.gauge("sandbox_waiting", _pool.waiting)
 
 

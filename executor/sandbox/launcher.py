@@ -39,6 +39,7 @@ class Worker:
     busy_seconds: float = 0.0
     used_at: float = 0.0  # When its call began or, if it is idle, when its last call ended.
     is_pinned: bool = False
+    size: int = 2 * 2**20  # The bytes of memory that it does not share, as far as they are known.
 
 
 class Launcher:

@@ -1,35 +1,35 @@
 """The pool of sandbox workers. An idle worker is kept for the tool version, caller and user that it served."""
 
 import math
-import threading
 import time
-from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from executor.core.deadline import Deadline
 from executor.limits.fair_slots import FairSlots
 from executor.sandbox.builds import Build
+from executor.sandbox.idle_workers import IdleWorkers
 from executor.sandbox.launcher import Launcher, Worker
 from executor.telemetry import metrics
 
 # The CPU limit counts over a worker's whole life, so a worker retires before a call could run out of it.
 _RETIRE_AFTER_SECONDS = 60
-# Starting a worker takes about 4 ms and keeping one takes 2 MB, so only a few are worth keeping for long.
-_FEW_IDLE_WORKERS = 16
-_KEEP_FEW_SECONDS = 60
-_KEEP_MANY_SECONDS = 5
 _WAIT_SECONDS = 2  # How long a call waits for room in a full pool.
 
 
 class WorkerKey(NamedTuple):
-    """What a worker is reserved for. Two calls share a worker only if their keys are equal."""
+    """Whom a worker serves. Two calls share a worker only if their keys have the same `reservation`."""
 
     tool: str
     caller: str
     holder: Hashable  # It identifies the version and the user.
     timeout_seconds: float
     build: Build | None = None
+    is_shared: bool = False  # The worker may serve other callers too.
+
+    @property
+    def reservation(self) -> Hashable:
+        return (self.tool, self.holder, self.timeout_seconds, self.build) if self.is_shared else self
 
 
 class PoolBusy(Exception):
@@ -39,15 +39,13 @@ class PoolBusy(Exception):
 class Pool:
     """Keeps at most three times `size` workers alive. Each `take` is followed by `give_back` or `discard`."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, idle_bytes: int) -> None:
         self.slots = FairSlots(size)
         # Code that calls a tool keeps its own worker meanwhile. If both drew on the same slots, parents could
         # take them all and wait for each other's.
         self.nested_slots = FairSlots(2 * size)
         self.max_alive = self.slots.capacity + self.nested_slots.capacity
-        self.lock = threading.Lock()
-        self.idle: dict[WorkerKey, list[Worker]] = {}
-        self.idle_by_age: OrderedDict[Worker, WorkerKey] = OrderedDict()
+        self.idle = IdleWorkers(idle_bytes)
         self.slots_of_busy: dict[Worker, FairSlots] = {}
         self.refusing_until: dict[str, float] = {}  # By caller.
 
@@ -102,40 +100,25 @@ class Pool:
             raise PoolBusy from None
 
     def _reuse_or_start(self, worker_key: WorkerKey, launcher: Launcher) -> Worker:
-        with self.lock:
-            if warm := self.idle.get(worker_key):
-                return self._remove_idle(warm[-1])
-            must_evict = self.idle_by_age and self.busy_count + len(self.idle_by_age) > self.max_alive
-            oldest = self._remove_idle(next(iter(self.idle_by_age))) if must_evict else None
-        if oldest:
-            oldest.launcher.stop(oldest)
+        if warm := self.idle.take(worker_key.reservation):
+            return warm
+        _stop_all(self.idle.reduce_to(self.max_alive - self.busy_count))
         metrics.count("sandbox_starts")
         return launcher.start(math.ceil(worker_key.timeout_seconds) + _RETIRE_AFTER_SECONDS + 1)
 
     def stop_idle_workers(self) -> None:
-        """Stop the workers that have been idle for too long."""
-        while True:
-            with self.lock:
-                oldest = next(iter(self.idle_by_age), None)
-                seconds = (
-                    _KEEP_MANY_SECONDS if len(self.idle_by_age) > _FEW_IDLE_WORKERS else _KEEP_FEW_SECONDS
-                )
-                if oldest is None or oldest.used_at > time.monotonic() - seconds:
-                    return
-                self._remove_idle(oldest)
-            oldest.launcher.stop(oldest)
+        """Stop the workers that have been idle for too long, or take too much memory."""
+        _stop_all(self.idle.expire())
 
     def give_back(self, worker_key: WorkerKey, worker: Worker) -> None:
-        """Keep the worker for another call, unless it is due to retire."""
+        """Keep the worker for another call, unless it is due to retire or others are worth more."""
         if worker.busy_seconds > _RETIRE_AFTER_SECONDS:
             self.discard(worker_key, worker)
             return
         slots = self.slots_of_busy.pop(worker)
-        with self.lock:
-            self.idle.setdefault(worker_key, []).append(worker)
-            self.idle_by_age[worker] = worker_key
-            worker.used_at = time.monotonic()
-            slots.release(worker_key.caller, worker_key.tool)
+        evicted = self.idle.keep(worker_key.reservation, worker)
+        slots.release(worker_key.caller, worker_key.tool)
+        _stop_all(evicted)
 
     def discard(self, worker_key: WorkerKey, worker: Worker) -> int | None:
         """Stop the worker, and return its exit code if that is known."""
@@ -144,9 +127,7 @@ class Pool:
         finally:
             self.slots_of_busy.pop(worker).release(worker_key.caller, worker_key.tool)
 
-    def _remove_idle(self, worker: Worker) -> Worker:
-        worker_key = self.idle_by_age.pop(worker)
-        self.idle[worker_key].remove(worker)
-        if not self.idle[worker_key]:
-            del self.idle[worker_key]
-        return worker
+
+def _stop_all(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.launcher.stop(worker)

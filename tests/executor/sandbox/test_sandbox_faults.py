@@ -98,11 +98,42 @@ def test_workers_are_reused_only_for_one_caller_and_user_and_are_bounded(new_sit
     assert len(server.sandbox_workers()) == 6
 
 
+def test_users_who_call_once_do_not_push_out_one_who_calls_often(new_site):
+    server = new_site.serve("--no-examples")
+    name = server.admin.tool(SLEEP)
+    for _ in range(2):
+        server.admin.call(name, {"seconds": 0}, user_id="regular").expect(200)
+    [regular] = server.sandbox_workers()
+    for user in range(30):
+        server.admin.call(name, {"seconds": 0}, user_id=str(user)).expect(200)
+    assert len(server.sandbox_workers()) == 1 + 8
+    assert regular in server.sandbox_workers()
+
+
 def test_surplus_idle_workers_are_stopped(new_site):
     server = new_site.serve()
-    for user in range(40):
+    for user in sorted([*range(20)] * 2):
         assert server.admin.call("add", {"a": user, "b": 1}, user_id=str(user)).result == user + 1
     wait_for(lambda: len(server.sandbox_workers()) == 16, "the others to be stopped")
+
+
+def test_idle_workers_are_bounded_by_memory(new_site):
+    server = new_site.serve("--no-examples", idle_workers_mb=20)
+    api = server.admin
+    small = api.tool(SLEEP)
+    for _ in range(5):
+        api.call(small, {"seconds": 0}, user_id="regular").expect(200)
+    [regular] = server.sandbox_workers()
+    for user in sorted([*range(15)] * 2):
+        api.call(small, {"seconds": 0}, user_id=str(user)).expect(200)
+    assert len(server.sandbox_workers()) <= 10
+    assert regular in server.sandbox_workers()
+
+    before = server.sandbox_workers()
+    large = api.tool("HOARD = 'x' * 50_000_000\ndef f(): return len(HOARD)")
+    assert api.call(large).result == 50_000_000
+    wait_for(lambda: server.sandbox_workers() <= before, "the large worker to be stopped")
+    assert regular in server.sandbox_workers()
 
 
 def test_a_busy_tool_may_use_any_core(new_site):
