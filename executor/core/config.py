@@ -67,6 +67,7 @@ class Config:
     max_call_depth: int = 8
     max_nested_calls: int = 256
     program_seconds: int = 60
+    max_programs_per_minute: int = 600
     max_program_calls: int = 500
     max_program_output_bytes: int = 64 * 2**10
     max_batch_calls: int = 128

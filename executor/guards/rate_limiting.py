@@ -3,6 +3,7 @@
 from executor.call.request import Call
 from executor.call.state import Admission
 from executor.catalog.lookup import CatalogEntry
+from executor.core.config import config
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
 
@@ -27,3 +28,12 @@ def count_call(call: Call, entry: CatalogEntry, admission: Admission) -> None:
         admission.rate_limit = rate_limits.admit(limits)
         if not admission.rate_limit.admitted:
             raise admission.rate_limit.refusal(call.tool)
+
+
+def count_program(call: Call) -> None:
+    """Each program starts a worker, and its record holds all of its code, so programs always have a limit."""
+    rate = Rate(config.max_programs_per_minute, "minute")
+    limit = Limit(f"programs:{call.identity.scope}", rate, redis_key=f"programs:{call.identity.unique_scope}")
+    allowance = rate_limits.admit([limit])
+    if not allowance.admitted:
+        raise allowance.refusal(call.tool)

@@ -15,7 +15,7 @@ from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.guards import idempotency
+from executor.guards import idempotency, rate_limiting
 from executor.guards.authentication import authenticate_again, missing_key
 from executor.limits import result_budget
 from executor.limits.concurrency import ThreadSlot
@@ -69,6 +69,7 @@ def _admit(catalog: Catalog, state: CallState) -> bool:
     if lost_access := authenticate_again(catalog, call):
         raise lost_access
     require_permission(call.identity)
+    rate_limiting.count_program(call)
     if call.refusal:
         raise call.refusal
     ignored = catalog.toolset_options(call.identity).ignore_arguments
