@@ -8,13 +8,10 @@ from executor.catalog.compiled import CompiledVersion
 from executor.catalog.signatures import call_example
 from executor.core.config import config
 from executor.core.deadline import SHUTDOWN, Deadline
-from executor.core.errors import Failure, invalid_input, mistake, printable, raised_by_tool
+from executor.core.errors import AccountNeeded, Failure, invalid_input, mistake, printable, raised_by_tool
 from executor.sandbox.client import malformed_message
 from registry.names import TOOL_NAME
 
-# A person must act on these, so they keep their status. Clients repeat a request after some of the others.
-_NEED_A_PERSON = ("approval_required", "approval_denied", "authorization_required")
-_MAY_PASS = ("approval_required", "authorization_required")
 _MAX_WRITES_NAMED = 10
 
 
@@ -48,7 +45,7 @@ def out_of_time(deadline: Deadline, calls: list[ProgramCall]) -> Failure:
     if reason := deadline.cancelled:
         return Failure("unavailable" if reason == SHUTDOWN else "cancelled", f"{reason}.", started=True)
     message = f"The program did not finish within {config.program_seconds} s. Do less in one program."
-    if calls and calls[-1].get("error", {}).get("code") == "outcome_unknown":
+    if calls and calls[-1]["wrote"] and calls[-1].get("error", {}).get("code") == "outcome_unknown":
         message += f" Its call to {calls[-1]['tool']} may have happened; check before you repeat it."
         return Failure("outcome_unknown", message, started=True)
     return Failure("timeout", message, retry=False, fault="caller", started=True)
@@ -56,20 +53,28 @@ def out_of_time(deadline: Deadline, calls: list[ProgramCall]) -> Failure:
 
 def uncaught(tool: str, cause: Failure) -> Failure:
     """The failure of a program that let a tool's error through."""
+    if isinstance(cause, AccountNeeded):
+        return cause.passed_on(f"The call to {tool} needs an account. {cause.message}")
     message = cause.message
-    if cause.code == "approval_required":
+    # A tool's own code cannot add fields to its error, so only Toolcrib's refusal has this one.
+    is_unapproved = "approval_url" in cause.extra
+    if is_unapproved and cause.code == "approval_required":
         message = f"Someone must approve it at {cause.extra['approval_url']} first."
-    elif cause.code == "unknown_tool" and TOOL_NAME.fullmatch(tool) and "-" in message.partition(".")[2]:
-        message += ' Call a name with a hyphen as tools["a-name"](...).'
-    verb = "has not run" if cause.code in _NEED_A_PERSON else "failed"
+    elif cause.code == "unknown_tool":
+        message = message.replace("List the tools to see their names.", "Find tools with search_tools.")
+        if tool == "search_tools":
+            message = "A program cannot call it. Call it by itself, and then write the program."
+        elif TOOL_NAME.fullmatch(tool) and "-" in message.partition(".")[2]:
+            message += ' Call a name with a hyphen as tools["a-name"](...).'
     return Failure(
-        cause.code,
-        f"The call to {tool} {verb}. {message}",
+        # The agent loop takes `skipped` to mean that nothing ran, and would run the program again.
+        "tool_error" if cause.code == "skipped" else cause.code,
+        f"The call to {tool} {'has not run' if is_unapproved else 'failed'}. {message}",
         details=cause.details,
         retry=cause.retry,
         fault=cause.fault,
         retry_after=cause.retry_after,
-        started=cause.code not in _NEED_A_PERSON,
+        started=not is_unapproved,  # Clients repeat a request after some other statuses, such as 429.
         extra=dict(cause.extra),
     )
 
@@ -81,10 +86,9 @@ def reported_by_worker(message: list[Any]) -> Failure:
             failure = invalid_input(details)
             failure.extra["line"] = details[0].get("line")
             return failure
-        case ["raised", _, str(code), str(text)]:
-            failure = raised_by_tool(code, text, False, None)
-        case ["crashed", _, str(summary)]:
-            failure = raised_by_tool("tool_error", summary, False, None)
+        case ["crashed", str(summary)]:
+            # A program chooses no code, so that its own error never passes for a refusal by Toolcrib.
+            failure = raised_by_tool("tool_error", f"It raised {summary}", False, None)
         case ["not_json", str(reason)]:
             text = f"The last expression cannot be sent as JSON: {printable(reason, 500)}."
             failure = Failure("invalid_output", text, started=True)
@@ -98,7 +102,7 @@ def _is_mistake(refusal: Any) -> bool:
     return isinstance(refusal, list) and list(map(type, refusal)) == [int, str]
 
 
-def ended_early(cause: Failure, line: int | None, calls: list[ProgramCall]) -> Failure:
+def ended_early(cause: Failure, line: int | None, calls: list[ProgramCall], *, is_exact: bool) -> Failure:
     """Adds the line, and what the program had changed. After a write, the same program is never to be retried."""
     if line is None:
         if cause.code == "invalid_input":
@@ -108,7 +112,7 @@ def ended_early(cause: Failure, line: int | None, calls: list[ProgramCall]) -> F
     reason = cause.message.rstrip()
     if reason.startswith("The tool") and not reason.startswith("The tools"):
         reason = "The program" + reason.removeprefix("The tool")
-    if not reason.endswith((".", "?", "!", "…")):
+    if not reason.endswith((".", ".)", "?", "!", "…")):
         reason += "."
     if any(call["wrote"] for call in calls):
         cause.retry, cause.retry_after = False, None
@@ -116,12 +120,13 @@ def ended_early(cause: Failure, line: int | None, calls: list[ProgramCall]) -> F
             f"These calls had already run, and are not undone: {_writes_among(calls)}. "
             "Do not send this program again. Send one with only the remaining steps"
         )
-        advice += ", once that is done." if cause.code in _MAY_PASS else "."
+        waits_for_person = isinstance(cause, AccountNeeded) or cause.code == "approval_required"
+        advice += ", once that is done." if waits_for_person else "."
     else:
         advice = "No call has changed anything."
         if cause.code == "approval_required":
             advice += " Once it is approved, send the same program again."
-    cause.message = f"The program stopped at line {line}. {reason} {advice}"
+    cause.message = f"The program stopped {'at' if is_exact else 'near'} line {line}. {reason} {advice}"
     cause.extra["line"] = line
     return cause
 

@@ -95,6 +95,7 @@ class _Runner:
         self.deadline = Deadline(config.program_seconds, state.call.within)
         self.thread_slot = threading.Lock()
         self.line: int | None = None  # This is the last line that the program is known to have reached.
+        self.line_is_exact = False  # It is known to have gone no further.
         self.failures: dict[int, Failure] = {}  # The keys are positions in `calls`.
         self.output_bytes = 0
 
@@ -110,7 +111,9 @@ class _Runner:
         except Failure as cause:
             failure = cause
         if failure:
-            failure = program_failures.ended_early(failure, self.line, self.calls)
+            failure = program_failures.ended_early(
+                failure, self.line, self.calls, is_exact=self.line_is_exact
+            )
             state.effects.note_attempt_failed(failure)
         attempt = attempt_summary(began, failure)
         if self.calls:
@@ -140,14 +143,12 @@ class _Runner:
         )
 
     def _result_of(self, message: list[Any]) -> Any:
+        self.line_is_exact = True
         match message:
             case ["result", result]:
                 return result
-            case ["call_failed", int() | None as line, int(position)] if position in self.failures:
-                self.line = line or self.line
+            case ["call_failed", int(position)] if position in self.failures:
                 raise program_failures.uncaught(self.calls[position]["tool"], self.failures[position])
-            case ["raised" | "crashed", int() | None as line, *_]:
-                self.line = line or self.line
         raise program_failures.reported_by_worker(message)
 
     def _note_line(self, line: Any) -> None:
@@ -168,6 +169,7 @@ class _Runner:
         match service, request:
             case "call", [str(tool), dict(arguments), int(positional), line]:
                 self._note_line(line)
+                self.line_is_exact = True
             case _:
                 raise client.malformed_message()
         self.deadline.remaining()
@@ -175,6 +177,7 @@ class _Runner:
             raise program_failures.too_many_calls()
         nested = self._call_tool(tool, arguments, has_positional=positional > 0)
         self.deadline.remaining()
+        self.line_is_exact = False
         if failure := nested.failure:
             self.failures[len(self.calls) - 1] = failure
             return ["raised", failure.code, failure.message, failure.retry]
