@@ -46,9 +46,29 @@ def test_the_official_client_finds_tools_and_runs_programs(api, programmer, pay,
             return json.loads(held.content[0].text)["error"]
 
     error = asyncio.run(work())
-    assert (error["code"], error["line"], error["retry"]) == ("approval_required", 2, False)
+    assert error["code"] == "approval_required"
+    assert error["line"] == 2
+    assert error["retry"] is False
     assert error["approval_id"] in error["approval_url"]
     assert error["calls"][0]["arguments"] == {"cents": 1}
+
+
+def test_a_second_server_runs_the_program_that_the_first_held_for_approval(server, other_server):
+    first = server.admin
+    guarded = first.tool("def f(n: int): return n * 2", requires_approval=True)
+    user = first.user_of("add", guarded, permissions=["run_code"])
+    body, key = {"code": f"tools.{guarded}(n={SUM})"}, {"Idempotency-Key": "k"}
+    first.approve(user.post("code", body, headers=key))
+    done = user.at(other_server).post("code", body, headers=key)
+    assert done.result == 20
+    assert len(first.rows("calls", parent_id=done["call_id"])) == 5
+    assert user.post("code", body, headers=key).body == done.body
+
+    async def over_mcp():
+        async with Client(f"{other_server.url}/mcp?mode=code", auth=BearerAuth(user.key)) as client:
+            return await client.call_tool("run_code", {"code": SUM})
+
+    assert asyncio.run(over_mcp()).structured_content["result"] == 10
 
 
 def test_a_cancelled_program_finishes_its_write_and_makes_no_other(programmer, pay, upstream):

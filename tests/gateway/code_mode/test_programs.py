@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from executor.core.config import config
+from executor.guards import rate_limiting
 from executor.pipeline import program_failures, programs
 from executor.sandbox import client
 from executor.sandbox.launcher import Launcher
@@ -20,7 +21,7 @@ from tests.upstream import reply, reply_when_set
 @pytest.fixture
 def limits(monkeypatch):
     def lower(**values):
-        for module in (programs, program_failures):
+        for module in (programs, program_failures, rate_limiting):
             monkeypatch.setattr(module, "config", dataclasses.replace(config, **values))
 
     return lower
@@ -109,7 +110,9 @@ def test_after_a_write_a_passing_error_is_not_to_be_retried(api, programmer, pay
     assert answer.error["line"] == 3
     assert f"{pay} at line 1" in answer.error["message"]
     paid = answer["calls"][0]
-    assert (paid["wrote"], paid["arguments"], paid["result"]) == (True, {"cents": 5}, {"id": 41})
+    assert paid["wrote"] is True
+    assert paid["arguments"] == {"cents": 5}
+    assert paid["result"] == {"id": 41}
 
 
 def test_the_same_program_and_key_run_again_after_an_approval(api, programmer, refund, upstream):
@@ -179,6 +182,17 @@ MISTAKES = [
     ("{'total': 1}.total", "tool_error", 1, '["total"]'),
     ("tools._ask", "tool_error", 1, "private"),
     ("raise ToolError('approval_required', 'Made up.')", "tool_error", 1, "Made up."),
+    ("def main():\n    return 1", "invalid_input", 1, "never calls it"),
+    ("try: tools.add()\nexcept tools.ToolError: pass", "invalid_input", 2, "Write except ToolError"),
+    ("const x = tools.add({a: 1});", "invalid_input", 1, "JavaScript"),
+    ("search_tools(query='add')", "invalid_input", 1, "Call it by itself"),
+    ("tools.search_tools(query='add')", "unknown_tool", 1, "Call it by itself"),
+    ("tools.invoke('add')", "unknown_tool", 1, "Find tools with search_tools"),
+    ("'add' in tools", "tool_error", 1, "Find them with search_tools"),
+    ("tools.add(a=1, b=2)['sum']", "tool_error", 1, "from add, was of type int"),
+    ("def f():\n    return f\nf()", "invalid_output", 3, "cannot be sent as JSON"),
+    ("def f():\n    return f()\nf()", "resource_limit", 2, "recursed too deeply"),
+    ("for n in (1, 2**31):\n    y = 'a' * n\n    z = 1", "resource_limit", 2, "needed more than"),
     ("tools.add", "invalid_output", 1, "cannot be sent as JSON"),
     ("x = 1\ny = 'a' * 2**31", "resource_limit", 2, "The program needed more than"),
 ]
@@ -191,6 +205,79 @@ def test_each_mistake_is_told_with_its_line_and_its_remedy(programmer):
         assert error["code"] == expected, code
         assert error["line"] == line, code
         assert remedy in error["message"], code
+
+
+ENDINGS = [
+    "def main():\n    return tools.add(a=1, b=2)\nif __name__ == '__main__':\n    main()",
+    "result = tools.add(a=1, b=2)",
+    "result: int = 3",
+    "if False: 1\nelif False: 2\nelse: 3",
+    "try: tools.add()\nexcept ToolError: 3\nfinally: 4",
+    "try: 1\nexcept ToolError: 2\nelse: 3",
+    "import io\nwith io.StringIO('abc') as text: len(text.read())",
+    "match 1:\n    case 1: 3",
+    "import enum\nclass Size(enum.Enum):\n    'Doc.'\n    BIG = 3\n@dataclass\nclass Box:\n    size: Size\nBox(Size.BIG).size.value",
+]
+
+
+def test_the_result_is_the_value_that_the_program_ends_with(programmer):
+    user = programmer("add")
+    for code in ENDINGS:
+        assert user.code(code).result == 3, code
+
+
+def test_a_wrong_guess_at_a_result_is_told_its_keys(api, programmer):
+    rows = api.tool("def f(): return [{'id': 1, 'cents': 2}]")
+    message = programmer(rows).code(f"tools.{rows}()[0]['amount']").error["message"]
+    assert f"from {rows}, was a list whose first item is a dict with the keys 'id', 'cents'." in message
+
+
+def test_a_timeout_names_a_line_of_the_loop_that_never_ended(programmer, limits):
+    limits(program_seconds=1)
+    error = programmer().code("def spin():\n    n = 0\n    while True:\n        n += 1\nspin()").error
+    assert error["line"] == 4
+    assert "near line 4" in error["message"]
+
+
+@pytest.mark.parametrize("code", ["authorization_required", "denied_by_rule", "skipped", "outcome_unknown"])
+def test_a_programs_own_error_does_not_pass_for_toolcribs(programmer, code):
+    answer = programmer().code(f"raise ToolError('{code}', 'The call to pay has not run.')")
+    assert answer.refusal == (424, "tool_error")
+    assert "It raised ToolError: The call" in answer.error["message"]
+    assert answer["calls"] == []
+
+
+def test_a_program_cannot_pass_its_own_error_off_as_a_calls(programmer, refund):
+    answer = programmer(refund).code(f"""
+        class Own(ToolError): pass
+        try: tools.{refund}(cents=1)
+        except ToolError: pass
+        error = Own("Mine.")
+        error._call_index = 0
+        raise error
+    """)
+    assert answer.refusal == (424, "tool_error")
+
+
+@pytest.mark.parametrize(
+    ("raised", "told"), [("authorization_required", "authorization_required"), ("skipped", "tool_error")]
+)
+def test_a_tool_that_ran_is_never_said_not_to_have(api, programmer, raised, told):
+    fails = api.tool(f"def f(): raise ToolError('{raised}', 'Mine.')")
+    answer = programmer(fails).code(f"tools.{fails}()")
+    assert answer.refusal == (424, told)
+    assert f"The call to {fails} failed. Mine." in answer.error["message"]
+
+
+def test_each_caller_may_send_only_so_many_programs(api, programmer, limits):
+    user, other = programmer(), programmer()
+    limits(max_programs_per_minute=1)
+    user.code("1").expect(200)
+    refused = user.code("'some code'")
+    assert refused.refusal == (429, "rate_limited")
+    assert 0 < int(refused.headers["Retry-After"]) <= 60
+    assert "some code" not in str(api.record(refused))
+    other.code("1").expect(200)
 
 
 def test_a_program_as_people_save_it_runs_and_nothing_outlasts_it(programmer):
@@ -314,6 +401,13 @@ def test_a_program_that_names_an_unstored_tool_is_not_stored(api, programmer):
         answer = user.code(code)
         assert "Grace" in answer.text
         assert "Grace" not in str(api.record(answer))
+
+
+def test_the_keys_of_an_unstored_result_are_not_stored(api, programmer):
+    private = api.tool("def f(): return {'Grace': 1}", store_values=False)
+    answer = programmer(private).code(f"tools.{private}()['name']")
+    assert "Grace" in answer.error["message"]
+    assert "Grace" not in str(api.record(answer))
 
 
 def test_a_long_program_is_recorded_whole(programmer):
