@@ -12,12 +12,12 @@ class MissingPath(LookupError):
     """Its text is the path as far as the missing key, followed by the keys that are there."""
 
 
-def _keys(path: str) -> list[str]:
+def keys_of(path: str) -> list[str]:
     return re.findall(r"[^.\[\]]+", path)
 
 
 def pick(value: Any, path: str) -> Any:
-    keys = _keys(path)
+    keys = keys_of(path)
     for depth, key in enumerate(keys, 1):
         if isinstance(value, File):
             value = value.document()
@@ -35,7 +35,7 @@ def pick(value: Any, path: str) -> Any:
 
 def keep_fields(value: Any, paths: list[str], deadline: Deadline) -> Any:
     """A copy of the value with only these fields. A path applies to each item of an array that it meets."""
-    return _filtered(value, [_keys(path) for path in paths], deadline)
+    return _filtered(value, [keys_of(path) for path in paths], deadline)
 
 
 def _filtered(value: Any, paths: list[list[str]], deadline: Deadline) -> Any:

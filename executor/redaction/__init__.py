@@ -1,0 +1,1 @@
+"""Takes personal data out of values, by path and by pattern. `pipeline.redaction` decides when, and for whom."""

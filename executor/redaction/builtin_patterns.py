@@ -1,0 +1,90 @@
+"""Finds email addresses, card numbers and IBANs. Each character is read a bounded number of times."""
+
+import re
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+_AT = re.compile(r"@|%40|\\u0040|&#0?64;|&#x40;|&commat;")
+_REVERSED_MAILBOX = re.compile(r"[\w\u0300-\u036f.+%'-]*+")
+_DOMAIN = re.compile(r"(?:[\w\u0300-\u036f-]++\.)+(?:xn--[\w-]++|[^\W\d_]{2,}+)")
+
+_SEPARATOR = "[ \u00a0\u2009\u202f\u2010-\u2013-]"
+# A row of short numbers is no card, so only the last group may have fewer than three digits.
+_DIGIT_GROUPS = re.compile(rf"[0-9]{{4,}}+(?:{_SEPARATOR}[0-9]{{3,}}+)*+(?:{_SEPARATOR}[0-9]{{1,2}}+)?")
+_DIGITS = re.compile("[0-9]+")
+_BEFORE_A_FRACTION = re.compile(r"(?<![0-9]{13})(?<=[0-9])\.")
+_PART_OF_A_HASH = re.compile("[0-9a-f]{8}")
+_CARD_LENGTHS = range(13, 20)
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+
+_IBAN_START = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=IBAN))([A-Za-z]{2})[0-9]{2}")
+_IBAN_REGISTRY = """
+    AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BI27 BR29 BY28 CH21 CR22 CY28 CZ24 DE22 DJ27 DK18 DO28 EE20 EG29
+    ES24 FI18 FK18 FO18 FR27 GB22 GE22 GI23 GL18 GR27 GT28 HN28 HR21 HU28 IE22 IL23 IQ23 IS26 IT27 JO30 KW30 KZ20
+    LB28 LC32 LI21 LT20 LU20 LV21 LY25 MC27 MD24 ME22 MK19 MN20 MR27 MT31 MU30 NI28 NL18 NO15 OM23 PK24 PL28 PS29
+    PT25 QA29 RO24 RS22 RU33 SA24 SC31 SD18 SE24 SI19 SK24 SM27 SO23 ST25 SV28 TL23 TN24 TR26 UA29 VA22 VG24 XK20
+    YE30
+"""
+_IBAN_LENGTHS = {entry[:2]: int(entry[2:]) for entry in _IBAN_REGISTRY.split()}
+
+
+def emails(text: str) -> Iterator[Span]:
+    """Works outwards from each @, which may be escaped as in a URL, JSON or HTML."""
+    searched_to = 0
+    for at in _AT.finditer(text):
+        if domain := _DOMAIN.match(text, at.end()):
+            reversed_mailbox = _REVERSED_MAILBOX.match(text[searched_to : at.start()][::-1])
+            assert reversed_mailbox
+            if length := len(reversed_mailbox[0].rstrip(".'")):
+                yield at.start() - length, domain.end()
+        searched_to = at.end()
+
+
+def cards(text: str) -> Iterator[Span]:
+    """Tries each stretch of whole groups, since other numbers may stand next to a card's."""
+    for run in _DIGIT_GROUPS.finditer(text):
+        if run.end() - run.start() < _CARD_LENGTHS.start:
+            continue
+        groups = list(_DIGITS.finditer(text, *run.span()))
+        for index, first in enumerate(groups):
+            digits = ""
+            for last in groups[index : index + 7] if len(first[0]) >= 4 else ():
+                digits += last[0]
+                if len(digits) >= _CARD_LENGTHS.stop:
+                    break
+                if _is_card(digits) and not _is_part_of_other_value(text, first.start(), last.end()):
+                    yield first.start(), last.end()
+
+
+def _is_card(digits: str) -> bool:
+    # Unix times begin with 1. The only cards that do have 15 digits, which no usual unit of time gives.
+    if len(digits) not in _CARD_LENGTHS or digits[0] == "0" or (digits[0] == "1" and len(digits) != 15):
+        return False
+    summands = digits[-1::-2] + digits[-2::-2].translate(_DOUBLED)
+    return (sum(summands.encode()) - len(digits) * ord("0")) % 10 == 0
+
+
+def _is_part_of_other_value(text: str, start: int, end: int) -> bool:
+    """One in ten decimal fractions passes the Luhn check, as does one in ten runs of digits in a hash."""
+    return bool(
+        (start and _BEFORE_A_FRACTION.match(text, start - 1) and text[start:end].isdigit())
+        or _PART_OF_A_HASH.fullmatch(text[max(start - 8, 0) : start])
+        or _PART_OF_A_HASH.match(text, end)
+    )
+
+
+def ibans(text: str) -> Iterator[Span]:
+    for start in _IBAN_START.finditer(text):
+        if length := _IBAN_LENGTHS.get(start[1].upper()):
+            rest = re.compile(f"(?:{_SEPARATOR}?[A-Za-z0-9]){{{length - 4}}}(?![A-Za-z0-9])")
+            account = rest.match(text, start.end())
+            if account and _remainder(account[0] + start[0]) == 1:
+                yield start.start(), account.end()
+
+
+def _remainder(rearranged: str) -> int:
+    return int("".join(str(int(character, 36)) for character in rearranged if character.isalnum())) % 97
+
+
+BUILT_IN = {"email": emails, "card": cards, "iban": ibans}
