@@ -5,8 +5,10 @@ from typing import Any
 
 from executor.catalog.lookup import current_catalog, unknown_tool
 from executor.core.errors import Failure, printable
+from executor.redaction.schemas import widened_schema
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
+from registry.redaction import RedactionPolicy
 
 _MAX_DATABASE_INTEGER = 2**31 - 1
 _MAX_BRIEF_DESCRIPTION = 160
@@ -26,7 +28,7 @@ def public_document(tool: Tool) -> dict[str, Any]:
         "version": tool.shown.number,
         "description": definition.description,
         "parameters": definition.public_parameters,
-        "returns": definition.returns,
+        "returns": widened_schema(definition.returns, RedactionPolicy.from_document(tool.redact)),
         "effect": definition.effect,
         "tags": tool.tags,
     }

@@ -92,15 +92,20 @@ def _rights_lacking(actor: Identity, role: Role) -> list[str]:
 
 
 def _tools_naming(role: Role) -> list[Tool]:
-    """Return the tools whose policy grants this role, or gives it a rate limit of its own."""
-    limited = Tool.objects.exclude(role_rate_limits={}).exclude(roles=role).with_details()
-    return [*role.tools.with_details(), *(tool for tool in limited if role.name in tool.role_rate_limits)]
+    """Return the tools whose policy grants this role, or treats it in a way of its own."""
+    others = Tool.objects.exclude(role_rate_limits={}, redact={}).exclude(roles=role).with_details()
+    return [*role.tools.with_details(), *(tool for tool in others if _singles_out(tool, role))]
+
+
+def _singles_out(tool: Tool, role: Role) -> bool:
+    """Return whether the role has its own rate limit for the tool, or is exempt from its redaction."""
+    return role.name in tool.role_rate_limits or role.name in tool.redact.get("except_roles", ())
 
 
 def _gives_more_tools_or_limits(actor: Identity, role: Role) -> bool:
-    """Return whether the role gives a tool or a rate limit that the actor neither has nor could set."""
+    """Return whether the role gives a tool, a rate limit or an exemption that the actor neither has nor could set."""
     return any(
-        role.name in tool.role_rate_limits or actor.roles.isdisjoint(tool.policy()["roles"])
+        _singles_out(tool, role) or actor.roles.isdisjoint(tool.policy()["roles"])
         for tool in _tools_naming(role)
         if not actor.may("set_policy", tool.owner_name)
     )
@@ -159,6 +164,9 @@ def delete_role(actor: Identity, name: str) -> None:
             tool.role_rate_limits = {
                 other: rate for other, rate in tool.role_rate_limits.items() if other != name
             }
+            if tool.redact:  # A later role of the same name must not inherit the exemption.
+                exempt = [other for other in tool.redact["except_roles"] if other != name]
+                tool.redact = tool.redact | {"except_roles": exempt}
             tool.revision += 1
             tool.save()
             log_change(actor, "policy", "tool", tool.name, before, tool.policy())

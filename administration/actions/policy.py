@@ -5,10 +5,12 @@ from typing import Any
 
 from administration.changes import require
 from administration.publishing import documents
+from administration.publishing.redaction import redaction_mistakes
 from executor.core.errors import Detail, Failure, mistake, printable
 from registry.identity import Identity
 from registry.models import Role, Tool
 from registry.names import ROLE_NAME
+from registry.redaction import RedactionPolicy
 
 
 def policy_changes(tool: Tool, document: dict[str, Any]) -> dict[str, Any]:
@@ -18,6 +20,9 @@ def policy_changes(tool: Tool, document: dict[str, Any]) -> dict[str, Any]:
         wanted["roles"] = sorted(set(wanted["roles"]))
     if "tags" in wanted:
         wanted["tags"] = list(dict.fromkeys(wanted["tags"]))
+    if (redact := wanted.get("redact")) is not None:
+        lists = {name: list(dict.fromkeys(redact.get(name, ()))) for name in RedactionPolicy._fields}
+        wanted["redact"] = lists if any(lists.values()) else None
     current = tool.policy()
     return {field: value for field, value in wanted.items() if value != current[field]}
 
@@ -63,7 +68,9 @@ def policy_mistakes(tool: Tool, changes: dict[str, Any], document: dict[str, Any
     roles_by_field = {field: changes.get(field, ()) for field in ("roles", "role_rate_limits")}
     if changes.get("owner") is not None:
         roles_by_field["owner"] = [changes["owner"]]
-    mistakes = role_mistakes(roles_by_field)
+    redact = changes.get("redact") or {}
+    roles_by_field["redact.except_roles"] = redact.get("except_roles", ())
+    mistakes = role_mistakes(roles_by_field) + redaction_mistakes(redact)
     policy = tool.policy() | changes
     # A malformed limit is in the document but not in `changes`, and has been reported already.
     has_rate_limit = policy["rate_limit"] or document.get("rate_limit")
@@ -81,6 +88,8 @@ def apply_policy(tool: Tool, changes: dict[str, Any]) -> None:
             tool.roles.set(Role.objects.filter(name__in=value))
         elif field == "owner":
             tool.owner = Role.objects.filter(name=value).first()
+        elif field == "redact":
+            tool.redact = value or {}
         else:
             setattr(tool, field, "" if value is None else value)
     if "enabled" in changes:

@@ -8,6 +8,7 @@ from executor.core.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
 from executor.limits.rate_limits import PERIODS, RATE_PATTERN
 from executor.pipeline.arguments import BIND_SOURCES
+from executor.redaction import paths
 from executor.schemas.builders import LABEL, Schema, record
 from executor.schemas.masking import has_secrets
 from executor.schemas.messages import explain
@@ -79,6 +80,7 @@ _RULE = record(
     "when",
     "then",
 )
+_REDACTED_PART = {"type": "string", "minLength": 1, "maxLength": paths.MAX_LENGTH}
 
 POLICY_FIELDS: Schema = {
     "enabled": {"type": "boolean"},
@@ -92,6 +94,14 @@ POLICY_FIELDS: Schema = {
     "requires_approval": {"type": "boolean"},
     "rules": {"type": "array", "items": _RULE, "maxItems": 50},
     "store_values": {"type": "boolean"},
+    "redact": record(
+        {
+            "paths": _string_list(100) | {"items": _REDACTED_PART, "examples": [["customer.email"]]},
+            "patterns": _string_list(20) | {"items": _REDACTED_PART, "examples": [["email", "card"]]},
+            "except_roles": _string_list(),
+        }
+    )
+    | {"type": ["object", "null"]},
     "tags": _string_list(50) | {"items": LABEL | {"maxLength": 64}},
 }
 MAX_BULK_TOOLS = 5000

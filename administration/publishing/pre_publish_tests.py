@@ -26,6 +26,7 @@ from registry import jsontext
 from registry.definitions import Definition
 from registry.identity import SETUP, Identity
 from registry.models import Connection, Tool
+from registry.redaction import RedactionPolicy
 
 Result = TypeVar("Result")
 
@@ -54,6 +55,8 @@ class _PreviewCatalog(Catalog):
                 ),
                 requires_approval=tool.requires_approval,
                 store_values=tool.store_values,
+                name=tool.name,
+                redact=RedactionPolicy.from_document(tool.redact),
             )
             for tool in newly_live
         }

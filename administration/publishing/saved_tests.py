@@ -9,8 +9,10 @@ from executor.call.saved_test import TestRun
 from executor.call.state import CallState
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, printable
+from executor.pipeline.redaction import caller_redactor
 from executor.pipeline.rollbacks import leads_to_rollback
 from executor.pipeline.stages import invoke
+from executor.redaction.redactor import REDACTED
 from executor.schemas.masking import MASK, Scrubber
 from executor.sdk.file_arguments import holds_summary
 from executor.storage.group_commit import release_connection
@@ -43,9 +45,11 @@ class SavedTestReport(TypedDict):
 def trial_document(reply: CallState) -> dict[str, Any]:
     """Return a call's reply, with the repairs, printed output and traceback that only an editor may see."""
     traceback = reply.failure.traceback if reply.failure else None
+    output = "".join(reply.run_log.output)
+    redactor = caller_redactor(reply)
     internals = {
         "repairs": reply.arguments.repairs,
-        "output": "".join(reply.run_log.output),
+        "output": redactor.related(output) if redactor else output,
         "traceback": traceback,
         **({"rolled_back": reply.run_log.rolled_back} if reply.run_log.rolled_back else {}),
     }
@@ -92,7 +96,7 @@ def _problem(test: dict[str, Any], reply: CallState, test_run: TestRun) -> str |
         return test_run.problems[0]
     failure = reply.failure
     error_matches = (failure.code if failure else None) == test.get("error")
-    result_matches = "result" not in test or jsontext.same(test["result"], reply.result)
+    result_matches = "result" not in test or _is_result(test["result"], reply)
     if not (error_matches and result_matches):
         expected = test.get("error") or (_short_json(test["result"]) if "result" in test else "success")
         actual = f"{failure.code}: {failure.message}" if failure else f"{_short_json(reply.result)}."
@@ -102,6 +106,28 @@ def _problem(test: dict[str, Any], reply: CallState, test_run: TestRun) -> str |
     if test_run.replies:
         return f"The tool never asked for this reply: {_short_json(test_run.replies[0])}"
     return None
+
+
+def _is_result(expected: Any, reply: CallState) -> bool:
+    """What is redacted is not compared, so that a test passes whether or not the person who runs it is exempt."""
+    if trail := reply.privacy.trail:
+        if jsontext.same(expected, reply.result):
+            return True
+        redactor = trail.redactor()
+        return _same_where_shown(redactor.related(expected), redactor.related(reply.result))
+    return jsontext.same(expected, reply.result)
+
+
+def _same_where_shown(expected: Any, actual: Any) -> bool:
+    if REDACTED in (expected, actual):
+        return True
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        return expected.keys() == actual.keys() and all(
+            _same_where_shown(item, actual[key]) for key, item in expected.items()
+        )
+    if isinstance(expected, list) and isinstance(actual, list):
+        return len(expected) == len(actual) and all(map(_same_where_shown, expected, actual))
+    return jsontext.same(expected, actual)
 
 
 def _attachment_problem(expected: list[dict[str, Any]], reply: CallState) -> str | None:
@@ -149,7 +175,9 @@ def _recorded_replies(
         request = {
             name: part
             for name, part in exchange["request"].items()
-            if scrub(part) == part and not (has_empty_files and holds_summary(part))
+            if scrub(part) == part
+            and REDACTED not in jsontext.dumps(part)
+            and not (has_empty_files and holds_summary(part))
         }
         reply = exchange | {"request": request}
         if "attachments" in exchange:
@@ -170,6 +198,8 @@ def test_from_record(record: CallRecord, bound: dict[str, str]) -> dict[str, Any
         raise Failure(
             "conflict", "This record does not hold its arguments as a whole object, so no test can repeat it."
         )
+    if REDACTED in jsontext.dumps(record.arguments):
+        raise Failure("conflict", "A part of this record's arguments is redacted, so no test can repeat it.")
     if holds_summary(record.arguments):
         raise Failure(
             "conflict", "This record does not hold the bytes of its files, so no test can repeat it."

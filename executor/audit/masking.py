@@ -1,4 +1,4 @@
-"""A call's values as they may be stored: without secrets, and cut to size."""
+"""A call's values as they may be stored: without secrets or redacted parts, and cut to size."""
 
 import contextlib
 import difflib
@@ -6,11 +6,14 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+from executor.audit.redacted_values import recorded_exchanges, recorded_result, recorded_summary
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.connections.sql_writes import counted_rows
 from executor.core.config import config
 from executor.core.errors import Detail, Failure, printable
+from executor.redaction.redactor import Redactor
+from executor.redaction.results import redact_block, redact_details, redact_error
 from executor.schemas.aliases import with_real_names
 from executor.schemas.masking import MASK, Scrubber, mask, with_secret_properties
 from executor.schemas.outline import Outline
@@ -128,11 +131,17 @@ def stored_values(state: CallState) -> StoredValues:
     return _masked_values(state) if state.may_store_values else _without_values(state)
 
 
+def _recorded_failure(state: CallState) -> Failure | None:
+    failure, unredacted = state.failure, state.outcome.unredacted_failure
+    return unredacted if failure and unredacted and unredacted.code == failure.code else failure
+
+
 def _error_of(state: CallState) -> dict[str, Any] | None:
     """The outcome of a refused dry run is its error's code, so only this mark tells it from a real call."""
-    if state.failure is None:
+    failure = _recorded_failure(state)
+    if failure is None:
         return None
-    return state.failure.document() | ({"dry_run": True} if state.call.dry_run else {})
+    return failure.document() | ({"dry_run": True} if state.call.dry_run else {})
 
 
 def _without_values(state: CallState) -> StoredValues:
@@ -163,11 +172,12 @@ def _masked_values(state: CallState) -> StoredValues:
     outcome, version, repairs = state.outcome, state.resolution.version, state.arguments.repairs
     arguments, secrets = masked_arguments(state)
     error = _error_of(state)
-    traceback = outcome.failure.traceback if outcome.failure else None
+    failure = _recorded_failure(state)
+    traceback = failure.traceback if failure else None
     output = _output_of(state)
     attempts, exchanges = state.run_log.attempts, state.run_log.exchanges
     has_result = not (outcome.failure or outcome.replay)
-    result = outcome.result
+    result = outcome.result if outcome.unredacted_result is None else outcome.unredacted_result
     result_text = outcome.result_text if has_result else "null"
 
     if version and version.returns_secrets:
@@ -190,9 +200,34 @@ def _masked_values(state: CallState) -> StoredValues:
             for attempt in attempts
         ]
         if has_result:
-            result_text = jsontext.dumps(scrubber.value(result))
+            result = scrubber.value(result)
+            result_text = jsontext.dumps(result)
         exchanges = scrubber.value(exchanges)
         repairs = [repair | {"path": scrubber.value(repair["path"])} for repair in repairs]
+
+    redactor = None
+    if trail := state.privacy.trail:
+        redactor = trail.redactor()
+        arguments = redactor.related(_without_file_data(arguments))
+        redactor.look_for_repeats()
+        if has_result:
+            own = state.privacy.redaction
+            is_redacted = bool(own and not own.is_exempt and outcome.unredacted_result is None)
+            redacted = recorded_result(state, redactor, result, is_redacted=is_redacted)
+            if redacted is not outcome.result:
+                result_text = jsontext.dumps(redacted)
+        if exchanges:
+            exchanges = recorded_exchanges(
+                trail, redactor, _without_file_data(exchanges), failed=bool(failure)
+            )
+        output = output and redactor.related(output)
+        traceback = traceback and redactor.message(traceback)
+        error = error and redact_error(redactor, error)
+        attempts = [
+            attempt | {"message": redactor.message(attempt["message"])} if "message" in attempt else attempt
+            for attempt in attempts
+        ]
+        repairs = redact_details(redactor, repairs)
 
     if error:
         error["message"] = _truncated_text(error["message"])
@@ -212,20 +247,30 @@ def _masked_values(state: CallState) -> StoredValues:
         exchanges=_truncated_json(_json_without_file_data(exchanges)) if exchanges else "[]",
         output=_as_json(output and _truncated_text(output)),
         traceback=_as_json(traceback and _truncated_text(traceback)),
-        attachments=_stored_attachments(outcome.attachments, secrets)
+        attachments=_stored_attachments(outcome.attachments, secrets, redactor)
         if has_result and outcome.attachments
         else None,
     )
 
 
-def _stored_attachments(attachments: Attachments, secrets: set[str]) -> str:
+def _stored_attachments(attachments: Attachments, secrets: set[str], redactor: Redactor | None) -> str:
     """The files' summaries, under `files`, and a RichResult's blocks, under `content`."""
     scrubber = Scrubber(secrets, finds_cut_secrets=True)
     files = [file.summary() | {"name": scrubber.value(file.name)} for file in attachments.files]
+    content = scrubber.value(attachments.content)
+    if redactor:
+        files = [recorded_summary(redactor, summary) for summary in files]
+        content = content and [redact_block(redactor, block) for block in content]
     stored: dict[str, Any] = {"files": files}
-    if attachments.content is not None:
-        stored["content"] = jsontext.loads(_truncated_json(_as_json(scrubber.value(attachments.content))))
+    if content is not None:
+        stored["content"] = jsontext.loads(_truncated_json(_as_json(content)))
     return _as_json(stored)
+
+
+def _without_file_data(value: Any) -> Any:
+    """A file must be summarized before it is redacted, since a pattern may match in its base64."""
+    text = _as_json(value)
+    return jsontext.loads(_json_without_file_data(value)) if '"media_type":' in text else value
 
 
 def _json_without_file_data(value: Any) -> str:

@@ -5,7 +5,9 @@ from typing import Any
 
 from executor.background import runner
 from executor.background.runner import TABLE
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure
+from executor.pipeline.stored_replies import redact_stored
 from executor.storage import vault
 from executor.storage.group_commit import read, release_connection, write
 from registry.identity import Identity
@@ -30,6 +32,9 @@ def progress(reader: Identity, record: CallRecord) -> dict[str, Any]:
     was_abandoned = record.error and (reply or {}).get("error", {}).get("code") != record.outcome
     if was_abandoned:
         reply = {"ok": False, "call_id": record.id, "tool": record.tool, "error": record.error}
+    elif reply:
+        release_connection()
+        reply = redact_stored(current_catalog(), reader, reply).document
     return {"state": ENDED} | ({"reply": reply} if reply else {})
 
 

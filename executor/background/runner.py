@@ -20,6 +20,7 @@ from executor.guards.authentication import current_identity
 from executor.pipeline import stages
 from executor.pipeline.finalize import finalize, stop_clock
 from executor.pipeline.privacy import note_privacy
+from executor.redaction.trail import for_storage
 from executor.storage import vault
 from executor.storage.group_commit import read, write
 from registry.models import LongCall, ToolVersion
@@ -119,7 +120,7 @@ def _admit_again(catalog: Catalog, state: CallState) -> bool:
 
 def _store_reply(state: CallState) -> None:
     """Waits out a restart of the database, since no client is waiting and the result was costly."""
-    encrypted = vault.encrypt_json(state.document())
+    encrypted = vault.encrypt_json(for_storage(state.document(), state.privacy.trail))
     deadline = Deadline(_WAIT_FOR_DATABASE_SECONDS)
     while True:
         try:

@@ -7,6 +7,7 @@ from executor.call.approval import ApprovalGrant
 from executor.call.request import Call
 from executor.call.state import Admission, Arguments, CallState, Privacy, Resolution
 from executor.catalog.lookup import Catalog, compiled_version
+from executor.pipeline.redaction import note_redaction
 from executor.storage import vault
 from registry.identity import Identity
 from registry.models import ToolVersion
@@ -65,6 +66,7 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
         reaches_unstored_tool=fields["met_unstored"],
         is_known=True,
     )
+    note_redaction(catalog, call, Resolution(entry, version), privacy)
     seconds_in_queue = max(0, time.time() - fields["started_at"])
     return CallState(
         call,

@@ -7,7 +7,7 @@ from typing import Any
 
 from executor.audit.masking import secrets_in
 from executor.call.request import Call
-from executor.call.state import CallState, Outcome, RunLog
+from executor.call.state import CallState, Outcome, Privacy, RunLog
 from executor.catalog.lookup import current_catalog
 from executor.core.errors import Failure, invalid_input
 from executor.guards import idempotency
@@ -20,6 +20,7 @@ from executor.kinds.step_graph import (
     step_mistakes,
 )
 from executor.limits.result_budget import ResultBudget
+from executor.pipeline.redaction import extend_trail
 from executor.pipeline.stages import invoke
 from executor.schemas.repair import parse_arguments
 from executor.telemetry.tracing import Span
@@ -43,6 +44,7 @@ def run_batch(
     replies: dict[str, dict[str, Any]] = {}
     outcomes: list[Outcome] = []
     secrets: set[str] = set()
+    ended = Privacy()  # Its trail is that of all the calls that have ended.
     budget = ResultBudget()
 
     def call_step(step: Step, arguments: Any, refusal: Failure | None) -> StepOutcome:
@@ -54,11 +56,13 @@ def run_batch(
             position=positions[step.id],
             result_budget=budget,
             known_secrets=secrets if step.waits_for else None,
+            trail=ended.trail if step.waits_for else None,
         )
         state = invoke_after(outcomes if sequential else (), call)
         outcomes.append(state.outcome)
         replies[step.id] = state.document()
         secrets.update(secrets_in(state))
+        extend_trail(ended, state.privacy.trail)
         return StepOutcome(succeeded=state.failure is None, result=state.result_with_files)
 
     with Span("batch", template.trace, "SERVER") as span:

@@ -12,6 +12,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
 from executor.core.progress import Progress
 from executor.limits.result_budget import ResultBudget
+from executor.redaction.trail import RedactionTrail
 from executor.telemetry.tracing import Trace
 from registry.identity import Identity
 
@@ -63,6 +64,7 @@ class Call:
 
     position: int = 0  # The calls of one request share an idempotency key, and differ in this.
     known_secrets: set[str] | None = None  # Other calls of the same request took or returned these.
+    trail: RedactionTrail | None = None  # Its arguments may come from calls that met these policies.
     result_budget: ResultBudget | None = None  # The request holds this call's result beside others.
     takes_aliases: bool = False  # Arguments may come under the names that a model provider was given.
     repairs: Sequence[Detail] = ()  # The door has already made these.

@@ -13,6 +13,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import CatalogEntry
 from executor.core.errors import Detail, Failure, printable
 from executor.limits.rate_limits import Allowance
+from executor.redaction.trail import RedactionTrail, ToolRedaction
 from executor.sdk.attachments import Attachments, reattach
 from executor.telemetry.tracing import Trace
 from registry import jsontext
@@ -73,6 +74,8 @@ class Privacy:
     # The caller may have meant any of these, and each takes secrets or passes them on.
     versions_with_secrets: list[CompiledVersion] = field(default_factory=list)
     reaches_unstored_tool: bool = False  # It can lead to a tool whose values are not stored.
+    redaction: ToolRedaction | None = None  # This is set if the tool itself has a `redact` policy.
+    trail: RedactionTrail | None = None
     is_known: bool = False  # A call that fails before this is set has no schema to be masked by.
 
 
@@ -132,6 +135,9 @@ class Outcome:
     failure: Failure | None = None
     replay: dict[str, Any] | None = None  # This is the stored reply to an earlier call with the same key.
     duration_ms: float = 0.0
+    # The record starts from these, because a secret is not recognised once a part of it is redacted.
+    unredacted_result: Any = None
+    unredacted_failure: Failure | None = None
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from executor.catalog.lookup import Catalog
 from registry.definitions import Definition, Schema
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
+from registry.redaction import RedactionPolicy
 
 Form = TypeVar("Form")
 
@@ -19,6 +20,7 @@ _VERSIONS_PER_QUERY = 500
 class ToolDeclaration:
     name: str
     definition: Definition
+    redact: RedactionPolicy | None = None
     _forms: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -42,6 +44,7 @@ class _Content(NamedTuple):
 
     name: str
     digest: str
+    redact: RedactionPolicy | None
 
 
 _by_content: dict[_Content, ToolDeclaration] = {}
@@ -53,13 +56,17 @@ def declarations_for(catalog: Catalog, identity: Identity) -> dict[str, ToolDecl
 
 
 def _load(identity: Identity) -> dict[str, ToolDeclaration]:
-    published = Tool.objects.callable_by(identity).values_list("name", "published__digest", "published_id")
+    published = Tool.objects.callable_by(identity).values_list(
+        "name", "published__digest", "published_id", "redact"
+    )
     if len(_by_content) > _MAX_KEPT:
         _by_content.clear()
     declarations = {}
     missing_ids = []
-    for name, digest, version_id in published:
-        if declaration := _by_content.get(_Content(name, digest)):
+    policies = {}
+    for name, digest, version_id, redact in published:
+        policies[name] = RedactionPolicy.from_document(redact)
+        if declaration := _by_content.get(_Content(name, digest, policies[name])):
             declarations[name] = declaration
         else:
             missing_ids.append(version_id)
@@ -71,6 +78,6 @@ def _load(identity: Identity) -> dict[str, ToolDeclaration]:
             # No model sees the code or the tests, and they would take most of the memory.
             definition = Definition.from_document(written | derived | {"spec": {}, "tests": []})
             declarations[name] = _by_content.setdefault(
-                _Content(name, digest), ToolDeclaration(name, definition)
+                _Content(name, digest, policies[name]), ToolDeclaration(name, definition, policies[name])
             )
     return dict(sorted(declarations.items()))

@@ -38,6 +38,7 @@ from registry.models import (
 )
 from registry.models.oauth import GRANT_ID_PREFIX
 from registry.names import ROLE_NAME, TOOL_NAME
+from registry.redaction import RedactionPolicy
 
 Loaded = TypeVar("Loaded")
 
@@ -73,6 +74,7 @@ class CatalogEntry:
     name: str = ""
     rules: tuple[Rule, ...] = ()
     tags: tuple[str, ...] = ()  # They are in lower case.
+    redact: RedactionPolicy | None = None
 
     @classmethod
     def from_tool(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
@@ -88,6 +90,7 @@ class CatalogEntry:
             name=tool.name,
             rules=parse_rules(tool.rules),
             tags=tuple(sorted({tag.lower() for tag in tool.tags})),
+            redact=RedactionPolicy.from_document(tool.redact),
         )
 
     def limits(self, identity: Identity) -> list[Limit]:
@@ -235,6 +238,17 @@ class Catalog:
                 entries[name] = entry
                 unvisited += entry.version.plan.tools
         return entries
+
+    def reachable_ignoring_access(self, version: CompiledVersion) -> list[CatalogEntry]:
+        """Like `reachable`, with the tools that would refuse the call. They are still sent its values."""
+        entries: dict[str, CatalogEntry] = {}
+        unvisited = list(version.plan.tools)
+        while unvisited:
+            name = unvisited.pop()
+            if name not in entries and (entry := self.entry_ignoring_access(name)):
+                entries[name] = entry
+                unvisited += entry.version.plan.tools
+        return list(entries.values())
 
     def connection_kinds(self) -> dict[str, str]:
         return self.remember(

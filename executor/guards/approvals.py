@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from executor.audit.masking import masked_arguments
+from executor.audit.redacted_values import has_redacted_arguments
 from executor.call.approval import ApprovalGrant, InheritedApproval
 from executor.call.ids import new_id
 from executor.call.request import DEFAULT_HOST, Call
@@ -175,7 +176,7 @@ def _request(
         tool=call.tool,
         version=state.resolution.version_number,
         arguments=masked_arguments(state).value,
-        forgetful=not state.may_store_values,
+        forgetful=not state.may_store_values or has_redacted_arguments(state),
         covers=covers,
         expires_at=now + timedelta(seconds=config.approval_seconds),
         announce_at=now if config.approval_webhook_url else None,

@@ -16,6 +16,7 @@ from executor.core.errors import Failure
 from executor.kinds import KINDS
 from executor.limits.concurrency import SharedRun, single_flight
 from executor.pipeline.execution import deadline_failure
+from executor.pipeline.redaction import failure_for_caller, redact_outcome
 from executor.schemas.masking import Scrubber
 from executor.sdk.attachments import Attachments
 from executor.storage import result_cache
@@ -51,14 +52,16 @@ def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arg
     if plan.environment:
         environment = catalog.environments().get(plan.environment)
         audience.append(environment and environment.build_id)
+    if entry.redact:  # A result is cached as its caller got it.
+        audience += [entry.redact.digest(), entry.redact.exempts(call.identity)]
     return result_cache.result_key(
         call.tool, entry.cache_epoch, version.number, version.digest, connections, arguments.values, audience
     )
 
 
-def look_up(key: str, outcome: Outcome) -> bool:
+def look_up(key: str, state: CallState) -> bool:
     """Returns whether the cache had a result, which is then the outcome."""
-    is_hit = _use_result(result_cache.read(key), outcome)
+    is_hit = _use_result(result_cache.read(key), state)
     metrics.count("cache_lookups", "hit" if is_hit else "miss")
     return is_hit
 
@@ -80,7 +83,7 @@ def run_once_for_identical_calls(
             raise deadline_failure(deadline, version, state.effects) from None
     if isinstance(shared_run.outcome, Failure):
         raise shared_run.outcome
-    if not _use_result(shared_run.outcome, state.outcome):
+    if not _use_result(shared_run.outcome, state):
         run()
 
 
@@ -91,7 +94,7 @@ def _run_and_share(
     effects, caching = state.effects, version.definition.cache
     assert caching
     # An earlier run may have ended since the first look at the cache.
-    if not _use_result(result_cache.read(key), state.outcome):
+    if not _use_result(result_cache.read(key), state):
         try:
             run()
         except Failure as failure:
@@ -99,7 +102,7 @@ def _run_and_share(
             has_less_time = within and (within.cancelled or within.expires_at < math.inf)
             # Less time, a spent quota, a session, an account or a nested call concerns this caller alone.
             if effects.started and not (has_less_time or _concerns_one_caller(effects)):
-                shared_run.outcome = failure
+                shared_run.outcome = failure_for_caller(state, failure)
             raise
         if _concerns_one_caller(effects) or _result_holds_a_secret(state, version):
             return
@@ -119,15 +122,18 @@ def _cached_text(outcome: Outcome) -> str:
     return f"{outcome.result_text}\n{jsontext.dumps(fields)}"
 
 
-def _use_result(text: str | None, outcome: Outcome) -> bool:
+def _use_result(text: str | None, state: CallState) -> bool:
     if text is None:
         return False
+    outcome = state.outcome
     text, _, attached = text.partition("\n")
     if attached:
         outcome.attachments = Attachments.restored(jsontext.loads(attached))
     outcome.result = jsontext.loads(text)
     outcome.result_text = text
     outcome.cached = True
+    if state.privacy.redaction and state.privacy.redaction.is_exempt:
+        redact_outcome(state)
     return True
 
 
@@ -137,7 +143,7 @@ def _result_holds_a_secret(state: CallState, version: CompiledVersion) -> bool:
     secrets = masked_arguments(state).secrets
     if not secrets:
         return False
-    values = [state.result]
+    values = [state.result, state.outcome.unredacted_result]
     if attachments := state.outcome.attachments:
         values.append(attachments.content)
         values += [[file.name, file.uri, file.data.decode(errors="replace")] for file in attachments.files]

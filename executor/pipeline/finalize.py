@@ -11,6 +11,7 @@ from executor.call.state import CallState
 from executor.core.errors import CODES, Failure, database_unavailable
 from executor.guards import approvals, idempotency, quotas
 from executor.limits.concurrency import Overloaded
+from executor.redaction.trail import for_storage
 from executor.telemetry import logs, metrics
 from executor.telemetry.lost_records import note_lost_record
 from executor.telemetry.tracing import Span
@@ -72,9 +73,8 @@ def _settle_admission(state: CallState) -> None:
             if was_served and not is_safe_to_repeat:
                 attachments = None if failure else state.outcome.attachments
                 layout = attachments.layout() if attachments else None
-                reply = idempotency.Stored(
-                    state.document(), state.status, list(state.privacy.secrets), layout
-                )
+                document = for_storage(state.document(), state.privacy.trail)
+                reply = idempotency.Stored(document, state.status, list(state.privacy.secrets), layout)
                 idempotency.settle(state.call_id, reply)
             else:
                 idempotency.release(state.call_id)

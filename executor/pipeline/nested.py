@@ -20,6 +20,7 @@ from executor.core.errors import Failure
 from executor.guards import approvals
 from executor.kinds import KINDS
 from executor.limits.result_budget import ResultBudget
+from executor.pipeline.redaction import extend_trail
 
 
 class NestedCalls:
@@ -96,6 +97,7 @@ class NestedCalls:
             refusal=refusal,
             test_run=outer.test_run,
             waits_for_worker=outer.waits_for_worker,
+            trail=parent.privacy.trail,
             result_budget=self.result_budget,
             within=self.deadline,
             parent=ParentCall(
@@ -122,5 +124,6 @@ class NestedCalls:
         )
         parent.run_log.rolled_back.extend(nested.run_log.rolled_back)
         parent.privacy.secrets.update(secrets_in(nested))
+        extend_trail(parent.privacy, nested.privacy.trail)
         if not nested.may_store_values:
             parent.privacy.reaches_unstored_tool = True

@@ -6,6 +6,7 @@ from executor.call.request import Call
 from executor.call.state import Privacy, Resolution
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry, compiled_version
+from executor.pipeline.redaction import note_redaction
 from executor.pipeline.secret_inputs import secret_inputs
 from registry.models import ToolVersion
 
@@ -23,6 +24,7 @@ def note_privacy(catalog: Catalog, call: Call, resolution: Resolution, privacy: 
             privacy.reaches_unstored_tool |= _reaches_unstored_tool(catalog, version)
         if inputs or version.takes_secrets:
             privacy.versions_with_secrets.append(version)
+    note_redaction(catalog, call, resolution, privacy)
     privacy.is_known = True
 
 
@@ -59,15 +61,6 @@ def _reaches_unstored_tool(catalog: Catalog, version: CompiledVersion) -> bool:
     """Access is ignored, since a call that is refused on the way was still sent that tool's values."""
 
     def search() -> bool:
-        seen = set()
-        unvisited = list(version.plan.tools)
-        while unvisited:
-            name = unvisited.pop()
-            if name not in seen and (entry := catalog.entry_ignoring_access(name)):
-                if not entry.store_values:
-                    return True
-                seen.add(name)
-                unvisited += entry.version.plan.tools
-        return False
+        return not all(entry.store_values for entry in catalog.reachable_ignoring_access(version))
 
     return catalog.remember(("reaches an unstored tool", version.digest), search)

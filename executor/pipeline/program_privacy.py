@@ -14,6 +14,7 @@ from executor.call.request import Call
 from executor.call.state import CallState, Privacy
 from executor.catalog.lookup import Catalog
 from executor.pipeline.privacy import note_privacy
+from executor.pipeline.redaction import extend_trail
 from executor.pipeline.resolution import resolve
 from executor.schemas.masking import MASK
 from registry.models import Tool
@@ -58,6 +59,7 @@ class ProgramPrivacy:
         resolution = resolve(catalog, call)
         privacy = Privacy()
         note_privacy(catalog, call, resolution, privacy)
+        extend_trail(self.state.privacy, privacy.trail)
         if privacy.reaches_unstored_tool or not resolution.stores_values:
             self.state.privacy.reaches_unstored_tool = True
         if resolution.entry:

@@ -23,7 +23,9 @@ from executor.pipeline import program_failures
 from executor.pipeline.arguments import prepare_arguments
 from executor.pipeline.execution import attempt_summary
 from executor.pipeline.program_privacy import ProgramPrivacy
+from executor.pipeline.redaction import extend_trail
 from executor.pipeline.results import accept_result
+from executor.pipeline.stored_replies import redact_replay
 from executor.sandbox import client
 from executor.sandbox.pool import WorkerKey
 from registry import jsontext
@@ -49,6 +51,7 @@ def admit_and_perform(process: Process, catalog: Catalog, state: CallState) -> N
     """`process` is the pipeline, which each of the program's calls passes through from its start."""
     state.resolution = Resolution(version=PROGRAM)
     state.program = ProgramRun()
+    state.privacy.trail = state.call.trail
     if not _admit(catalog, state):
         return
     assert state.arguments.values
@@ -75,6 +78,7 @@ def _admit(catalog: Catalog, state: CallState) -> bool:
     ignored = catalog.toolset_options(call.identity).ignore_arguments
     prepare_arguments(call, state.request_id, PROGRAM, state.arguments, ignored)
     if call.idempotency_key and idempotency.claim_or_replay(state, call.idempotency_key, PROGRAM):
+        redact_replay(catalog, state)
         return False
     if call.result_budget and call.result_budget.is_spent:
         raise result_budget.not_run()
@@ -215,6 +219,7 @@ class _Runner:
             trace=state.trace,
             host=outer.host,
             known_secrets=outer.known_secrets,
+            trail=state.privacy.trail,
             takes_aliases=True,
             # A cancelled program stops after a write, and not in the middle of it.
             within=Deadline(self.deadline.remaining()) if may_write else self.deadline,
@@ -240,6 +245,7 @@ class _Runner:
         if wrote:
             effects.note_change_accepted()
         self.state.privacy.secrets |= secrets_in(nested)
+        extend_trail(self.state.privacy, nested.privacy.trail)
         self.privacy.note_call(nested)
 
         listed = ProgramCall(

@@ -8,6 +8,7 @@ from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
 from executor.core.errors import Failure, summarize, too_big_a_result
 from executor.limits import result_budget
+from executor.pipeline.redaction import note_refused_result, redact_outcome
 from executor.schemas.messages import explain
 from executor.schemas.values import check_json_value
 from executor.sdk.attachments import Attachments, detach
@@ -18,6 +19,17 @@ MAX_ATTACHMENTS = 100
 
 def accept_result(version: CompiledVersion, result: Any, state: CallState) -> None:
     """Makes the result the call's outcome, if it is within the size limit and fits the `returns` schema."""
+    try:
+        _accept(version, result, state)
+    except Failure:
+        if state.privacy.redaction:
+            note_refused_result(state, result)
+        raise
+    if state.privacy.redaction:
+        redact_outcome(state)
+
+
+def _accept(version: CompiledVersion, result: Any, state: CallState) -> None:
     attachments = None
     try:
         text = json_text(result)
@@ -34,7 +46,8 @@ def accept_result(version: CompiledVersion, result: Any, state: CallState) -> No
     if validator := version.returns:
         try:
             problems = validator.problems(result, check_json_value(result))
-            details = explain(problems, validator.outline, version.has_secrets)
+            hides_values = version.has_secrets or state.privacy.trail is not None
+            details = explain(problems, validator.outline, hides_values)
         except Failure as failure:
             details = failure.details or [{"path": "", "message": failure.message}]
         if details:

@@ -27,8 +27,10 @@ from executor.pipeline.job import PipelineJob
 from executor.pipeline.lookahead import refuse_if_obstructed
 from executor.pipeline.nested import NestedCalls
 from executor.pipeline.privacy import note_privacy
+from executor.pipeline.redaction import failure_for_caller
 from executor.pipeline.resolution import refuse_if_untestable, resolve
 from executor.pipeline.results import accept_result, count_result
+from executor.pipeline.stored_replies import redact_replay
 from executor.telemetry.tracing import Span
 from registry.names import TOOL_NAME
 
@@ -88,6 +90,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
         refuse_if_obstructed(catalog, call, version)
         return False
     if call.idempotency_key and idempotency.claim_or_replay(state, call.idempotency_key, version):
+        redact_replay(catalog, state)
         return False
     # This comes after the replay, so that a call which ran when it was first sent is never said not to have.
     if call.result_budget and call.result_budget.is_spent:
@@ -104,7 +107,7 @@ def perform(catalog: Catalog, state: CallState) -> None:
     assert version
     deadline = Deadline(version.definition.timeout_seconds, call.within)
     cache_key = caching.key_for(catalog, call, state.resolution, state.arguments)
-    if cache_key and caching.look_up(cache_key, state.outcome):
+    if cache_key and caching.look_up(cache_key, state):
         return
     with _thread_slot(call):
         if cache_key:
@@ -162,7 +165,7 @@ def run_stage(stage: Callable[[Catalog, CallState], bool | None], catalog: Catal
     except Failure as failure:
         if failure.code == "unauthenticated":
             raise
-        state.outcome.failure = failure.without_frames()
+        state.outcome.failure = failure_for_caller(state, failure.without_frames())
     except DatabaseError as error:
         logger.error("The database failed during call %s: %s", state.call_id, error)
         if state.effects.may_have_written:

@@ -9,7 +9,10 @@ from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
+from executor.core.progress import Progress
+from executor.pipeline.redaction import caller_redactor
 from executor.pipeline.stages import process
+from executor.redaction.chunks import ChunkBuffer
 
 QUIET: Any = object()  # This stands in for a chunk when there has been none for a while.
 _END: Any = object()
@@ -55,9 +58,25 @@ class CallStream(Stream):
         self._started_or_ended = threading.Event()
         self._error: Exception | None = None
         call.within = self.within
-        call.on_start = self._started_or_ended.set
-        call.on_chunk = call.on_progress = self.events.put
+        self._buffer: ChunkBuffer | None = None
+        call.on_start = self._note_start
+        call.on_chunk = self._send_chunk
+        call.on_progress = self._send_progress
         self.start(lambda: self._process(catalog))
+
+    def _note_start(self) -> None:
+        if redactor := caller_redactor(self._state):
+            self._buffer = ChunkBuffer(redactor)
+        self._started_or_ended.set()
+
+    def _send_chunk(self, chunk: Any) -> None:
+        for ready in self._buffer.add(chunk) if self._buffer else [chunk]:
+            self.events.put(ready)
+
+    def _send_progress(self, progress: Progress) -> None:
+        if progress.message and (redactor := caller_redactor(self._state)):
+            progress = progress._replace(message=redactor.related(progress.message))
+        self.events.put(progress)
 
     def _process(self, catalog: Catalog) -> None:
         state, outcome = self._state, self._state.outcome
@@ -67,6 +86,8 @@ class CallStream(Stream):
             if not state.effects.started:
                 self._error = error
         else:
+            for chunk in self._buffer.flush() if self._buffer else ():
+                self.events.put(chunk)
             version = state.resolution.version
             # A stored result of a streaming tool is the list of its chunks.
             if (

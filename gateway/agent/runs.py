@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 from executor.audit import leases
 from executor.call.ids import new_id
 from executor.call.request import Call
+from executor.catalog.lookup import current_catalog
 from executor.connections.kinds.llm import ModelConnection
 from executor.guards import idempotency
+from executor.pipeline.stored_replies import redact_stored
+from executor.redaction.trail import for_storage
 from executor.telemetry.tracing import Span
 from gateway.agent.loop import Run
 
@@ -30,7 +33,10 @@ def run_agent(
     template.idempotency_key = None  # The calls within the run do not use the key.
     request_identity = body, template.user_id, template.session_id
     if key and (stored := idempotency.claim(template.identity, key, run_id, *request_identity)):
-        return AgentReply(stored.document, stored.status, replayed=True)
+        reply = redact_stored(current_catalog(), template.identity, stored.document)
+        return AgentReply(
+            reply.document, reply.withheld.status if reply.withheld else stored.status, replayed=True
+        )
     try:
         template.session_id = template.session_id or run_id
         try:
@@ -51,7 +57,7 @@ def run_agent(
         if key and not run.runner.took_effect and (failure or not run.turns):
             idempotency.release(run_id)
         elif key:
-            idempotency.settle(run_id, idempotency.Stored(document, status, []))
+            idempotency.settle(run_id, idempotency.Stored(for_storage(document, template.trail), status, []))
         return AgentReply(document, status, replayed=False)
     finally:
         leases.release(run_id)

@@ -10,11 +10,13 @@ from executor.audit import masking
 from executor.batch.turns import may_write
 from executor.call.request import Call
 from executor.call.state import CallState
-from executor.catalog.lookup import current_catalog
+from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
 from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure
 from executor.limits.result_budget import ResultBudget
+from executor.pipeline.redaction import redacting_tools_below
+from executor.redaction.trail import joined
 from executor.schemas.repair import parse_arguments
 from gateway import code_mode, discovery
 from gateway.agent import history
@@ -79,7 +81,7 @@ class ToolRunner:
                 results[index] = _as_result(too_many_calls(call))
             elif call.reason_not_to_run:
                 to_run[index] = call  # The pipeline refuses it, and records that.
-            elif answer := self._answer_without_running(call, tool.version.number if tool else None):
+            elif answer := self._answer_without_running(call, _reusable_version(catalog, tool)):
                 results[index] = _as_result(answer)
             else:
                 if self._is_program(call) or may_write(catalog, identity, call.name):
@@ -147,6 +149,7 @@ class ToolRunner:
         # The model may pass a secret on. What was masked in a refused call may have been a mere mistake.
         if secrets and state.arguments.are_valid:
             self.template.known_secrets = secrets.union(self.template.known_secrets or ())
+        self.template.trail = joined(self.template.trail, state.privacy.trail)
         self.took_effect |= state.effects.took_effect
         self.calls.append(state.document() | {"arguments": masking.storable(arguments)})
         if self.report:
@@ -178,6 +181,13 @@ class ToolRunner:
             result.fresh_until = time.time() + (caching.ttl_seconds if caching else _DEFAULT_FRESH_SECONDS)
             result.origin = ReadOrigin(_fingerprint(call), version.number, state.call_id)
         return result
+
+
+def _reusable_version(catalog: Catalog, tool: CatalogEntry | None) -> int | None:
+    """A result is not reused under a `redact` policy, since it may be older than that or than the caller's roles."""
+    if tool is None or tool.redact or redacting_tools_below(catalog, tool.version):
+        return None
+    return tool.version.number
 
 
 def _only_read(state: CallState) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from executor.catalog.declarations import ToolDeclaration
 from executor.connections.providers.base import Answer
+from executor.redaction.schemas import widened_schema
 from gateway.mcp.content import blocks_for
 from gateway.mcp.protocol import INVALID_PARAMS, NEWEST, RpcError
 from gateway.mcp.schemas import input_schema, output_schema
@@ -20,7 +21,7 @@ def _has_structured_content(revision: str) -> bool:
 def declare(declaration: ToolDeclaration, revision: str) -> dict[str, Any]:
     """Returns a tool's entry in the result of tools/list."""
     read_only = declaration.definition.effect == "read"
-    returns = declaration.definition.returns
+    returns = widened_schema(declaration.definition.returns, declaration.redact)
     tool = {
         "name": declaration.name,
         "description": declaration.description,

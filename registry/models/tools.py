@@ -136,6 +136,7 @@ class Tool(models.Model):
     requires_approval = models.BooleanField(default=False)
     rules = JSONTextField(default=list, db_default=[])
     store_values = models.BooleanField(default=True)
+    redact = JSONTextField(default=dict, db_default={})  # Empty if nothing is redacted.
     tags = JSONTextField(default=list)
 
     objects = ToolQuerySet.as_manager()
@@ -178,6 +179,7 @@ class Tool(models.Model):
             "requires_approval": self.requires_approval,
             "rules": self.rules,
             "store_values": self.store_values,
+            "redact": self.redact or None,
             "tags": self.tags,
         }
 
