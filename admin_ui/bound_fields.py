@@ -61,7 +61,7 @@ def _choices(actor: Identity, field: FormField, value: FormValue) -> Sequence[st
         return _connection_choices(actor, field.connection_kind, value)
     if field.lists_environments:
         return sorted({"", str(value or ""), *Environment.objects.values_list("name", flat=True)})
-    if field.path == "roles":
+    if field.widget == "roles":
         return _role_names()
     if field.path == "owner":
         return _owner_choices(actor, value)

@@ -10,6 +10,7 @@ from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
 from admin_ui.tool_form import POLICY_FIELDS
 from admin_ui.views.pages import PageRequest, failure_page, form_is_on, page, render_form
+from admin_ui.views.redaction import redaction_context
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.access_explanation import describe_caching
@@ -23,6 +24,7 @@ def policy(request: PageRequest, name: str) -> HttpResponse:
     tool = listing.managed_tool(actor, name)
     context = tool_context(actor, tool) | {"seen": fingerprint(tool.policy())}
     context["caching"] = describe_caching(tool.shown.definition, tool.shown.parsed_plan)
+    context["redaction"] = redaction_context(actor, tool)
     stored_values = tool_form.values_from_document(tool.policy(), POLICY_FIELDS)
     values = stored_values
     mistakes = []
