@@ -31,6 +31,7 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.calls $(ARGS)
 	$(BIN)/python -m benchmarks.mixed $(ARGS)
+	$(BIN)/python -m benchmarks.policy $(ARGS)
 	$(BIN)/python -m benchmarks.mcp_gateway
 	$(BIN)/python -m benchmarks.oauth_tokens
 	$(BIN)/python -m benchmarks.code_mode
