@@ -32,6 +32,7 @@ CODES = {
     "method_not_allowed": CodeDefaults(405, "caller"),
     "conflict": CodeDefaults(409, "caller"),
     "in_progress": CodeDefaults(409, "caller", retry=True),
+    "stale_cursor": CodeDefaults(410, "caller"),
     "stale_edit": CodeDefaults(412, "caller"),
     "too_large": CodeDefaults(413, "caller"),
     "invalid_input": CodeDefaults(422, "caller"),

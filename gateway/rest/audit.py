@@ -1,16 +1,19 @@
 """The routes for the audit log: calls, changes and refusals for overload."""
 
+from django.db.models import QuerySet
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
 
 from administration.changes import require_somewhere
 from administration.listing import full_document
 from administration.trials import add_test_from
+from executor.audit import feed
 from executor.background import polling
-from executor.core.errors import Failure, printable
+from executor.core.errors import Failure, invalid_input, mistake, printable
 from gateway.filters import CallFilters, ChangeFilters, OverloadFilters
 from gateway.rest import shapes
-from gateway.rest.base import Route
+from gateway.rest.base import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, Route
 from gateway.rest.openapi import PAGING, operation
 from registry.identity import Identity
 from registry.models import CallRecord, Change, Overload
@@ -18,6 +21,7 @@ from registry.models.audit import RUNNING
 
 _DATE_OR_TIME = shapes.TEXT | {"description": "A date or a time, such as 2030-01-31 or 2030-01-31T09:30:00Z."}
 _PERIOD = {"since": _DATE_OR_TIME, "until": _DATE_OR_TIME}
+_AFTER = {"after": shapes.TEXT | {"description": "0 to start the feed, and then the last reply's `cursor`."}}
 
 
 def readable_call(reader: Identity, call_id: str) -> CallRecord:
@@ -30,16 +34,32 @@ def readable_call(reader: Identity, call_id: str) -> CallRecord:
 class Calls(Route):
     @operation(
         "list_calls",
-        "List the calls that you may read, newest first.",
-        {200: shapes.page_of("Call")},
-        query=dict.fromkeys(CallFilters.base_filters, shapes.TEXT) | _PERIOD | PAGING,
+        "List the calls that you may read, newest first. With `after`, each ended call once, in a fixed order.",
+        {200: shapes.CALLS},
+        query=dict.fromkeys(CallFilters.base_filters, shapes.TEXT) | _PERIOD | PAGING | _AFTER,
     )
     def get(self, request: Request) -> Response:
         calls = CallFilters(request.query_params, CallRecord.objects.readable_by(self.actor)).rows()
+        if "after" in request.query_params:
+            return self.feed_page(calls)
         with_owners = calls.prefetch_related("subject__owner")
         return self.paginated(
             with_owners, ("-started_at", "-sequence"), lambda call: call.document(self.actor)
         )
+
+    def feed_page(self, calls: QuerySet[CallRecord]) -> Response:
+        if "cursor" in self.request.query_params:
+            raise invalid_input([mistake("cursor", "Leave it out, and send the feed's cursor as `after`.")])
+        limit = self.query_number("limit", MAX_PAGE_SIZE) or DEFAULT_PAGE_SIZE
+        page = feed.read_page(calls, feed.parse_cursor(self.query_text("after")), limit)
+        next_page = replace_query_param(self.request.build_absolute_uri(), "after", str(page.cursor))
+        body = {
+            "results": [item.record.document(self.actor) for item in page.items],
+            "next": next_page if page.has_more else None,
+            "cursor": str(page.cursor),
+        }
+        warnings = page.warnings(name_calls=self.actor.may_everywhere("read_audit"))
+        return Response(body | {"warnings": warnings} if warnings else body)
 
 
 class OneCall(Route):

@@ -38,6 +38,13 @@ def page_of(name: str) -> Schema:
     return _reply({"results": _list_of(reference(name)), "next": nullable(TEXT)})
 
 
+CALLS = _reply(
+    page_of("Call")["properties"],
+    {
+        "cursor": TEXT | {"description": "With `after`: what to send as that next."},
+        "warnings": _list_of(TEXT),
+    },
+)
 _ARGUMENTS = {"type": ["object", "string", "null"], "description": "An object, or the JSON text of one."}
 _USER_AND_SESSION = {"user_id": nullable(LABEL), "session_id": nullable(LABEL)}
 _TOOLSET = {"toolset": nullable(TEXT) | {"description": "Only the tools of this toolset."}}

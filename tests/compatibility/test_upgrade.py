@@ -97,6 +97,19 @@ def unopened(request, tmp_path, release, database):
         yield installation
 
 
+def test_the_feed_has_each_stored_call_once(upgraded):
+    stored = [call["id"] for call in upgraded.admin.rows("calls", limit=1000) if call["outcome"] != "running"]
+
+    def page_with_all():
+        page = upgraded.admin.get("calls", after="0", limit=1000).body
+        return set(stored) <= {call["id"] for call in page["results"]} and page
+
+    page = wait_for(page_with_all, "the calls")
+    assert stored
+    assert len({call["id"] for call in page["results"]}) == len(page["results"])
+    assert "warnings" not in page
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "result"),
     [

@@ -1,6 +1,8 @@
 """`toolcrib audit verify`, `export` and `prune`."""
 
 import functools
+import os
+import signal
 import sys
 import time
 from argparse import ArgumentParser
@@ -14,12 +16,13 @@ from django.utils import timezone
 
 from administration.audit import pruning, verdicts
 from administration.import_export.files import read_file
-from executor.audit import exporting
+from executor.audit import exporting, feed, sealing
 from executor.core.config import config
 from gateway.filters import CallFilters, ChangeFilters
 from registry.identity import COMMAND_LINE
 from registry.models import CallRecord, Change
 from toolcrib.management.base import ToolcribCommand
+from toolcrib.management.following import FeedPrinter, read_cursor_file
 
 
 class Command(ToolcribCommand):
@@ -36,6 +39,19 @@ class Command(ToolcribCommand):
         export.add_argument("--changes", action="store_true", help="The change log, instead of the calls.")
         for name in ("since", "until", "tool", "caller", "outcome"):
             export.add_argument(f"--{name}")
+        export.add_argument(
+            "--follow", action="store_true", help="Print each ended call once, and keep waiting for more."
+        )
+        start = export.add_mutually_exclusive_group()
+        start.add_argument(
+            "--after", metavar="CURSOR", help="Only the calls after the line with this cursor."
+        )
+        start.add_argument(
+            "--cursor-file",
+            type=Path,
+            metavar="FILE",
+            help="Keep the cursor here, and go on from it next time.",
+        )
         prune = actions.add_parser("prune", help="Remove old calls.")
         prune.add_argument("--force", action="store_true", help="Even those that were tampered with.")
         age = prune.add_mutually_exclusive_group()
@@ -64,7 +80,31 @@ class Command(ToolcribCommand):
         )
         self.stdout.write(f"Keep this checkpoint somewhere else: {verdict.checkpoint}")
 
-    def export(self, changes: bool, **options: Any) -> None:
+    def export(self, **options: Any) -> None:
+        is_feed = options["follow"] or options["after"] is not None or options["cursor_file"]
+        try:
+            (self.export_feed if is_feed else self.export_stored)(**options)
+        except BrokenPipeError:
+            # Python flushes the output again as it exits, and would report the same error.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(128 + signal.SIGPIPE) from None
+
+    def export_feed(self, follow: bool, after: str | None, cursor_file: Path | None, **options: Any) -> None:
+        if options["changes"] or options["format"] != "jsonl":
+            raise CommandError(
+                "--follow, --after and --cursor-file print calls as JSON Lines. Leave out --changes and --format."
+            )
+        calls = CallFilters(options, CallRecord.objects.all()).rows()
+        if cursor_file:
+            cursor = read_cursor_file(cursor_file)
+        else:
+            cursor = feed.parse_cursor(feed.START if after is None else after, "--after")
+        sealing.seal_all()  # No server may be running to seal the latest calls.
+        printer = FeedPrinter(calls, cursor, cursor_file)
+        printer.run(follow=follow)
+        print(f"Exported {printer.count:,} records.", file=sys.stderr)
+
+    def export_stored(self, changes: bool, **options: Any) -> None:
         to_document: Callable[[Any], dict[str, Any]]
         if changes:
             if call_filters := [name for name in ("tool", "caller", "outcome") if options[name]]:
