@@ -50,6 +50,7 @@ class Call:
     version: int | None = None  # The caller has pinned this version.
     dry_run: bool = False
     idempotency_key: str | None = None
+    key_is_for_writes: bool = False  # The key is ignored if the call can be repeated at no harm.
     trace: Trace | None = None  # The call's span becomes a child of this one.
     host: str = DEFAULT_HOST  # Links use this, unless the public address is set.
 

@@ -9,6 +9,7 @@ from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.core.config import config
 from executor.core.errors import Failure
+from executor.kinds import KINDS
 from executor.sdk.attachments import Attachments
 from executor.storage import vault
 from executor.storage.group_commit import read, write
@@ -42,6 +43,17 @@ class Stored(NamedTuple):
 def in_progress(**extra: str) -> Failure:
     message = "The first call with this Idempotency-Key is still running. Send the same call again shortly."
     return Failure("in_progress", message, retry_after=1, extra=extra)
+
+
+def key_in_force(state: CallState, version: CompiledVersion) -> str | None:
+    """A key costs two commits and a stored reply. A client that sends one with every call can spare reads that."""
+    call, entry = state.call, state.resolution.entry
+    if not call.key_is_for_writes:
+        return call.idempotency_key
+    # A read may still call a write, change its session, or use up an approval.
+    may_act = version.writes or not KINDS[version.definition.kind].confined or version.plan.tools
+    is_needed = may_act or call.session_id or (entry and entry.requires_approval)
+    return call.idempotency_key if is_needed else None
 
 
 def claim_or_replay(state: CallState, key: str, version: CompiledVersion) -> bool:

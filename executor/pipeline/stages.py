@@ -89,7 +89,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
         accounts.require(catalog, call, version)
         refuse_if_obstructed(catalog, call, version)
         return False
-    if call.idempotency_key and idempotency.claim_or_replay(state, call.idempotency_key, version):
+    if (key := idempotency.key_in_force(state, version)) and idempotency.claim_or_replay(state, key, version):
         redact_replay(catalog, state)
         return False
     # This comes after the replay, so that a call which ran when it was first sent is never said not to have.

@@ -10,16 +10,17 @@ from django.http import HttpRequest
 from executor.background.accepting import accept
 from executor.call.request import Call
 from executor.call.state import CallState
-from executor.catalog.lookup import current_catalog
+from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Detail, Failure, invalid_input, printable
 from executor.core.progress import Progress
+from executor.guards.toolsets import narrow_to_toolset
 from executor.pipeline.stages import invoke
 from executor.pipeline.streaming import QUIET, CallStream
 from gateway import http
 from registry import jsontext
 from registry.models.state import QUEUED
 
-_BODY_FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run"))
+_BODY_FIELDS = frozenset(("arguments", "user_id", "session_id", "version", "dry_run", "toolset"))
 _RESPOND_ASYNC = re.compile(r"(^|,)[ \t]*respond-async[ \t]*($|[,;])", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ def invoke_tool(request: HttpRequest, name: str) -> http.Response:
             credential.identity, name, None, "rest", credential.key_id, request_id=http.request_id_of(request)
         )
         try:
-            _read_request_into(call, request)
+            _read_request_into(call, request, catalog)
         except Failure as failure:
             call.refusal = failure  # The pipeline reports it, so that the call is still recorded.
         # An anonymous call is never queued, because its caller could not read the result later.
@@ -47,7 +48,7 @@ def invoke_tool(request: HttpRequest, name: str) -> http.Response:
         return http.failure_response(http.as_failure(error))
 
 
-def _read_request_into(call: Call, request: HttpRequest) -> None:
+def _read_request_into(call: Call, request: HttpRequest, catalog: Catalog) -> None:
     # Any step may raise, so each leaves what it has read in `call.arguments` for the audit record.
     call.user_id = call.identity.fixed_user_id
     call.arguments = http.read_text(request)
@@ -62,6 +63,8 @@ def _read_request_into(call: Call, request: HttpRequest) -> None:
         raise invalid_input(details)
     call.version = body.get("version")
     call.dry_run = bool(body.get("dry_run"))
+    call.key_is_for_writes = request.META.get("HTTP_TOOLCRIB_IDEMPOTENCY") == "writes"
+    call.identity = narrow_to_toolset(catalog, call.identity, body.get("toolset"))
 
 
 def _body_mistakes(body: dict[str, Any]) -> list[Detail]:
@@ -75,6 +78,8 @@ def _body_mistakes(body: dict[str, Any]) -> list[Detail]:
         details.append({"path": "version", "message": "Must be a version number, such as 3, or left out."})
     if not isinstance(body.get("dry_run"), bool | None):
         details.append({"path": "dry_run", "message": "Must be true or false."})
+    if not isinstance(body.get("toolset"), str | None):
+        details.append({"path": "toolset", "message": "Must be a toolset's name, or left out."})
     return details
 
 

@@ -190,6 +190,7 @@ def components() -> dict[str, Schema]:
         ),
         "Invocation": record(
             {"arguments": _ARGUMENTS, **_USER_AND_SESSION, "version": VERSION, "dry_run": nullable(FLAG)}
+            | _TOOLSET
         ),
         "Success": _reply(
             {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}

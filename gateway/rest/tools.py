@@ -40,6 +40,7 @@ _CALL_HEADERS = {
     "Toolcrib-User": "The end user.",
     "Toolcrib-Session": "The conversation.",
     "Idempotency-Key": "Lets the call run at most once.",
+    "Toolcrib-Idempotency": "With writes, the key is ignored for a call that only reads.",
     "X-Request-ID": "Kept in the audit record, and sent back.",
     "Prefer": "With respond-async, the call is queued and the answer is its address.",
     "traceparent": "The trace that the call continues.",
@@ -88,6 +89,7 @@ class Tools(Route):
             "toolset": shapes.TEXT,
             "effect": {"enum": list(EFFECTS)},
             "brief": shapes.FLAG,
+            "public": shapes.FLAG,
             "managed": shapes.FLAG,
             "archived": shapes.FLAG,
             **PAGING,
@@ -118,6 +120,8 @@ class Tools(Route):
                 [mistake("brief", "A model needs the parameters. Leave out brief or provider.")]
             )
         describe = listing.brief_document if brief else functools.partial(listing.document_for, self.actor)
+        if self.query_flag("public") and not brief:
+            describe = listing.public_document
         if managing or not (query or provider):
             return self.paginated(tools.mentioning(query), ("name",), describe)
         declarations = self.declarations(
