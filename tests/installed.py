@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browsing import fill, sign_in, submit
+from tests.client_project import check_types, run_in_project
 from tests.servers import ROOT, find_program
 
 
@@ -66,6 +67,10 @@ def test_an_installed_toolcrib_publishes_calls_and_records_a_tool(source, new_si
     expect(page.get_by_text("/api/v1/batch")).to_be_visible()
     assert answer.result == 42
     assert missing == []
+
+    project = new_site.folder / "project"
+    assert run_in_project(venv / "bin/python", project, server.admin) == "5 7 own own own []\n"
+    assert check_types(venv / "bin/python", new_site.folder / "typed") == []
 
     checked = new_site.command("check_tools")
     assert checked.returncode == 0, checked

@@ -30,6 +30,7 @@ NEED_ONLY_A_SERVER = [
     "mysql",
     "observability",
     "personal-accounts",
+    "python-client",
     "safeguards",
     "sandbox",
     "sql-tools",
