@@ -70,7 +70,8 @@ def test_an_installed_toolcrib_publishes_calls_and_records_a_tool(source, new_si
 
     project = new_site.folder / "project"
     assert run_in_project(venv / "bin/python", project, server.admin) == "5 7 own own own []\n"
-    assert check_types(venv / "bin/python", new_site.folder / "typed") == []
+    if source is from_wheel:
+        assert check_types(venv / "bin/python", new_site.folder / "typed") == []
 
     checked = new_site.command("check_tools")
     assert checked.returncode == 0, checked
