@@ -52,8 +52,10 @@ def key_in_force(state: CallState, version: CompiledVersion) -> str | None:
         return call.idempotency_key
     # A read may still call a write, change its session, or use up an approval.
     may_act = version.writes or not KINDS[version.definition.kind].confined or version.plan.tools
-    is_needed = may_act or call.session_id or (entry and entry.requires_approval)
-    return call.idempotency_key if is_needed else None
+    may_need_approval = entry and (
+        entry.requires_approval or any(rule.then == "require_approval" for rule in entry.rules)
+    )
+    return call.idempotency_key if may_act or call.session_id or may_need_approval else None
 
 
 def claim_or_replay(state: CallState, key: str, version: CompiledVersion) -> bool:
