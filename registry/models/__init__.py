@@ -4,6 +4,7 @@ from registry.models.access import ApiKey, Caller, ProviderLink, Role
 from registry.models.accounts import ConnectedAccount
 from registry.models.approvals import Approval
 from registry.models.audit import CallRecord, Change, Seal, Verification
+from registry.models.canaries import Canary, CanaryTally
 from registry.models.connections import Connection, DiscoveredIssuer, McpCheck
 from registry.models.environments import Environment
 from registry.models.oauth import OAuthAccessToken, OAuthClient, OAuthGrant
@@ -26,6 +27,8 @@ __all__ = [
     "Approval",
     "CallRecord",
     "Caller",
+    "Canary",
+    "CanaryTally",
     "Change",
     "ConnectedAccount",
     "Connection",

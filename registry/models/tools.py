@@ -1,5 +1,6 @@
 """Tools and their versions."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -16,6 +17,7 @@ from registry.definitions import EFFECTS, Definition, Plan
 from registry.fields import JSONTextField
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models.access import Role
+from registry.models.canaries import FAILED, Canary
 from registry.models.toolsets import Toolset
 from registry.names import TOOL_NAME
 
@@ -119,6 +121,7 @@ class Tool(models.Model):
     name = models.CharField(max_length=64, unique=True)
     published = models.ForeignKey("ToolVersion", models.PROTECT, null=True, related_name="+")
     latest = models.ForeignKey("ToolVersion", models.PROTECT, null=True, related_name="+")
+    canary = models.ForeignKey(Canary, models.PROTECT, null=True, related_name="+")
     revision = models.PositiveIntegerField(default=0)  # Rises with every change; the ETag.
     updated_at = models.DateTimeField(default=timezone.now)
     archived_at = models.DateTimeField(null=True)
@@ -163,6 +166,32 @@ class Tool(models.Model):
     def draft(self) -> "ToolVersion | None":
         return self.newest if self.newest.is_draft_of(self) else None
 
+    @property
+    def canary_version(self) -> "ToolVersion | None":
+        return self.canary.version if self.canary else None
+
+    @property
+    def next_to_edit(self) -> "ToolVersion":
+        """The version from which an edit starts."""
+        return self.draft or self.canary_version or self.shown
+
+    @property
+    def next_to_publish(self) -> "ToolVersion":
+        """A canary comes before a later draft, so that completing it never releases untried code."""
+        return self.canary_version or self.draft or self.shown
+
+    def with_canary_published(self) -> "Tool":
+        """A copy, not to be saved, of the tool as those on its canary have it."""
+        tool = copy.copy(self)
+        tool.published = self.canary_version
+        return tool
+
+    def failed_canary(self, digest: str) -> Canary | None:
+        """The last canary with this definition, if Toolcrib rolled it back."""
+        ended = Canary.objects.filter(version__tool=self, version__digest=digest).exclude(ended_at=None)
+        last = ended.order_by("pk").last()
+        return last if last and last.ending == FAILED else None
+
     def is_managed_by(self, identity: Identity) -> bool:
         return any(identity.may(permission, self.owner_name) for permission in TOOL_PERMISSIONS)
 
@@ -186,9 +215,10 @@ class Tool(models.Model):
 
 class VersionQuerySet(models.QuerySet["ToolVersion"]):
     def in_use(self) -> Self:
-        """Return the published version and the draft of each tool that is not archived."""
+        """Return the published version, the canary and the draft of each tool that is not archived."""
         is_draft = Q(pk=F("tool__latest")) & (Q(published_at=None) | Q(tool__published=None))
-        return self.filter(Q(pk=F("tool__published")) | is_draft, tool__archived_at=None)
+        is_canary = Q(pk=F("tool__canary__version"))
+        return self.filter(Q(pk=F("tool__published")) | is_canary | is_draft, tool__archived_at=None)
 
     def calling_tools(self) -> Self:
         return self.alias(text=Cast("plan", models.TextField())).filter(text__contains='"tools":["')
@@ -250,15 +280,21 @@ class ToolVersion(models.Model):
         """A tool that comes back from the archive has nothing published, so its draft may have been live once."""
         return self.pk == tool.latest_id and (self.published_at is None or tool.published_id is None)
 
+    def is_live_in(self, tool: Tool) -> bool:
+        """Whether calls run it without pinning it."""
+        return self.pk == tool.published_id or (tool.canary is not None and self.pk == tool.canary.version_id)
+
     @property
     def is_in_use(self) -> bool:
-        """Whether this is the published version or the draft of a tool that is not archived."""
+        """Whether this is the published version, the canary or the draft of a tool that is not archived."""
         tool = self.tool
-        return tool.archived_at is None and (self.pk == tool.published_id or self.is_draft_of(tool))
+        return tool.archived_at is None and (self.is_live_in(tool) or self.is_draft_of(tool))
 
     def state_in(self, tool: Tool) -> str:
         if self.pk == tool.published_id:
             return "published"
+        if self.is_live_in(tool):
+            return "canary"
         if self.is_draft_of(tool):
             return "draft"
         if self.withdrawn_at:
