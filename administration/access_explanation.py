@@ -11,6 +11,7 @@ from typing import Any
 from administration import listing
 from administration.actions.toolsets import find_toolset
 from executor.catalog.accounts import account_of, accounts_needed, personal_connections
+from executor.catalog.canaries import Audience
 from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
 from executor.core.errors import Failure, printable
 from executor.guards import approvals, quotas
@@ -54,7 +55,15 @@ def explain(reader: Identity, name: str, caller_name: str, toolset: str | None =
     if identity:
         checks += _key_checks(catalog, caller, tool)
     if identity and entry:
-        ahead = look_ahead(catalog, identity, name, entry.version)
+        audience = Audience(identity.name, None)
+        entry = entry.for_audience(audience)
+        if canary := entry.canary:
+            message = (
+                f"Version {canary.version.number} is a canary for {canary.percent}% of callers and users. "
+                f"Without a user, {identity.name} runs version {entry.version.number}, which these checks are for."
+            )
+            checks.append(_Check("canary", passes=True, message=message))
+        ahead = look_ahead(catalog, identity, name, entry.version, audience)
         checks += [
             *_limit_checks(entry, identity),
             *(_obstacle_check(reader, identity, obstacle) for obstacle in ahead.obstacles),
@@ -219,7 +228,7 @@ def _binding_checks(ahead: Lookahead) -> Iterator[_Check]:
 
 
 def _account_checks(catalog: Catalog, identity: Identity, entry: CatalogEntry) -> Iterator[_Check]:
-    for name in accounts_needed(catalog, identity, entry.version):
+    for name in accounts_needed(catalog, identity, entry.version, Audience(identity.name, None)):
         if account_of(catalog, identity, name):
             message = f"The caller has connected their own {name} account. Only calls as themselves use it."
             yield _Check("account", True, message, {"connection": name})

@@ -13,7 +13,7 @@ def masked_tests(definition: Definition) -> list[dict[str, Any]]:
     """Return the saved tests with each secret argument and result masked, wherever its value appears."""
     if not definition.tests:
         return []
-    secret_inputs = find_secret_inputs(definition, _stored_definition)
+    secret_inputs = find_secret_inputs(definition, _stored_definitions)
     return [_masked_test(test, definition, secret_inputs) for test in definition.tests]
 
 
@@ -33,7 +33,7 @@ def _masked_test(test: dict[str, Any], definition: Definition, secret_inputs: se
     return dict(Scrubber(secrets).value(masked))
 
 
-def _stored_definition(name: str) -> Definition | None:
+def _stored_definitions(name: str) -> list[Definition]:
     """Reads the database and not the catalog, so that it also sees what an open transaction has changed."""
     tool = Tool.objects.select_related("published", "latest").filter(name=name).first()
-    return tool.shown.definition if tool else None
+    return [version.definition for version in (tool.shown, tool.canary_version) if version] if tool else []

@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from executor.audit import leases
 from executor.audit.logs import CALLS
 from executor.background import serialization
-from executor.call.state import CallState, Resolution
+from executor.call.state import CallState
 from executor.catalog.lookup import Catalog, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
@@ -105,7 +105,7 @@ def _admit_again(catalog: Catalog, state: CallState) -> bool:
     entry = catalog.entry(call.identity, call.tool)
     if entry is None:
         raise unknown_tool(call.tool, [])
-    state.resolution = Resolution(entry, version)
+    state.resolution = state.resolution._replace(entry=entry)
     try:
         catalog.pinned(entry, version.number)
     except Failure:

@@ -6,6 +6,7 @@ from typing import Any
 from executor.call.approval import ApprovalGrant
 from executor.call.request import Call
 from executor.call.state import Admission, Arguments, CallState, Privacy, Resolution
+from executor.catalog.canaries import CanarySide
 from executor.catalog.lookup import Catalog, compiled_version
 from executor.pipeline.redaction import note_redaction
 from executor.storage import vault
@@ -37,6 +38,7 @@ def serialize(state: CallState) -> str:
             "caller": [call.identity.name, call.identity.caller_id],
             "toolset": call.identity.toolset,
             "version": [entry.tool_id, state.resolution.version_number],
+            "canary": state.resolution.canary_side,
         }
     )
 
@@ -57,7 +59,7 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
     if fields["covered"] is not None:
         grant = ApprovalGrant(fields["approval_id"], versions=fields["covered"], permits=fields["permits"])
     entry = catalog.entry_ignoring_access(call.tool)
-    known_versions = [version, entry.version] if entry else [version]
+    known_versions = [version, *entry.live_versions] if entry else [version]
     privacy = Privacy(
         secret_inputs=set(fields["secret_inputs"]),
         versions_with_secrets=[
@@ -67,6 +69,7 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
         is_known=True,
     )
     note_redaction(catalog, call, Resolution(entry, version), privacy)
+    side = CanarySide(*stored["canary"]) if stored.get("canary") else None
     seconds_in_queue = max(0, time.time() - fields["started_at"])
     return CallState(
         call,
@@ -74,7 +77,7 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
         started_at=fields["started_at"],
         started_monotonic=time.monotonic() - seconds_in_queue,
         has_running_record=True,
-        resolution=Resolution(entry, version),
+        resolution=Resolution(entry, version, canary_side=side),
         privacy=privacy,
         arguments=Arguments(fields["arguments"], fields["repairs"], are_valid=True),
         admission=Admission(

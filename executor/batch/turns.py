@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from executor.batch.batches import invoke_after
 from executor.call.request import Call
 from executor.call.state import CallState
+from executor.catalog.canaries import Audience
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure
 from executor.kinds.step_graph import MAX_PARALLEL_STEPS
@@ -14,17 +15,20 @@ from registry.identity import Identity
 _NOT_APPROVED = ("approval_required", "approval_denied")
 
 
-def may_write(catalog: Catalog, identity: Identity, name: str) -> bool:
+def may_write(catalog: Catalog, identity: Identity, name: str, audience: Audience | None) -> bool:
     """Whether this tool, or any that it can lead to, writes."""
     entry = catalog.entry(identity, name)
-    involved = [entry, *catalog.reachable(identity, entry.version).values()] if entry else []
+    entry = entry and entry.for_audience(audience)
+    involved = [entry, *catalog.reachable(identity, entry.version, audience).values()] if entry else []
     return any(tool.version.writes for tool in involved)
 
 
 def run_turn(calls: list[Call]) -> list[CallState]:
     """Neighbouring reads run together. A write waits for all the calls before it, and holds up all after it."""
     catalog = current_catalog()
-    writes = [call.is_program or may_write(catalog, call.identity, call.tool) for call in calls]
+    writes = [
+        call.is_program or may_write(catalog, call.identity, call.tool, call.audience) for call in calls
+    ]
     ended: list[CallState] = []
 
     def make_call(position: int) -> CallState:

@@ -7,6 +7,7 @@ from typing import Any
 
 from executor.call.approval import InheritedApproval
 from executor.call.saved_test import TestRun
+from executor.catalog.canaries import Audience
 from executor.catalog.compiled import CompiledVersion
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
@@ -80,6 +81,11 @@ class Call:
     def is_trial(self) -> bool:
         """Whether it is an editor's run or a saved test, or is made for one. SQL statements are then rolled back."""
         return self.trial is not None or (self.parent is not None and self.parent.is_trial)
+
+    @property
+    def audience(self) -> Audience | None:
+        """Whom a canary takes the call to be for. A trial is for nobody, so it calls only published versions."""
+        return None if self.is_trial else Audience(self.identity.name, self.user_id)
 
     @property
     def is_chosen_by_caller(self) -> bool:

@@ -9,6 +9,7 @@ from executor.call.effects import Effects
 from executor.call.ids import new_id
 from executor.call.program import ProgramRun
 from executor.call.request import Call
+from executor.catalog.canaries import CanarySide
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import CatalogEntry
 from executor.core.errors import Detail, Failure, printable
@@ -27,6 +28,7 @@ class Resolution(NamedTuple):
     version: CompiledVersion | None = None
     lookalikes: tuple[CatalogEntry, ...] = ()  # For an unknown name, these are the tools that it may mean.
     refusal: Failure | None = None  # This says why the tool, or the version asked for, cannot be called.
+    canary_side: CanarySide | None = None  # This is set if a canary chose the version, whether old or new.
 
     @property
     def version_number(self) -> int | None:

@@ -5,6 +5,7 @@ import threading
 import time
 from typing import NamedTuple
 
+from executor.catalog.canaries import Audience
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog
 from executor.connections.kinds import CONNECTION_KINDS
@@ -27,12 +28,14 @@ def personal_connections(catalog: Catalog) -> frozenset[str]:
     return catalog.remember(("personal connections",), _load_personal_connections)
 
 
-def accounts_needed(catalog: Catalog, identity: Identity, version: CompiledVersion) -> list[str]:
+def accounts_needed(
+    catalog: Catalog, identity: Identity, version: CompiledVersion, audience: Audience | None
+) -> list[str]:
     """Names the personal connections that this tool declares, or any that it can lead to."""
     plan = version.plan
     if not ((plan.connections or plan.tools) and (personal := personal_connections(catalog))):
         return []
-    plans = [plan, *(entry.version.plan for entry in catalog.reachable(identity, version).values())]
+    plans = [plan, *(entry.version.plan for entry in catalog.reachable(identity, version, audience).values())]
     return sorted({name for each in plans for name in each.connections if name in personal})
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from django.utils import timezone
 
+from executor.catalog.canaries import Audience, RunningCanary
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.environments import EnvironmentState, load_environments
 from executor.connections.kinds import CONNECTION_KINDS
@@ -75,6 +76,7 @@ class CatalogEntry:
     rules: tuple[Rule, ...] = ()
     tags: tuple[str, ...] = ()  # They are in lower case.
     redact: RedactionPolicy | None = None
+    canary: RunningCanary | None = None
 
     @classmethod
     def from_tool(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
@@ -91,7 +93,18 @@ class CatalogEntry:
             rules=parse_rules(tool.rules),
             tags=tuple(sorted({tag.lower() for tag in tool.tags})),
             redact=RedactionPolicy.from_document(tool.redact),
+            canary=_load_canary(tool),
         )
+
+    @property
+    def live_versions(self) -> tuple[CompiledVersion, ...]:
+        return (self.canary.baseline, self.canary.version) if self.canary else (self.version,)
+
+    def for_audience(self, audience: Audience | None) -> "CatalogEntry":
+        """The entry with the version that this caller and user run. None stands for the published one."""
+        if self.canary and audience and self.canary.includes(audience):
+            return replace(self, version=self.canary.version)
+        return self
 
     def limits(self, identity: Identity) -> list[Limit]:
         limits = []
@@ -228,15 +241,17 @@ class Catalog:
         stored = Connection.objects.filter(name=name).first()
         return open_stored_connection(name, stored.kind, stored.sealed) if stored else None
 
-    def reachable(self, identity: Identity, version: CompiledVersion) -> dict[str, CatalogEntry]:
-        """Every tool that a call to this version could lead to, as things stand now."""
+    def reachable(
+        self, identity: Identity, version: CompiledVersion, audience: Audience | None = None
+    ) -> dict[str, CatalogEntry]:
+        """Every tool that a call to this version could lead to, as things stand now for this audience."""
         entries: dict[str, CatalogEntry] = {}
         unvisited = list(version.plan.tools)
         while unvisited:
             name = unvisited.pop()
             if name not in entries and (entry := self.entry(identity.for_nested_calls, name)):
-                entries[name] = entry
-                unvisited += entry.version.plan.tools
+                entries[name] = entry.for_audience(audience)
+                unvisited += entries[name].version.plan.tools
         return entries
 
     def reachable_ignoring_access(self, version: CompiledVersion) -> list[CatalogEntry]:
@@ -247,7 +262,7 @@ class Catalog:
             name = unvisited.pop()
             if name not in entries and (entry := self.entry_ignoring_access(name)):
                 entries[name] = entry
-                unvisited += entry.version.plan.tools
+                unvisited += [tool for live in entry.live_versions for tool in live.plan.tools]
         return list(entries.values())
 
     def connection_kinds(self) -> dict[str, str]:
@@ -333,6 +348,14 @@ def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
     general = Rate.parse(tool.rate_limit) if tool.rate_limit else None
     rate = max(by_role, key=lambda rate: (rate.per_second, rate.calls), default=general)
     return CatalogEntry.from_tool(tool, compiled_version(tool.published_id), rate)
+
+
+def _load_canary(tool: Tool) -> RunningCanary | None:
+    if (canary := tool.canary) is None:
+        return None
+    return RunningCanary(
+        canary.pk, compiled_version(canary.version_id), compiled_version(canary.baseline_id), canary.percent
+    )
 
 
 def open_stored_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:

@@ -56,7 +56,7 @@ def require(catalog: Catalog, call: Call, version: CompiledVersion) -> None:
     """Returns only if the caller has every account that the call could need, so that none stops it halfway."""
     if call.test_run:
         return
-    names = accounts_needed(catalog, call.identity, version)
+    names = accounts_needed(catalog, call.identity, version, call.audience)
     connections = [own_connection(catalog, call.identity, call.user_id, name, call.host) for name in names]
     if connections and not call.dry_run and (version.plan.tools or len(version.plan.connections) > 1):
         deadline = Deadline(min(version.definition.timeout_seconds, _REFRESH_AHEAD_SECONDS), call.within)

@@ -5,6 +5,7 @@ The mark decides nothing about a call, whose fingerprint alone must match. It is
 
 from django.utils import timezone
 
+from executor.catalog.canaries import Audience
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure
 from executor.guards.approvals import covers_of, guarded_among
@@ -34,13 +35,15 @@ def why_out_of_date(catalog: Catalog, approval: Approval) -> str:
     entry = catalog.entry(identity, approval.tool)
     if entry is None:
         return f"{approval.caller} can no longer call {approval.tool}."
+    audience = Audience(approval.caller, approval.user_id)
+    entry = entry.for_audience(audience)
     try:
         version = catalog.pinned(entry, approval.version) if approval.pinned else entry.version
     except Failure:
         return f"Version {approval.version} can no longer be called."
     if version.number != approval.version:
         return f"It is for version {approval.version}, and version {version.number} is now published."
-    reachable = catalog.reachable(identity, version)
+    reachable = catalog.reachable(identity, version, audience)
     if not guarded_among(entry, reachable):
         return f"{approval.tool} no longer needs approval."
     if covers_of(reachable) != approval.covers:

@@ -47,7 +47,7 @@ def require(catalog: Catalog, state: CallState, version: CompiledVersion) -> Non
             state.admission.approval_id = call.parent.approval.grant.approval_id
         return
 
-    reachable = catalog.reachable(call.identity, version)
+    reachable = catalog.reachable(call.identity, version, call.audience)
     guarded = guarded_among(entry, reachable)
     if not guarded:
         return

@@ -40,7 +40,8 @@ def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arg
     audience: list[Any] = [] if caching.scope == "shared" else [call.identity.unique_scope, call.user_id]
     if plan.context_parameters:  # The code can see these too, so its result may depend on them.
         audience += [sorted(call.identity.roles), call.session_id]
-    for name in accounts_needed(catalog, call.identity, version):  # These make even a shared cache personal.
+    # These make even a shared cache personal.
+    for name in accounts_needed(catalog, call.identity, version, call.audience):
         account = account_of(catalog, call.identity, name)
         if account is None:
             return None

@@ -6,7 +6,7 @@ import time
 
 from django.db import Error as DatabaseError
 
-from executor.audit import leases, overloads, records
+from executor.audit import canary_counts, leases, overloads, records
 from executor.call.state import CallState
 from executor.core.errors import CODES, Failure, database_unavailable
 from executor.guards import approvals, idempotency, quotas
@@ -31,6 +31,8 @@ def finalize(state: CallState, span: Span) -> None:
         _settle_admission(state)
     finally:
         leases.release(state.call_id)
+    if side := state.resolution.canary_side:
+        canary_counts.count_call(state, side)
     _report_to_telemetry(state, span)
 
 

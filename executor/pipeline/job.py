@@ -68,7 +68,11 @@ class PipelineJob(Job):
         self._attachment_bytes = 0
         # A saved test cannot repeat these calls for real, so their record must hold the answers.
         keeps_exchanges = not is_rolled_back and (
-            version.writes or bool(state.admission.approval_id or accounts_needed(catalog, identity, version))
+            version.writes
+            or bool(
+                state.admission.approval_id
+                or accounts_needed(catalog, identity, version, state.call.audience)
+            )
         )
         entry = state.resolution.entry
         # A saved test lets such a tool run only for the sake of the statements that it leads to.

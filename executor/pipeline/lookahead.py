@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from executor.call.request import Call
+from executor.catalog.canaries import Audience
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.connections.sql_writes import not_writable
@@ -41,8 +42,10 @@ class _Visit(NamedTuple):
     is_certain: bool
 
 
-def look_ahead(catalog: Catalog, identity: Identity, name: str, version: CompiledVersion) -> Lookahead:
-    ahead = Lookahead(entries=catalog.reachable(identity, version))
+def look_ahead(
+    catalog: Catalog, identity: Identity, name: str, version: CompiledVersion, audience: Audience | None
+) -> Lookahead:
+    ahead = Lookahead(entries=catalog.reachable(identity, version, audience))
     obstacles: dict[tuple[str, str], Obstacle] = {}
     unvisited = [_Visit(name, version, 0, is_certain=True)]
     possible = {name}
@@ -118,7 +121,7 @@ def _beyond_limits(name: str, depth: int, calls: int) -> Failure | None:
 
 def refuse_if_obstructed(catalog: Catalog, call: Call, version: CompiledVersion) -> None:
     """Raises what a real call would meet once it had begun. A dry run ends with this."""
-    ahead = look_ahead(catalog, call.identity, call.tool, version)
+    ahead = look_ahead(catalog, call.identity, call.tool, version, call.audience)
     if ahead.obstacles:
         raise ahead.obstacles[0].failure
     for source, tool in ahead.bound_by.items():

@@ -35,9 +35,9 @@ def _versions_meant(catalog: Catalog, call: Call, resolution: Resolution) -> Ite
     for entry in (resolution.entry, *resolution.lookalikes):
         if entry is None:
             continue
-        # The published version counts beside a pinned one, since it may treat more values as secret.
-        if entry.version is not resolution.version:
-            yield entry.version
+        # The live versions count beside the one that runs, since they may treat more values as secret.
+        if entry.canary or entry.version is not resolution.version:
+            yield from entry.live_versions
         if call.refusal or (resolution.refusal and call.version):
             yield from _earlier_versions(catalog, entry, call.version)
 

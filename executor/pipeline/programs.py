@@ -192,7 +192,9 @@ class _Runner:
         identity = self.state.call.identity
         self.privacy.note_tool(catalog, tool)
         entry = catalog.entry(identity, tool)
-        reachable = catalog.reachable(identity, entry.version).values() if entry else ()
+        audience = self.state.call.audience
+        entry = entry and entry.for_audience(audience)
+        reachable = catalog.reachable(identity, entry.version, audience).values() if entry else ()
         may_write = bool(entry and any(each.version.writes for each in (entry, *reachable)))
         if may_write and not self.state.has_running_record:
             # If the process dies, the log still shows which program began the write.

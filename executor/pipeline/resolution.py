@@ -3,6 +3,7 @@
 from executor.call.request import Call
 from executor.call.saved_test import TestRun
 from executor.call.state import Resolution
+from executor.catalog.canaries import CanarySide
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry, unknown_tool
 from executor.core.errors import Failure
@@ -15,7 +16,7 @@ _SEES_EVERY_TOOL = Identity(name="", admin=True)
 
 
 def resolve(catalog: Catalog, call: Call) -> Resolution:
-    """Chooses the version for every later step: an editor's trial, the pinned one, or the published one."""
+    """Chooses the version for every later step: an editor's trial, the pinned one, a canary, or the published one."""
     if call.trial:
         return Resolution(catalog.entry_ignoring_access(call.tool), call.trial)
     identity = call.identity if call.is_chosen_by_caller else call.identity.for_nested_calls
@@ -23,6 +24,9 @@ def resolve(catalog: Catalog, call: Call) -> Resolution:
     if entry is None:
         return _unknown(catalog, call)
     if call.version is None:
+        if entry.canary and (audience := call.audience):
+            side = CanarySide(entry.canary.id, is_new=entry.canary.includes(audience))
+            return Resolution(entry, entry.canary.version if side.is_new else entry.version, canary_side=side)
         return Resolution(entry, entry.version)
     try:
         return Resolution(entry, catalog.pinned(entry, call.version))

@@ -15,36 +15,38 @@ from registry.definitions import Definition
 
 _INPUT_REFERENCE = re.compile(r"input[.\[\]]*(?P<name>[^.\[\]]*)")
 
-FindDefinition = Callable[[str], Definition | None]
+# This gives the definition of each live version of a tool, and none if there is no such tool.
+FindDefinitions = Callable[[str], list[Definition]]
 
 
 def secret_inputs(catalog: Catalog, version: CompiledVersion) -> set[str]:
     """The names of those parameters. A tool without steps has none."""
 
-    def find_definition(name: str) -> Definition | None:
+    def find_definitions(name: str) -> list[Definition]:
         entry = catalog.entry_ignoring_access(name)
-        return entry.version.definition if entry else None
+        return [live.definition for live in entry.live_versions] if entry else []
 
     return catalog.remember(
-        ("secret inputs", version.digest), lambda: find_secret_inputs(version.definition, find_definition)
+        ("secret inputs", version.digest), lambda: find_secret_inputs(version.definition, find_definitions)
     )
 
 
-def find_secret_inputs(definition: Definition, find_definition: FindDefinition) -> set[str]:
+def find_secret_inputs(definition: Definition, find_definitions: FindDefinitions) -> set[str]:
     """Like `secret_inputs`, for someone who looks up the steps' tools by name in another way."""
     by_tool: dict[str, set[str]] = {}
 
     def inputs_of(workflow: Definition) -> set[str]:
         names: set[str] = set()
         for step in KINDS[workflow.kind].steps(workflow.spec):
-            callee = find_definition(step.tool)
-            if callee is None:  # Nobody knows yet which of its parameters are secret.
+            callees = find_definitions(step.tool)
+            if not callees:  # Nobody knows yet which of its parameters are secret.
                 names.update(_inputs_in(step.arguments, workflow))
                 continue
             if step.tool not in by_tool:
                 by_tool[step.tool] = set()  # This ends the search where workflows call each other.
-                by_tool[step.tool] = inputs_of(callee)
-            names.update(_inputs_in(_secret_parts(step.arguments, callee, by_tool[step.tool]), workflow))
+                by_tool[step.tool] = set().union(*map(inputs_of, callees))
+            for callee in callees:
+                names.update(_inputs_in(_secret_parts(step.arguments, callee, by_tool[step.tool]), workflow))
         return names
 
     return inputs_of(definition)

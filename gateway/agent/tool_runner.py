@@ -77,6 +77,7 @@ class ToolRunner:
         last_write = 0
         for index, call in enumerate(asked):
             tool = catalog.entry(identity, call.name)
+            tool = tool and tool.for_audience(self.template.audience)
             if index >= config.max_batch_calls:
                 results[index] = _as_result(too_many_calls(call))
             elif call.reason_not_to_run:
@@ -84,7 +85,7 @@ class ToolRunner:
             elif answer := self._answer_without_running(call, _reusable_version(catalog, tool)):
                 results[index] = _as_result(answer)
             else:
-                if self._is_program(call) or may_write(catalog, identity, call.name):
+                if self._is_program(call) or may_write(catalog, identity, call.name, self.template.audience):
                     # After a write, any earlier call could give a new result.
                     self.wrote = True
                     last_write = index

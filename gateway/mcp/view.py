@@ -295,6 +295,7 @@ class _Exchange:
         progress_token = meta.get("progressToken")
         call.is_program = self.mode == "code" and call.tool == code_mode.RUN.name
         entry = None if call.is_program else self.catalog.entry(call.identity, call.tool)
+        entry = entry and entry.for_audience(call.audience)
         # A program that is stopped first lets a write in progress finish.
         stops_with_client = _stops_with_client(call, entry.version) if entry else not call.idempotency_key
         cancel_key = cancellations.key_of(self.request, call.identity, self.id)
