@@ -1,0 +1,70 @@
+"""Simulates canaries, for how often the automatic rollback is wrong and how many calls it needs.
+
+    python -m benchmarks.canaries
+
+The test is asked after every failure, which is more often than a server asks it.
+"""
+
+import random
+import statistics
+from typing import NamedTuple
+
+from administration.publishing.sequential_test import Counts, assumed_rate, fails_clearly_more
+
+RUNS = 2000
+CALLS = 5000
+
+
+class Scenario(NamedTuple):
+    percent: int
+    old_rate: float
+    new_rate: float
+    earlier_calls: int = 500  # The old version had this many before the canary.
+
+
+def calls_until_rollback(scenario: Scenario, calls: int, chance: random.Random) -> int | None:
+    """Returns how many calls the canary had by then, or None if it lasted through `calls` to both versions."""
+    earlier_failures = sum(chance.random() < scenario.old_rate for _ in range(scenario.earlier_calls))
+    earlier_rate = assumed_rate(Counts(scenario.earlier_calls, earlier_failures))
+    new_calls = new_failures = old_calls = old_failures = 0
+    for _ in range(calls):
+        if chance.random() * 100 >= scenario.percent:
+            old_calls += 1
+            old_failures += chance.random() < scenario.old_rate
+            continue
+        new_calls += 1
+        if chance.random() < scenario.new_rate:
+            new_failures += 1
+            if fails_clearly_more(
+                Counts(new_calls, new_failures), Counts(old_calls, old_failures), earlier_rate
+            ):
+                return new_calls
+    return None
+
+
+def simulate(scenario: Scenario, runs: int = RUNS, calls: int = CALLS) -> list[int]:
+    """Returns the delay of each run that was rolled back."""
+    chance = random.Random(repr(scenario))
+    delays = (calls_until_rollback(scenario, calls, chance) for _ in range(runs))
+    return [delay for delay in delays if delay is not None]
+
+
+def main() -> None:
+    equal = [Scenario(percent, rate, rate) for percent in (10, 50, 100) for rate in (0.01, 0.1, 0.4)]
+    worse = [Scenario(percent, 0.01, rate) for percent in (10, 100) for rate in (1, 0.5, 0.2, 0.05)]
+    unknown = [Scenario(100, old, new, earlier_calls=0) for old, new in ((0.1, 0.1), (0.4, 0.4), (0, 1))]
+    print(
+        "| Share | Old fails | New fails | Earlier calls | Rolled back | Canary's calls until then, median |"
+    )
+    print("|---|---|---|---|---|---|")
+    for scenario in equal + worse + unknown:
+        delays = simulate(scenario)
+        delay = f"{statistics.median(delays):.0f}" if delays else ""
+        print(
+            f"| {scenario.percent}% | {scenario.old_rate:.0%} | {scenario.new_rate:.0%} | {scenario.earlier_calls} "
+            f"| {len(delays):,} of {RUNS:,} | {delay} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
