@@ -53,6 +53,7 @@ def full_document(tool: Tool, version: ToolVersion | None = None) -> dict[str, A
         **tool.policy(),
         "published_version": tool.published and tool.published.number,
         "draft_version": tool.draft and tool.draft.number,
+        **({"canary": tool.canary.document()} if tool.canary else {}),
         "archived": tool.archived_at is not None,
         "revision": tool.revision,
         "updated_at": tool.updated_at.isoformat(),

@@ -10,6 +10,7 @@ from administration import building
 from administration.actions import environments, links, oauth_grants
 from administration.audit import pruning
 from administration.import_export.mcp.checking import check_due_servers
+from administration.monitoring.canaries import judge_canaries
 from administration.single_sign_on.confirming import confirm_due_people
 from executor.audit import leases, overloads, records, rollups, sealing
 from executor.background import dispatching, runner
@@ -73,6 +74,7 @@ def start() -> None:
     run_periodically(sealing.seal_all, 1)
     run_periodically(overloads.store_overload_counts, 1)
     run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
+    run_periodically(judge_canaries, 1)
     run_periodically(apply_retention, 3600)
     run_periodically(oauth_grants.prune, 600)
     run_periodically(rollups.delete_old_tallies, 600)

@@ -23,10 +23,10 @@ DOOR = "console"
 
 
 def saved_definition(actor: Identity, name: str, number: int | None) -> CompiledVersion:
-    """Return a stored version that the actor may try: this number, or else the draft or the published one."""
+    """Return a stored version that the actor may try: this number, or else the one that an edit starts from."""
     tool = managed_tool(actor, name)
     require(actor, "edit_tools", tool.owner_name, "Testing a tool")
-    version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
+    version = tool.next_to_edit if number is None else numbered_version(tool, number)
     require_dependencies(actor, name, version.parsed_plan)
     return compiled_version(version.pk)
 
@@ -53,7 +53,7 @@ def try_call(call: Call) -> CallState:
 def add_test_from(actor: Identity, record: CallRecord) -> SavedVersion:
     """Save a draft of the record's tool, with one more test that repeats the recorded call, unless it has that."""
     tool = managed_tool(actor, record.tool)
-    written = (tool.draft or tool.shown).written
+    written = tool.next_to_edit.written
     test = test_from_record(record, written["bind"])
     require_testable(record)
     tests = written["tests"] if _has_test(tool, test) else [*written["tests"], test]
@@ -63,10 +63,10 @@ def add_test_from(actor: Identity, record: CallRecord) -> SavedVersion:
 def offers_new_test(tool: Tool, record: CallRecord) -> bool:
     """Whether `add_test_from` would add a test. Raises if the record cannot be made into one."""
     require_testable(record)
-    return not _has_test(tool, test_from_record(record, (tool.draft or tool.shown).written["bind"]))
+    return not _has_test(tool, test_from_record(record, tool.next_to_edit.written["bind"]))
 
 
 def _has_test(tool: Tool, test: dict[str, Any]) -> bool:
     """A test that was given a name afterwards is still the same."""
-    saved = (tool.draft or tool.shown).written["tests"]
+    saved = tool.next_to_edit.written["tests"]
     return any(jsontext.same(each | {"name": ""}, test | {"name": ""}) for each in saved)

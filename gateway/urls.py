@@ -25,6 +25,7 @@ _api = [
     path("tools", tools.Tools.as_view()),
     path("tools/<str:name>", tools.OneTool.as_view()),
     path("tools/<str:name>/invoke", tools.Invoke.as_view()),
+    path("tools/<str:name>/canary", tools.LatestCanary.as_view()),
     path("tools/<str:name>/versions", tools.Versions.as_view()),
     path("tools/<str:name>/publish", tools.Publish.as_view()),
     path("tools/<str:name>/rollback", tools.Rollback.as_view()),

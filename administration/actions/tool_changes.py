@@ -42,7 +42,13 @@ def require_revision(tool: Tool, revision: int | None) -> None:
 
 
 def save_and_log(
-    actor: Identity, action: str, tool: Tool, before: Any, version: ToolVersion | None = None
+    actor: Identity,
+    action: str,
+    tool: Tool,
+    before: Any,
+    version: ToolVersion | None = None,
+    *,
+    reason: str = "",
 ) -> None:
     """Save the tool under a new revision and log the change, if it differs from the document `before`."""
     after = logged_document(tool, version)
@@ -50,7 +56,7 @@ def save_and_log(
         tool.revision += 1
         tool.updated_at = timezone.now()
         tool.save()
-        log_change(actor, action, "tool", tool.name, before, after)
+        log_change(actor, action, "tool", tool.name, before, after | ({"reason": reason} if reason else {}))
 
 
 def logged_document(tool: Tool, version: ToolVersion | None = None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from administration.actions import policy
 from administration.actions.dependencies import dependency_mistakes
 from administration.actions.tool_changes import changing_tool, logged_document, require_revision, save_and_log
-from administration.actions.versions import SavedVersion, is_live, set_published
+from administration.actions.versions import SavedVersion, end_canary, is_live, set_published
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.listing import managed_tool
 from administration.publishing import documents
@@ -24,6 +24,7 @@ from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from registry.identity import SYNC, Identity
 from registry.models import Role, Tool, ToolVersion
+from registry.models.canaries import STOPPED
 from registry.names import ROLE_NAME
 
 
@@ -59,7 +60,7 @@ def check_tool(
     ):
         document = document | {"spec": tool.shown.written["spec"]}
     # Sync reuses nothing from stored versions, because a function can change while its spec stays the same.
-    earlier = [] if actor is SYNC else [version for version in (tool.published, tool.latest) if version]
+    earlier = [] if actor is SYNC else _reusable_versions(tool)
     return check_definition(name, document, earlier, new_urls, new_environments)
 
 
@@ -116,13 +117,18 @@ def store_tool(
         mistakes += policy.policy_mistakes(
             tool, policy_changes, document if isinstance(document, dict) else {}
         )
+        canary = checked.valid_fields.get("canary")
+        if canary is not None and not documents.is_canary_as_read(canary):
+            message = 'Save a draft, and then POST {"canary": {"percent": 10}} to the tool\'s /publish.'
+            mistakes.append(mistake("canary", message))
         if mistakes:
             raise invalid_definition(mistakes)
 
         before = None if created else logged_document(tool, tool.newest if draft else None)
         if created:
             tool.save()  # A version needs the tool's id.
-        version = _get_or_create_version(actor, tool, checked)
+        version = store_version(actor, tool, checked)
+        completes_canary = not draft and version == tool.canary_version
         went_live = not draft and not is_live(tool, version)
         policy.apply_policy(tool, policy_changes)
         _point_to_version(tool, version, draft=draft)
@@ -133,6 +139,7 @@ def store_tool(
         went_live=went_live,
         would_break=find_breakage(name, tool.published, version).warnings if draft and tool.published else [],
         created=created,
+        completed_canary=completes_canary,
         ignored_policy_fields=ignored_policy_fields,
     )
 
@@ -173,6 +180,7 @@ def set_role(actor: Identity, name: str, role: str, *, may_call: bool) -> None:
 def archive(actor: Identity, name: str, *, revision: int | None = None) -> None:
     """Stop all calls to a tool. Its versions are kept, and publishing one brings it back."""
     with changing_tool(actor, "archive", name, revision) as tool:
+        end_canary(tool, STOPPED)
         tool.archived_at = tool.archived_at or timezone.now()
 
 
@@ -185,10 +193,14 @@ def clear_cache(actor: Identity, name: str) -> None:
         log_change(actor, "clear_cache", "tool", name, None, {"cache_cleared": True})
 
 
-def _get_or_create_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> ToolVersion:
-    """Reuse the published or the latest version if it has this definition. Otherwise store a new one."""
-    for version in (tool.published, tool.latest):
-        if version and version.digest == checked.digest and not version.withdrawn_at:
+def _reusable_versions(tool: Tool) -> list[ToolVersion]:
+    return [version for version in (tool.published, tool.canary_version, tool.latest) if version]
+
+
+def store_version(actor: Identity, tool: Tool, checked: CheckedDefinition) -> ToolVersion:
+    """Reuse the published version, the canary or the latest if it has this definition. Otherwise store a new one."""
+    for version in _reusable_versions(tool):
+        if version.digest == checked.digest and not version.withdrawn_at:
             return version
     return tool.versions.create(
         number=(tool.versions.aggregate(last=Max("number"))["last"] or 0) + 1,

@@ -11,6 +11,7 @@ from administration.publishing.pre_publish_tests import AppliedChange, commit_if
 from executor.core.errors import Failure, invalid_definition
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
+from registry.models.canaries import COMPLETED, STOPPED
 
 
 @dataclass(kw_only=True)
@@ -23,6 +24,7 @@ class SavedVersion:
     would_break: list[str] = field(default_factory=list)  # It is a draft, and publishing it would do this.
     created: bool = False  # The tool itself is new.
     ignored_policy_fields: list[str] = field(default_factory=list)
+    completed_canary: bool = False  # It was saved, which does not ask for that in so many words.
 
     @property
     def warnings(self) -> list[str]:
@@ -30,6 +32,8 @@ class SavedVersion:
         if self.ignored_policy_fields:
             names = ", ".join(self.ignored_policy_fields)
             warnings.append(f"A draft leaves the policy alone, so {names} did not change.")
+        if self.completed_canary:
+            warnings.append(f"This completes the canary: everyone now runs version {self.version.number}.")
         return warnings
 
     @property
@@ -41,11 +45,11 @@ class SavedVersion:
 def publish(
     actor: Identity, name: str, number: int | None = None, *, revision: int | None = None
 ) -> SavedVersion:
-    """Make a version the one that calls run, if its saved tests pass. By default it is the draft."""
+    """Make a version the one that calls run, if its saved tests pass. By default it is the canary or the draft."""
 
     def change() -> AppliedChange[SavedVersion]:
         with changing_tool(actor, "publish", name, revision) as tool:
-            version = (tool.draft or tool.shown) if number is None else numbered_version(tool, number)
+            version = tool.next_to_publish if number is None else numbered_version(tool, number)
             require_dependencies(actor, name, version.parsed_plan)
             saved = SavedVersion(tool=tool, version=version, went_live=not is_live(tool, version))
             set_published(tool, version)
@@ -55,8 +59,14 @@ def publish(
 
 
 def rollback(actor: Identity, name: str, number: int | None = None, *, revision: int | None = None) -> Tool:
-    """Publish an earlier version without running its tests, and withdraw the one that it replaces."""
+    """Publish an earlier version without running its tests, and withdraw the one that it replaces.
+
+    During a canary, the default is the published version, so only the canary ends.
+    """
     with changing_tool(actor, "rollback", name, revision) as tool:
+        if tool.canary and number in (None, tool.shown.number):
+            end_canary(tool, STOPPED)
+            return tool
         replaced = tool.published
         target = _earlier_version(tool, number)
         mistakes = dependency_mistakes(actor, name, target.parsed_plan)
@@ -84,11 +94,29 @@ def is_live(tool: Tool, version: ToolVersion) -> bool:
 def set_published(tool: Tool, version: ToolVersion) -> None:
     """Point the tool at this version, and take it out of the archive. The caller saves the tool."""
     if version != tool.published:
-        version.published_at = timezone.now()
-        version.withdrawn_at = None
-        version.save(update_fields=["published_at", "withdrawn_at"])
+        end_canary(tool, COMPLETED if version == tool.canary_version else STOPPED)
+        mark_published(tool, version)
     tool.published = version
     tool.archived_at = None
+
+
+def end_canary(tool: Tool, ending: str, reason: str = "") -> None:
+    """End any canary, and withdraw its version unless it is completed. The caller saves the tool."""
+    if canary := tool.canary:
+        canary.ended_at = timezone.now()
+        canary.ending = ending
+        canary.reason = reason
+        canary.save()
+        if ending != COMPLETED:
+            _withdraw(canary.version)
+        tool.canary = None
+
+
+def mark_published(tool: Tool, version: ToolVersion) -> None:
+    """From now on the version is no draft, and can be pinned."""
+    version.published_at = timezone.now()
+    version.withdrawn_at = None
+    version.save(update_fields=["published_at", "withdrawn_at"])
     if version == tool.latest:
         tool.latest = version  # It is the same row, but only this copy has the new dates.
 
@@ -107,6 +135,10 @@ def _earlier_version(tool: Tool, number: int | None) -> ToolVersion:
         raise Failure("conflict", f"Version {number} is a draft: it was never published.")
     if version == tool.published:
         raise Failure("conflict", f"Version {number} is the published one. Name an earlier version.")
+    if version == tool.canary_version:
+        raise Failure(
+            "conflict", f"Version {number} is a canary. Publish to complete it, or roll back to stop it."
+        )
     return version
 
 

@@ -66,11 +66,18 @@ def _of_tool(
     if was_live and (not is_live or before["tags"] != tool.tags):
         yield from toolsets.of_member(tool, dependents.toolsets, before["tags"], is_live=bool(is_live))
 
+    canary = tool.canary_version
+    earlier_canary = before.get("canary", {}).get("version")
+    if canary and "published_version" in logged and canary.number != earlier_canary:
+        yield from _going_live(tool, canary)
+    if earlier_canary and not canary and published not in (earlier_canary, before["published_version"]):
+        yield Consequence(tool.name, f"Version {earlier_canary}, a canary, is stopped and withdrawn by this.")
+
     if tool.published and published != before["published_version"]:
         if before["published_version"]:
             replaced = tool.versions.get(number=before["published_version"])
             yield from _of_new_version(actor, tool, replaced, dependents)
-        yield from _missing_dependencies(tool)
+        yield from _going_live(tool, tool.shown)
         if (draft := before.get("draft_version")) not in (None, published) and tool.draft is None:
             message = (
                 f"Version {draft}, a draft, is set aside. Its edits do not go live, and stay under Versions."
@@ -92,9 +99,15 @@ def _of_new_version(
         yield from dependents.of(tool, "may need the same change", directly=True)
 
 
-def _missing_dependencies(tool: Tool) -> Iterator[Consequence]:
+def _going_live(tool: Tool, version: ToolVersion) -> Iterator[Consequence]:
+    if failed := tool.failed_canary(version.digest):
+        yield Consequence(tool.name, f"This brings back a canary that Toolcrib rolled back. {failed.reason}")
+    yield from _missing_dependencies(tool, version)
+
+
+def _missing_dependencies(tool: Tool, version: ToolVersion) -> Iterator[Consequence]:
     """A version can go live without these: by a rollback, or if a tool that it calls is disabled or a draft."""
-    plan = tool.shown.parsed_plan
+    plan = version.parsed_plan
     live = Tool.objects.live().filter(name__in=plan.tools).values_list("name", flat=True)
     if missing := set(plan.tools).difference(live):
         yield Consequence(tool.name, f"It calls {listed(missing)}, which nobody can call now.")

@@ -57,7 +57,7 @@ class Dependents:
         while unvisited:
             for version in self._versions_by_callee.get(unvisited.pop(), ()):
                 name = version.tool.name
-                if version.pk != version.tool.published_id:
+                if not version.is_live_in(version.tool):
                     drafts.add(name)
                 elif version.tool.enabled and name not in live:
                     live.add(name)

@@ -70,8 +70,8 @@ class Summary:
             calls=counts["calls"],
             errors=counts["errors"],
             cached=counts["cached"],
-            p50=_percentile(bands, 0.5),
-            p95=_percentile(bands, 0.95),
+            p50=percentile(bands, 0.5),
+            p95=percentile(bands, 0.95),
         )
 
 
@@ -119,7 +119,7 @@ def monitored_tools(reader: Identity) -> QuerySet[Tool] | None:
     return Tool.objects.covered_by(reader, *PERMISSIONS)
 
 
-def _percentile(bands: Sequence[int], share: float) -> float | None:
+def percentile(bands: Sequence[int], share: float) -> float | None:
     """Estimate a percentile from the number of calls in each latency band, or return None if there are none.
 
     The calls are taken to be spread evenly within their band.

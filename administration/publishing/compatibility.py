@@ -23,6 +23,7 @@ _MAX_WARNINGS = 30
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _SENT_BY_CALLERS = ("user_id", "session_id")
+_REMOVED = "was removed."
 _OTHER_NAME = "\0"  # No schema declares this, so it stands for every name that is not declared.
 
 
@@ -63,6 +64,34 @@ def find_breakage(name: str, replaced: ToolVersion, version: ToolVersion) -> Bre
     return Breakage(warnings, len(recent), len(refused), frozenset(call.caller for call in refused))
 
 
+def canary_obstacles(name: str, published: ToolVersion, version: ToolVersion) -> list[str]:
+    """Return what would go wrong for callers who are shown the published version, and run this one."""
+    old, new = published.definition, version.definition
+    obstacles = list(find_breakage(name, published, version).warnings)
+    if new.effect != old.effect:
+        obstacles.append(f"Its effect is {new.effect}, and callers are told that it is {old.effect}.")
+    if new.bind != old.bind:
+        obstacles.append("It binds other parameters.")
+    if version.parsed_plan.streams != published.parsed_plan.streams:
+        obstacles.append("Only one of the two versions streams its result.")
+    if (
+        isinstance(old.returns, dict)
+        and old.returns != new.returns
+        and _may_return_more(old.returns, new.returns)
+    ):
+        obstacles.append("Its result may not fit the `returns` that callers are told.")
+    return obstacles
+
+
+def _may_return_more(old: Schema, new: Any) -> bool:
+    """A result is compared in the other direction: the old schema must accept what the new one does."""
+    if not isinstance(new, dict):
+        return True
+    is_closed = '"additionalProperties":false' in jsontext.dumps(old)
+    differences = _differences(Outline.of(new), Outline.of(old), path="result", depth=0)
+    return any(is_closed or not difference.endswith(_REMOVED) for difference in differences)
+
+
 def _accepted(version: ToolVersion) -> Schema:
     """The schema of what a call may send, which is narrower than the declared one if the code takes less."""
     schema = version.definition.public_parameters
@@ -87,7 +116,7 @@ def _differences(old: Outline, new: Outline, path: str, depth: int) -> Iterator[
         if name in new_properties:
             yield from _differences(old.child(name), new.child(name), prefix + name, depth + 1)
         else:
-            yield f"The parameter {prefix}{name} was removed."
+            yield f"The parameter {prefix}{name} {_REMOVED}"
     if old.first("additionalProperties") is not False and "object" in old.types:
         if new.first("additionalProperties") is False:
             yield f"{f'The parameter {path}' if path else 'It'} no longer takes names that it does not declare."

@@ -104,6 +104,7 @@ POLICY_FIELDS: Schema = {
     | {"type": ["object", "null"]},
     "tags": _string_list(50) | {"items": LABEL | {"maxLength": 64}},
 }
+CANARY_PERCENT = {"type": "integer", "minimum": 1, "maximum": 100}
 MAX_BULK_TOOLS = 5000
 BULK_POLICY = record(
     {
@@ -209,11 +210,16 @@ def tool_schema() -> Schema:
             **_read_only(
                 "version", "state", "published_version", "draft_version", "archived", "warnings", "advice"
             ),
-            **_read_only("revision", "updated_at"),
+            **_read_only("revision", "updated_at", "canary"),
         },
         "kind",
         "spec",
     )
+
+
+def is_canary_as_read(canary: Any) -> bool:
+    """Return whether a document's `canary` is what GET returned, and so asks for nothing."""
+    return isinstance(canary, dict) and "started_at" in canary
 
 
 def defaults(schema: Schema) -> dict[str, Any]:

@@ -39,11 +39,16 @@ class TestsFailed(Failure):
 
 
 def live_users(environments: Iterable[str]) -> list[Tool]:
-    """Return the tools that can be called, and whose published version uses one of the environments."""
+    """Return the tools that can be called, and whose published version uses one of the environments.
+
+    A canary that uses one comes as a tool of its own.
+    """
     versions = [
         each.pk for name in environments for each in ToolVersion.objects.in_use().using_environment(name)
     ]
-    return list(Tool.objects.live().filter(published__in=versions).with_details().order_by("name"))
+    live = Tool.objects.live().with_details().order_by("name")
+    canaries = [tool.with_canary_published() for tool in live.filter(canary__version__in=versions)]
+    return [*live.filter(published__in=versions), *canaries]
 
 
 def require_tests_pass(actor: Identity, tools: Iterable[Tool], preview: Catalog) -> None:

@@ -37,7 +37,12 @@ class AppliedChange(Generic[Result]):
 
     result: Result
     newly_live: list[Tool]  # The tools that it gave a new published version.
+    new_canaries: Sequence[Tool] = ()  # It started a canary of each of these.
     rebuilt_environments: Sequence[str] = ()  # It gave these a new working build.
+
+
+def _unsaved_version(tool: Tool) -> CompiledVersion:
+    return CompiledVersion(tool.shown.definition, tool.shown.parsed_plan, tool.shown.digest, number=None)
 
 
 class _PreviewCatalog(Catalog):
@@ -50,9 +55,7 @@ class _PreviewCatalog(Catalog):
         self.new_entries = {
             tool.name: CatalogEntry(
                 tool_id=0,  # A new tool loses its id in the rollback. `entry_ignoring_access` adds an old one's.
-                version=CompiledVersion(
-                    tool.shown.definition, tool.shown.parsed_plan, tool.shown.digest, number=None
-                ),
+                version=_unsaved_version(tool),
                 requires_approval=tool.requires_approval,
                 store_values=tool.store_values,
                 name=tool.name,
@@ -97,15 +100,19 @@ def commit_if_tests_pass(
         with transaction.atomic():
             with changing() as open_change:
                 applied = change()
+                released = applied.newly_live + [
+                    tool.with_canary_published() for tool in applied.new_canaries
+                ]
+                released_ids = {tool.published_id for tool in released}
                 untested = [
                     tool
-                    for tool in applied.newly_live
+                    for tool in released
                     if _needs_testing(tool.shown.definition) and (tool.name, tool.shown.digest) not in passed
                 ]
                 untried = [
                     tool
                     for tool in live_users(applied.rebuilt_environments)
-                    if tool not in applied.newly_live and (tool.name, tool.shown.digest) not in passed
+                    if tool.published_id not in released_ids and (tool.name, tool.shown.digest) not in passed
                 ]
                 # The examples were tested before they were shipped.
                 open_change.is_provisional = bool(untested or untried) and actor is not SETUP
@@ -118,9 +125,12 @@ def commit_if_tests_pass(
             transaction.set_rollback(True)
         mistakes = []
         for tool in untested:
-            found = upstream.mistakes_in(tool.name, preview.new_entries[tool.name].version, preview)
-            found += _failed_tests(actor, preview, tool.name)
+            version = _unsaved_version(tool)
+            found = upstream.mistakes_in(tool.name, version, preview)
+            found += _failed_tests(actor, preview, tool.name, version)
             prefix = path_prefix.format(name=tool.name)
+            if prefix and tool.canary and tool.canary.version_id == tool.published_id:
+                prefix += "canary.definition."
             mistakes += [mistake(prefix + each["path"], each["message"], each.get("line")) for each in found]
         if mistakes:
             raise invalid_definition(mistakes)
@@ -132,8 +142,9 @@ def _needs_testing(definition: Definition) -> bool:
     return bool(definition.tests) or KINDS[definition.kind].checks_upstream
 
 
-def _failed_tests(actor: Identity, preview: _PreviewCatalog, name: str) -> list[Detail]:
-    version = preview.new_entries[name].version
+def _failed_tests(
+    actor: Identity, preview: _PreviewCatalog, name: str, version: CompiledVersion
+) -> list[Detail]:
     report = run_saved_tests(Call(actor, name, None, "test", trial=version), preview)
     return [
         mistake(

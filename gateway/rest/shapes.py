@@ -132,6 +132,12 @@ AGENT_RUN = record(
 )
 DECISION = record({"reason": TEXT | {"maxLength": 2000}})
 VERSION_CHOICE = record({"version": VERSION})
+PUBLICATION = record({"version": VERSION, "canary": record({"percent": documents.CANARY_PERCENT}, "percent")})
+_CANARY = {"version": INTEGER, "percent": INTEGER, "started_at": TIMESTAMP}
+_CANARY_FIGURES = _reply(
+    dict.fromkeys(("version", "calls", "failures"), INTEGER)
+    | {name: {"type": ["number", "null"]} for name in ("p50_ms", "p95_ms")}
+)
 TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_USER_AND_SESSION})
 
 _DETAIL = _reply({"path": TEXT, "message": TEXT}, {"field": TEXT, "line": INTEGER})
@@ -221,13 +227,27 @@ def components() -> dict[str, Schema]:
             }
             | documents.POLICY_FIELDS
             | {
-                "state": {"enum": ["draft", "published", "superseded", "withdrawn"]},
+                "state": {"enum": ["draft", "published", "canary", "superseded", "withdrawn"]},
+                "canary": _reply(_CANARY),
                 "derived": _list_of(TEXT),
             }
             | {"published_version": VERSION, "draft_version": VERSION, "archived": FLAG, "revision": INTEGER}
             | {"updated_at": TIMESTAMP, "warnings": _list_of(TEXT), "advice": _list_of(TEXT)},
         ),
         "VersionChoice": VERSION_CHOICE,
+        "Publication": PUBLICATION,
+        "Canary": _reply(
+            _CANARY
+            | {
+                "state": {"enum": ["running", "completed", "stopped", "failed"]},
+                "started_by": TEXT,
+                "ended_at": nullable(TIMESTAMP),
+                "reason": nullable(TEXT),
+                "verdict": {"enum": ["not_worse", "one_caller", "worse"]},
+                "old": _CANARY_FIGURES,
+                "new": _CANARY_FIGURES,
+            }
+        ),
         "Trial": TRIAL,
         "TrialResult": _reply(
             {"ok": FLAG},

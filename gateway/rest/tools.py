@@ -14,7 +14,9 @@ from administration.access_explanation import explain
 from administration.actions import tools as actions
 from administration.actions import versions as version_actions
 from administration.actions.bulk_policy import set_policies
+from administration.actions.canaries import publish_canary
 from administration.actions.toolsets import find_toolset
+from administration.monitoring.canaries import compare, latest_canary
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
 from executor.call.request import Call
@@ -227,22 +229,49 @@ class Versions(Route):
         )
 
 
-def version_route(action: Callable[..., Tool | version_actions.SavedVersion], summary: str) -> type[Route]:
+def version_route(action: Callable[..., Tool], summary: str) -> type[Route]:
     class VersionRoute(Route):
         @operation(f"{action.__name__}_tool", summary, {200: "Tool"}, body="VersionChoice", headers=_IF_MATCH)
         def post(self, request: Request, name: str) -> Response:
             number = self.body(shapes.VERSION_CHOICE).get("version")
-            outcome = action(self.actor, name, number and int(number), revision=_expected_revision(request))
-            tool = outcome if isinstance(outcome, Tool) else outcome.tool
-            warnings = [] if isinstance(outcome, Tool) else outcome.warnings
-            return _response_with_etag(listing.full_document(tool) | {"warnings": warnings})
+            tool = action(self.actor, name, number and int(number), revision=_expected_revision(request))
+            return _response_with_etag(listing.full_document(tool) | {"warnings": []})
 
     return VersionRoute
 
 
-Publish = version_route(version_actions.publish, "Publish a version: by default, the draft.")
+class Publish(Route):
+    @operation(
+        "publish_tool",
+        "Publish a version, to everyone or as a canary: by default, the canary or else the draft.",
+        {200: "Tool"},
+        body="Publication",
+        headers=_IF_MATCH,
+    )
+    def post(self, request: Request, name: str) -> Response:
+        body = self.body(shapes.PUBLICATION)
+        number = body.get("version") and int(body["version"])
+        revision = _expected_revision(request)
+        if "canary" in body:
+            percent = int(body["canary"]["percent"])
+            saved = publish_canary(self.actor, name, number, percent=percent, revision=revision)
+        else:
+            saved = version_actions.publish(self.actor, name, number, revision=revision)
+        return _response_with_etag(listing.full_document(saved.tool) | {"warnings": saved.warnings})
+
+
+class LatestCanary(Route):
+    @operation("get_canary", "Compare the two versions of a tool's latest canary.", {200: "Canary"})
+    def get(self, request: Request, name: str) -> Response:
+        canary = latest_canary(listing.managed_tool(self.actor, name))
+        if canary is None:
+            raise Failure("not_found", f"{name} has never had a canary.")
+        return Response(compare(canary).document())
+
+
 Rollback = version_route(
-    version_actions.rollback, "Return to an earlier version, and withdraw the one that is left."
+    version_actions.rollback,
+    "Stop a canary, or return to an earlier version. The one that is left is withdrawn.",
 )
 Withdraw = version_route(version_actions.withdraw, "Stop callers from pinning an earlier version.")
 
