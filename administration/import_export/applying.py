@@ -10,6 +10,14 @@ from django.db.models import Max
 
 from administration.actions import access, connections, environments, tools, toolsets
 from administration.actions.versions import SavedVersion
+from administration.import_export.canaries import (
+    AppliedCanaries,
+    CheckedCanary,
+    apply_canary,
+    canary_definitions,
+    check_canary,
+    without_canary,
+)
 from administration.import_export.diffs import diff_of
 from administration.import_export.environments import build_entry, environments_named_by
 from administration.import_export.exporting import managed_roles, managed_tools
@@ -56,6 +64,7 @@ class _Mistakes(list[Detail]):
 class _AppliedBundle:
     changes: list[Change]  # The rows that it added to the change log.
     saved_versions: list[SavedVersion]
+    canary_warnings: list[str]
 
 
 def apply_bundle(
@@ -78,11 +87,15 @@ def apply_bundle(
     new_environments = {name: EnvironmentState(READY, built.lock.build_id) for name, built in builds.items()}
     # Checking runs code, so it happens before the transaction.
     checked: dict[str, CheckedDefinition] = {}
+    checked_canaries: dict[str, CheckedCanary | None] = {}
     urls = {connection["name"]: connection.get("url") for connection in bundle.get("connections", ())}
     new_urls = {name: url for name, url in urls.items() if isinstance(url, str) and "://" in url}
     for tool in bundle.get("tools", ()):
         with mistakes.collecting("tools", tool["name"]):
-            checked[tool["name"]] = tools.check_tool(actor, tool["name"], tool, new_urls, new_environments)
+            checked[tool["name"]] = tools.check_tool(
+                actor, tool["name"], without_canary(tool), new_urls, new_environments
+            )
+            checked_canaries[tool["name"]] = check_canary(actor, tool, new_urls, new_environments)
 
     def change() -> AppliedChange[_AppliedBundle]:
         last_change_id = Change.objects.aggregate(last=Max("id"))["last"] or 0
@@ -90,14 +103,18 @@ def apply_bundle(
         _save_roles_and_connections(actor, bundle, mistakes, secret_advice)
         rebuilt = _save_environments(actor, bundle, builds, mistakes)
         saved_versions = _save_tools_and_toolsets(actor, bundle, checked, mistakes)
+        canaries = _save_canaries(actor, bundle, saved_versions, checked_canaries, mistakes)
         if prune and not mistakes:
             _prune(actor, bundle, mistakes)
         if mistakes:
             raise invalid_definition(mistakes)
         changes = list(Change.objects.filter(id__gt=last_change_id).order_by("id"))
         return AppliedChange(
-            result=_AppliedBundle(changes=changes, saved_versions=saved_versions),
+            result=_AppliedBundle(
+                changes=changes, saved_versions=saved_versions, canary_warnings=canaries.warnings
+            ),
             newly_live=[saved.tool for saved in saved_versions if saved.went_live],
+            new_canaries=canaries.started,
             rebuilt_environments=rebuilt,
         )
 
@@ -105,6 +122,7 @@ def apply_bundle(
     warnings = [
         f"{saved.tool.name}: {warning}" for saved in applied.saved_versions for warning in saved.warnings
     ]
+    warnings += applied.canary_warnings
     return {"dry_run": dry_run, "changes": [_describe(row) for row in applied.changes], "warnings": warnings}
 
 
@@ -131,7 +149,8 @@ def _build_environments(
 ) -> dict[str, environments.FinishedBuild]:
     """Raises if one fails, since each tool that uses it would only add a mistake that says the same."""
     builds = {}
-    needed = environments_named_by(bundle.get("tools", []))
+    entries = bundle.get("tools", [])
+    needed = environments_named_by(entries + canary_definitions(entries))
     for entry in bundle.get("environments", ()):
         with mistakes.collecting("environments", entry["name"]):
             if built := build_entry(actor, entry, needed):
@@ -182,6 +201,23 @@ def _save_tools_and_toolsets(
         with mistakes.collecting("toolsets", toolset["name"]):
             toolsets.save_toolset(actor, toolset["name"], toolset)
     return saved
+
+
+def _save_canaries(
+    actor: Identity,
+    bundle: dict[str, Any],
+    saved_versions: list[SavedVersion],
+    checked: dict[str, CheckedCanary | None],
+    mistakes: _Mistakes,
+) -> AppliedCanaries:
+    applied = AppliedCanaries()
+    entries = {entry["name"]: entry for entry in bundle.get("tools", ())}
+    for saved in saved_versions:
+        name = saved.tool.name
+        if name in checked and (checked[name] or saved.tool.canary):
+            with mistakes.collecting("tools", name):
+                apply_canary(actor, entries[name], checked[name], applied)
+    return applied
 
 
 def _save_connection(actor: Identity, document: dict[str, Any], secret_advice: str) -> None:

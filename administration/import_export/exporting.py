@@ -11,7 +11,7 @@ from executor.connections.kinds import CONNECTION_KINDS
 from executor.core.errors import Failure
 from executor.kinds import is_from_deployment
 from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Connection, Environment, Role, Tool, Toolset
+from registry.models import Connection, Environment, Role, Tool, Toolset, ToolVersion
 
 _MAX_NAMED_TOOLS = 20  # The warning must fit into an HTTP header.
 
@@ -60,7 +60,14 @@ def _role_entry(role: Role) -> dict[str, Any]:
 
 def export_warning(actor: Identity) -> str | None:
     """Return a warning if the export holds secrets. They cannot be left out, or `apply` would change the tests."""
-    names = [tool.name for tool in managed_tools(actor) if has_secrets_in_tests(tool.shown.definition)]
+    names = [
+        tool.name
+        for tool in managed_tools(actor)
+        if any(
+            version and has_secrets_in_tests(version.definition)
+            for version in (tool.shown, tool.canary_version)
+        )
+    ]
     if not names:
         return None
     listed = ", ".join(names[:_MAX_NAMED_TOOLS])
@@ -77,15 +84,25 @@ def _tool_entry(tool: Tool) -> dict[str, Any]:
 
     The policy is written in full because leaving out one of its fields would not restore the default.
     """
+    entry = {"name": tool.name, **_definition_entry(tool.shown), **tool.policy()}
+    if tool.canary:
+        entry["canary"] = {
+            "percent": tool.canary.percent,
+            "definition": _definition_entry(tool.canary.version),
+        }
+    return entry
+
+
+def _definition_entry(version: ToolVersion) -> dict[str, Any]:
     defaults = documents.defaults(documents.tool_schema())
     written = {
         name: value
-        for name, value in tool.shown.written.items()
+        for name, value in version.written.items()
         if name not in defaults or value != defaults[name]
     }
     if is_from_deployment(written["kind"]):
         written["spec"] = {}  # The spec holds a hash of the code, which each deployment may change.
-    return {"name": tool.name, **written, **tool.policy()}
+    return written
 
 
 def _connection_entry(connection: Connection, used_variables: set[str]) -> dict[str, Any]:

@@ -168,7 +168,7 @@ class ToolImporter(abc.ABC, Generic[SomeCandidate]):
             candidate.problem = f"Its tool, {candidate.name}, is archived. Publish that again to update it."
         if not candidate.problem:
             # What is published at once starts from the published version, so that no unfinished edit goes live.
-            earlier = tool and (tool.shown if publish else tool.draft or tool.shown)
+            earlier = tool and (tool.shown if publish else tool.next_to_edit)
             self.define(candidate, earlier.written if earlier else None)
 
     def assign_names(self) -> None:

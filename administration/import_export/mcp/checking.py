@@ -110,7 +110,7 @@ def _draft_changes(tool: Tool, upstream: ListedTool, connection_name: str) -> st
     # There is nothing to compare a draft with yet, so its author would publish the server's new text unwarned.
     if not tool.published:
         return None
-    newest = (tool.draft or tool.shown).written["spec"]
+    newest = tool.next_to_edit.written["spec"]
     if (newest.get("connection"), newest.get("tool")) != (connection_name, upstream.name):
         return "Its draft is for another tool or connection, and was left alone."
     if not upstream.differs_from(newest):
@@ -126,6 +126,6 @@ def _draft_changes(tool: Tool, upstream: ListedTool, connection_name: str) -> st
 def _last_by_a_person(tool: Tool) -> ToolVersion:
     """A draft starts from this, so that a change which the server takes back leaves no trace in it."""
     if tool.draft is None:
-        return tool.shown
+        return tool.next_to_edit
     later = tool.versions.filter(number__gt=tool.shown.number, kind=tool.draft.kind)
     return later.exclude(created_by=MCP_CHECK.name).order_by("number").last() or tool.shown
