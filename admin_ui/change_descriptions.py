@@ -12,8 +12,8 @@ from registry.models.audit import PART_OF
 
 # These only repeat the subject or another field.
 _REDUNDANT_FIELDS = ("name", "id", "version", "state", "derived", PART_OF)
-_NESTED_FIELDS = ("spec", "cache", "role_rate_limits", "redact", "secret_headers", "secret_query", "oauth2")
-_LEADING_FIELDS = ("published_version", "draft_version", "archived", "caller")
+_NESTED_FIELDS = ("spec", "cache", "role_rate_limits", "redact", "secret_headers", "secret_query", "oauth2", "canary")
+_LEADING_FIELDS = ("reason", "published_version", "draft_version", "archived", "caller")
 _MAX_SHORT_TEXT = 60
 _MAX_PHRASES = 4
 
@@ -48,6 +48,8 @@ class FieldChange:
 
     @property
     def phrase(self) -> str:
+        if self.name == "reason" and self.before is None:
+            return printable(self.after_text, 300)
         if _is_list_of_names(self.before) and _is_list_of_names(self.after):
             added = [name for name in self.after if name not in self.before]
             removed = [name for name in self.before if name not in self.after]

@@ -18,7 +18,7 @@ register = template.Library()
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(:?)')  # A colon follows a string that is a key.
 _STATUSES_BY_CLASS = {
     "good": ("ok", "published", "approved"),
-    "warn": ("draft", "running", "pending", "approval_required", "authorization_required"),
+    "warn": ("draft", "canary", "running", "pending", "approval_required", "authorization_required"),
     "plain": ("dry_run", "replayed", "superseded", "withdrawn", "used", "expired"),
 }
 _SPARKLINE_HEIGHT = 16

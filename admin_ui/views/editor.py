@@ -83,7 +83,7 @@ def _save(request: PageRequest, editor: EditorState, values: FormValues) -> Http
     else:
         message = "Saved."
     report_done(request, message, "saved")  # The tag makes drafts.js drop its copy.
-    return redirect("edit", editor.name)
+    return redirect("versions" if request.POST.get("action") == "canary" else "edit", editor.name)
 
 
 def _leftover_description(editor: EditorState, document: dict[str, Any]) -> list[Detail]:
@@ -112,7 +112,7 @@ def _console_defaults(request: PageRequest, editor: EditorState) -> _ConsoleDefa
     tool = editor.tool
     if not tool.pk:
         return _ConsoleDefaults(starters()[editor.kind].arguments)
-    definition = (tool.draft or tool.shown).definition
+    definition = tool.next_to_edit.definition
     secrets = []
     if call_id := query_text(request, "call"):
         test = test_from_record(readable_call(request.actor, call_id), definition.bind)

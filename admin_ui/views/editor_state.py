@@ -41,7 +41,7 @@ class EditorState:
     def _open_stored(self, actor: Identity, name: str, new_kind: str) -> None:
         """Opens the draft if there is one. With another kind, that kind's starter replaces the spec."""
         self.tool = listing.managed_tool(actor, name)
-        self.written = (self.tool.draft or self.tool.shown).written
+        self.written = self.tool.next_to_edit.written
         self.kind = self.written["kind"]
         available = starters()
         if self.kind in available and new_kind in available and new_kind != self.kind:

@@ -20,6 +20,7 @@ from registry.models import Role, Tool
 _STATE_FILTERS = {
     "live": Q(enabled=True, published__isnull=False),
     "draft": Q(latest__published_at=None) | Q(published=None),
+    "canary": Q(canary__isnull=False),
     "disabled": Q(enabled=False),
     "archived": Q(),  # `filtered_tools` tests this one, since every other state must exclude it.
 }
@@ -45,7 +46,7 @@ def filtered_tools(request: PageRequest, tools: QuerySet[Tool]) -> QuerySet[Tool
         matching = matching.filter(Q(published__kind=kind) | Q(published=None, latest__kind=kind))
     if (effect := query_text(request, "effect")) in EFFECTS:
         matching = matching.with_effect(effect)
-    if role or state == "draft":
+    if role or state in ("draft", "canary"):
         # These filters would reveal a tool's policy and drafts to someone who may only call it.
         matching = matching.covered_by(request.actor, *traffic.PERMISSIONS)
     if role:

@@ -13,11 +13,12 @@ from admin_ui.views.overview import period_context
 from admin_ui.views.pages import PageRequest, page
 from admin_ui.views.tool_list import may_see_traffic
 from administration import listing
-from administration.monitoring import traffic
-from executor.kinds import KINDS
+from administration.monitoring import canaries, traffic
+from executor.kinds import KINDS, is_from_deployment
 from executor.pipeline.caching import is_cacheable
 from registry.identity import Identity
 from registry.models import CallRecord, Tool
+from registry.models.canaries import FAILED
 
 
 def tool_context(actor: Identity, tool: Tool) -> dict[str, Any]:
@@ -28,7 +29,21 @@ def tool_context(actor: Identity, tool: Tool) -> dict[str, Any]:
         "reads_all_calls": actor.may("read_audit", tool.owner_name),
         "may_edit": actor.may("edit_tools", tool.owner_name),
         "may_set_policy": actor.may("set_policy", tool.owner_name),
+        "allows_canary": _allows_canary(tool),
     }
+
+
+def _allows_canary(tool: Tool) -> bool:
+    is_live = tool.published is not None and not tool.archived_at
+    return is_live and not tool.canary and not is_from_deployment(tool.shown.kind)
+
+
+def _comparison_to_show(tool: Tool) -> canaries.Comparison | None:
+    """A canary that failed stays on the page until another version is published."""
+    canary = canaries.latest_canary(tool)
+    if canary and canary.ending in ("", FAILED) and canary.baseline_id == tool.published_id:
+        return canaries.compare(canary)
+    return None
 
 
 @page()
@@ -49,5 +64,6 @@ def tool_page(request: PageRequest, name: str) -> HttpResponse:
     }
     if may_see_traffic(actor, tool):
         context |= traffic.over_time(context["period"], Tool.objects.filter(pk=tool.pk))
+        context["comparison"] = _comparison_to_show(tool)
         context["graph"] = lay_out_steps(KINDS[definition.kind].steps(definition.spec))
     return render(request, "tools/tool.html", context)

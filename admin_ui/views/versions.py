@@ -1,5 +1,6 @@
 """A tool's Versions tab: comparing, publishing, rolling back and withdrawing versions."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from admin_ui.views.pages import PageRequest, form_is_on, number_or_zero, page, 
 from admin_ui.views.tool_page import tool_context
 from administration import listing
 from administration.actions import versions as version_actions
+from administration.actions.canaries import publish_canary, stop_canary
 from executor.core.errors import Failure
 from registry.models import Tool, ToolVersion
 
@@ -32,6 +34,8 @@ _ACTIONS = {
     "publish": _VersionAction(version_actions.publish, "Publish", "Published"),
     "rollback": _VersionAction(version_actions.rollback, "Roll back", "Rolled back to"),
     "withdraw": _VersionAction(version_actions.withdraw, "Withdraw", "Withdrew"),
+    "canary": _VersionAction(publish_canary, "Publish", "Published a canary of"),
+    "stop": _VersionAction(stop_canary, "Stop", "Stopped the canary of"),
 }
 
 
@@ -50,6 +54,9 @@ def _render_versions(request: PageRequest, tool: Tool, **extra_context: object) 
     context |= tool_context(request.actor, tool)
     context |= {
         "rows": [_VersionRow(version, version.state_in(tool)) for version in listed],
+        "may_be_canary": context["may_edit"]
+        and context["allows_canary"]
+        and new.state_in(tool) in ("draft", "withdrawn"),
         "old": old,
         "new": new,
         "diff": side_by_side(old.written, new.written),
@@ -67,8 +74,14 @@ def change_version(request: PageRequest, name: str) -> HttpResponse:
     if action_name not in _ACTIONS or not number:
         raise Failure("bad_request", "Choose a version and an action.")
     action = _ACTIONS[action_name]
+    run = action.run
+    done = f"{action.past_tense} version {number}."
+    if action_name == "canary":
+        percent = number_or_zero(form.get("percent"))
+        run = functools.partial(run, percent=percent)
+        done = f"Version {number} now runs for {percent}% of callers and users."
     try:
-        action.run(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)
+        run(request.actor, name, number, revision=number_or_zero(form.get("revision")) or None)
     except Failure as failure:
         return _render_versions(
             request,
@@ -78,5 +91,5 @@ def change_version(request: PageRequest, name: str) -> HttpResponse:
             not_done="Nothing was changed.",
             cancel_url=reverse("versions", args=[name]),
         )
-    report_done(request, f"{action.past_tense} version {number}.")
-    return redirect("versions", name)
+    report_done(request, done)
+    return redirect("tool" if action_name == "canary" else "versions", name)

@@ -144,6 +144,8 @@ FORMS = [
 OTHER_TEMPLATES = {
     "access/link",  # It needs a provider, so test_single_sign_on.py walks through it.
     "own/accounts",  # It needs a provider, so test_connecting.py walks through it.
+    "tools/canary",  # These two need a canary, so test_canaries.py walks through them.
+    "tools/canary_form",
     "definitions",
     "tools/import",
     "playground/page",
