@@ -9,9 +9,9 @@ import random
 import statistics
 from typing import NamedTuple
 
-from administration.publishing.sequential_test import Counts, assumed_rate, fails_clearly_more
+from administration.publishing.sequential_test import MAX_EARLIER_CALLS, Counts, fails_clearly_more
 
-RUNS = 2000
+RUNS = 1000
 CALLS = 5000
 
 
@@ -19,13 +19,13 @@ class Scenario(NamedTuple):
     percent: int
     old_rate: float
     new_rate: float
-    earlier_calls: int = 500  # The old version had this many before the canary.
+    earlier_calls: int = MAX_EARLIER_CALLS  # The old version had this many before the canary.
 
 
 def calls_until_rollback(scenario: Scenario, calls: int, chance: random.Random) -> int | None:
     """Returns how many calls the canary had by then, or None if it lasted through `calls` to both versions."""
     earlier_failures = sum(chance.random() < scenario.old_rate for _ in range(scenario.earlier_calls))
-    earlier_rate = assumed_rate(Counts(scenario.earlier_calls, earlier_failures))
+    earlier = Counts(scenario.earlier_calls, earlier_failures)
     new_calls = new_failures = old_calls = old_failures = 0
     for _ in range(calls):
         if chance.random() * 100 >= scenario.percent:
@@ -35,9 +35,7 @@ def calls_until_rollback(scenario: Scenario, calls: int, chance: random.Random) 
         new_calls += 1
         if chance.random() < scenario.new_rate:
             new_failures += 1
-            if fails_clearly_more(
-                Counts(new_calls, new_failures), Counts(old_calls, old_failures), earlier_rate
-            ):
+            if fails_clearly_more(Counts(new_calls, new_failures), Counts(old_calls, old_failures), earlier):
                 return new_calls
     return None
 

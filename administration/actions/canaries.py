@@ -14,7 +14,7 @@ from administration.listing import numbered_version
 from administration.publishing import documents
 from administration.publishing.compatibility import canary_obstacles
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
-from administration.publishing.sequential_test import Counts, assumed_rate
+from administration.publishing.sequential_test import MAX_EARLIER_CALLS, Counts
 from executor.alerts.events import CANARY_STOPPED
 from executor.alerts.outbox import Alert, page_url, raise_alert
 from executor.audit.canary_counts import COUNTED_FAULTS
@@ -26,8 +26,6 @@ from registry.models.audit import TRIAL_DOORS
 from registry.models.canaries import FAILED, STOPPED
 
 logger = logging.getLogger(__name__)
-
-_EARLIER_CALLS = 500
 
 
 def publish_canary(
@@ -85,17 +83,19 @@ def _start(actor: Identity, tool: Tool, version: ToolVersion, percent: int) -> N
         raise Failure("invalid_definition", " ".join([lead, *obstacles]), details=details)
     CanaryTally.objects.filter(canary__version__tool=tool).delete()
     mark_published(tool, version)
+    earlier = _earlier_counts(tool, baseline)
     tool.canary = Canary.objects.create(
         version=version,
         baseline=baseline,
         percent=percent,
-        earlier_failure_rate=assumed_rate(_earlier_counts(tool, baseline)),
+        earlier_calls=int(earlier.calls),
+        earlier_failures=int(earlier.failures),
         started_by=actor.name,
     )
 
 
 def _earlier_counts(tool: Tool, version: ToolVersion) -> Counts:
-    latest = CallRecord.objects.filter(tool=tool.name).order_by("-started_at")[:_EARLIER_CALLS]
+    latest = CallRecord.objects.filter(tool=tool.name).order_by("-started_at")[:MAX_EARLIER_CALLS]
     counts = Counts()
     for number, door, cached, outcome, error in latest.values_list(
         "version", "door", "cached", "outcome", "error"

@@ -8,7 +8,13 @@ from django.db.models import Sum
 
 from administration.actions.canaries import roll_back_failed
 from administration.monitoring.traffic import percentile
-from administration.publishing.sequential_test import MIN_OLD_CALLS, Counts, fails_clearly_more, others_object
+from administration.publishing.sequential_test import (
+    MIN_OLD_CALLS,
+    Counts,
+    assumed_rate,
+    fails_clearly_more,
+    others_object,
+)
 from executor.audit.canary_counts import store_counts
 from registry.models import Canary, Tool, ToolVersion
 from registry.models.traffic import BANDS
@@ -73,6 +79,10 @@ def _figures(canary: Canary, version: ToolVersion, *, is_new: bool) -> VersionFi
     )
 
 
+def _earlier_counts(canary: Canary) -> Counts:
+    return Counts(canary.earlier_calls, canary.earlier_failures)
+
+
 def _verdict(canary: Canary) -> Verdict:
     # Each of these has the counts of every caller, and of every group of a caller's users.
     new_parts = defaultdict[tuple[str, int | None], Counts](Counts)
@@ -87,12 +97,12 @@ def _verdict(canary: Canary) -> Verdict:
         sum((counts for (_, user_group), counts in parts.items() if user_group is None), Counts())
         for parts in (new_parts, old_parts)
     )
-    earlier_rate = canary.earlier_failure_rate
-    if not fails_clearly_more(new, old, earlier_rate):
+    earlier = _earlier_counts(canary)
+    if not fails_clearly_more(new, old, earlier):
         return "not_worse"
     # A caller is left out on both sides, since it can also make the old version look better than it is.
     for part in new_parts.keys() | old_parts.keys():
-        if others_object(new - new_parts[part], old - old_parts[part], earlier_rate):
+        if others_object(new - new_parts[part], old - old_parts[part], earlier):
             return "one_caller"
     return "worse"
 
@@ -113,6 +123,6 @@ def _reason(comparison: Comparison) -> str:
     reason = f"Version {new.version} failed {new.failures:,} of {new.calls:,} calls, "
     reason += f"and version {old.version} failed {old.failures:,} of {old.calls:,}."
     if old.calls < MIN_OLD_CALLS:
-        rate = comparison.canary.earlier_failure_rate
+        rate = assumed_rate(_earlier_counts(comparison.canary))
         reason += f" With so few calls, version {old.version} was taken to fail {rate:.1%} of the time."
     return reason

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 THRESHOLD = 1000
 MIN_FAILURES = 5
 MIN_RATIO = 1.5  # With enough calls any difference is significant, though it may not matter.
-MIN_OLD_CALLS = 30
+MIN_OLD_CALLS = 30  # Until the old version has this many, its calls from before the canary count too.
+MAX_EARLIER_CALLS = 200
 # Without any one caller, this many calls of the others are enough to object, and this much evidence to agree.
 MIN_OTHER_CALLS = 5
 CONFIRMING_THRESHOLD = 10
@@ -39,20 +40,20 @@ def assumed_rate(earlier: Counts) -> float:
     return (earlier.failures + 1) / (earlier.calls + 10)
 
 
-def fails_clearly_more(new: Counts, old: Counts, earlier_rate: float) -> bool:
-    return new.failures >= MIN_FAILURES and _reaches(THRESHOLD, new, old, earlier_rate)
+def fails_clearly_more(new: Counts, old: Counts, earlier: Counts) -> bool:
+    return new.failures >= MIN_FAILURES and _reaches(THRESHOLD, new, old, earlier)
 
 
-def others_object(new: Counts, old: Counts, earlier_rate: float) -> bool:
+def others_object(new: Counts, old: Counts, earlier: Counts) -> bool:
     """Given the counts without one caller, whether the rest have tried the new version and do not find it worse."""
-    return new.calls >= MIN_OTHER_CALLS and not _reaches(CONFIRMING_THRESHOLD, new, old, earlier_rate)
+    return new.calls >= MIN_OTHER_CALLS and not _reaches(CONFIRMING_THRESHOLD, new, old, earlier)
 
 
-def _reaches(threshold: float, new: Counts, old: Counts, earlier_rate: float) -> bool:
+def _reaches(threshold: float, new: Counts, old: Counts, earlier: Counts) -> bool:
     # Earlier calls must not outvote the few present ones if those fail too, as when a shared upstream is down.
     if old.calls < MIN_OLD_CALLS and old.rate < new.rate / 2:
-        missing = MIN_OLD_CALLS - old.calls
-        old += Counts(missing, missing * earlier_rate)
+        added = max(MIN_OLD_CALLS - old.calls, earlier.calls)
+        old += Counts(added, added * assumed_rate(earlier))
     if not new.failures or new.rate < MIN_RATIO * old.rate:
         return False
     return _log_mixture(new) + _log_mixture(old) - _log_best(new + old) >= math.log(threshold)

@@ -234,8 +234,7 @@ def components() -> dict[str, Schema]:
             | {"published_version": VERSION, "draft_version": VERSION, "archived": FLAG, "revision": INTEGER}
             | {"updated_at": TIMESTAMP, "warnings": _list_of(TEXT), "advice": _list_of(TEXT)},
         ),
-        "VersionChoice": VERSION_CHOICE,
-        "Publication": PUBLICATION,
+        "VersionChoice": PUBLICATION | {"description": "Only publishing takes `canary`."},
         "Canary": _reply(
             _CANARY
             | {

@@ -245,7 +245,7 @@ class Publish(Route):
         "publish_tool",
         "Publish a version, to everyone or as a canary: by default, the canary or else the draft.",
         {200: "Tool"},
-        body="Publication",
+        body="VersionChoice",
         headers=_IF_MATCH,
     )
     def post(self, request: Request, name: str) -> Response:

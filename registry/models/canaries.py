@@ -16,7 +16,10 @@ class Canary(models.Model):
     version = models.ForeignKey("ToolVersion", models.CASCADE, related_name="+")
     baseline = models.ForeignKey("ToolVersion", models.CASCADE, related_name="+")  # The others run this.
     percent = models.PositiveSmallIntegerField()
-    earlier_failure_rate = models.FloatField()  # This is the baseline's, from before the canary began.
+    earlier_calls = (
+        models.PositiveIntegerField()
+    )  # These two are the baseline's, from before the canary began.
+    earlier_failures = models.PositiveIntegerField()
     started_by = models.CharField(max_length=128)
     started_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)

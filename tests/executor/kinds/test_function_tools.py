@@ -128,6 +128,12 @@ def test_async_generators_classes_and_the_context(api):
     ]
 
 
+def test_a_function_has_no_canary(api):
+    refused = api.post("tools/weeks/publish", {"canary": {"percent": 10}})
+    assert refused.refusal == (409, "conflict")
+    assert "only one version of its code" in refused.error["message"]
+
+
 def test_a_data_frame_comes_as_rows(api):
     assert api.call("stock").result == {
         "rows": [{"sku": "A", "count": 1}, {"sku": "B", "count": 2}],
