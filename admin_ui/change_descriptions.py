@@ -12,7 +12,16 @@ from registry.models.audit import PART_OF
 
 # These only repeat the subject or another field.
 _REDUNDANT_FIELDS = ("name", "id", "version", "state", "derived", PART_OF)
-_NESTED_FIELDS = ("spec", "cache", "role_rate_limits", "redact", "secret_headers", "secret_query", "oauth2", "canary")
+_NESTED_FIELDS = (
+    "spec",
+    "cache",
+    "role_rate_limits",
+    "redact",
+    "secret_headers",
+    "secret_query",
+    "oauth2",
+    "canary",
+)
 _LEADING_FIELDS = ("reason", "published_version", "draft_version", "archived", "caller")
 _MAX_SHORT_TEXT = 60
 _MAX_PHRASES = 4

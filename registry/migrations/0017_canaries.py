@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("registry", "0015_rules"),
+        ("registry", "0016_redaction"),
     ]
 
     operations = [
