@@ -98,7 +98,9 @@ def test_an_oauth_token_carries_the_persons_permission_to_a_code_toolset(
     tool = api.tool("def f(): return 7", roles=[role])
     path = f"/mcp/{api.toolset(tool, mode='code')}"
     person = PageClient(in_process_server, api.caller(role, password=PASSWORD).name)
-    token = OAuthClient(person, path).connect()["access_token"]
+    client = OAuthClient(person, path)
+    assert ("from Python code" in person.get(client.consent_address()).text) is may_run_code
+    token = client.connect()["access_token"]
     params = {"name": "run_code", "arguments": {"code": f"tools.{tool}()"}}
     result = rpc(api.url, token, "tools/call", params, path)["result"]
     assert result["isError"] is not may_run_code
@@ -179,3 +181,5 @@ def test_the_playground_and_the_record_show_the_program(page, default_server, ap
     page.goto(default_server.url + page.locator(".step > a").first.get_attribute("href"))
     expect(page.locator(".program li").first).to_contain_text("# <b>three</b>")
     expect(page.locator(".waterfall")).to_contain_text("line 1 add")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator(".waterfall .clipped").first.evaluate("name => name.scrollWidth <= name.clientWidth")
