@@ -70,6 +70,8 @@ class Plan:
     )
     context_parameters: list[str] = field(default_factory=list)  # The code's parameters of type Context.
     aliases: dict[str, str] = field(default_factory=dict)  # Maps a parameter's other names to the schema's.
+    # These are the defaults of its code, if a schema written by hand may say otherwise.
+    defaults: dict[str, Any] = field(default_factory=dict)
     streams: bool = False  # It yields chunks, and its result is the list of them.
     admin_only: bool = False  # Only an admin may save or try it.
     names: list[str] = field(default_factory=list)  # The placeholders in its query.

@@ -136,6 +136,7 @@ def _refuse_problems(actor: Identity, names: Collection[str], changes: dict[Tool
 def _mistakes_in(tool: Tool, fields: dict[str, Any]) -> list[Detail]:
     # That the roles exist has been checked once for all the tools.
     mistakes = policy.policy_mistakes(tool, _without(fields, _ROLE_FIELDS), {})
+    mistakes += policy.changed_rule_mistakes(tool, fields)
     for field in ("roles", "tags"):
         most = documents.POLICY_FIELDS[field]["maxItems"]
         if len(fields.get(field, ())) > most:

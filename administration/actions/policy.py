@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from administration.changes import require
-from administration.publishing import documents
 from administration.publishing.redaction import redaction_mistakes
+from administration.publishing import documents, rule_checks
 from executor.core.errors import Detail, Failure, mistake, printable
 from registry.identity import Identity
 from registry.models import Role, Tool
@@ -79,6 +79,11 @@ def policy_mistakes(tool: Tool, changes: dict[str, Any], document: dict[str, Any
             mistake("rate_limit", "A tool that anyone may call needs a rate limit, such as 60/minute.")
         )
     return mistakes
+
+
+def changed_rule_mistakes(tool: Tool, changes: dict[str, Any]) -> list[Detail]:
+    """Return how new rules would not fit the version that calls run, which the changes leave in place."""
+    return rule_checks.mistakes_against(changes["rules"], tool.shown) if changes.get("rules") else []
 
 
 def apply_policy(tool: Tool, changes: dict[str, Any]) -> None:

@@ -92,7 +92,8 @@ def _save_function(name: str, function: discovery.Function, tool: Tool | None) -
     """Save the function's spec, keeping what people have written in the tool's other fields."""
     written = tool.shown.written if tool and is_from_deployment(tool.shown.kind) else {"kind": "function"}
     try:
-        saved = save_tool(SYNC, name, written | {"spec": function.spec}, draft=bool(written.get("tests")))
+        may_be_held_back = bool(written.get("tests") or (tool and tool.rules and tool.published))
+        saved = save_tool(SYNC, name, written | {"spec": function.spec}, draft=may_be_held_back)
         if tool and tool.function_missing:
             saved.tool = set_policy(SYNC, name, {"enabled": True})
     except Failure as failure:

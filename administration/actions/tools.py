@@ -18,8 +18,9 @@ from administration.publishing import documents
 from administration.publishing.compatibility import find_breakage
 from administration.publishing.definitions import CheckedDefinition, check_definition
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
+from administration.publishing.rule_checks import rule_mistakes
 from executor.catalog.environments import EnvironmentState
-from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
+from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable, summarize
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from registry.identity import SYNC, Identity
@@ -121,6 +122,11 @@ def store_tool(
         if canary is not None and not documents.is_canary_as_read(canary):
             message = 'Save a draft, and then POST {"canary": {"percent": 10}} to the tool\'s /publish.'
             mistakes.append(mistake("canary", message))
+        if not mistakes:
+            rules = policy_changes.get("rules", tool.rules)
+            misfits = rule_mistakes(rules, checked.definition.parameters, checked.plan)
+            # A draft leaves the rules alone, so they must be changed before it is published.
+            mistakes = [] if draft and tool.published else misfits
         if mistakes:
             raise invalid_definition(mistakes)
 
@@ -137,11 +143,18 @@ def store_tool(
         tool=tool,
         version=version,
         went_live=went_live,
-        would_break=find_breakage(name, tool.published, version).warnings if draft and tool.published else [],
+        would_break=_draft_warnings(tool, version, misfits) if draft else [],
         created=created,
         completed_canary=completes_canary,
         ignored_policy_fields=ignored_policy_fields,
     )
+
+
+def _draft_warnings(tool: Tool, draft: ToolVersion, misfits: list[Detail]) -> list[str]:
+    warnings = find_breakage(tool.name, tool.published, draft).warnings if tool.published else []
+    return warnings + [
+        f"It cannot be published under the present rules. {summarize([each])}" for each in misfits
+    ]
 
 
 def kind_mistakes(actor: Identity, tool: Tool, checked: CheckedDefinition) -> list[Detail]:
@@ -164,7 +177,9 @@ def set_policy(actor: Identity, name: str, document: Any, *, revision: int | Non
             raise invalid_definition(mistakes)
         changes = policy.policy_changes(tool, document)
         policy.require_policy_rights(actor, tool, changes)
-        if mistakes := policy.policy_mistakes(tool, changes, document):
+        if mistakes := policy.policy_mistakes(tool, changes, document) + policy.changed_rule_mistakes(
+            tool, changes
+        ):
             raise invalid_definition(mistakes)
         policy.apply_policy(tool, changes)
     return tool

@@ -8,6 +8,7 @@ from administration.actions.dependencies import dependency_mistakes, require_dep
 from administration.actions.tool_changes import changing_tool
 from administration.listing import numbered_version
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
+from administration.publishing.rule_checks import require_fitting_rules
 from executor.core.errors import Failure, invalid_definition
 from registry.identity import Identity
 from registry.models import Tool, ToolVersion
@@ -51,6 +52,7 @@ def publish(
         with changing_tool(actor, "publish", name, revision) as tool:
             version = tool.next_to_publish if number is None else numbered_version(tool, number)
             require_dependencies(actor, name, version.parsed_plan)
+            require_fitting_rules(tool, version)
             saved = SavedVersion(tool=tool, version=version, went_live=not is_live(tool, version))
             set_published(tool, version)
         return AppliedChange(result=saved, newly_live=saved.newly_live)
@@ -73,6 +75,7 @@ def rollback(actor: Identity, name: str, number: int | None = None, *, revision:
         # A missing dependency must not block a rollback, unless the version may have been withdrawn for it.
         if mistakes and target.withdrawn_at:
             raise invalid_definition(mistakes)
+        require_fitting_rules(tool, target)
         set_published(tool, target)
         if replaced:
             _withdraw(replaced)

@@ -21,6 +21,7 @@ from executor.catalog.lookup import Catalog, CatalogEntry, open_stored_connectio
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Detail, invalid_definition, mistake, printable
 from executor.kinds import KINDS
+from executor.rules.rule import parse_rules
 from executor.schemas.masking import mask
 from registry import jsontext
 from registry.definitions import Definition
@@ -57,6 +58,7 @@ class _PreviewCatalog(Catalog):
                 tool_id=0,  # A new tool loses its id in the rollback. `entry_ignoring_access` adds an old one's.
                 version=_unsaved_version(tool),
                 requires_approval=tool.requires_approval,
+                rules=parse_rules(tool.rules),
                 store_values=tool.store_values,
                 name=tool.name,
                 redact=RedactionPolicy.from_document(tool.redact),

@@ -55,6 +55,7 @@ def check_signature(
     plan = Plan(
         accepts=accepts,
         aliases=aliases,
+        defaults=Outline.of(annotated).defaults if submission.parameters is not None else {},
         context_parameters=signature.context_parameters,
         streams=signature.streams,
     )

@@ -55,10 +55,10 @@ class Condition:
         try:
             self._program = _environment().compile(text)
             self.tree = syntax.parse(_environment().compile(text, disable_check=True).serialize())
+            self.result_type = self._program.return_type().name().lower()
         except RuntimeError as error:
             raise InvalidCondition(str(error)) from None
         nodes = list(syntax.walk(self.tree))
-        self.result_type = self._program.return_type().name().lower()
         self.variables = frozenset(name for name in VARIABLES if Variable(name) in nodes)
         self.argument_names = syntax.argument_names(self.tree)
         self.tested_names = frozenset(node.field.name for node in nodes if isinstance(node, Has))

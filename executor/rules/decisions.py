@@ -1,5 +1,6 @@
 """What a tool's rules decide about one call. Real calls, Explain and the replay all ask here."""
 
+import contextlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,7 +23,9 @@ class Facts:
     roles: Collection[str]
     user_id: str | None
     now: datetime
-    recent_tags: Callable[[], list[str]]  # This is called only if a rule uses them.
+    load_recent_tags: Callable[[], list[str]]  # This is called at most once, and only if a rule uses them.
+    recent_tags: list[str] | None = None
+    unknown: frozenset[str] = frozenset()  # A real call has every variable, but a report may lack these.
 
 
 class Decision(NamedTuple):
@@ -57,12 +60,21 @@ def decide(rules: Iterable[Rule], facts: Facts) -> Decision | None:
     return undecided or (Decision(tuple(asking)) if asking else None)
 
 
+def depends_on_unknown(rule: Rule, facts: Facts) -> frozenset[str]:
+    """Return the unknown variables that the rule uses, unless the others settle it, as in `false && unknown`."""
+    if missing := rule.condition.variables & facts.unknown:
+        with contextlib.suppress(CannotEvaluate):
+            holds(rule, facts)
+            return frozenset()
+    return missing
+
+
 def holds(rule: Rule, facts: Facts) -> bool:
     try:
         condition = rule.condition
     except InvalidCondition:  # A newer library may refuse what an older one let be stored.
         raise CannotEvaluate("it is not valid CEL") from None
-    used = condition.variables
+    used = condition.variables - facts.unknown
     variables: dict[str, Any] = {"caller": facts.caller}
     if "arguments" in used:
         variables["arguments"] = values.arguments_for(
@@ -75,7 +87,9 @@ def holds(rule: Rule, facts: Facts) -> bool:
     if "now" in used:
         variables["now"] = facts.now
     if "recent_tags" in used:
-        variables["recent_tags"] = facts.recent_tags()
+        if facts.recent_tags is None:
+            facts.recent_tags = facts.load_recent_tags()
+        variables["recent_tags"] = facts.recent_tags
     if condition.loops and "arguments" in used:
         other_items = len(facts.roles) + len(variables.get("recent_tags", ())) + rule.when.count(",")
         cost.refuse_if_too_costly(condition, variables["arguments"], other_items)

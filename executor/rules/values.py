@@ -16,7 +16,10 @@ def arguments_for(
     given = outline.defaults | code_defaults | arguments
     if condition.argument_names is not None:
         given = {name: given[name] for name in condition.argument_names if name in given}
-    return _object(given, outline, condition.tested_names)
+    try:
+        return _object(given, outline, condition.tested_names)
+    except RecursionError:
+        raise CannotEvaluate("the defaults in the tool's schema contain each other without end") from None
 
 
 def _object(value: dict[str, Any], outline: Outline, tested_names: frozenset[str]) -> dict[str, Any]:
