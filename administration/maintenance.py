@@ -24,7 +24,7 @@ from executor.storage.group_commit import abort_stalled_connections
 from executor.storage.periodic import run_periodically
 from executor.telemetry import metrics
 from registry.identity import RETENTION
-from registry.models import IdempotencyKey, LongCall, McpCancellation, RateWindow, SessionState
+from registry.models import IdempotencyKey, LongCall, McpCancellation, RateWindow, RecentTag, SessionState
 
 _MAX_RETENTION_DAYS = 100_000  # A much larger number would overflow a date.
 
@@ -37,6 +37,7 @@ def clean_up() -> None:
     now = time.time()
     SessionState.objects.filter(expires_at__lt=now, leased_until__lt=now).delete()
     RateWindow.objects.filter(ends_at__lt=now).delete()
+    RecentTag.objects.filter(expires_at__lt=now).delete()
     IdempotencyKey.objects.filter(expires_at__lt=now, abandoned_after__lt=now).delete()
     LongCall.objects.filter(expires_at__lt=now).delete()
     McpCancellation.objects.filter(expires_at__lt=now).delete()

@@ -35,6 +35,7 @@ _OPTIONAL_CALL_FIELDS = (
     "content",
     "client",
     "build",
+    "rules",
 )
 
 

@@ -54,6 +54,7 @@ class CallRow(NamedTuple):
     attachments: str | None = None  # JSON text, if anything travelled beside the result.
     client: str | None = None  # Its name, if an OAuth client made the call.
     build: str | None = None  # Its id, if the tool ran in an environment.
+    rules: str | None = None  # JSON text, if rules refused the call or made it need approval.
 
     def signed_values(self) -> tuple[Any, ...]:
         """The optional columns came after records had been signed without them, so they count up to the last set."""

@@ -162,6 +162,7 @@ def record_for(state: CallState, outcome_code: str) -> PendingRecord:
         session_id=call.session_id or "",
         request_id=state.request_id,
         parent_id=call.parent.call_id if call.parent else "",
+        rules=jsontext.dumps(state.admission.rules) if state.admission.rules else None,
         approval_id=state.admission.approval_id,
         replay_of=outcome.replay["call_id"] if outcome.replay else "",
         arguments=values.arguments,

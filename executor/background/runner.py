@@ -15,7 +15,7 @@ from executor.catalog.lookup import Catalog, current_catalog, unknown_tool
 from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
-from executor.guards import accounts, approvals
+from executor.guards import accounts, approvals, rules
 from executor.guards.authentication import current_identity
 from executor.pipeline import stages
 from executor.pipeline.finalize import finalize, stop_clock
@@ -112,9 +112,14 @@ def _admit_again(catalog: Catalog, state: CallState) -> bool:
         message = f"Version {version.number} was withdrawn before this call could start. Send the call again."
         raise Failure("conflict", message, retry=True) from None
     note_privacy(catalog, call, state.resolution, state.privacy)
+    accepted_under = state.admission.rules
+    rules.enforce(catalog, state, version)
     accounts.require(catalog, call, version)
-    if state.admission.grant is None:
+    unseen = approvals.conditions_of(state.admission.rules) - approvals.conditions_of(accepted_under)
+    if state.admission.grant is None or unseen:
         approvals.require(catalog, state, version)
+    else:
+        state.admission.rules = accepted_under  # The record names those that its approval was given for.
     return True
 
 

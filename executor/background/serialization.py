@@ -30,6 +30,7 @@ def serialize(state: CallState) -> str:
                 "repairs": state.arguments.repairs,
                 "claimed_key": state.admission.claimed_key,
                 "approval_id": state.admission.approval_id,
+                "rules": state.admission.rules,
                 "covered": grant.versions if grant else None,
                 "permits": grant.permits if grant else {},
                 "met_unstored": state.privacy.reaches_unstored_tool,
@@ -81,6 +82,9 @@ def deserialize(catalog: Catalog, encrypted: str) -> CallState:
         privacy=privacy,
         arguments=Arguments(fields["arguments"], fields["repairs"], are_valid=True),
         admission=Admission(
-            claimed_key=fields["claimed_key"], approval_id=fields["approval_id"], grant=grant
+            claimed_key=fields["claimed_key"],
+            approval_id=fields["approval_id"],
+            grant=grant,
+            rules=fields.get("rules", []),
         ),
     )

@@ -18,6 +18,7 @@ from executor.kinds.step_graph import (
     refuse_too_many,
     run_steps,
     step_mistakes,
+    tools_listed_before,
 )
 from executor.limits.result_budget import ResultBudget
 from executor.pipeline.redaction import extend_trail
@@ -40,6 +41,7 @@ def run_batch(
     if mistakes := step_mistakes(steps, "calls", sequential=sequential, has_input=False):
         raise invalid_input(mistakes)
     positions = {step.id: index for index, step in enumerate(steps)}
+    tools_before = tools_listed_before(steps)
     # A call's state is not kept, because references may have expanded its arguments to megabytes.
     replies: dict[str, dict[str, Any]] = {}
     outcomes: list[Outcome] = []
@@ -54,6 +56,7 @@ def run_batch(
             arguments=arguments,
             refusal=refusal,
             position=positions[step.id],
+            listed_before=tools_before[step.id],
             result_budget=budget,
             known_secrets=secrets if step.waits_for else None,
             trail=ended.trail if step.waits_for else None,

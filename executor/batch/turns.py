@@ -34,6 +34,7 @@ def run_turn(calls: list[Call]) -> list[CallState]:
     def make_call(position: int) -> CallState:
         call = calls[position]
         call.position = position
+        call.listed_before = [earlier.tool for earlier in calls[:position]]
         if writes[position] and any(state.failure and state.failure.code in _NOT_APPROVED for state in ended):
             call.refusal = Failure("skipped", "Not run, because an earlier call has not been approved.")
         return invoke_after([state.outcome for state in ended], call)

@@ -2,7 +2,7 @@
 
 import threading
 
-from executor.core.errors import WITHOUT_EFFECT, AccountNeeded, Delivery, Failure
+from executor.core.errors import WITHOUT_EFFECT, AccountNeeded, Delivery, Failure, StoppedByRule
 
 # The tool refused its arguments, or could not be started at all.
 _STATUSES_BEFORE_ANY_WORK = (422, 503)
@@ -24,6 +24,7 @@ class Effects:
         "_made_request",
         "_nested_call_was_approved",
         "_requests_in_doubt",
+        "_sent_own_request",
         "_was_rolled_back",
         "_writes",
         "called_tools",
@@ -39,6 +40,7 @@ class Effects:
         self._attempts = 0
         self._attempts_without_effect = 0
         self._made_request = False  # It asked something of a connection or of another tool.
+        self._sent_own_request = False  # It asked something of a connection itself.
         self._nested_call_was_approved = False  # A tool that it called has used up an approval.
         self._requests_in_doubt = 0  # This many of those requests may have changed something.
         self._was_rolled_back = False  # It, or a tool that it called, failed and left its database unchanged.
@@ -62,6 +64,11 @@ class Effects:
         """Whether a caller must check the other system before repeating a call whose end is unknown."""
         return self._writes or self.change_accepted
 
+    @property
+    def may_have_acted(self) -> bool:
+        """Like `may_have_written`, but false for a confined write that has only called tools that read."""
+        return self.change_accepted or (self._writes and (self._sent_own_request or not self._confined))
+
     def may_have_changed(self, failure: Failure | None) -> bool:
         """Whether a call that has ended in this way may have left a change behind."""
         was_undone = self._was_rolled_back and not self.took_effect
@@ -69,7 +76,7 @@ class Effects:
 
     def may_retry(self, failure: Failure) -> bool:
         """Whether another attempt could succeed, and could not repeat a change."""
-        if not failure.retry or self.change_accepted or isinstance(failure, AccountNeeded):
+        if not failure.retry or self.change_accepted or isinstance(failure, AccountNeeded | StoppedByRule):
             return False
         return not self._writes or failure.delivery in WITHOUT_EFFECT
 
@@ -91,6 +98,9 @@ class Effects:
         # Nothing can ask ahead for the accounts of a function, so one that only reads is taken at its word.
         if isinstance(failure, AccountNeeded) and not (self.may_have_written or self._confined):
             return not (self.used_session or self._nested_call_was_approved)
+        # A tool that has only read so far must be able to start again once its step is approved.
+        if isinstance(failure, StoppedByRule) and failure.retry:
+            return not (self.may_have_acted or self.used_session or self._nested_call_was_approved)
         # A confined tool can act only through its requests and its session, and all of those were seen.
         was_harmless = self._made_request and not self._requests_in_doubt and not self.used_session
         return self._confined and (failure.retry or self._was_rolled_back) and was_harmless
@@ -98,6 +108,7 @@ class Effects:
     def note_request_started(self) -> None:
         with self._lock:
             self._made_request = True
+            self._sent_own_request = True
             self._requests_in_doubt += 1
 
     def note_request_failed(self, failure: Failure) -> None:

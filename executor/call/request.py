@@ -65,6 +65,7 @@ class Call:
     is_program: bool = False  # It runs the code in its arguments, and no stored tool.
 
     position: int = 0  # The calls of one request share an idempotency key, and differ in this.
+    listed_before: Sequence[str] = ()  # Its batch, turn or workflow lists calls to these tools before it.
     known_secrets: set[str] | None = None  # Other calls of the same request took or returned these.
     trail: RedactionTrail | None = None  # Its arguments may come from calls that met these policies.
     result_budget: ResultBudget | None = None  # The request holds this call's result beside others.

@@ -65,6 +65,9 @@ class Admission:
     claimed_key: bool = False
     approval_id: str = ""  # The call took this approval, ran under it, or was refused because of it.
     grant: ApprovalGrant | None = None  # This is set only if the call itself took the approval.
+    # These rules refused the call or made it need approval: for its record, and as its caller may see them.
+    rules: list[dict[str, Any]] = field(default_factory=list)
+    shown_rules: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -226,6 +229,7 @@ class CallState:
             "cached": outcome.cached,
             "duration_ms": outcome.duration_ms,
             **({"dry_run": True, "repairs": self.arguments.repairs} if self.call.dry_run else {}),
+            **({"rules": self.admission.shown_rules} if self.call.dry_run and self.admission.rules else {}),
         }
 
     def text(self) -> str:

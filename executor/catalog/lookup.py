@@ -74,6 +74,7 @@ class CatalogEntry:
     cache_epoch: int = 0
     name: str = ""
     rules: tuple[Rule, ...] = ()
+    rules_owner: str | None = None  # This team may read the rules. It is loaded only if there are any.
     tags: tuple[str, ...] = ()  # They are in lower case.
     redact: RedactionPolicy | None = None
     canary: RunningCanary | None = None
@@ -91,6 +92,7 @@ class CatalogEntry:
             cache_epoch=tool.cache_epoch,
             name=tool.name,
             rules=parse_rules(tool.rules),
+            rules_owner=tool.owner_name if tool.rules else None,
             tags=tuple(sorted({tag.lower() for tag in tool.tags})),
             redact=RedactionPolicy.from_document(tool.redact),
             canary=_load_canary(tool),

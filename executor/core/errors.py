@@ -154,6 +154,9 @@ class Failure(Exception):
         failure.status = status
         if "authorization_url" in document:
             failure.extra["authorization_url"] = document["authorization_url"]
+        if "rules" in document:
+            kept = ("rules", "approval_id", "approval_url")
+            failure.extra |= {name: document[name] for name in kept if name in document}
         return failure
 
 
@@ -166,6 +169,14 @@ class AccountNeeded(Failure):
     def passed_on(self, message: str) -> "AccountNeeded":
         """The failure of a tool that this one has stopped. Its caller needs the same link."""
         return AccountNeeded(message, retry=self.retry, extra=dict(self.extra))
+
+
+class StoppedByRule(Failure):
+    """A rule denies a call, or wants it approved. A tool can raise `denied_by_rule` too, but never this class."""
+
+    def passed_on(self, message: str) -> "StoppedByRule":
+        """The failure of a tool whose nested call was stopped."""
+        return StoppedByRule(self.code, message, retry=self.retry, extra=dict(self.extra))
 
 
 def raised_by_tool(code: str, message: str, retry: bool | None, traceback: str | None) -> Failure:

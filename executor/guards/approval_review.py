@@ -8,7 +8,7 @@ from django.utils import timezone
 from executor.catalog.canaries import Audience
 from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure
-from executor.guards.approvals import covers_of, guarded_among
+from executor.guards.approvals import conditions_of, covers_of, guarded_among
 from registry.identity import Identity
 from registry.models import Approval
 from registry.models.approvals import APPROVED, PENDING
@@ -44,7 +44,10 @@ def why_out_of_date(catalog: Catalog, approval: Approval) -> str:
     if version.number != approval.version:
         return f"It is for version {approval.version}, and version {version.number} is now published."
     reachable = catalog.reachable(identity, version, audience)
-    if not guarded_among(entry, reachable):
+    asking = {rule.when for rule in entry.rules if rule.then == "require_approval"}
+    if not asking.issuperset(conditions_of(approval.rules)):
+        return "The rule that asked for it has changed."
+    if not (approval.rules or guarded_among(entry, reachable)):
         return f"{approval.tool} no longer needs approval."
     if covers_of(reachable) != approval.covers:
         return "The tools that it can call have changed."

@@ -18,7 +18,7 @@ from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.core.config import config
-from executor.core.errors import Failure, printable
+from executor.core.errors import Failure, StoppedByRule, printable
 from executor.kinds import KINDS
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
@@ -39,16 +39,21 @@ def require(catalog: Catalog, state: CallState, version: CompiledVersion) -> Non
     """
     call, entry = state.call, state.resolution.entry
     needs_approval = entry is not None and entry.requires_approval
-    if call.test_run or not (needs_approval or version.plan.tools):
+    asking_rules = state.admission.rules
+    if call.test_run or not (needs_approval or asking_rules or version.plan.tools):
         return
     if call.parent and call.parent.approval:
         if needs_approval:
             _take_permit(call.parent.approval, call.tool, version)
             state.admission.approval_id = call.parent.approval.grant.approval_id
-        return
+        # Whoever approved the call above saw neither these arguments nor the rule that they meet.
+        if not asking_rules:
+            return
 
     reachable = catalog.reachable(call.identity, version, call.audience)
     guarded = guarded_among(entry, reachable)
+    if entry and asking_rules and not needs_approval:
+        guarded.append(entry)
     if not guarded:
         return
     refuse_repeated_steps(version, reachable)
@@ -58,7 +63,7 @@ def require(catalog: Catalog, state: CallState, version: CompiledVersion) -> Non
         release_connection()
     state.admission.approval_id = approval.id
     if approval.state != APPROVED:
-        raise _refusal(approval, call.host)
+        raise _refusal(approval, state)
     state.admission.grant = ApprovalGrant(
         approval.id,
         versions={name: tool.version.number for name, tool in reachable.items()},
@@ -119,6 +124,10 @@ def covers_of(reachable: dict[str, CatalogEntry]) -> list[dict[str, Any]]:
     ]
 
 
+def conditions_of(rules: list[dict[str, Any]]) -> set[str]:
+    return {rule["when"] for rule in rules}
+
+
 def _take_or_request(
     state: CallState,
     version: CompiledVersion,
@@ -128,11 +137,20 @@ def _take_or_request(
     """The approval of exactly this call, as it was found. If it was approved, this call has now used it."""
     call = state.call
     covers = covers_of(reachable)
-    subject = [call.identity.scope, call.user_id, call.tool, version.number, version.digest, covers]
+    subject: list[Any] = [
+        call.identity.scope,
+        call.user_id,
+        call.tool,
+        version.number,
+        version.digest,
+        covers,
+    ]
     # A trial rolls its statements back, so agreeing to it is not agreeing to their commit, nor the reverse.
     plans = (version.plan, *(entry.version.plan for entry in reachable.values()))
     if call.is_trial and any(plan.writes_to for plan in plans):
         subject.append("trial")
+    if rules := state.admission.rules:  # An approval for one reason does not cover another.
+        subject.append(sorted(conditions_of(rules)))
     fingerprint = vault.sign("approval", jsontext.canonical(subject), state.arguments.canonical(version))
     while True:  # It goes round again only if an identical call took or requested the approval first.
         unexpired = Approval.objects.filter(fingerprint=fingerprint, expires_at__gt=timezone.now())
@@ -178,6 +196,7 @@ def _request(
         arguments=masked_arguments(state).value,
         forgetful=not state.may_store_values or has_redacted_arguments(state),
         covers=covers,
+        rules=state.admission.rules,
         expires_at=now + timedelta(seconds=config.approval_seconds),
         announce_at=now if config.approval_webhook_url else None,
         host=printable(call.host, 300),
@@ -209,14 +228,20 @@ def _shown_to_approvers(version: CompiledVersion) -> str:
     return jsontext.dumps(dataclasses.asdict(dataclasses.replace(version.definition, tests=[])))
 
 
-def _refusal(approval: Approval, host: str) -> Failure:
-    url = approval_url(approval.id, host)
-    extra = {"approval_id": approval.id, "approval_url": url}
+def _refusal(approval: Approval, state: CallState) -> Failure:
+    url = approval_url(approval.id, state.call.host)
+    extra: dict[str, Any] = {"approval_id": approval.id, "approval_url": url}
+    rules = state.admission.shown_rules if state.admission.rules else []
+    kind = StoppedByRule if rules else Failure
+    if rules:
+        extra["rules"] = rules
     if approval.state == DENIED:
         reason = f" The reason: {approval.reason}" if approval.reason else ""
-        return Failure("approval_denied", f"This call was denied. Do not repeat it.{reason}", extra=extra)
+        return kind("approval_denied", f"This call was denied. Do not repeat it.{reason}", extra=extra)
     message = f"This call has not run. Someone must approve it at {url} first; then send exactly the same call again."
-    return Failure("approval_required", message, extra=extra)
+    if reasons := " ".join(rule["message"] for rule in rules if rule["message"]):
+        message += f" The reason: {reasons}"
+    return kind("approval_required", message, extra=extra)
 
 
 def give_back(approval_id: str, call_id: str) -> None:

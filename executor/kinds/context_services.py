@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from executor.connections import encoding, http, sql
-from executor.core.errors import AccountNeeded, Delivery, Failure, printable, summarize
+from executor.core.errors import AccountNeeded, Delivery, Failure, StoppedByRule, printable, summarize
 from executor.kinds.job import Job
 from executor.schemas.messages import explain
 from executor.schemas.validator import Validator
@@ -50,6 +50,8 @@ class ContextServices:
         is_let_through = original is not None and original.message == failure.message
         if isinstance(original, AccountNeeded) and (is_let_through or failure.code == original.code):
             return original.passed_on(original.message)  # The tool's own words never accompany the link.
+        if isinstance(original, StoppedByRule) and is_let_through:
+            return original.passed_on(original.message)
         if original and is_let_through:
             failure.retry_after = original.retry_after
             if original.delivery is Delivery.INTERRUPTED:

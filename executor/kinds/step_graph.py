@@ -59,6 +59,14 @@ def parse_steps(listed: list[dict[str, Any]]) -> list[Step]:
     return steps
 
 
+def tools_listed_before(steps: list[Step]) -> dict[str, list[str]]:
+    """For each step's id, the tools of the steps listed before it, except those that wait for it."""
+    return {
+        step.id: [earlier.tool for earlier in steps[:index] if step.id not in earlier.waits_for]
+        for index, step in enumerate(steps)
+    }
+
+
 def step_mistakes(steps: list[Step], field: str, *, sequential: bool, has_input: bool) -> list[Detail]:
     """Finds repeated ids, and references that no order of running could satisfy."""
     ids = [step.id for step in steps]

@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import Any
 
-from executor.core.errors import AccountNeeded, Failure, mistake, printable, raised_by_tool
+from executor.core.errors import AccountNeeded, Failure, StoppedByRule, mistake, printable, raised_by_tool
 from executor.kinds.base import Derived, Findings, Kind, Submission, closed_schema
 from executor.kinds.editor import FormField, Starter
 from executor.kinds.job import Job
@@ -136,7 +136,7 @@ def _defaults(job: Job) -> dict[str, Any]:
 def _workflow_failure(step: Step, cause: Failure) -> Failure:
     """The workflow fails as its step did, with a message that names the step."""
     message = f"The step {step.id} ({step.tool}) failed: {cause.message}"
-    if isinstance(cause, AccountNeeded):
+    if isinstance(cause, AccountNeeded | StoppedByRule):
         return cause.passed_on(message)
     failure = raised_by_tool(cause.code, message, cause.retry, None)
     failure.retry_after = cause.retry_after

@@ -15,6 +15,7 @@ from executor.core.errors import (
     Delivery,
     Failure,
     RolledBackAtDeadline,
+    StoppedByRule,
     printable,
 )
 from executor.kinds import KINDS
@@ -69,7 +70,10 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
     except TimeoutError:
         raise deadline_failure(job.deadline, job.version, effects) from None
     except Failure as failure:
-        if not effects.may_have_written:
+        if isinstance(failure, StoppedByRule):
+            if effects.may_have_acted:
+                raise _stopped_halfway(failure) from None
+        elif not effects.may_have_written:
             if failure.delivery is Delivery.SERVER_ERROR:
                 failure.retry = True
         elif failure.delivery is Delivery.INTERRUPTED:
@@ -80,6 +84,19 @@ def _run_once(kind: Kind, job: PipelineJob, effects: Effects) -> Any:
         raise
     finally:
         job.release_session()
+
+
+def _stopped_halfway(stopped: StoppedByRule) -> Failure:
+    """A client sends a call again after `approval_required`, which here would repeat the earlier changes."""
+    code, message = stopped.code, stopped.message
+    if code == "approval_required":
+        code = "tool_error"
+        message = (
+            f"A rule stopped this call partway. One of its steps must be approved at {stopped.extra['approval_url']}. "
+            "Then call that step's tool directly with the same arguments."
+        )
+    message += " Earlier steps may have made changes, which are not undone. Do not repeat them."
+    return Failure(code, message, retry=False, fault="caller", started=True, extra=stopped.extra)
 
 
 def _hides_a_change(failure: Failure, kind: Kind, effects: Effects) -> bool:

@@ -4,6 +4,7 @@ A nested call is handed a ParentCall and never changes its parent. The parent ta
 once that has ended.
 """
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.guards import approvals
 from executor.kinds import KINDS
+from executor.kinds.step_graph import tools_listed_before
 from executor.limits.result_budget import ResultBudget
 from executor.pipeline.redaction import extend_trail
 
@@ -34,6 +36,7 @@ class NestedCalls:
         """`process` is the pipeline, which every nested call passes through from its start."""
         self.parent = parent
         self.kind = KINDS[version.definition.kind]
+        self.spec = version.definition.spec
         self.deadline = deadline
         self.process = process
         grandparent = parent.call.parent
@@ -52,6 +55,7 @@ class NestedCalls:
         catalog = test_run.preview if test_run and test_run.preview else current_catalog()
         nested = CallState(self._request(tool, arguments, refusal))
         if step_id:
+            nested.call.listed_before = [*nested.call.listed_before, *self._tools_before[step_id]]
             self.call_ids_by_step[step_id] = nested.call_id
         try:
             self.process(catalog, nested)
@@ -63,6 +67,10 @@ class NestedCalls:
             return nested.result_with_files
         finally:
             del nested  # A failure refers to this frame, so only the garbage collector could free the state.
+
+    @functools.cached_property
+    def _tools_before(self) -> dict[str, list[str]]:
+        return tools_listed_before(self.kind.steps(self.spec))
 
     def end_attempt(self) -> None:
         """Notes the attempt's steps, and gives back to the request's budget what their results took."""
@@ -95,6 +103,7 @@ class NestedCalls:
             trace=parent.trace,
             host=outer.host,
             refusal=refusal,
+            listed_before=outer.listed_before,
             test_run=outer.test_run,
             waits_for_worker=outer.waits_for_worker,
             trail=parent.privacy.trail,

@@ -8,7 +8,15 @@ from executor.catalog.compiled import CompiledVersion
 from executor.catalog.signatures import call_example
 from executor.core.config import config
 from executor.core.deadline import SHUTDOWN, Deadline
-from executor.core.errors import AccountNeeded, Failure, invalid_input, mistake, printable, raised_by_tool
+from executor.core.errors import (
+    AccountNeeded,
+    Failure,
+    StoppedByRule,
+    invalid_input,
+    mistake,
+    printable,
+    raised_by_tool,
+)
 from executor.sandbox.client import malformed_message
 from registry.names import TOOL_NAME
 
@@ -66,15 +74,16 @@ def uncaught(tool: str, cause: Failure) -> Failure:
             message = "A program cannot call it. Call it by itself, and then write the program."
         elif TOOL_NAME.fullmatch(tool) and "-" in message.partition(".")[2]:
             message += ' Call a name with a hyphen as tools["a-name"](...).'
+    was_refused = is_unapproved or isinstance(cause, StoppedByRule)
     return Failure(
         # The agent loop takes `skipped` to mean that nothing ran, and would run the program again.
         "tool_error" if cause.code == "skipped" else cause.code,
-        f"The call to {tool} {'has not run' if is_unapproved else 'failed'}. {message}",
+        f"The call to {tool} {'has not run' if was_refused else 'failed'}. {message}",
         details=cause.details,
         retry=cause.retry,
         fault=cause.fault,
         retry_after=cause.retry_after,
-        started=not is_unapproved,  # Clients repeat a request after some other statuses, such as 429.
+        started=not was_refused,  # Clients repeat a request after some other statuses, such as 429.
         extra=dict(cause.extra),
     )
 

@@ -222,6 +222,7 @@ class _Runner:
             host=outer.host,
             known_secrets=outer.known_secrets,
             trail=state.privacy.trail,
+            listed_before=outer.listed_before,
             takes_aliases=True,
             # A cancelled program stops after a write, and not in the middle of it.
             within=Deadline(self.deadline.remaining()) if may_write else self.deadline,

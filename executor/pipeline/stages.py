@@ -1,6 +1,7 @@
 """The one path that every call takes, whichever door it came in by. Read it from top to bottom."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from executor.catalog.environments import working_build
 from executor.catalog.lookup import Catalog
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure, database_unavailable, internal_failure
-from executor.guards import accounts, approvals, idempotency, quotas, rate_limiting, rules
+from executor.guards import accounts, approvals, idempotency, quotas, rate_limiting, recent_tags, rules
 from executor.guards.authentication import authenticate_again
 from executor.limits import result_budget
 from executor.limits.concurrency import ThreadSlot, nested_thread_slot
@@ -54,6 +55,8 @@ def process(catalog: Catalog, state: CallState) -> None:
             run_stage(functools.partial(programs.admit_and_perform, process), catalog, state)
         elif run_stage(admit, catalog, state):
             run_stage(perform, catalog, state)
+        if state.outcome.replay:
+            run_stage(_note_replayed_tags, catalog, state)
         if state.call.result_budget and not state.failure:
             run_stage(_count_against_total, catalog, state)
         stop_clock(state)
@@ -96,6 +99,11 @@ def admit(catalog: Catalog, state: CallState) -> bool:
     if call.result_budget and call.result_budget.is_spent:
         raise result_budget.not_run()
     rules.enforce(catalog, state, version)
+    if call.test_run and entry and state.admission.rules:
+        # A saved test asks nobody, so it gets no further than it would if every call needed approval.
+        entry = dataclasses.replace(entry, requires_approval=True)
+        state.resolution = resolution._replace(entry=entry)
+        refuse_if_untestable(catalog, call, call.test_run, entry, version)
     accounts.require(catalog, call, version)
     approvals.require(catalog, state, version)
     return True
@@ -105,6 +113,8 @@ def perform(catalog: Catalog, state: CallState) -> None:
     """Gets the result of an admitted call, from the cache or by running the tool."""
     call, version = state.call, state.resolution.version
     assert version
+    if entry := state.resolution.entry:
+        recent_tags.note(catalog, call, entry.tags, version.definition.timeout_seconds)
     deadline = Deadline(version.definition.timeout_seconds, call.within)
     cache_key = caching.key_for(catalog, call, state.resolution, state.arguments)
     if cache_key and caching.look_up(cache_key, state):
@@ -142,6 +152,16 @@ def _run(catalog: Catalog, state: CallState, version: CompiledVersion, deadline:
         state.call.on_start()
     result = run_with_retries(job, state.effects, state.run_log, nested_calls.end_attempt)
     accept_result(version, result, state)
+
+
+def _note_replayed_tags(catalog: Catalog, state: CallState) -> None:
+    """A stored reply brings back what its tools returned, perhaps after their tags have expired."""
+    call, replay = state.call, state.outcome.replay
+    assert replay
+    tools = [each["tool"] for each in replay.get("calls", ())] if call.is_program else [call.tool]
+    state.outcome.replay = None  # It is withheld if the tags cannot be noted.
+    recent_tags.note(catalog, call, recent_tags.tags_within(catalog, call.identity, tools))
+    state.outcome.replay = replay
 
 
 def _count_against_total(catalog: Catalog, state: CallState) -> None:

@@ -22,13 +22,13 @@ class Approvals(Route):
         readable = Approval.objects.readable_by(self.actor)
         if status := self.query_choice("status", STATES):
             readable = readable.in_state(status)
-        return self.paginated(readable, ("-id",), Approval.document)
+        return self.paginated(readable, ("-id",), lambda approval: approval.document(self.actor))
 
 
 class OneApproval(Route):
     @operation("get_approval", "Read a request for approval.", {200: "Approval"})
     def get(self, request: Request, approval_id: str) -> Response:
-        return Response(approvals.find_approval(self.actor, approval_id).document())
+        return Response(approvals.find_approval(self.actor, approval_id).document(self.actor))
 
 
 def decision_route(verb: str, state: str) -> type[Route]:
@@ -36,7 +36,7 @@ def decision_route(verb: str, state: str) -> type[Route]:
         @operation(f"{verb}_call", f"{verb.title()} someone else's call.", {200: "Approval"}, body="Decision")
         def post(self, request: Request, approval_id: str) -> Response:
             reason = self.body(shapes.DECISION).get("reason", "")
-            return Response(approvals.decide(self.actor, approval_id, state, reason).document())
+            return Response(approvals.decide(self.actor, approval_id, state, reason).document(self.actor))
 
     return Decision
 

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from registry.fields import JSONTextField
 from registry.identity import Identity
+from registry.models.audit import without_conditions
 from registry.models.tools import Tool
 
 PENDING = "pending"
@@ -99,7 +100,11 @@ class Approval(models.Model):
     def why_out_of_date(self) -> str | None:
         return self.out_of_date if self.out_of_date and self.status == EXPIRED else None
 
-    def document(self) -> dict[str, Any]:
+    def document(self, reader: Identity | None = None) -> dict[str, Any]:
+        """Only a reader who may decide it sees the conditions of its rules."""
+        rules = self.rules
+        if rules and not (reader and Approval.objects.within_authority_of(reader).contains(self)):
+            rules = without_conditions(rules)
         optional = ("user_id", "session_id", "decided_by", "reason", "used_by")
         time_fields = ("created_at", "expires_at", "decided_at")
         return {
@@ -109,4 +114,5 @@ class Approval(models.Model):
             **{name: getattr(self, name) or None for name in optional},
             **{name: getattr(self, name) and getattr(self, name).isoformat() for name in time_fields},
             "out_of_date": self.why_out_of_date,
+            **({"rules": rules} if rules else {}),
         }

@@ -36,6 +36,11 @@ def is_failure(outcome: str) -> bool:
     return outcome not in _NOT_FAILURES
 
 
+def without_conditions(rules: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The rules that decided a call, as its caller may see them."""
+    return [{name: value for name, value in rule.items() if name != "when"} for rule in rules]
+
+
 def _is_error(value: Any) -> bool:
     if isinstance(value, dict):
         return is_id(value.get("approval_id", ""))
@@ -149,6 +154,7 @@ class CallRecord(LogRow):
         "duration_ms": Column(lambda value: value is None or is_duration(value)),
         "superseded": Column(_are_superseded_records),
         "attachments": Column(_are_attachments),
+        "rules": Column(lambda value: value is None or is_list_of_objects(value, bool)),
         **dict.fromkeys(
             ("client", "build"), Column(lambda value: value is None or log_rows.is_text(value), "unreadable")
         ),
@@ -240,6 +246,12 @@ class CallRecord(LogRow):
             document["client"] = self.client
         if self.build:
             document["build"] = self.build
+        if self.rules:
+            document["rules"] = (
+                self.rules if self.shows_internals_to(reader) else without_conditions(self.rules)
+            )
+        elif "rules" in self.unreadable and self.shows_internals_to(reader):
+            document["rules"] = None
         if self.superseded:
             document["earlier_outcomes"] = [earlier["outcome"] for earlier in self.superseded]
         return self.noting_unreadable(document)

@@ -108,6 +108,9 @@ class ToolQuerySet(models.QuerySet["Tool"]):
         wrong = [version.pk for version in doubtful if version.definition.effect != effect]
         return self.filter(pk__in=versions.exclude(pk__in=wrong).values("tool"))
 
+    def with_rules_mentioning(self, word: str) -> Self:
+        return self.alias(rules_text=Cast("rules", models.TextField())).filter(rules_text__contains=word)
+
     def of_kind(self, kind: str) -> Self:
         return self.filter(published__kind=kind)
 

@@ -122,6 +122,16 @@ def approval(doors, call, runs):
     assert len(runs) == 1
 
 
+def rules(doors, call, runs):
+    large = {"when": "arguments.cents > 100", "then": "require_approval"}
+    huge = {"when": "arguments.cents > 1000", "then": "deny"}
+    doors.admin.patch(f"tools/{doors.pay}", {"rules": [large, huge]}).expect(200)
+    assert call({"cents": 5000}, None)["code"] == "denied_by_rule"
+    assert call({"cents": 500}, None)["code"] == "approval_required"
+    assert call({"cents": 5}, None) is None
+    assert len(runs) == 1
+
+
 def idempotency(doors, call, runs):
     key = unique("key")
     assert call({"cents": 5}, key) is None
@@ -176,7 +186,7 @@ def program_for():
 
 
 @pytest.mark.parametrize("door", DOORS)
-@pytest.mark.parametrize("guarantee", [approval, idempotency, quota, validation, unstored_values])
+@pytest.mark.parametrize("guarantee", [approval, rules, idempotency, quota, validation, unstored_values])
 def test_every_guarantee_at_every_door(request, admin, upstream, provider, program_for, door, guarantee):
     if door == "python":  # The program needs the settings of a real installation.
         server = request.getfixturevalue("server")
