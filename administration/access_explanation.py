@@ -10,6 +10,7 @@ from typing import Any
 
 from administration import listing
 from administration.actions.toolsets import find_toolset
+from administration.rule_explanation import CallDetails, RuleVerdict, rule_verdicts
 from executor.catalog.accounts import account_of, accounts_needed, personal_connections
 from executor.catalog.canaries import Audience
 from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
@@ -39,7 +40,9 @@ class _Check:
         return {"check": self.name, "passes": self.passes, "message": self.message, **self.extra_fields}
 
 
-def explain(reader: Identity, name: str, caller_name: str, toolset: str | None = None) -> dict[str, Any]:
+def explain(
+    reader: Identity, name: str, caller_name: str, toolset: str | None, details: CallDetails
+) -> dict[str, Any]:
     """Return the API's report on one caller and one tool. An empty `caller_name` means the reader."""
     caller_name = caller_name or reader.name
     tool = _tool_to_explain(reader, name, caller_name)
@@ -55,22 +58,27 @@ def explain(reader: Identity, name: str, caller_name: str, toolset: str | None =
     if identity:
         checks += _key_checks(catalog, caller, tool)
     if identity and entry:
-        audience = Audience(identity.name, None)
+        audience = Audience(identity.name, details.user_id)
         entry = entry.for_audience(audience)
         if canary := entry.canary:
+            whose = "For this user" if details.user_id else "Without a user"
             message = (
                 f"Version {canary.version.number} is a canary for {canary.percent}% of callers and users. "
-                f"Without a user, {identity.name} runs version {entry.version.number}, which these checks are for."
+                f"{whose}, {identity.name} runs version {entry.version.number}, which these checks are for."
             )
             checks.append(_Check("canary", passes=True, message=message))
         ahead = look_ahead(catalog, identity, name, entry.version, audience)
+        shows_conditions = may_explain_for_anyone(reader, tool)
+        verdicts = list(rule_verdicts(catalog, identity, entry, details, shows_conditions=shows_conditions))
         checks += [
             *_limit_checks(entry, identity),
             *(_obstacle_check(reader, identity, obstacle) for obstacle in ahead.obstacles),
             *_nested_limit_checks(ahead, identity),
             *_binding_checks(ahead),
             *_account_checks(catalog, identity, entry),
-            _approval_check(entry, ahead),
+            *map(_rule_check, verdicts),
+            *_nested_rule_checks(ahead),
+            _approval_check(entry, ahead, verdicts),
             _Check(
                 "cache", passes=True, message=describe_caching(entry.version.definition, entry.version.plan)
             ),
@@ -237,12 +245,31 @@ def _account_checks(catalog: Catalog, identity: Identity, entry: CatalogEntry) -
             yield _Check("account", False, message, {"connection": name})
 
 
-def _approval_check(entry: CatalogEntry, ahead: Lookahead) -> _Check:
+def _rule_check(verdict: RuleVerdict) -> _Check:
+    fields = {"rule": verdict.rule.number, "certain": verdict.is_certain, "required": verdict.asks}
+    return _Check("rule", not verdict.refuses, verdict.message, dict(fields))
+
+
+def _nested_rule_checks(ahead: Lookahead) -> Iterator[_Check]:
+    for name, entry in ahead.entries.items():
+        if entry.rules:
+            message = f"It can call {name}, whose own rules may deny that call or ask for approval."
+            yield _Check("rule", True, message, {"tool": name, "certain": False})
+
+
+def _approval_check(entry: CatalogEntry, ahead: Lookahead, verdicts: list[RuleVerdict]) -> _Check:
     names = list(dict.fromkeys(tool.name for tool in approvals.guarded_among(entry, ahead.entries)))
+    asking = [f"rule {each.rule.number}" for each in verdicts if each.asks]
+    open_rules = [each.rule for each in verdicts if not each.is_certain]
+    open_rules += [rule for nested in ahead.entries.values() for rule in nested.rules]
     message = "No approval is needed."
     if names:
         message = f"Each call must be approved first, because of {', '.join(names)}."
-    return _Check("approval", passes=True, message=message, extra_fields={"required": bool(names)})
+    elif asking:
+        message = f"The call must be approved first, because of {', '.join(asking)}."
+    elif any(rule.then == "require_approval" for rule in open_rules):
+        message = "Approval is needed only if a rule asks for it."
+    return _Check("approval", passes=True, message=message, extra_fields={"required": bool(names or asking)})
 
 
 def describe_caching(definition: Definition, plan: Plan) -> str:

@@ -31,6 +31,7 @@ _api = [
     path("tools/<str:name>/rollback", tools.Rollback.as_view()),
     path("tools/<str:name>/withdraw", tools.Withdraw.as_view()),
     path("tools/<str:name>/test", tools.Trial.as_view()),
+    path("tools/<str:name>/rules/replay", tools.RuleReplay.as_view()),
     path("tools/<str:name>/explain", tools.Explanation.as_view()),
     path("tools/<str:name>/cache", tools.ToolCache.as_view()),
     path("toolsets", toolsets.Toolsets.as_view()),

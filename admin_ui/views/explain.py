@@ -10,6 +10,7 @@ from django.urls import reverse
 from admin_ui.views.pages import PageRequest, page, query_text, render_form
 from administration.access_explanation import explain
 from administration.actions import access
+from administration.rule_explanation import CallDetails
 from executor.core.errors import Failure
 from executor.guards.accounts import link_path
 from registry.identity import Identity
@@ -26,13 +27,16 @@ def explanation(request: PageRequest) -> HttpResponse:
     context: dict[str, Any] = {}
     if name := query_text(request, "tool"):
         toolset = query_text(request, "toolset") or None
+        details = CallDetails(*(request.GET.get(field, "").strip() or None for field in CallDetails._fields))
         try:
-            report = explain(request.actor, name, query_text(request, "caller"), toolset)
+            report = explain(request.actor, name, query_text(request, "caller"), toolset, details)
         except Failure as failure:
-            return render_form(request, "access/explain.html", {"failure": failure})
+            context = {"failure": failure, "asks_for_details": any(details)}
+            return render_form(request, "access/explain.html", context)
         failed = [check for check in report["checks"] if not check["passes"]]
         context = {
             "report": report,
+            "asks_for_details": any("rule" in check for check in report["checks"]),
             "checks": [(check, _remedy(request.actor, report, check, toolset)) for check in report["checks"]],
             "may_fail_partway": failed and not any(check.get("certain", True) for check in failed),
         }

@@ -1,5 +1,6 @@
 """The JSON Schemas of requests and replies. All go into the OpenAPI document, and some validate bodies."""
 
+from administration import rule_replay
 from administration.import_export.applying import BUNDLE
 from administration.publishing import documents
 from executor.connections.kinds import CONNECTION_KINDS
@@ -141,6 +142,11 @@ _CANARY_FIGURES = _reply(
 TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_USER_AND_SESSION})
 
 _DETAIL = _reply({"path": TEXT, "message": TEXT}, {"field": TEXT, "line": INTEGER})
+_DECIDING_RULES = {
+    "rules": _list_of(
+        _reply({"number": INTEGER, "then": TEXT, "message": TEXT}, {"when": TEXT, "problem": TEXT})
+    )
+}
 _ERROR = _reply(
     {
         "code": TEXT,
@@ -150,7 +156,8 @@ _ERROR = _reply(
         "details": _list_of(_DETAIL),
     },
     {"approval_id": TEXT, "approval_url": TEXT, "authorization_url": TEXT, "first_call_id": TEXT}
-    | {"line": INTEGER},
+    | {"line": INTEGER}
+    | _DECIDING_RULES,
 )
 _KEY = {
     "id": TEXT,
@@ -201,7 +208,7 @@ def components() -> dict[str, Schema]:
         "Success": _reply(
             {"ok": {"const": True}, "call_id": TEXT, "tool": TEXT, "version": VERSION, "result": {}}
             | {"cached": FLAG, "duration_ms": NUMBER},
-            {"dry_run": FLAG, "repairs": _REPAIRS} | _ATTACHMENTS,
+            {"dry_run": FLAG, "repairs": _REPAIRS} | _ATTACHMENTS | _DECIDING_RULES,
         ),
         "Accepted": _reply(
             {"ok": {"const": True}, "version": VERSION}
@@ -327,6 +334,20 @@ def components() -> dict[str, Schema]:
             | {
                 "arguments": {},
                 "covers": _list_of(_reply({"tool": TEXT, "version": INTEGER, "requires_approval": FLAG})),
+            },
+            _DECIDING_RULES,
+        ),
+        "RulesToReplay": rule_replay.REQUEST,
+        "RuleReplay": _reply(
+            dict.fromkeys(("calls", "denied", "needs_approval", "refused", "unknown"), INTEGER)
+            | {"summary": TEXT, "notes": _list_of(TEXT)}
+            | {
+                "matches": _list_of(
+                    _reply(
+                        dict.fromkeys(("call_id", "caller", "outcome", "verdict"), TEXT)
+                        | {"started_at": TIMESTAMP, "rules": _list_of(INTEGER), "reason": nullable(TEXT)}
+                    )
+                )
             }
         ),
         "Explanation": _reply(
@@ -336,7 +357,7 @@ def components() -> dict[str, Schema]:
                     _reply(
                         {"check": TEXT, "passes": FLAG, "message": TEXT},
                         {"limit": INTEGER, "remaining": INTEGER, "resets_at": TIMESTAMP, "required": FLAG}
-                        | {"certain": FLAG, "tool": TEXT, "connection": TEXT},
+                        | {"certain": FLAG, "tool": TEXT, "connection": TEXT, "rule": INTEGER},
                     )
                 )
             }
@@ -372,6 +393,7 @@ def components() -> dict[str, Schema]:
             _OUTPUT
             | {"earlier_outcomes": _list_of(TEXT), "client": TEXT, "build": TEXT}
             | _RECORDED_ATTACHMENTS
+            | _DECIDING_RULES
             | _UNREADABLE
             | {"exchanges": {}, "state": {"enum": [QUEUED, STARTED, ENDED]}}
             | {"reply": {"anyOf": [reference("Success"), reference("Failure")]}},

@@ -19,6 +19,8 @@ from administration.actions.toolsets import find_toolset
 from administration.monitoring.canaries import compare, latest_canary
 from administration.publishing.advice import advise
 from administration.publishing.saved_tests import run_saved_tests, trial_document
+from administration.rule_explanation import CallDetails
+from administration.rule_replay import replay_rules
 from executor.call.request import Call
 from executor.catalog.declarations import ToolDeclaration, declarations_for
 from executor.catalog.lookup import current_catalog
@@ -288,10 +290,22 @@ class Explanation(Route):
         "explain_tool",
         "Whether a caller could call this tool now, and why.",
         {200: "Explanation"},
-        query={"caller": shapes.TEXT, "toolset": shapes.TEXT},
+        query=dict.fromkeys(("caller", "toolset", *CallDetails._fields), shapes.TEXT),
     )
     def get(self, request: Request, name: str) -> Response:
-        return Response(explain(self.actor, name, self.query_text("caller"), self.query_toolset()))
+        details = CallDetails(*(request.query_params.get(field) or None for field in CallDetails._fields))
+        return Response(explain(self.actor, name, self.query_text("caller"), self.query_toolset(), details))
+
+
+class RuleReplay(Route):
+    @operation(
+        "replay_rules",
+        "What rules would have decided about the tool's recent calls. By default they are its own.",
+        {200: "RuleReplay"},
+        body="RulesToReplay",
+    )
+    def post(self, request: Request, name: str) -> Response:
+        return Response(replay_rules(self.actor, name, self.body()).document())
 
 
 class Trial(Route):
