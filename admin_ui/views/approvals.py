@@ -49,6 +49,7 @@ def approval(request: PageRequest, approval_id: str) -> HttpResponse:
             context["failure"] = failure
             requested.refresh_from_db()
     context |= {"approval": requested, "obstacle": actions.refusal_to_decide(actor, requested)}
+    context["rules"] = requested.document(actor).get("rules")
     if definition := _definition_of(requested):
         context |= {
             "description": definition.description,
