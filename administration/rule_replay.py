@@ -18,6 +18,7 @@ from executor.catalog.lookup import current_catalog
 from executor.core.config import config
 from executor.core.errors import invalid_definition
 from executor.guards.recent_tags import HOUR
+from executor.redaction.redactor import REDACTED
 from executor.rules.decisions import Facts, decide, depends_on_unknown
 from executor.rules.rule import Rule, parse_rules
 from executor.schemas.builders import record
@@ -31,7 +32,7 @@ from registry.models import CallRecord, Tool
 MAX_CALLS = 500
 REQUEST = record({"rules": documents.POLICY_FIELDS["rules"]})
 _MAX_EARLIER_CALLS = 50_000
-_HIDDEN = (MASK, "[redacted]")
+_HIDDEN = (MASK, REDACTED)
 _WHY_UNKNOWN = {
     "arguments": "the log does not hold the arguments that it reads, or holds them masked, redacted or cut",
     "roles": "the caller has been disabled or deleted, so their roles are not known",

@@ -14,6 +14,7 @@ from administration.listing import numbered_version
 from administration.publishing import documents
 from administration.publishing.compatibility import canary_obstacles
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
+from administration.publishing.rule_checks import require_fitting_rules
 from administration.publishing.sequential_test import MAX_EARLIER_CALLS, Counts
 from executor.alerts.events import CANARY_STOPPED
 from executor.alerts.outbox import Alert, page_url, raise_alert
@@ -81,6 +82,7 @@ def _start(actor: Identity, tool: Tool, version: ToolVersion, percent: int) -> N
         lead = f"Version {version.number} cannot be a canary, because callers are shown version {baseline.number}."
         details = [mistake("canary", obstacle) for obstacle in obstacles]
         raise Failure("invalid_definition", " ".join([lead, *obstacles]), details=details)
+    require_fitting_rules(tool, version)
     CanaryTally.objects.filter(canary__version__tool=tool).delete()
     mark_published(tool, version)
     earlier = _earlier_counts(tool, baseline)

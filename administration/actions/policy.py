@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from administration.changes import require
-from administration.publishing.redaction import redaction_mistakes
 from administration.publishing import documents, rule_checks
+from administration.publishing.redaction import redaction_mistakes
 from executor.core.errors import Detail, Failure, mistake, printable
 from registry.identity import Identity
 from registry.models import Role, Tool
@@ -82,8 +82,16 @@ def policy_mistakes(tool: Tool, changes: dict[str, Any], document: dict[str, Any
 
 
 def changed_rule_mistakes(tool: Tool, changes: dict[str, Any]) -> list[Detail]:
-    """Return how new rules would not fit the version that calls run, which the changes leave in place."""
-    return rule_checks.mistakes_against(changes["rules"], tool.shown) if changes.get("rules") else []
+    """Return how new rules would not fit the versions that calls run, which the changes leave in place."""
+    if not (rules := changes.get("rules")):
+        return []
+    mistakes = rule_checks.mistakes_against(rules, tool.shown)
+    if not mistakes and (canary := tool.canary_version):
+        return [
+            mistake(each["path"], f"In the canary, version {canary.number}: {each['message']}")
+            for each in rule_checks.mistakes_against(rules, canary)
+        ]
+    return mistakes
 
 
 def apply_policy(tool: Tool, changes: dict[str, Any]) -> None:

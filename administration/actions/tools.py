@@ -122,7 +122,10 @@ def store_tool(
         if canary is not None and not documents.is_canary_as_read(canary):
             message = 'Save a draft, and then POST {"canary": {"percent": 10}} to the tool\'s /publish.'
             mistakes.append(mistake("canary", message))
-        if not mistakes:
+        misfits = []
+        if not mistakes and is_already_live:
+            mistakes = policy.changed_rule_mistakes(tool, policy_changes)
+        elif not mistakes:
             rules = policy_changes.get("rules", tool.rules)
             misfits = rule_mistakes(rules, checked.definition.parameters, checked.plan)
             # A draft leaves the rules alone, so they must be changed before it is published.

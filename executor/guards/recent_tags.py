@@ -43,15 +43,16 @@ def stored_tags(identity: Identity, user_id: str | None, session_id: str | None)
 def seen_by(catalog: Catalog, call: Call) -> list[str]:
     """The calls listed before this one in its request count even if they have not begun, so no race decides."""
     tags = set() if call.test_run else stored_tags(call.identity, call.user_id, call.session_id)
-    return sorted(tags.union(tags_within(catalog, call.identity, call.listed_before)))
+    return sorted(tags.union(tags_within(catalog, call, call.listed_before)))
 
 
-def tags_within(catalog: Catalog, identity: Identity, tools: Iterable[str]) -> tuple[str, ...]:
+def tags_within(catalog: Catalog, call: Call, tools: Iterable[str]) -> tuple[str, ...]:
     """The tags of these tools, and of all that they can lead to."""
     tags: set[str] = set()
     for name in set(tools):
-        if entry := catalog.entry(identity.for_nested_calls, name):
-            for each in (entry, *catalog.reachable(identity, entry.version).values()):
+        if entry := catalog.entry(call.identity.for_nested_calls, name):
+            version = entry.for_audience(call.audience).version
+            for each in (entry, *catalog.reachable(call.identity, version, call.audience).values()):
                 tags.update(each.tags)
     return tuple(sorted(tags))
 

@@ -160,7 +160,7 @@ def _note_replayed_tags(catalog: Catalog, state: CallState) -> None:
     assert replay
     tools = [each["tool"] for each in replay.get("calls", ())] if call.is_program else [call.tool]
     state.outcome.replay = None  # It is withheld if the tags cannot be noted.
-    recent_tags.note(catalog, call, recent_tags.tags_within(catalog, call.identity, tools))
+    recent_tags.note(catalog, call, recent_tags.tags_within(catalog, call, tools))
     state.outcome.replay = replay
 
 

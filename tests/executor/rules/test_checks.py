@@ -168,6 +168,17 @@ def test_no_version_goes_live_under_a_rule_that_does_not_fit(api):
     assert api.call(name, {"cents": 2}).refusal == DENIED
 
 
+def test_rules_must_fit_a_canary_too(api):
+    name = api.tool("def f(n: int = 1): return 1", rules=[deny("arguments.n > 1")])
+    api.put(f"tools/{name}", python_tool("def f(n: int | None = None): return 2"), draft="true").expect(200)
+    start = {"canary": {"percent": 50}}
+    assert api.post(f"tools/{name}/publish", start).paths == ["rules[0].when"]
+    api.patch(f"tools/{name}", {"rules": []}).expect(200)
+    api.post(f"tools/{name}/publish", start).expect(200)
+    refused = api.patch(f"tools/{name}", {"rules": [deny("arguments.n > 1")]})
+    assert "In the canary, version 2" in refused.error["message"]
+
+
 def test_rules_travel_through_export_and_apply(api):
     rules = [deny("arguments.n > 1", message="No.")]
     name = api.tool("def f(n: int): return 1")

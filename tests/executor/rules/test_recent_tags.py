@@ -108,7 +108,7 @@ def test_another_server_knows_the_tag_while_the_tool_is_still_running(server, ot
     app = admin.user_of(page, mail)
     assert app.at(other_server).call(mail, session_id="s").result == "sent"
     release = threading.Event()
-    upstream.script.append(reply_when_set(release))
+    upstream.answers(reply_when_set(release))
 
     def send_mail():
         wait_for(lambda: upstream.requests, "the page's request")
