@@ -269,8 +269,8 @@ def _stored_attachments(attachments: Attachments, secrets: set[str], redactor: R
 
 def _without_file_data(value: Any) -> Any:
     """A file must be summarized before it is redacted, since a pattern may match in its base64."""
-    text = _as_json(value)
-    return jsontext.loads(_json_without_file_data(value)) if '"media_type":' in text else value
+    has_files = '"media_type":' in _as_json(value)
+    return jsontext.loads(_json_without_file_data(value)) if has_files else value
 
 
 def _json_without_file_data(value: Any) -> str:

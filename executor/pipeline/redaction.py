@@ -89,7 +89,8 @@ def caller_redactor(state: CallState) -> Redactor | None:
 def failure_for_caller(state: CallState, failure: Failure) -> Failure:
     """A refusal stays whole. It quotes only what the caller sent, and may hold a link that they need."""
     redactor = caller_redactor(state)
-    if redactor is None or failure.status != 424 or isinstance(failure, AccountNeeded):
+    is_refusal = not (state.effects.started or failure.status == 424)
+    if redactor is None or is_refusal or isinstance(failure, AccountNeeded):
         return failure
     state.outcome.unredacted_failure = state.outcome.unredacted_failure or failure
     return redact_failure(redactor, failure)

@@ -11,14 +11,17 @@ _DOMAIN = re.compile(r"(?:[\w\u0300-\u036f-]++\.)+(?:xn--[\w-]++|[^\W\d_]{2,}+)"
 
 _SEPARATOR = "[ \u00a0\u2009\u202f\u2010-\u2013-]"
 # A row of short numbers is no card, so only the last group may have fewer than three digits.
-_DIGIT_GROUPS = re.compile(rf"[0-9]{{4,}}+(?:{_SEPARATOR}[0-9]{{3,}}+)*+(?:{_SEPARATOR}[0-9]{{1,2}}+)?")
+_DIGIT_GROUPS = re.compile(rf"[0-9][0-9]{{3,}}+(?:{_SEPARATOR}[0-9]{{3,}}+)*+(?:{_SEPARATOR}[0-9]{{1,2}}+)?")
 _DIGITS = re.compile("[0-9]+")
 _BEFORE_A_FRACTION = re.compile(r"(?<![0-9]{13})(?<=[0-9])\.")
 _PART_OF_A_HASH = re.compile("[0-9a-f]{8}")
 _CARD_LENGTHS = range(13, 20)
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 
-_IBAN_START = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=IBAN))([A-Za-z]{2})[0-9]{2}")
+# It begins with a plain character and then looks back, because the search skips quickly to such a one.
+_CHECK_DIGITS = re.compile(
+    r"[0-9](?<=[A-Za-z]{2}.)[0-9](?:(?<![A-Za-z0-9]....)|(?<=\\[nrt]....)|(?<=IBAN....))"
+)
 _IBAN_REGISTRY = """
     AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BI27 BR29 BY28 CH21 CR22 CY28 CZ24 DE22 DJ27 DK18 DO28 EE20 EG29
     ES24 FI18 FK18 FO18 FR27 GB22 GE22 GI23 GL18 GR27 GT28 HN28 HR21 HU28 IE22 IL23 IQ23 IS26 IT27 JO30 KW30 KZ20
@@ -45,6 +48,10 @@ def cards(text: str) -> Iterator[Span]:
     """Tries each stretch of whole groups, since other numbers may stand next to a card's."""
     for run in _DIGIT_GROUPS.finditer(text):
         if run.end() - run.start() < _CARD_LENGTHS.start:
+            continue
+        digits = "".join(_DIGITS.findall(run[0]))
+        if _is_card(digits) and not _is_part_of_other_value(text, *run.span()):
+            yield run.span()
             continue
         groups = list(_DIGITS.finditer(text, *run.span()))
         for index, first in enumerate(groups):
@@ -75,16 +82,22 @@ def _is_part_of_other_value(text: str, start: int, end: int) -> bool:
 
 
 def ibans(text: str) -> Iterator[Span]:
-    for start in _IBAN_START.finditer(text):
-        if length := _IBAN_LENGTHS.get(start[1].upper()):
+    for check in _CHECK_DIGITS.finditer(text):
+        start = check.start() - 2
+        if length := _IBAN_LENGTHS.get(text[start : check.start()].upper()):
             rest = re.compile(f"(?:{_SEPARATOR}?[A-Za-z0-9]){{{length - 4}}}(?![A-Za-z0-9])")
-            account = rest.match(text, start.end())
-            if account and _remainder(account[0] + start[0]) == 1:
-                yield start.start(), account.end()
+            account = rest.match(text, check.end())
+            if account and _remainder(account[0] + text[start : check.end()]) == 1:
+                yield start, account.end()
 
 
 def _remainder(rearranged: str) -> int:
     return int("".join(str(int(character, 36)) for character in rearranged if character.isalnum())) % 97
 
+
+# Most values fail these quick tests, and so need no search by a built-in pattern.
+SHORTEST_MATCH = len("a@b.cd")
+SMALLEST_CARD = 10 ** (_CARD_LENGTHS.start - 1)
+IN_EVERY_MATCH = re.compile("[@&0-9]")
 
 BUILT_IN = {"email": emails, "card": cards, "iban": ibans}

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from executor.redaction import paths
-from executor.redaction.builtin_patterns import BUILT_IN, Span, emails
+from executor.redaction.builtin_patterns import Span, emails
 from executor.redaction.redactor import REDACTED, Redactor, merged, parsed_json, with_markers
 
 # While a tool is streaming, a match that is split over chunks is found if it is no longer than this.
@@ -81,7 +81,6 @@ class ChunkBuffer:
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
-        self._has_expressions = not set(redactor.policy.finders) <= set(BUILT_IN.values())
         self._held: list[Any] = []
         self._held_size = 0  # Each chunk counts as one character more, so that empty ones count too.
         self._next_look = 0
@@ -104,7 +103,7 @@ class ChunkBuffer:
         whole = "".join(self._held)
         starts = [0, *itertools.accumulate(map(len, self._held))]
         open_length = HELD_CHARACTERS
-        if not self._has_expressions:
+        if not self._redactor.policy.has_expressions:
             backwards = whole[-HELD_CHARACTERS:][::-1]
             ends = _REVERSED_OPEN_ENDS[: 1 if self._redactor.policy.finders == [emails] else 2]
             open_length = max(match.end() for end in ends if (match := end.match(backwards)))

@@ -95,7 +95,7 @@ class QuotedFields:
         self._field = re.compile(rf"""["'](?:{"|".join(keys)})["'] ?: ?{_QUOTED_OR_BARE}""") if keys else None
 
     def __call__(self, text: str) -> Iterator[Span]:
-        if self._field and ":" in text:
+        if self._field:
             for match in self._field.finditer(text):
                 if match.lastindex and match[match.lastindex]:
                     yield match.span(match.lastindex)

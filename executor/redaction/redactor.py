@@ -2,13 +2,14 @@
 
 import functools
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from executor.redaction import paths
-from executor.redaction.builtin_patterns import BUILT_IN, Span
+from executor.redaction.builtin_patterns import BUILT_IN, IN_EVERY_MATCH, SHORTEST_MATCH, SMALLEST_CARD, Span
 from executor.redaction.expressions import Expression
 from executor.redaction.paths import NO_PATHS, Rests
 from executor.schemas.text_search import MIN_LENGTH, TextSearch
@@ -25,6 +26,7 @@ _MAX_LEVELS_OF_JSON_TEXT = 8
 # Read backwards, this is a word and the groups of a card number or an IBAN that may have led up to it.
 _REVERSED_CUT_MATCH = re.compile(r"""[^\s"'=:,(]*+(?: (?:[A-Z0-9]{3,6}+))*+""")
 _LONGEST_CUT_MATCH = 80
+_MAX_REMEMBERED_KEYS, _LONGEST_REMEMBERED_KEY = 500, 64
 
 
 @functools.lru_cache(maxsize=512)
@@ -37,9 +39,27 @@ class CompiledPolicy:
     def __init__(self, policies: frozenset[RedactionPolicy]) -> None:
         listed = [path for policy in policies for path in policy.paths]
         self.finders = list({finder_for(pattern) for policy in policies for pattern in policy.patterns})
+        self.has_expressions = not set(self.finders) <= set(BUILT_IN.values())
         self.from_root = paths.start(listed)
         self.at_any_depth = paths.start(listed, at_any_depth=True)
         self.quoted_fields = paths.QuotedFields(listed)
+        self._by_key: dict[tuple[Rests, str], tuple[list[Span], Rests]] = {}
+
+    def spans(self, text: str) -> list[Span]:
+        if self.has_expressions or (len(text) >= SHORTEST_MATCH and IN_EVERY_MATCH.search(text)):
+            return [span for find in self.finders for span in find(text)]
+        return []
+
+    def at_key(self, rests: Rests, key: str) -> tuple[list[Span], Rests]:
+        """The matches in a key, and what is left of the paths below it. A tool's results repeat the same few keys."""
+        found = self._by_key.get((rests, key))
+        if found is None:
+            found = self.spans(key), rests and paths.below_key(rests, key)
+            if len(self._by_key) >= _MAX_REMEMBERED_KEYS:
+                self._by_key.clear()
+            if len(key) <= _LONGEST_REMEMBERED_KEY:
+                self._by_key[rests, key] = found
+        return found
 
 
 @functools.lru_cache(maxsize=512)
@@ -59,6 +79,7 @@ class Redactor:
         self.removed = set(known)
         self.removed_files: set[File] = set()
         self._repeats: frozenset[str] = frozenset()
+        self._shortest_repeat = math.inf
         self._repeat_search: TextSearch | None = None
 
     def result(self, value: Any, rests: Rests | None = None) -> Any:
@@ -83,23 +104,27 @@ class Redactor:
         """From now on, what has been found at the paths is redacted wherever it turns up."""
         if len(self.removed) > len(self._repeats):
             self._repeats, self._repeat_search = frozenset(self.removed), None
+            self._shortest_repeat = min(map(len, self._repeats))
 
     def spans(self, text: str) -> list[Span]:
-        spans = [span for find in self.policy.finders for span in find(text)]
-        if self._repeats and len(text) >= MIN_LENGTH:
-            if self._repeat_search is None:
-                self._repeat_search = TextSearch(form for value in self._repeats for form in _forms(value))
-            spans += self._repeat_search.spans(text)
-        return spans
+        spans = self.policy.spans(text)
+        return [*spans, *self._repeats_in(text)] if len(text) >= self._shortest_repeat else spans
+
+    def _repeats_in(self, text: str) -> Sequence[Span]:
+        if self._repeat_search is None:
+            self._repeat_search = TextSearch(form for value in self._repeats for form in _forms(value))
+        return self._repeat_search.spans(text)
 
     def _value(self, value: Any, rests: Rests, level: int) -> Any:
         if () in rests:
             self._remember(value)
             return REDACTED
-        if not (rests or self.policy.finders or self._repeats):
-            return value
         if isinstance(value, str):
             return self._text(value, rests, level)
+        if isinstance(value, (int, float)):
+            return REDACTED if self._is_matching_number(value) else value
+        if not (rests or self.policy.finders or self._repeats):
+            return value
         if isinstance(value, dict):
             return self._object(value, rests, level)
         if isinstance(value, list | tuple):
@@ -112,24 +137,34 @@ class Redactor:
             return [self._value(item, below, level) for item in value]
         if isinstance(value, File):
             return self.file(value)
-        if value is None or isinstance(value, bool):
-            return value
-        digits = _as_text(value)
-        is_match = digits in self._repeats or any(any(find(digits)) for find in self.policy.finders)
-        return REDACTED if is_match else value
+        return REDACTED if value is not None and self._is_matching_number(value) else value
+
+    def _is_matching_number(self, number: Any) -> bool:
+        may_match = self.policy.has_expressions or not -SMALLEST_CARD < number < SMALLEST_CARD
+        if isinstance(number, bool) or not (may_match or self._repeats):
+            return False
+        digits = _as_text(number)
+        return digits in self._repeats or bool(may_match and self.policy.spans(digits))
 
     def _object(self, value: dict[str, Any], rests: Rests, level: int) -> dict[str, Any]:
         redacted = {}
         count = 1
         for key, item in value.items():
-            name = shown = with_markers(key, self.spans(key))
-            while shown in redacted or (name != key and shown in value):  # No entry may replace another.
-                count += 1
-                shown = f"{name} ({count})"
-            redacted[shown] = self._value(item, rests and paths.below_key(rests, key), level)
+            spans, below = self.policy.at_key(rests, key)
+            if len(key) >= self._shortest_repeat:
+                spans = [*spans, *self._repeats_in(key)]
+            shown = key
+            if spans:
+                name = shown = with_markers(key, spans)
+                while shown in redacted or (name != key and shown in value):  # No entry may replace another.
+                    count += 1
+                    shown = f"{name} ({count})"
+            redacted[shown] = self._value(item, below, level)
         return redacted
 
     def _text(self, text: str, rests: Rests, level: int) -> str:
+        if not (rests or self.policy.finders or self._repeats):
+            return text
         if (parsed := parsed_json(text)) is not None:
             if level == _MAX_LEVELS_OF_JSON_TEXT:
                 return REDACTED
@@ -138,9 +173,9 @@ class Redactor:
                 return _as_json(redacted)
             rests = NO_PATHS
         spans = self.spans(text)
-        if rests:
+        if rests and ":" in text:
             spans += self.policy.quoted_fields(text)
-        return with_markers(text, spans)
+        return with_markers(text, spans) if spans else text
 
     def file(self, file: File) -> File:
         """Only a file of text is read."""

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sqlite3
 
 import pytest
 
@@ -272,3 +273,17 @@ def test_a_stored_reply_follows_the_policy_and_the_roles_of_today(default_server
     ended = cast.agent.wait_for_outcome(cast.agent.call_async(workflow))
     assert ended["reply"].keys() == redacted.body.keys()
     assert ended["reply"]["result"] == REDACTED
+
+
+def test_a_sql_tool_and_a_providers_form(api, tmp_path):
+    sqlite3.connect(tmp_path / "people.db").execute("CREATE TABLE people (id)").connection.close()
+    spec = {
+        "connection": api.connection("sql", f"sqlite:///{tmp_path}/people.db"),
+        "query": f"SELECT 7 AS id, '{SSN}' AS ssn, 'to {EMAIL}' AS note, {CARD} AS card",
+    }
+    name = api.define("sql", spec, redact=POLICY | {"paths": ["rows.ssn"]}).expect(201)["name"]
+    assert api.call(name).result["rows"] == [REDACTED]
+    message = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": name, "input": {}}]}
+    answered = api.post("tool-calls", {"provider": "anthropic", "message": message}).expect(200)
+    assert R in answered.text
+    assert leaks(answered.body) == []
