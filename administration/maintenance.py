@@ -8,15 +8,16 @@ from django.utils import timezone
 
 from administration import building
 from administration.actions import environments, links, oauth_grants
-from administration.audit import pruning
+from administration.audit import pruning, verdicts
 from administration.import_export.mcp.checking import check_due_servers
 from administration.monitoring.canaries import judge_canaries
 from administration.single_sign_on.confirming import confirm_due_people
+from executor.alerts import outbox, sending
 from executor.audit import leases, overloads, records, rollups, sealing
 from executor.background import dispatching, runner
 from executor.connections.pool import close_unused_connections
 from executor.core.config import config
-from executor.guards import approval_review, approvals, webhook
+from executor.guards import approval_review, approvals
 from executor.limits import concurrency
 from executor.sandbox import client
 from executor.storage import shared_redis, vault
@@ -43,6 +44,7 @@ def clean_up() -> None:
     McpCancellation.objects.filter(expires_at__lt=now).delete()
     Session.objects.filter(expire_date__lt=timezone.now()).delete()
     approvals.forget_arguments()
+    sending.prune()
     links.end_lapsed()  # Links outlast the settings of single sign-on.
 
 
@@ -76,6 +78,8 @@ def start() -> None:
     run_periodically(overloads.store_overload_counts, 1)
     run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
     run_periodically(judge_canaries, 1)
+    run_periodically(sending.send_due_deliveries, 1, wake_up=outbox.work_to_do)
+    run_periodically(verdicts.verify_if_due, min(30, config.verify_seconds))
     run_periodically(apply_retention, 3600)
     run_periodically(oauth_grants.prune, 600)
     run_periodically(rollups.delete_old_tallies, 600)
@@ -88,5 +92,3 @@ def start() -> None:
         run_periodically(links.end_lapsed, link_seconds)
     if config.oidc_client_id:
         run_periodically(confirm_due_people, link_seconds)
-    if config.approval_webhook_url:
-        run_periodically(webhook.announce_requests, 1)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from administration.changes import changing, log_change
+from executor.alerts.approvals import announce_decision
 from executor.core.config import config
 from executor.core.errors import Failure, printable
 from registry.identity import Identity
@@ -50,4 +51,5 @@ def decide(actor: Identity, approval_id: str, state: str, reason: str) -> Approv
             "reason": approval.reason,
         }
         log_change(actor, "approve" if state == APPROVED else "deny", "tool", approval.tool, None, decision)
+        announce_decision(approval)
     return approval

@@ -2,17 +2,20 @@
 
 import threading
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
+from executor.alerts.events import EVENTS
 from executor.call.ids import new_id
+from executor.catalog.lookup import current_catalog
 from executor.core.config import config
 from executor.core.errors import printable
-from registry.models import Webhook, WebhookDelivery
+from registry.models import RateWindow, Webhook, WebhookDelivery
 
+MAX_LISTED = 100  # An alert about more things than this lists this many, and counts them all.
 _MAX_SUMMARY_LENGTH = 2500
 
 work_to_do = threading.Event()
@@ -36,10 +39,31 @@ def page_url(path: str) -> str:
 
 def raise_alert(alert: Alert) -> None:
     """Queue the alert. Call this inside the transaction of what it reports, so that both are stored or neither."""
-    listening = Webhook.objects.filter(Q(owner=None) | Q(owner__name__in=[alert.owner]))
-    for webhook in listening.only("events"):
-        if webhook.wants(alert.event):
+    for webhook in listeners(alert.event):
+        if webhook.owner_name in (None, alert.owner):
             enqueue(webhook, alert)
+
+
+def listeners(event: str) -> list[Webhook]:
+    """Return the webhooks that want this event, whoever owns them."""
+    return [webhook for webhook in Webhook.objects.select_related("owner") if webhook.wants(event)]
+
+
+def wanted_events() -> frozenset[str]:
+    """Return the events that any webhook wants, from memory. Do not call this inside a transaction."""
+    return current_catalog().remember(("webhook events",), _load_wanted_events)
+
+
+def _load_wanted_events() -> frozenset[str]:
+    chosen = Webhook.objects.values_list("events", flat=True)
+    return frozenset(event for events in chosen for event in events or EVENTS)
+
+
+def is_first(key: str, until: datetime) -> bool:
+    """Return True for one caller on all servers, and False for every other with this key until that time."""
+    # The table of counts already forgets each row at its time.
+    defaults = {"used": 1, "ends_at": until.timestamp()}
+    return RateWindow.objects.get_or_create(key=f"alert:{key}", defaults=defaults)[1]
 
 
 def enqueue(webhook: Webhook | None, alert: Alert) -> WebhookDelivery:

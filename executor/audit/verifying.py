@@ -125,6 +125,7 @@ def _check_log(
             if log is CALLS and len(signatures) < len(entries):
                 entries = without_superseded(entries)
             verdict.sealed += len(entries)
+            progress(verdict.records)
             for entry in entries:
                 unsealed.discard(entry.position)
                 is_forged = forged is not None and entry.position == forged.position

@@ -9,6 +9,7 @@ from executor.call.approval import InheritedApproval
 from executor.call.saved_test import TestRun
 from executor.catalog.canaries import Audience
 from executor.catalog.compiled import CompiledVersion
+from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Detail, Failure
 from executor.core.progress import Progress
@@ -97,3 +98,8 @@ class Call:
     def is_long(self) -> bool:
         """Whether it was taken from the queue. The calls that its tool makes wait for workers too, but are not long."""
         return self.waits_for_worker and self.parent is None
+
+
+def approval_url(approval_id: str, host: str) -> str:
+    site = config.public_url.rstrip("/") or f"http://{host or DEFAULT_HOST}"
+    return f"{site}/approvals/{approval_id}"

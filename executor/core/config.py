@@ -42,6 +42,7 @@ class Config:
     approval_webhook_url: str = field(default="", repr=False)
     approval_webhook_secret: str = field(default="", repr=False)
     audit_retention_days: int | None = None
+    verify_seconds: int = 86400
     tool_modules: str = ""
     require_confinement: bool = False
     threads: int = 400

@@ -9,11 +9,12 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from executor.alerts.approvals import announce_request
 from executor.audit.masking import masked_arguments
 from executor.audit.redacted_values import has_redacted_arguments
 from executor.call.approval import ApprovalGrant, InheritedApproval
 from executor.call.ids import new_id
-from executor.call.request import DEFAULT_HOST, Call
+from executor.call.request import Call, approval_url
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
 from executor.catalog.lookup import Catalog, CatalogEntry
@@ -25,11 +26,6 @@ from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING, USED
-
-
-def approval_url(approval_id: str, host: str) -> str:
-    site = config.public_url.rstrip("/") or f"http://{host or DEFAULT_HOST}"
-    return f"{site}/approvals/{approval_id}"
 
 
 def require(catalog: Catalog, state: CallState, version: CompiledVersion) -> None:
@@ -208,6 +204,7 @@ def _request(
             Approval.objects.filter(standing=fingerprint, expires_at__lte=now).update(standing=None)
             approval.save(force_insert=True)
             approval.guarded.add(*(entry.tool_id for entry in guarded))
+            announce_request(approval)
     except IntegrityError:
         return None
     return approval

@@ -73,7 +73,7 @@ class Approval(models.Model):
     decided_by = models.CharField(max_length=128, blank=True)
     reason = models.TextField(blank=True)
     used_by = models.CharField(max_length=36, blank=True)  # The id of the call that used it.
-    announce_at = models.DateTimeField(null=True)  # When to post it to the webhook next.
+    announce_at = models.DateTimeField(null=True)  # Set until it is queued for the approval webhook.
     host = models.CharField(max_length=300, blank=True, db_default="")  # The caller reached Toolcrib here.
     pinned = models.BooleanField(db_default=False)  # The call named its version.
     only_role = models.CharField(
