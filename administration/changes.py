@@ -10,6 +10,7 @@ from typing import Any
 
 from django.db import transaction
 
+from administration import access_alerts
 from executor.audit.logs import CHANGES, ChangeRow
 from executor.core.errors import Failure
 from executor.guards.approval_review import mark_out_of_date
@@ -87,6 +88,8 @@ def changing() -> Iterator[OpenChange]:
             _open_change.reset(token)
         if (observer := _observer.get()) and not change.is_provisional:
             observer.before_commit(change)
+        if not (change.is_dry_run or change.is_provisional):
+            access_alerts.announce(change.logged)
         # The review reads every open approval, and none can depend on what has just been created.
         if not (change.logged and all(row.action == "create" for row in change.logged)):
             # A failure here must not make a committed change look refused. A periodic task makes up for it.

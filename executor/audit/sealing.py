@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from executor.audit import rollups
+from executor.audit import alerting, rollups
 from executor.audit.logs import (
     CALLS,
     LOGS,
@@ -194,7 +194,9 @@ def _seal_next_batch(log: Log[Any]) -> bool:
     )
     if append_seal(seal) and log is CALLS:
         counted_before = _sealed_predecessors(finished, head.through, waiting)
-        rollups.add([record.row for record in finished], instead_of=counted_before)
+        rows = [record.row for record in finished]
+        rollups.add(rows, instead_of=counted_before)
+        alerting.observe(rows)
     return is_full
 
 

@@ -2,13 +2,13 @@
 
 import math
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from executor.call.request import Call
 from executor.call.state import Admission
 from executor.catalog.lookup import CatalogEntry
 from executor.core.errors import Failure
-from executor.limits.rate_limits import Allowance, Limit
+from executor.limits.rate_limits import Allowance, Limit, end_of_calendar_period
 from executor.storage.group_commit import read, write
 from executor.telemetry import metrics
 from registry.identity import Identity
@@ -37,12 +37,7 @@ def count_run(call: Call, entry: CatalogEntry, admission: Admission) -> None:
 def _current_period(entry: CatalogEntry, identity: Identity) -> tuple[Limit, float]:
     """The caller's limit for this day or month in UTC, and the time at which that ends."""
     assert entry.quota
-    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    if entry.quota.period == "day":
-        end = today + timedelta(days=1)
-    else:
-        day_in_next_month = today.replace(day=1) + timedelta(days=32)
-        end = day_in_next_month.replace(day=1)
+    end = end_of_calendar_period(entry.quota.period, datetime.now(UTC))
     return Limit(f"quota:{entry.tool_id}:{identity.scope}:{end:%Y-%m-%d}", entry.quota), end.timestamp()
 
 

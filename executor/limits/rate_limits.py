@@ -7,6 +7,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from executor.core.config import config
@@ -35,6 +36,15 @@ class Rate(NamedTuple):
     @property
     def per_second(self) -> float:
         return self.calls / PERIODS[self.period]
+
+
+def end_of_calendar_period(period: str, moment: datetime) -> datetime:
+    """Return the end of the day or month that holds this moment."""
+    today = moment.replace(hour=0, minute=0, second=0, microsecond=0)
+    if period == "day":
+        return today + timedelta(days=1)
+    day_in_next_month = today.replace(day=1) + timedelta(days=32)
+    return day_in_next_month.replace(day=1)
 
 
 class Limit(NamedTuple):

@@ -4,9 +4,11 @@ import time
 from collections.abc import Collection
 from typing import Any
 
+from django.db import transaction
 from django.utils import timezone
 
 from administration.actions import tools
+from administration.import_export.mcp import alerts
 from administration.import_export.mcp.listing import ListedTool, list_tools
 from executor.catalog.lookup import current_catalog
 from executor.connections.kinds.mcp import McpConnectionKind
@@ -60,17 +62,31 @@ def check(connection: Connection, actor: Identity | None = None, host: str = "")
                 changed[tool.name] = {"imported": spec["imported"], "problem": problem}
     seen = list(listed) if stored.seen is None else stored.seen
     imported = {tool.shown.written["spec"]["tool"] for tool in in_use}
-    _update(
-        connection,
-        error="",
-        account_of=actor.caller_id if actor else stored.account_of_id,
-        seen=seen,
-        new=sorted(listed.keys() - imported - set(seen)),
-        changed=changed,
-        vanished={
-            tool.name: name for tool in in_use if (name := tool.shown.written["spec"]["tool"]) not in listed
-        },
-    )
+    vanished = {
+        tool.name: name for tool in in_use if (name := tool.shown.written["spec"]["tool"]) not in listed
+    }
+    with transaction.atomic():
+        if known := McpCheck.objects.select_for_update().filter(connection=connection).first():
+            alerts.announce(
+                connection.name,
+                changed=[tool for tool in in_use if tool.name in changed and _is_news(tool, known, changed)],
+                vanished=[tool for tool in in_use if tool.name in vanished.keys() - known.vanished.keys()],
+            )
+        _update(
+            connection,
+            error="",
+            account_of=actor.caller_id if actor else stored.account_of_id,
+            seen=seen,
+            new=sorted(listed.keys() - imported - set(seen)),
+            changed=changed,
+            vanished=vanished,
+        )
+
+
+def _is_news(tool: Tool, known: McpCheck, changed: dict[str, Any]) -> bool:
+    """A tool that the server changes a second time has the same finding, but this check has drafted it anew."""
+    is_drafted_anew = tool.versions.filter(pk__gt=tool.latest_id, created_by=MCP_CHECK.name).exists()
+    return is_drafted_anew or known.changed.get(tool.name) != changed[tool.name]
 
 
 def _last_importer(stored: McpCheck) -> Identity:
