@@ -19,6 +19,7 @@ from gateway.rest import (
     oauth_grants,
     tools,
     toolsets,
+    webhooks,
 )
 
 _api = [
@@ -67,6 +68,10 @@ _api = [
     path("environments", environments.Environments.as_view()),
     path("environments/<str:name>", environments.OneEnvironment.as_view()),
     path("environments/<str:name>/upgrade", environments.Upgrade.as_view()),
+    path("webhooks", webhooks.Webhooks.as_view()),
+    path("webhooks/<str:name>", webhooks.OneWebhook.as_view()),
+    path("webhooks/<str:name>/deliveries", webhooks.Deliveries.as_view()),
+    path("webhooks/<str:name>/test", webhooks.WebhookTest.as_view()),
     path("export", definitions.Export.as_view()),
     path("apply", definitions.Apply.as_view()),
     path("keys", access.Keys.as_view()),

@@ -12,6 +12,7 @@ PERMISSIONS = {
     "read_audit": "Read the audit log",
     "manage_connections": "Manage connections",
     "manage_environments": "Choose the packages that Python tools may import",
+    "manage_webhooks": "Manage webhooks, which are told of approvals, failures and changes",
     "manage_access": "Manage roles, callers and keys",
     "run_code": "Run Python programs that call their own tools (code mode)",
 }

@@ -156,6 +156,7 @@ def delete_role(actor: Identity, name: str) -> None:
         owned += [connection.name for connection in role.owned_connections.all()[:5]]
         owned += [toolset.name for toolset in role.owned_toolsets.all()[:5]]
         owned += [environment.name for environment in role.owned_environments.all()[:5]]
+        owned += [webhook.name for webhook in role.owned_webhooks.all()[:5]]
         if owned:
             raise Failure("conflict", f"{name} owns {', '.join(owned)}. Hand over all that it owns first.")
         for tool in _tools_naming(role):

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import Max
 
-from administration.actions import access, connections, environments, tools, toolsets
+from administration.actions import access, connections, environments, tools, toolsets, webhooks
 from administration.actions.versions import SavedVersion
 from administration.import_export.canaries import (
     AppliedCanaries,
@@ -22,7 +22,7 @@ from administration.import_export.diffs import diff_of
 from administration.import_export.environments import build_entry, environments_named_by
 from administration.import_export.exporting import managed_roles, managed_tools
 from administration.import_export.files import SECTIONS
-from administration.import_export.variables import fill_connection
+from administration.import_export.variables import fill_connection, fill_webhook
 from administration.publishing import documents
 from administration.publishing.definitions import CheckedDefinition
 from administration.publishing.pre_publish_tests import AppliedChange, commit_if_tests_pass
@@ -31,7 +31,7 @@ from executor.core.errors import Detail, Failure, invalid_definition, mistake, p
 from executor.kinds import is_from_deployment
 from executor.schemas.builders import record
 from registry.identity import Identity
-from registry.models import Change, Connection, Environment, Role, Tool, Toolset
+from registry.models import Change, Connection, Environment, Role, Tool, Toolset, Webhook
 from registry.models.environments import READY
 
 _NAMED_ENTRY = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
@@ -104,6 +104,7 @@ def apply_bundle(
         rebuilt = _save_environments(actor, bundle, builds, mistakes)
         saved_versions = _save_tools_and_toolsets(actor, bundle, checked, mistakes)
         canaries = _save_canaries(actor, bundle, saved_versions, checked_canaries, mistakes)
+        _save_webhooks(actor, bundle, mistakes, secret_advice)
         if prune and not mistakes:
             _prune(actor, bundle, mistakes)
         if mistakes:
@@ -220,17 +221,33 @@ def _save_canaries(
     return applied
 
 
+def _save_webhooks(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes, secret_advice: str) -> None:
+    for webhook in bundle.get("webhooks", ()):
+        name = webhook["name"]
+        with mistakes.collecting("webhooks", name):
+            filled = webhook if "references" in webhook else fill_webhook(webhook, {}, f"webhooks.{name}")
+            _save_with_references(webhooks.save_webhook, actor, dict(filled), secret_advice)
+
+
 def _save_connection(actor: Identity, document: dict[str, Any], secret_advice: str) -> None:
-    """Save a connection's entry. Its `references` say which variables its values were filled in from."""
-    if (
-        "references" not in document
-    ):  # No command has filled it in, as when an export is posted straight back.
+    # No command has filled it in if an export is posted straight back.
+    if "references" not in document:
         document = fill_connection(document, {}, f"connections.{document['name']}")
+    _save_with_references(connections.save_connection, actor, document, secret_advice)
+
+
+def _save_with_references(
+    save: Callable[[Identity, str, Any, dict[str, str]], object],
+    actor: Identity,
+    document: dict[str, Any],
+    secret_advice: str,
+) -> None:
+    """Save an entry that has secrets. Its `references` say which variables its values were filled in from."""
     references = document.pop("references")
     if mistakes := documents.mistakes_in(references, _REFERENCES, "references"):
         raise invalid_definition(mistakes)
     try:
-        connections.save_connection(actor, document["name"], document, references)
+        save(actor, document["name"], document, references)
     except Failure as failure:
         # A file supplies its secrets through variables, so the message names the ones to set.
         if isinstance(failure, connections.MissingSecrets):
@@ -257,7 +274,7 @@ def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None
 
     def prune_section(
         section: str,
-        stored: Iterable[Toolset | Tool | Environment | Connection | Role],
+        stored: Iterable[Webhook | Toolset | Tool | Environment | Connection | Role],
         remove: Callable[[Identity, str], None],
     ) -> None:
         if section not in bundle:
@@ -268,6 +285,7 @@ def _prune(actor: Identity, bundle: dict[str, Any], mistakes: _Mistakes) -> None
                 remove(actor, name)
 
     stored_tools = [tool for tool in managed_tools(actor) if not is_from_deployment(tool.shown.kind)]
+    prune_section("webhooks", Webhook.objects.managed_by(actor), webhooks.delete_webhook)
     prune_section("toolsets", Toolset.objects.managed_by(actor), toolsets.delete_toolset)
     prune_section("tools", stored_tools, tools.archive)
     prune_section("environments", Environment.objects.managed_by(actor), environments.delete_environment)

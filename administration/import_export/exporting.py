@@ -7,11 +7,12 @@ from administration.import_export.environments import environment_entry
 from administration.import_export.variables import names_in
 from administration.publishing import documents
 from administration.publishing.saved_test_secrets import has_secrets_in_tests
+from executor.connections.credentials import HIDDEN
 from executor.connections.kinds import CONNECTION_KINDS
 from executor.core.errors import Failure
 from executor.kinds import is_from_deployment
-from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Connection, Environment, Role, Tool, Toolset, ToolVersion
+from registry.identity import MANAGE_WEBHOOKS, TOOL_PERMISSIONS, Identity
+from registry.models import Connection, Environment, Role, Tool, Toolset, ToolVersion, Webhook
 
 _MAX_NAMED_TOOLS = 20  # The warning must fit into an HTTP header.
 
@@ -34,11 +35,13 @@ def managed_tools(actor: Identity) -> list[Tool]:
 def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
     """Return a section for the roles, connections and tools that the actor has a permission for, and any others."""
     bundle = {}
+    webhooks = Webhook.objects.managed_by(actor).select_related("owner").order_by("name")
+    used_variables = {variable for webhook in webhooks for variable in names_in(str(webhook.references))}
     if actor.may_somewhere("manage_access"):
         bundle["roles"] = [_role_entry(role) for role in managed_roles(actor)]
     if actor.may_somewhere("manage_connections"):
         managed = Connection.objects.managed_by(actor).order_by("name")
-        used_variables = {
+        used_variables |= {
             variable for connection in managed for variable in names_in(str(connection.references))
         }
         bundle["connections"] = [_connection_entry(connection, used_variables) for connection in managed]
@@ -48,7 +51,9 @@ def export_bundle(actor: Identity) -> dict[str, list[dict[str, Any]]]:
         bundle["tools"] = [_tool_entry(tool) for tool in managed_tools(actor)]
         if toolsets := Toolset.objects.managed_by(actor).select_related("owner").order_by("name"):
             bundle["toolsets"] = [toolset.document() for toolset in toolsets]
-    if not bundle and not actor.may_somewhere("manage_environments"):
+    if webhooks:
+        bundle["webhooks"] = [_webhook_entry(webhook, used_variables) for webhook in webhooks]
+    if not bundle and not actor.may_somewhere("manage_environments", MANAGE_WEBHOOKS):
         raise Failure("forbidden", "Exporting needs a permission to manage tools, connections or access.")
     return bundle
 
@@ -112,10 +117,7 @@ def _connection_entry(connection: Connection, used_variables: set[str]) -> dict[
         if place in connection.references:
             return str(connection.references[place])
         field_name = place if place.startswith("proxy.") else place.rpartition(".")[2]
-        wanted = re.sub(r"\W+", "_", f"{connection.name}_{field_name}", flags=re.ASCII).upper()
-        variable = _unused_name(wanted, used_variables)
-        used_variables.add(variable)
-        return "${" + variable + "}"
+        return _new_reference(f"{connection.name}_{field_name}", used_variables)
 
     kind = CONNECTION_KINDS[connection.kind]
     urls = {
@@ -124,6 +126,25 @@ def _connection_entry(connection: Connection, used_variables: set[str]) -> dict[
         if name in kind.url_fields and name in connection.shown
     }
     return kind.replace_secrets(connection.document(), reference) | urls
+
+
+def _webhook_entry(webhook: Webhook, used_variables: set[str]) -> dict[str, Any]:
+    """An address that holds a secret is replaced as a whole."""
+    entry = webhook.document()
+    for field, shown in webhook.shown.items():
+        if shown is None:
+            del entry[field]
+        elif field in webhook.references:
+            entry[field] = webhook.references[field]
+        elif shown.endswith(HIDDEN):
+            entry[field] = _new_reference(f"{webhook.name}_webhook_{field}", used_variables)
+    return entry
+
+
+def _new_reference(words: str, used_variables: set[str]) -> str:
+    variable = _unused_name(re.sub(r"\W+", "_", words, flags=re.ASCII).upper(), used_variables)
+    used_variables.add(variable)
+    return "${" + variable + "}"
 
 
 def _unused_name(wanted: str, used: set[str]) -> str:

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from administration.import_export.variables import fill_connection, refuse_variables_in_tool
+from administration.import_export.variables import fill_connection, fill_webhook, refuse_variables_in_tool
 from administration.import_export.yamltext import load_all
 from executor.core.errors import Failure
 
-SECTIONS = ("roles", "connections", "environments", "tools", "toolsets")
+SECTIONS = ("roles", "connections", "environments", "tools", "toolsets", "webhooks")
+_FILLERS = {"connections": fill_connection, "webhooks": fill_webhook}
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -53,7 +54,7 @@ def read_bundle(paths: Sequence[Path]) -> dict[str, list[Any]]:
 
 
 def bundle_of(files: dict[Path, bytes], environment: Mapping[str, str]) -> dict[str, list[Any]]:
-    """Merge the documents in these files, and fill in the connections' variables from `environment`."""
+    """Merge the documents in these files, and fill in the variables of connections and webhooks from `environment`."""
     bundle: dict[str, list[Any]] = {}
     defined_in: dict[tuple[str, str], Path] = {}  # The file of each entry, by section and name.
     for path, section, entries in _sections_of_files(files):
@@ -67,7 +68,7 @@ def bundle_of(files: dict[Path, bytes], environment: Mapping[str, str]) -> dict[
             where = f"{path}: {section}.{entry['name']}"
             if section == "tools":
                 refuse_variables_in_tool(entry, where)
-            merged.append(fill_connection(entry, environment, where) if section == "connections" else entry)
+            merged.append(_FILLERS[section](entry, environment, where) if section in _FILLERS else entry)
     if not bundle:
         raise Failure("invalid_definition", f"{', '.join(map(str, files))}: there are no definitions in it.")
     return bundle

@@ -52,6 +52,18 @@ def fill_connection(connection: dict[str, Any], environment: Mapping[str, str], 
     return filled | {"references": references}
 
 
+def fill_webhook(webhook: dict[str, Any], environment: Mapping[str, str], where: str) -> dict[str, Any]:
+    """Like `fill_connection`, for a webhook's address and secret."""
+    filled: dict[str, Any] = webhook | {"references": {}}
+    for name in ("url", "secret"):
+        if isinstance(text := webhook.get(name), str) and "${" in text:
+            template = _Template(text, environment, f"{where}.{name}", is_url=name == "url")
+            filled[name] = template.filled()
+            if reference := template.reference():
+                filled["references"][name] = reference
+    return filled
+
+
 def refuse_variables_in_tool(tool: dict[str, Any], where: str) -> None:
     """A tool's definition is not secret, so nothing is filled in there. Its code and prose may hold any text."""
     spec = tool.get("spec")

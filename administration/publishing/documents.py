@@ -4,6 +4,7 @@ import functools
 import json
 from typing import Any
 
+from executor.alerts.events import EVENTS
 from executor.core.errors import Detail, Failure, mistake
 from executor.kinds import KINDS
 from executor.limits.rate_limits import PERIODS, RATE_PATTERN
@@ -17,6 +18,7 @@ from executor.schemas.values import check_json_value
 from executor.sdk.files import argument_schema
 from registry.identity import PERMISSIONS
 from registry.models.toolsets import MODES
+from registry.models.webhooks import FORMATS, JSON
 
 
 def _string_list(max_items: int = 1000) -> Schema:
@@ -168,6 +170,23 @@ ENVIRONMENT = record(
         **_read_only("build", "error", "log", "warnings"),
     },
     "packages",
+)
+WEBHOOK = record(
+    {
+        "name": {"type": "string"},
+        "url": {"type": "string", "maxLength": 2000},
+        "secret": {
+            "type": ["string", "null"],
+            "maxLength": 1000,
+            "description": "whsec_ and a key in base64.",
+        },
+        "events": _string_list(50)
+        | {"items": {"enum": list(EVENTS)}, "default": [], "description": "An empty list means all."},
+        "format": {"enum": list(FORMATS), "default": JSON},
+        "allow_private": {"type": "boolean", "default": False},
+        "owner": POLICY_FIELDS["owner"],
+        **_read_only("warnings"),
+    }
 )
 KEY = record(
     {

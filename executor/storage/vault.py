@@ -1,6 +1,6 @@
 """Encrypts and signs stored data, with two keys.
 
-The secret key belongs to the operator, and can be rotated. It encrypts the connections and the lasting key.
+The secret key belongs to the operator, and can be rotated. It encrypts connections, webhooks and the lasting key.
 
 The lasting key is generated once, and never changes. It signs and encrypts whatever must stay valid after a
 rotation, such as the audit log and stored replies.
@@ -19,7 +19,7 @@ from django.conf import settings
 from executor.core.errors import Failure
 from executor.storage.group_commit import release_connection
 from registry import jsontext
-from registry.models import Connection, Installation
+from registry.models import Connection, Installation, Webhook
 
 
 def fingerprint(secret_key: str) -> str:
@@ -50,10 +50,11 @@ def decrypt_connection(ciphertext: str) -> dict[str, Any]:
 
 
 def reencrypt_all(old_key: str, new_key: str) -> None:
-    """Encrypt the connections and the lasting key with a new secret key. Call this inside `changing()`."""
-    for connection in Connection.objects.all():
-        connection.sealed = _cipher(new_key).encrypt(_cipher(old_key).decrypt(connection.sealed)).decode()
-        connection.save(update_fields=["sealed"])
+    """Encrypt all that the secret key protects with a new one. Call this inside `changing()`."""
+    rows: list[Connection | Webhook] = [*Connection.objects.all(), *Webhook.objects.all()]
+    for row in rows:
+        row.sealed = _cipher(new_key).encrypt(_cipher(old_key).decrypt(row.sealed)).decode()
+        row.save(update_fields=["sealed"])
     lasting = _cipher(old_key).decrypt(Installation.objects.get().lasting_key)
     Installation.objects.update(
         secret_fingerprint=fingerprint(new_key), lasting_key=_cipher(new_key).encrypt(lasting).decode()

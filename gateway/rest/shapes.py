@@ -193,6 +193,16 @@ _PROGRAM_RUN = {
         )
     ),
 }
+_DELIVERY: Schema = {
+    **dict.fromkeys(("id", "event", "summary"), TEXT),
+    "data": {"type": "object"},
+    "created_at": TIMESTAMP,
+    "status": {"enum": ["pending", "held", "delivered", "failed"]},
+    "next_attempt_at": nullable(TIMESTAMP),
+    "attempts": _list_of(
+        _reply({"at": TIMESTAMP, "duration_ms": NUMBER, "status": nullable(INTEGER), "error": nullable(TEXT)})
+    ),
+}
 
 
 def components() -> dict[str, Schema]:
@@ -268,6 +278,9 @@ def components() -> dict[str, Schema]:
         ),
         "Toolset": documents.TOOLSET,
         "Environment": documents.ENVIRONMENT,
+        "Webhook": documents.WEBHOOK,
+        "WebhookDelivery": _reply(_DELIVERY),
+        "WebhookTest": _reply({"ok": FLAG} | _DELIVERY),
         "Role": documents.ROLE,
         "Caller": documents.CALLER,
         "Link": documents.LINK,

@@ -15,13 +15,14 @@ from registry.identity import RUN_CODE, Grant, Identity
 
 class RoleQuerySet(models.QuerySet["Role"]):
     def with_ownership(self) -> Self:
-        """Annotate each role with `owns_tools`, `owns_connections`, `owns_toolsets` and `owns_environments`."""
+        """Annotate each role with `owns_tools`, `owns_connections` and so on, for each thing that a role can own."""
         same = Role.objects.filter(pk=OuterRef("pk"))
         return self.annotate(
             owns_tools=Exists(same.filter(owned_tools__isnull=False)),
             owns_connections=Exists(same.filter(owned_connections__isnull=False)),
             owns_toolsets=Exists(same.filter(owned_toolsets__isnull=False)),
             owns_environments=Exists(same.filter(owned_environments__isnull=False)),
+            owns_webhooks=Exists(same.filter(owned_webhooks__isnull=False)),
         )
 
     def given_by(self, groups: Iterable[str]) -> list["Role"]:

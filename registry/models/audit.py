@@ -16,6 +16,7 @@ from registry.models.environments import Environment
 from registry.models.log_rows import Column, LogRow, is_duration, is_id, is_list_of_objects
 from registry.models.tools import Tool
 from registry.models.toolsets import Toolset
+from registry.models.webhooks import Webhook
 
 RUNNING = "running"
 # In one tool's part of a change to many, this is the first key of `after`. It holds the id of the whole step.
@@ -271,11 +272,13 @@ class ChangeQuerySet(models.QuerySet["Change"]):
         connections = Connection.objects.filter(owner__name__in=identity.owners("read_audit"))
         toolsets = Toolset.objects.filter(owner__name__in=identity.owners("read_audit"))
         environments = Environment.objects.filter(owner__name__in=identity.owners("read_audit"))
+        webhooks = Webhook.objects.filter(owner__name__in=identity.owners("read_audit"))
         return self.filter(
             Q(subject_type="tool", subject__in=tools.values("name"))
             | Q(subject_type="connection", subject__in=connections.values("name"))
             | Q(subject_type="environment", subject__in=environments.values("name"))
             | Q(subject_type="toolset", subject__in=toolsets.values("name"))
+            | Q(subject_type="webhook", subject__in=webhooks.values("name"))
         )
 
 

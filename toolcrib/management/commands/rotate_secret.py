@@ -11,7 +11,7 @@ from toolcrib.management.base import ToolcribCommand
 
 
 class Command(ToolcribCommand):
-    help = "Replace the generated secret key, and encrypt every connection with the new one."
+    help = "Replace the generated secret key, and encrypt every connection and webhook with the new one."
 
     def handle(self, **options: Any) -> None:
         if config.secret_key and not config.old_secret_key:
