@@ -87,6 +87,11 @@ def timestamp(value: datetime | None) -> str:
 
 
 @register.filter
+def iso_timestamp(text: str) -> str:
+    return timestamp(datetime.fromisoformat(text))
+
+
+@register.filter
 def status_class(status: str) -> str:
     """Returns the CSS class that colours the status of a call, a version or an approval."""
     return next((name for name, statuses in _STATUSES_BY_CLASS.items() if status in statuses), "bad")

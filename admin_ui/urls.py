@@ -33,6 +33,7 @@ from admin_ui.views import (
     tool_page,
     toolsets,
     versions,
+    webhooks,
 )
 
 urlpatterns = [
@@ -63,6 +64,9 @@ urlpatterns = [
     path("environments", environments.environment_list, name="environments"),
     path("new-environment", environments.environment, name="new-environment"),
     path("environments/<name>", environments.environment, name="environment"),
+    path("webhooks", webhooks.webhook_list, name="webhooks"),
+    path("new-webhook", webhooks.webhook, name="new-webhook"),
+    path("webhooks/<name>", webhooks.webhook, name="webhook"),
     path("import", importing.import_openapi, name="import"),
     path("import/mcp", mcp_servers.import_mcp, name="import-mcp"),
     path("definitions", definitions.definitions, name="definitions"),

@@ -14,6 +14,7 @@ from tests.openid_provider import OpenIdProvider
 from tests.provider import Provider
 from tests.servers import SECRET_KEY, Postgres, Redis, Site, find_program
 from tests.upstream import Upstream
+from tests.webhooks import making_hooks
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -98,7 +99,7 @@ def restoring_tools(server):
         f"WHERE archived_at IS NULL AND name NOT IN ({names})"
     )
     server.sql("UPDATE registry_approval SET expires_at = created_at")
-    server.admin.post("apply", {"tools": tools}, prune="true").expect(200)
+    server.admin.post("apply", {"tools": tools, "webhooks": []}, prune="true").expect(200)
 
 
 @pytest.fixture(scope="session")
@@ -184,6 +185,13 @@ def api(request):
     """An admin's client, on SQLite alone. It is in-process, unless the test uses `default_server`."""
     name = "default_server" if "default_server" in request.fixturenames else "in_process_server"
     return request.getfixturevalue(name).admin
+
+
+@pytest.fixture
+def hooks():
+    """Name it after the server's fixture, so that the webhooks are deleted while that still runs."""
+    with making_hooks() as make:
+        yield make
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def secret_input(context: template.Context, name: str, label: str, value: Any = 
     """A secret is never sent back. If one was typed, the form says so, and cannot be sent without it."""
     typed = _text(context, name, value)
     is_lost = typed not in ("", value)
-    attributes |= {"type": "password", "name": name, "value": "" if is_lost else typed}
+    attributes = {"type": "password"} | attributes | {"name": name, "value": "" if is_lost else typed}
     if not is_lost:
         return format_html("<label>{} <input{}></label>", label, _attributes(attributes))
     attributes |= {"required": True, "aria-describedby": f"{name}-again"}

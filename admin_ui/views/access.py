@@ -14,7 +14,7 @@ from administration.actions.dependencies import missing_connections
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_definition, mistake
 from registry.identity import PERMISSIONS
-from registry.models import Caller, Connection, Environment, Role, Toolset
+from registry.models import Caller, Connection, Environment, Role, Toolset, Webhook
 
 _SCOPES = {"own": "What this role owns", "all": "Everything"}
 _MAX_KEYS_SHOWN = 20
@@ -150,7 +150,7 @@ def _refuse_missing_connections(names: set[str]) -> None:
 
 
 def refuse_if_taken(
-    model: type[Role | Caller | Connection | Toolset | Environment], editing: str | None, name: str
+    model: type[Role | Caller | Connection | Toolset | Environment | Webhook], editing: str | None, name: str
 ) -> None:
     """Raises if the form for a new object names an existing one, which saving would replace."""
     if editing is None and model.objects.filter(name=name.replace("\0", "")).exists():

@@ -18,7 +18,7 @@ _SECRET_ADVICE = "Type the secret in place of {reference}."
 
 def _require_management_permission(request: PageRequest) -> None:
     if not request.actor.may_somewhere(
-        *TOOL_PERMISSIONS, "manage_connections", "manage_access", "manage_environments"
+        *TOOL_PERMISSIONS, "manage_connections", "manage_access", "manage_environments", "manage_webhooks"
     ):
         raise Failure("forbidden", "You manage no tools, roles or connections.")
 

@@ -98,6 +98,14 @@ FORMS = [
         mistake={"Name": "no spaces"},
     ),
     Form(
+        "webhooks/webhook",
+        "/new-webhook",
+        "Save webhook",
+        {"Name": "{fresh}", "Format": ["slack"], "A canary was rolled back": True},
+        mistake={"Name": "no spaces"},
+        secrets={"Address": f"http://127.0.0.1:1/{SECRET}"},
+    ),
+    Form(
         "toolsets/toolset",
         "/new-toolset",
         "Save toolset",

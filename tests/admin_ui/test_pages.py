@@ -20,6 +20,8 @@ MARKUP = "\"'></textarea></pre></title></select><xmp onload=x>"
 EVERYONE = (*PERMISSIONS, "none", "other team")
 TOOLS = ("edit_tools", "set_policy")
 CODE = {"spec.code": "def f(t: str = ''): return t"}
+# No canary is stopped here, and the address check refuses a test message.
+IDLE_WEBHOOK = {"url": "http://127.0.0.1:1/", "format": "slack", "events": ["canary.stopped"]}
 # Each row is a method, a path, a form, and the kinds of user besides an admin who are allowed.
 # A permission stands for a user who has it through the role that owns the tool.
 REQUESTS = [
@@ -40,13 +42,22 @@ REQUESTS = [
         for path in ("/environments", "/environments/{environment}")
     ],
     ("GET", "/new-environment", None, ("manage_environments", "other team")),
+    *[("GET", path, None, ("manage_webhooks", "other team")) for path in ("/webhooks", "/new-webhook")],
+    ("GET", "/webhooks/{webhook}", None, ("manage_webhooks",)),
     ("GET", "/matrix", None, (*TOOLS, "other team")),
     *[
         (
             "GET",
             path,
             None,
-            (*TOOLS, "manage_access", "manage_connections", "manage_environments", "other team"),
+            (
+                *TOOLS,
+                "manage_access",
+                "manage_connections",
+                "manage_environments",
+                "manage_webhooks",
+                "other team",
+            ),
         )
         for path in ("/definitions", "/definitions/export")
     ],
@@ -88,6 +99,7 @@ REQUESTS = [
         {"packages": NO_PACKAGE, "owner": "{team}"},
         ("manage_environments",),
     ),
+    ("POST", "/webhooks/{webhook}", {"test": ""}, ("manage_webhooks",)),
     ("POST", "/switch-tools", {"names": "{tool}"}, ("set_policy",)),
     ("GET", "/change-tools?names={tool}", None, ("set_policy", "other team")),
     ("POST", "/change-tools?names={tool}", {"add_tags": "many"}, ("set_policy",)),
@@ -133,6 +145,9 @@ def create_one_of_everything(api, team):
         "environment": empty_environment(api, owner=team),
         "connection": api.connection("http", "https://api.example", owner=team),
         "mcp": api.connection("mcp", "http://127.0.0.1:1/mcp", owner=team),  # The address check refuses it.
+        "webhook": api.put(f"webhooks/{unique('webhook')}", IDLE_WEBHOOK | {"owner": team}).expect(201)[
+            "name"
+        ],
         "call": api.call(tool, {"t": "x"})["call_id"],
         "cancelled": cancelled["call_id"],
         "change": api.rows("changes", subject=tool)[0]["id"],
@@ -202,7 +217,7 @@ def test_each_user_gets_only_what_their_permissions_allow(in_process_server, api
 def test_lists_show_nothing_of_another_team(in_process_server, api):
     things = create_one_of_everything(api, api.role())
     person = PageClient(in_process_server, api.caller(api.role(*PERMISSIONS), password=PASSWORD).name)
-    private = [things[name] for name in ("tool", "connection", "call", "approval", "key")]
+    private = [things[name] for name in ("tool", "connection", "webhook", "call", "approval", "key")]
     for method, path, _, _ in REQUESTS:
         if method == "GET" and "{" not in path:
             text = person.send_form("GET", path).text
