@@ -40,7 +40,16 @@ NEED_ONLY_A_SERVER = [
     "upstream-oauth",
 ]
 START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
-HAVE_THEIR_OWN_TEST = ["agent", "http-tools", "mcp-servers", "openapi", "python-tools", "sign-in", "tutorial"]
+HAVE_THEIR_OWN_TEST = [
+    "webhooks",
+    "agent",
+    "http-tools",
+    "mcp-servers",
+    "openapi",
+    "python-tools",
+    "sign-in",
+    "tutorial",
+]
 # The benchmarks take too long for a test, and the other pages have no example for a user to run.
 NOT_RUN = ["architecture", "contributing", "glossary", "guarantees", "performance"]
 
@@ -148,3 +157,9 @@ def test_single_sign_on(new_terminal, openid_provider):
         new_terminal, replaced(opening_of("sign-in"), "https://id.example.com", openid_provider.url)
     )
     assert new_terminal.server.admin.get("roles/support")["groups"] == ["Support"]
+
+
+def test_the_webhook_example(terminal, upstream):
+    follow_and_check(terminal, replaced(opening_of("webhooks"), "https://hooks.slack.com", upstream.url))
+    assert terminal.server.admin.get("webhooks/on-call")["url"] == f"{upstream.url}/***"
+    terminal.server.admin.delete("webhooks/on-call").expect(204)
