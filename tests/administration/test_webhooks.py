@@ -44,6 +44,7 @@ def test_secrets_are_in_no_reply_page_log_or_table(in_process_server, api, hooks
         ({"secret": "${A_VARIABLE_THAT_WAS_NOT_FILLED}"}, "secret"),
         ({"secret": "whsec_this is not base64!"}, "secret"),
         ({"events": ["tool.exploded"]}, "events[0]"),
+        ({"secret": "half of a pair, \ud83d"}, "secret"),
         ({"format": "xml"}, "format"),
         ({"owner": "nobody"}, "owner"),
     ],
