@@ -218,11 +218,13 @@ def test_a_repeat_waits_for_a_write_that_is_still_running(api, connect, proxy, u
     assert api.rows("calls", tool=pay, outcome="in_progress")
 
 
-def test_a_read_stores_no_key_unless_the_caller_gives_one(default_server, connect, proxy):
+def test_a_read_stores_no_key_unless_it_has_a_session_or_is_given_one(default_server, connect, proxy):
     proxy.answers(proxy.drop_reply, proxy.relay)
     client, before, key = connect(proxy.url), stored_keys(default_server), unique("key")
     assert client.call("add", SUM)["result"] == 5
     assert stored_keys(default_server) == before
+    assert client.call("add", SUM, session_id="may be changed")["ok"]
+    assert stored_keys(default_server) == before + 1
     assert client.call("add", SUM, idempotency_key=key) == client.call("add", SUM, idempotency_key=key)
 
 
@@ -337,7 +339,13 @@ def test_waiting_for_an_approval(api, connect, upstream):
     assert len(upstream.requests) == 2
 
 
-@pytest.mark.parametrize("policy", [{"requires_approval": True}])
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"requires_approval": True},
+        {"rules": [{"when": "true", "then": "require_approval", "message": "Ask."}]},
+    ],
+)
 def test_an_approved_read_whose_reply_is_lost_needs_no_second_approval(api, connect, proxy, policy):
     name = api.tool("def secret():\n    return 7", **policy)
     user = api.user_of(name)

@@ -19,7 +19,6 @@ from registry.identity import COMMAND_LINE
 from tests.client import in_parallel, unique
 from tests.executor.audit.test_late_outcomes import abandon, held_call
 from tests.postgres_proxy import BEFORE_STATEMENT, PostgresProxy
-from tests.servers import SECRET_KEY, Site
 from tests.upstream import reply_when_set
 from tests.waiting import wait_for
 
@@ -320,27 +319,30 @@ def test_the_command_names_a_mistake(default_server, options, message):
     assert refused.stdout == ""
 
 
-@pytest.fixture(scope="module")
-def two_servers(tmp_path_factory, postgres):
-    folder = tmp_path_factory.mktemp("feed")
-    site = Site(folder, database_url=postgres.migrated_database(), secret_key=SECRET_KEY)
-    yield site.serve(), site.serve()
-    site.stop()
-
-
-def test_each_call_comes_once_from_two_servers_that_commit_out_of_order(two_servers, upstream):
-    one, other = (server.admin for server in two_servers)
-    site, gate = two_servers[0].site, threading.Event()
-    upstream.answers(reply_when_set(gate))
-    collector = Collector(one, limit=7)
-    slow = one.call_async(one.payment_tool(upstream), {"cents": 1})["call_id"]
-    # The trigger holds one server's insert back after it has taken its position.
-    site.sql(
+@pytest.fixture
+def held_inserts(production_server):
+    """The record with the request id `held` takes its position, and then waits for the advisory lock 7."""
+    production_server.sql(
         "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS "
         "'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';"
         "CREATE TRIGGER hold AFTER INSERT ON registry_callrecord FOR EACH ROW "
         "WHEN (NEW.request_id = 'held') EXECUTE FUNCTION hold()"
     )
+    yield
+    production_server.sql("DROP FUNCTION hold CASCADE")
+
+
+@pytest.mark.parametrize("storage", ["postgres+redis"])
+def test_each_call_comes_once_from_two_servers_that_commit_out_of_order(
+    server, other_server, held_inserts, upstream
+):
+    site, gate, pay = server.site, threading.Event(), server.admin.payment_tool(upstream)
+    one = server.admin.user_of("add", pay)
+    other = one.at(other_server)
+    upstream.answers(reply_when_set(gate))
+    collector = Collector(one, limit=7)
+    slow = one.call_async(pay, {"cents": 1})["call_id"]
+    wait_for(lambda: upstream.requests, "the payment")
     with psycopg.connect(site.settings["database_url"]) as holder:
         holder.execute("SELECT pg_advisory_xact_lock(7)")
         held = threading.Thread(target=one.call, args=["add", SUM, {"X-Request-ID": "held"}])
@@ -360,8 +362,8 @@ def test_each_call_comes_once_from_two_servers_that_commit_out_of_order(two_serv
     assert Collector(one).ids() == overtaking + rest
 
 
-def test_following_outlasts_an_outage(two_servers, postgres):
-    site, api = two_servers[0].site, two_servers[0].admin.user_of("add")
+def test_following_outlasts_an_outage(production_server, postgres):
+    site, api = production_server.site, production_server.admin.user_of("add")
     ids = add(api)
     with (
         PostgresProxy(postgres) as proxy,
