@@ -25,6 +25,11 @@ from executor.limits.result_budget import ResultBudget
 from executor.pipeline.redaction import extend_trail
 
 
+@functools.lru_cache(maxsize=256)
+def _tools_before(version: CompiledVersion) -> dict[str, list[str]]:
+    return tools_listed_before(KINDS[version.definition.kind].steps(version.definition.spec))
+
+
 class NestedCalls:
     def __init__(
         self,
@@ -36,7 +41,7 @@ class NestedCalls:
         """`process` is the pipeline, which every nested call passes through from its start."""
         self.parent = parent
         self.kind = KINDS[version.definition.kind]
-        self.spec = version.definition.spec
+        self.version = version
         self.deadline = deadline
         self.process = process
         grandparent = parent.call.parent
@@ -55,7 +60,7 @@ class NestedCalls:
         catalog = test_run.preview if test_run and test_run.preview else current_catalog()
         nested = CallState(self._request(tool, arguments, refusal))
         if step_id:
-            nested.call.listed_before = [*nested.call.listed_before, *self._tools_before[step_id]]
+            nested.call.listed_before = [*nested.call.listed_before, *_tools_before(self.version)[step_id]]
             self.call_ids_by_step[step_id] = nested.call_id
         try:
             self.process(catalog, nested)
@@ -67,10 +72,6 @@ class NestedCalls:
             return nested.result_with_files
         finally:
             del nested  # A failure refers to this frame, so only the garbage collector could free the state.
-
-    @functools.cached_property
-    def _tools_before(self) -> dict[str, list[str]]:
-        return tools_listed_before(self.kind.steps(self.spec))
 
     def end_attempt(self) -> None:
         """Notes the attempt's steps, and gives back to the request's budget what their results took."""

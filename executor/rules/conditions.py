@@ -4,13 +4,14 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from executor.rules import syntax
-from executor.rules.syntax import Has, Loop, Variable
+from executor.rules.syntax import Constant, Has, Loop, Operation, Variable
 
 if TYPE_CHECKING:
     from cel_expr_python.cel import Env
 
 VARIABLES = ("arguments", "caller", "roles", "user_id", "now", "recent_tags")
 MAX_ITERATIONS = 10_000  # The library stops here, counting all the loops of a condition together.
+_SEARCHES = ("contains", "indexOf", "lastIndexOf", "split")
 # The library's own messages quote values, which may be secret, so they are only used to choose one of these.
 _REASONS = {
     "Key not found": "it reads an argument or a key that this call does not have",
@@ -63,6 +64,14 @@ class Condition:
         self.argument_names = syntax.argument_names(self.tree)
         self.tested_names = frozenset(node.field.name for node in nodes if isinstance(node, Has))
         self.loops = [node for node in nodes if isinstance(node, Loop)]
+        # These are the texts that it searches for, unless they are written in it.
+        self.sought = [
+            node.operands[1]
+            for node in nodes
+            if isinstance(node, Operation)
+            and node.name in _SEARCHES
+            and not isinstance(node.operands[1], Constant)
+        ]
 
     def holds(self, variables: dict[str, Any]) -> bool:
         try:

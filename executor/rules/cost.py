@@ -1,12 +1,13 @@
-"""Bounds the work of a condition's loops. Without loops, it is linear in the size of what the condition reads."""
+"""Bounds the work of a condition's loops and searches. The rest is linear in the size of what it reads."""
 
 import functools
 from typing import Any, NamedTuple
 
 from executor.rules.conditions import MAX_ITERATIONS, CannotEvaluate, Condition
-from executor.rules.syntax import Operation, argument_names, walk
+from executor.rules.syntax import Operation, Variable, argument_names, walk
 
 _MAX_CHARACTERS_READ = 50_000_000
+_MAX_COMPARISONS = 5_000_000_000  # A search may compare each character of one text with each of the other.
 _CHARACTERS_PER_ITEM = 50  # Comparing one item of a list takes about as long as searching this much text.
 
 
@@ -22,6 +23,10 @@ class _Repetition(NamedTuple):
 
 def refuse_if_too_costly(condition: Condition, arguments: dict[str, Any], other_items: int) -> None:
     """`other_items` counts the roles and tags over which the condition could loop as well."""
+    if condition.sought and _comparisons(condition, arguments) > _MAX_COMPARISONS:
+        raise CannotEvaluate("it would take too long to search one text of this size for another")
+    if not condition.loops:
+        return
     names, is_unpredictable = _repetition(condition)
     repeated = _size([value for name, value in arguments.items() if names is None or name in names])
     per_step = repeated.characters + repeated.items * _CHARACTERS_PER_ITEM
@@ -30,6 +35,19 @@ def refuse_if_too_costly(condition: Condition, arguments: dict[str, Any], other_
     steps = MAX_ITERATIONS if is_unpredictable else _size(arguments).items + other_items
     if min(steps, MAX_ITERATIONS) * per_step > _MAX_CHARACTERS_READ:
         raise CannotEvaluate("its loops would take too long over arguments of this size")
+
+
+def _comparisons(condition: Condition, arguments: dict[str, Any]) -> int:
+    searched = _size(arguments).characters
+    if searched**2 <= _MAX_COMPARISONS:
+        return 0
+    sought = Operation("", tuple(condition.sought))
+    if any(Variable(loop.variable) in walk(sought) for loop in condition.loops):
+        sought = Operation("", (sought, *(loop.over for loop in condition.loops)))
+    names = argument_names(sought)
+    return (
+        searched * _size([arguments.get(name) for name in (arguments if names is None else names)]).characters
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -90,7 +90,7 @@ def holds(rule: Rule, facts: Facts) -> bool:
         if facts.recent_tags is None:
             facts.recent_tags = facts.load_recent_tags()
         variables["recent_tags"] = facts.recent_tags
-    if condition.loops and "arguments" in used:
+    if (condition.loops or condition.sought) and "arguments" in used:
         other_items = len(facts.roles) + len(variables.get("recent_tags", ())) + rule.when.count(",")
         cost.refuse_if_too_costly(condition, variables["arguments"], other_items)
     return condition.holds(variables)

@@ -1,8 +1,12 @@
 """What a tool's rules see of a call, and what they decide."""
 
+import json
+
 import pytest
 
+from executor.background import runner
 from tests.client import python_tool, unique
+from tests.docs.test_docs import examples
 from tests.executor.rules.policies import ASKED, DENIED, ask, deny
 
 LARGE = ask("arguments.cents > 100", message="It is over 100.")
@@ -92,6 +96,7 @@ def test_a_rule_that_cannot_be_evaluated_refuses_and_quotes_nothing(api):
         ('arguments.x != "a"', {"x": f"a\0{secret}"}, "NUL"),
         ("arguments.x > 1", {"x": 10**30}, "64 bits"),
         ('user_id.startsWith("a")', {}, "null"),
+        ("arguments.y.contains(arguments.x)", {"x": "a" * 60_000, "y": "a" * 60_000}, "to search"),
         ("arguments.x.exists(a, a < 0)", {"x": [1] * 10_000}, "10,000 steps"),
         ("arguments.x.exists(a, arguments.y.contains(a))", {"x": ["b"] * 999, "y": "a" * 99_999}, "too long"),
     ]
@@ -220,6 +225,27 @@ def test_saved_tests_meet_the_rules_and_do_nothing_that_needs_approval(api, upst
     refused = api.define("http", spec, tests=[{}], rules=[ask("true")])
     assert "replies" in refused.error["message"]
     assert upstream.requests == []
+
+
+def test_the_example_in_the_manual(api):
+    policy = json.loads(examples("docs/rules.md", "json")[0])
+    name = api.tool("def f(amount: float, tenant: str): return amount", **policy)
+    user = unique("user")
+    assert api.call(name, {"amount": 5, "tenant": user}, user_id=user).result == 5
+    assert api.call(name, {"amount": 5000, "tenant": user}, user_id=user).refusal == ASKED
+    assert api.call(name, {"amount": 5000, "tenant": "other"}, user_id=user).refusal == DENIED
+
+
+def test_a_rule_that_is_added_while_a_long_call_waits_applies_to_it(api):
+    """No dispatcher runs in this process, so a call waits until the test starts it."""
+    for added, outcome in ((deny("true"), "denied_by_rule"), (ask("true"), "approval_required")):
+        name = api.tool("def f(cents: int): return cents", rules=[LARGE])
+        app = api.user_of(name)
+        api.approve(app.call_async(name, {"cents": 500}))
+        accepted = app.call_async(name, {"cents": 500}).expect(202)
+        api.patch(f"tools/{name}", {"rules": [LARGE, added]}).expect(200)
+        runner.finish(*runner.claim(accepted["call_id"]))
+        assert api.record(accepted)["outcome"] == outcome
 
 
 def test_a_long_call_keeps_its_approval_and_names_the_rule(default_server, api):
