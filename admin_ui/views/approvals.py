@@ -53,7 +53,7 @@ def approval(request: PageRequest, approval_id: str) -> HttpResponse:
     if definition := _definition_of(requested):
         context |= {
             "description": definition.description,
-            "defaults": _defaults(definition, requested.arguments),
+            "defaults": _defaults(definition, requested),
         }
         # The code is not for a caller who merely asked.
         if Approval.objects.within_authority_of(actor).contains(requested):
@@ -68,17 +68,17 @@ def _definition_of(approval: Approval) -> Definition | None:
     return version.definition if version else None
 
 
-def _defaults(definition: Definition, arguments: Any) -> dict[str, Any]:
+def _defaults(definition: Definition, approval: Approval) -> dict[str, Any]:
     """Returns the values that the tool will use for what the call leaves out."""
-    if not isinstance(arguments, dict):
+    if not isinstance(arguments := approval.arguments, dict):
         return {}
     outline = Outline.of(definition.parameters)
+    version = ToolVersion.objects.filter(tool__name=approval.tool, number=approval.version or 0).first()
+    defaults = outline.defaults | (version.parsed_plan.defaults if version else {})
     return {
-        name: MASK if outline.child(name).secret else part.schema["default"]
-        for name in outline.all("properties")
-        if name not in arguments
-        for part in outline.child(name).parts
-        if "default" in part.schema
+        name: MASK if outline.child(name).secret else defaults[name]
+        for name in (*outline.all("properties"), *defaults)
+        if name in defaults and name not in arguments
     }
 
 
