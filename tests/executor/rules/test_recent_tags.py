@@ -81,6 +81,19 @@ def test_a_parallel_call_sees_those_listed_before_it_even_if_they_have_not_begun
     assert api.call(api.workflow(tools.mail, tools.page), user_id=unique("user")).status == 200
 
 
+def test_a_model_s_turn_is_judged_in_the_order_of_its_calls(api, tools):
+    def errors(*names):
+        calls = [
+            {"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}} for name in names
+        ]
+        turn = {"provider": "openai-chat", "message": {"role": "assistant", "tool_calls": calls}}
+        messages = api.post("tool-calls", turn | {"user_id": unique("user")})["messages"]
+        return ["denied_by_rule" in message["content"] for message in messages[-len(names) :]]
+
+    assert errors(tools.page, tools.mail) == [False, True]
+    assert errors(tools.mail) == [False]
+
+
 def test_tags_expire_after_an_hour_and_a_replay_brings_them_back(api, tools, monkeypatch):
     user, key = unique("user"), {"Idempotency-Key": unique("key")}
     flow = api.workflow(tools.page)
