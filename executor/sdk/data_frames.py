@@ -14,6 +14,8 @@ _SECONDS_PER_UNIT = {"W": 604800, "D": 86400, "h": 3600, "m": 60, "s": 1}
 _DECIMAL_PLACES = {"ms": 3, "us": 6, "ns": 9, "ps": 12, "fs": 15, "as": 18}
 _LABELLED_RESULTS = (None, "count", "proportion")  # A Series of any other name is a column of a table.
 
+_YEARS = range(1900, 2101)
+
 
 class Unconvertible(ValueError):
     pass
@@ -113,8 +115,16 @@ def _rows(frame: Any) -> list[dict[Any, Any]]:
 
 
 def _only_numbers_rows(index: Any) -> bool:
-    """Filtering and sorting leave such an index behind."""
-    return bool(index.names == [None] and index.dtype.kind in "iu")
+    """Filtering and sorting leave old row numbers behind. pandas does not mark them, so their values decide."""
+    if index.names != [None] or index.dtype != "int64":
+        return False
+    if index.empty:
+        return True
+    least, greatest = int(index.min()), int(index.max())
+    # A slice of numbered rows, and any one or two that a filter leaves, have a RangeIndex.
+    is_range = isinstance(index, sys.modules["pandas"].RangeIndex)
+    are_years = not is_range and least in _YEARS and greatest in _YEARS and index.is_unique
+    return least >= 0 and not are_years
 
 
 def _cells(column: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from executor.sdk.results import NotJSON, to_json
 
 STOCK = pd.DataFrame({"sku": ["a", "b", "a"], "count": [1, 2, 3]})
 YEARS = pd.Series({2029: 5, 2030: 6})
+LONG = pd.DataFrame({"v": range(3000)})
 
 CONVERTED = {
     "rows": (STOCK.head(2), [{"sku": "a", "count": 1}, {"sku": "b", "count": 2}]),
@@ -54,6 +55,16 @@ CONVERTED = {
     "counts of 0 and 1": (pd.Series([0, 0, 1]).value_counts(), {"0": 2, "1": 1}),
     "types": (STOCK.astype({"sku": "category"}).dtypes, {"sku": "category", "count": "int64"}),
     "integer labels": (YEARS, {"2029": 5, "2030": 6}),
+    "groups of years": (LONG[:2].groupby([2030, 2031]).v.sum(), {"2030": 0, "2031": 1}),
+    "rows of years": (LONG[:2].groupby([2030, 2030]).sum(), [{"index": 2030, "v": 1}]),
+    "negative labels": (LONG[:2].groupby([-1, 1]).v.sum(), {"-1": 0, "1": 1}),
+    "months": (LONG[:1].groupby(pd.to_datetime(["2030-07-01"]).month).v.sum(), {"7": 0}),
+    "sorted rows": (LONG.sort_values("v", ascending=False).head(2), [{"v": 2999}, {"v": 2998}]),
+    "scattered rows": (LONG.v[LONG.v.isin([3, 4, 2030])], [3, 4, 2030]),
+    "rows whose numbers look like years": (
+        [LONG.v[2030:2032], LONG[LONG.v == 2030]],
+        [[2030, 2031], [{"v": 2030}]],
+    ),
     "an index and an array": ([STOCK.columns, STOCK["sku"].unique()], [["sku", "count"], ["a", "b"]]),
     "scalars of pandas": (
         [pd.NA, pd.NaT, pd.Timedelta(1, "ns"), pd.Period("2030Q1"), pd.Interval(0, 5)],
