@@ -125,7 +125,7 @@ class RunLog:
     attempts: list[Attempt] = field(default_factory=list)
     exchanges: list[Exchange | OmittedRequests] = field(default_factory=list)
     output: list[str] = field(default_factory=list)
-    build_id: str | None = None  # This is set if the tool ran in an environment.
+    build_id: str | None = None  # This is set if the result was made in an environment.
     # This includes those of the tools that it called.
     rolled_back: list[RolledBack] = field(default_factory=list)
 

@@ -51,13 +51,18 @@ def key_for(catalog: Catalog, call: Call, resolution: Resolution, arguments: Arg
     if KINDS[version.definition.kind].confined:
         connections = {name: connections[name] for name in plan.connections if name in connections}
     if plan.environment:
-        environment = catalog.environments().get(plan.environment)
-        audience.append(environment and environment.build_id)
+        audience.append(build_in_key(catalog, plan))
     if entry.redact:  # A result is cached as its caller got it.
         audience += [entry.redact.digest(), entry.redact.exempts(call.identity)]
     return result_cache.result_key(
         call.tool, entry.cache_epoch, version.number, version.digest, connections, arguments.values, audience
     )
+
+
+def build_in_key(catalog: Catalog, plan: Plan) -> str | None:
+    """The build is part of the key, so it is also the one that made a cached result."""
+    environment = catalog.environments().get(plan.environment) if plan.environment else None
+    return environment.build_id if environment else None
 
 
 def look_up(key: str, state: CallState) -> bool:

@@ -117,14 +117,16 @@ def perform(catalog: Catalog, state: CallState) -> None:
         recent_tags.note(catalog, call, entry.tags, version.definition.timeout_seconds)
     deadline = Deadline(version.definition.timeout_seconds, call.within)
     cache_key = caching.key_for(catalog, call, state.resolution, state.arguments)
-    if cache_key and caching.look_up(cache_key, state):
+    if not cache_key:
+        with _thread_slot(call):
+            _run(catalog, state, version, deadline)
         return
-    with _thread_slot(call):
-        if cache_key:
+    if not caching.look_up(cache_key, state):
+        with _thread_slot(call):
             run = functools.partial(_run, catalog, state, version, deadline)
             caching.run_once_for_identical_calls(cache_key, state, deadline, run)
-        else:
-            _run(catalog, state, version, deadline)
+    if state.outcome.cached:
+        state.run_log.build_id = caching.build_in_key(catalog, version.plan)
 
 
 def _thread_slot(call: Call) -> contextlib.AbstractContextManager[None]:

@@ -35,7 +35,9 @@ def exported(api, name):
 def test_a_change_binds_the_next_call_and_its_cache(api, used):
     tool = used.publish(cache={"ttl_seconds": 600}, tests=[{}])
     assert api.call(tool).result == "1.0"
-    assert api.call(tool)["cached"]
+    repeated = api.call(tool)
+    assert repeated["cached"]
+    assert api.record(repeated)["build"] == used.first["build"]
     second = build(api, f"{used.package}>=2", name=used.name)
     answer = api.call(tool)
     assert answer.result == "2.0"
