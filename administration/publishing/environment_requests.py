@@ -8,10 +8,13 @@ from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
 from executor.core.errors import Detail, invalid_definition, mistake
 from executor.environments import requirements, store
-from executor.environments.build_job import BuildJob
+from executor.environments.build_job import BuildFailed, BuildJob
+from executor.environments.dependencies import unmet_dependencies
 from registry.locks import Lock, release_of
 from registry.models import Environment
 from registry.names import ROLE_NAME
+
+_MAX_NAMED_DEPENDENCIES = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,11 @@ class BuildRequest:
             kept = {release: working.hashes.get(release, hashes) for release, hashes in lock.hashes.items()}
             lock = Lock(lock.pins, kept) if self.preferred else lock
         store.install(lock, job)
+        if self.lock and (unmet := unmet_dependencies(self.packages, store.folder_of(lock.build_id))):
+            raise BuildFailed(
+                f"The lock is incomplete: {'; '.join(unmet[:_MAX_NAMED_DEPENDENCIES])}. "
+                "Leave out locked, to resolve the packages anew."
+            )
         return lock
 
 

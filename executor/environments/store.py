@@ -1,6 +1,6 @@
 """The builds on this machine's disk, which all its processes share.
 
-A build is made in a scratch folder and then renamed, so one that exists is whole.
+A build is made in a scratch folder, synced and then renamed, so one that exists is whole, even after a power cut.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from executor.core.config import config
@@ -23,6 +24,7 @@ ROOT = Path(config.data_dir).expanduser().absolute() / "environments"
 # A call that began on a replaced build may run for an hour, and its template process idles on after that.
 KEEP_UNUSED_SECONDS = 2 * 3600
 _SCRATCH = "scratch-"
+_SYNCING_THREADS = 16
 
 
 def folder_of(build_id: str) -> Path:
@@ -47,8 +49,22 @@ def install(lock: Lock, job: BuildJob) -> None:
         else:
             _remove_abandoned_scratch()
             with _scratch_folder() as scratch:
-                installer.install(lock, scratch, job).rename(folder)
+                installed = installer.install(lock, scratch, job)
+                _sync_tree(installed, job)
+                installed.rename(folder)
         os.utime(folder)
+
+
+def _sync_tree(folder: Path, job: BuildJob) -> None:
+    """A build has thousands of files, and a disk commits those that wait at the same time together."""
+
+    def sync(path: Path) -> None:
+        job.check_time()
+        with _opened(path, os.O_RDONLY) as descriptor:
+            os.fsync(descriptor)
+
+    with ThreadPoolExecutor(_SYNCING_THREADS) as threads:
+        list(threads.map(sync, [folder, *folder.rglob("*")]))
 
 
 def remove_unused(in_use: Iterable[str]) -> None:

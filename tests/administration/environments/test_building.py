@@ -79,6 +79,34 @@ def test_building_compiles_a_package_and_runs_nothing_of_it(api, index, tmp_path
     assert package not in sys.modules
 
 
+def test_a_build_is_on_disk_before_it_gets_its_name(api, package, monkeypatch):
+    synced, fsync = {}, os.fsync
+
+    def note(descriptor):
+        synced[os.fstat(descriptor).st_ino] = os.readlink(f"/proc/self/fd/{descriptor}")
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", note)
+    folder = store.folder_of(build(api, package)["build"])
+    for path in (folder, *folder.rglob("*")):
+        assert "/scratch-" in synced[path.stat().st_ino]
+
+
+def test_a_lock_must_hold_what_its_packages_depend_on(api, index):
+    index.add_wheel("base")
+    index.add_wheel("optional", requires=["base>=2"])
+    index.add_wheel("top_level", requires=["Base", "optional; extra == 'more'", "old; python_version < '3'"])
+
+    def error_of(wanted, *names):
+        hashes = {f"{name}==1.0": [index.sha256_of(f"{name}-1.0-py3-none-any.whl")] for name in names}
+        return build(api, wanted, locked=list(hashes), hashes=hashes)["error"]
+
+    assert "top-level needs Base. Leave out locked" in error_of("top_level", "top_level")
+    assert error_of("top_level", "top_level", "base") is None
+    assert "top-level needs optional." in error_of("top_level[more]", "top_level", "base")
+    assert "optional needs base>=2." in error_of("top_level[more]", "top_level", "base", "optional")
+
+
 def test_a_package_without_a_wheel_is_refused(api, index, tmp_path):
     source = index.add_source("onlysource", f"import os; os.mkdir({str(tmp_path / 'ran')!r})")
     document = build(api, index.add_wheel("needsit", requires=[source]))
