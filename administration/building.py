@@ -31,6 +31,7 @@ LEASE_SECONDS = 15
 _REPORT_EVERY_SECONDS = 0.5
 _MAX_FAILED_TESTS = 20
 _free_builders = threading.Semaphore(2)
+_tokens: set[str] = set()  # These mark the requests that this process is building.
 
 
 def start_builds() -> None:
@@ -48,15 +49,24 @@ def remove_unused_builds() -> None:
     store.remove_unused(state.build_id for state in current_catalog().environments().values())
 
 
+def release_claims() -> None:
+    """Let another process take over this one's builds at once. Its builders may not live to do so themselves."""
+    if tokens := list(_tokens):
+        with contextlib.suppress(DatabaseError):  # Then the leases run out.
+            Environment.objects.filter(builder__in=tokens).update(builder="", leased_until=0)
+
+
 def _build_if_unclaimed(name: str) -> None:
     token = secrets.token_hex(16)
     unclaimed = Environment.objects.filter(name=name, status=BUILDING, leased_until__lt=time.time())
+    _tokens.add(token)
     try:
         if unclaimed.update(builder=token, leased_until=time.time() + LEASE_SECONDS):
             _build(Environment.objects.filter(name=name, builder=token))
     except DatabaseError as error:
         logger.warning("Building the environment %s will be tried again: %s", name, error)
     finally:
+        _tokens.discard(token)
         release_connection()
         _free_builders.release()
 

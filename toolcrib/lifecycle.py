@@ -3,7 +3,7 @@
 import threading
 import time
 
-from administration import maintenance
+from administration import building, maintenance
 from executor.background import runner
 from executor.connections.mcp.connection import close_sessions
 from executor.core.config import config
@@ -42,7 +42,7 @@ def finish() -> None:
     while runner.in_progress or concurrency.requests_in_progress:
         time.sleep(0.02)
     # These run on threads, because a database or a collector that hangs must not keep the process alive.
-    flushes = [threading.Thread(target=work, daemon=True) for work in (installation.finish, tracing.flush)]
+    flushes = [threading.Thread(target=work, daemon=True) for work in (_finish_storing, tracing.flush)]
     until = time.monotonic() + _FINAL_FLUSH_SECONDS
     for thread in flushes:
         thread.start()
@@ -52,3 +52,8 @@ def finish() -> None:
     for thread in flushes:
         thread.join(until - time.monotonic())
     logs.flush()
+
+
+def _finish_storing() -> None:
+    building.release_claims()
+    installation.finish()

@@ -7,7 +7,6 @@ import pytest
 from administration.import_export import yamltext
 from tests.client import in_parallel
 from tests.environments import build, publish_in, ready_environment, tool_in, wait_for_build
-from tests.servers import Site
 from tests.waiting import wait_for
 
 CODE = "import demo\ndef f(): return demo.VERSION"
@@ -48,7 +47,7 @@ def test_other_machines_build_the_same_by_themselves_once(cluster, index, tmp_pa
     assert cluster.command("audit", "verify").returncode == 0
 
 
-def test_a_killed_build_is_taken_over_and_a_restart_needs_no_index(new_site, index):
+def test_an_interrupted_build_is_taken_over_and_a_restart_needs_no_index(new_site, index):
     server = new_site.serve()
     index.may_send_files.clear()
     hashes = {"demo==1.0": [index.sha256_of("demo-1.0-py3-none-any.whl")]}
@@ -61,7 +60,12 @@ def test_a_killed_build_is_taken_over_and_a_restart_needs_no_index(new_site, ind
     assert wait_for_build(server.admin, "data")["status"] == "ready"
     assert list(new_site.data.glob("environments/scratch-*")) == []
     answer = server.admin.call(publish_in(server.admin, "data", CODE, name="version"))
+
+    index.may_send_files.clear()
+    server.admin.put("environments/data", {"packages": ["demo", index.add_wheel("extra")]}).expect(200)
+    wait_for(lambda: index.downloads_of("extra"), "the next download")
     server.stop()
+    assert new_site.sql("SELECT status, leased_until FROM registry_environment") == [("building", 0)]
 
     index.is_down = True
     assert new_site.serve().admin.call("version").result == "1.0"
@@ -78,11 +82,14 @@ def test_a_backup_and_an_export_each_bring_the_build_back(new_site, index, tmp_p
     (tmp_path / "all.yaml").write_text(
         yamltext.dump({"environments": exported["environments"], "tools": tools})
     )
-    server.admin.post("apply", {"tools": [tool_in(None, "def f(): pass", name="version")]}).expect(200)
-    server.admin.delete("environments/data").expect(204)
-    shutil.rmtree(new_site.data / "environments")
     index.add_wheel("demo", "2.0")
 
+    def lose_the_environment():
+        server.admin.post("apply", {"tools": [tool_in(None, "def f(): pass", name="version")]}).expect(200)
+        server.admin.delete("environments/data").expect(204)
+        shutil.rmtree(new_site.data / "environments")
+
+    lose_the_environment()
     index.is_down = True
     assert new_site.command("restore", "backup").returncode == 0
     wait_for(lambda: "The environment data cannot be installed" in server.log, "the failure")
@@ -90,8 +97,7 @@ def test_a_backup_and_an_export_each_bring_the_build_back(new_site, index, tmp_p
     index.is_down = False
     assert wait_for(lambda: server.admin.call("version").body.get("result"), "another try") == "1.0"
 
-    (tmp_path / "fresh").mkdir()
-    fresh = Site(tmp_path / "fresh")
-    applied = fresh.command("apply", tmp_path / "all.yaml")
+    lose_the_environment()
+    applied = new_site.command("apply", tmp_path / "all.yaml")
     assert applied.returncode == 0, applied.stderr
-    assert fresh.sql("SELECT locked FROM registry_environment") == [('["demo==1.0"]',)]
+    assert server.admin.call("version").result == "1.0"
