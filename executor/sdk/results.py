@@ -73,6 +73,8 @@ def to_json(value: Any, depth: int) -> Any:
     if isinstance(value, Sequence | Iterator | ValuesView):
         return [to_json(item, depth - 1) for item in value]
     advice = "return a dict, a list, a dataclass or a plain value"
+    if hasattr(value_type, "savefig"):
+        advice = 'call savefig(buffer) with an io.BytesIO, and return toolcrib.Image(buffer.getvalue(), "image/png")'
     if isinstance(
         value, Iterable
     ):  # What it yields may be only a part of it, such as a table's column names.

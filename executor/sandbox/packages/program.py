@@ -61,6 +61,7 @@ class PackageProgram(Program):
 
     def load(self) -> dict[str, Any]:
         os.chdir(os.environ["TMPDIR"])
+        sys.stderr = sys.stdout  # Otherwise what the code logs would be lost, and count as written to disk.
         libraries.reset()
         pydantic_types.forget_types()
         self._free_earlier_calls()

@@ -15,7 +15,7 @@ from mcp import Client
 from mcp.client.oauth import BearerAuth
 
 from tests.client import unique
-from tests.environments import publish_in, tool_in
+from tests.environments import empty_environment, publish_in, ready_environment, tool_in
 from tests.servers import ROOT, SECRET_KEY, Site, children, running_process_ids
 from tests.upstream import Upstream, reply
 from tests.waiting import wait_for
@@ -53,12 +53,13 @@ def first(tmp_path_factory, postgres, redis):
     with Upstream() as website:
         website.answers(*[reply(body=PAGE, Content_Type="text/html")] * 10)
         definitions["connections"][0] |= {"url": website.url, "allow_private": True}
-        (site.folder / "tools.yaml").write_text(yaml.safe_dump(definitions))
         try:
             server = site.serve()
             assert server.admin.get("tools/bar_chart").status == 404
-            applied = site.command("apply", "tools.yaml")
-            assert applied.returncode == 0, applied.stderr
+            # The build could outlast one request, and the command would import the packages a second time.
+            [environment] = definitions["environments"]
+            ready_environment(server.admin, *environment["packages"], name=environment["name"])
+            server.admin.post("apply", definitions).expect(200)
             yield server
         finally:
             site.stop()
@@ -134,6 +135,19 @@ def test_the_examples_over_mcp(request, which, calls):
     check_examples(
         results, blocks["bar_chart"]["image"].data, blocks["make_workbook"]["resource"].resource.blob
     )
+
+
+@pytest.mark.parametrize("which", ["first", "second"])
+def test_a_program_calls_an_example(request, which):
+    api = request.getfixturevalue(which).admin
+    program = {"code": "sum(row['courses'] for row in tools.weeks_by_level())"}
+    assert api.post("code", program).result == 8
+
+    async def run_program():
+        async with Client(f"{api.url}/mcp?mode=code", auth=BearerAuth(api.key)) as client:
+            return await client.call_tool("run_code", program)
+
+    assert yaml.safe_load(asyncio.run(run_program()).content[0].text)["result"] == 8
 
 
 def test_a_model_gives_the_schema_and_checks_the_argument(api):
@@ -247,6 +261,16 @@ def test_ordinary_code(api, case):
     assert run(api, body).result == expected
 
 
+def test_what_the_code_logs_is_kept_with_what_it_prints(api):
+    body = "import logging, sys\nprint('one')\nprint('two', file=sys.stderr)\nlogging.warning('three')"
+    assert api.record(run(api, body))["output"] == "one\ntwo\nWARNING:root:three\n"
+
+
+def test_a_returned_figure_is_answered_with_the_way_to_send_it(api):
+    error = run(api, "import matplotlib.pyplot as plt\nreturn plt.figure()").error
+    assert "call savefig(buffer)" in error["message"]
+
+
 def test_a_call_starts_afresh_in_a_warm_worker(api):
     body = """
 import os, random
@@ -326,7 +350,7 @@ def test_the_example_of_the_docs(api):
 
 
 def test_a_killed_template_is_replaced(first, api):
-    name = publish_in(api, "data", function("import os\nreturn os.getpid()"))
+    name = publish_in(api, empty_environment(api), function("import os\nreturn os.getpid()"))
     worker = api.call(name).result
     [(supervisor, template)] = [
         (supervisor, template)
