@@ -21,7 +21,7 @@ x-toolcrib: &toolcrib
     redis: {condition: service_started}
   init: true
   read_only: true
-  tmpfs: [/tmp]
+  tmpfs: ["/tmp:size=1g"] # Tools with packages write here. Without a size, they could fill half of the memory.
   cap_drop: [ALL]
   stop_grace_period: 45s
   restart: unless-stopped
