@@ -23,8 +23,14 @@ def test_from_packages_to_a_call(page, in_process_server, api, index):
     check_accessibility(page)
 
     page.goto(f"{in_process_server.url}/new-tool")
-    fill(page, Name=tool, Code='import browsed\ndef f(name: str) -> str: return "v" + browsed.VERSION')
+    code = 'import browsed\ndef f(name: str) -> str: return "v" + browsed.VERSION'
+    fill(page, Name=tool, Code=f"{code}\nimport bs4")
     field(page, "Environment").select_option(name)
+    expect(page.locator("main")).to_contain_text(
+        f"bs4 is not in the environment {name}. Add the package beautifulsoup4"
+    )
+    expect(page.locator(".cm-lintRange-error")).to_have_text("import bs4")
+    fill(page, Code=code)
     expect(page.locator("#check-result")).to_contain_text("inputSchema")
     press(page, "Run")
     expect(page.locator("#outcome")).to_contain_text("v1.0")
