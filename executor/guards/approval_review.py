@@ -42,7 +42,8 @@ def why_out_of_date(catalog: Catalog, approval: Approval) -> str:
     except Failure:
         return f"Version {approval.version} can no longer be called."
     if version.number != approval.version:
-        return f"It is for version {approval.version}, and version {version.number} is now published."
+        now = "what this call now runs" if entry.canary else "now published"
+        return f"It is for version {approval.version}, and version {version.number} is {now}."
     reachable = catalog.reachable(identity, version, audience)
     asking = {rule.when for rule in entry.rules if rule.then == "require_approval"}
     if not asking.issuperset(conditions_of(approval.rules)):

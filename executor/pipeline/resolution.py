@@ -29,7 +29,7 @@ def resolve(catalog: Catalog, call: Call) -> Resolution:
             return Resolution(entry, entry.canary.version if side.is_new else entry.version, canary_side=side)
         return Resolution(entry, entry.version)
     try:
-        return Resolution(entry, catalog.pinned(entry, call.version))
+        return Resolution(entry, catalog.pinned(entry.for_audience(call.audience), call.version))
     except Failure as failure:
         return Resolution(entry, entry.version, refusal=failure)
 
