@@ -38,7 +38,9 @@ def count_call(state: CallState, side: CanarySide) -> None:
     call, failure, attempts = state.call, state.failure, state.run_log.attempts
     if not attempts:
         return
-    if failure and (failure.fault not in COUNTED_FAULTS or (call.within and call.within.passed)):
+    if failure and (failure.cause_fault or failure.fault) not in COUNTED_FAULTS:
+        return
+    if failure and call.within and call.within.passed:
         return
     milliseconds = sum(attempt["duration_ms"] for attempt in attempts)
     key = _Key(

@@ -123,6 +123,8 @@ class Failure(Exception):
         self.retry_after = retry_after
         self.traceback = traceback
         self.extra = extra or {}  # These are further fields of the error object.
+        # A refusal that a tool lets through becomes its `tool_error`. This then keeps the refusal's own fault.
+        self.cause_fault: str | None = None
 
     def document(self) -> dict[str, Any]:
         """The error object of a reply."""

@@ -54,6 +54,7 @@ class ContextServices:
             return original.passed_on(original.message)
         if original and is_let_through:
             failure.retry_after = original.retry_after
+            failure.cause_fault = original.cause_fault or original.fault
             if original.delivery is Delivery.INTERRUPTED:
                 failure.delivery = original.delivery
             if original.code == failure.code:

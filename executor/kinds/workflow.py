@@ -141,4 +141,5 @@ def _workflow_failure(step: Step, cause: Failure) -> Failure:
     failure = raised_by_tool(cause.code, message, cause.retry, None)
     failure.retry_after = cause.retry_after
     failure.fault = cause.fault
+    failure.cause_fault = cause.cause_fault
     return failure

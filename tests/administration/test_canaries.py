@@ -115,6 +115,7 @@ def test_publishing_again_completes_the_canary_and_not_a_later_draft(api):
 def test_a_rollback_ends_only_the_canary(api):
     name = with_canary(api, percent=100)
     assert api.call(name, version=1).result == 1
+    assert api.call(name, version=7).error["message"].endswith("Leave version out to use 2.")
     assert api.post(f"tools/{name}/withdraw", {"version": 2}).refusal == (409, "conflict")
     api.post(f"tools/{name}/rollback", {}).expect(200)
     assert api.call(name).result == 1
@@ -237,6 +238,23 @@ def test_mistakes_trials_and_pinned_calls_do_not_count(api):
     assert comparison["old"]["calls"] == 0
 
 
+def test_a_limit_that_refuses_a_nested_call_does_not_count(api):
+    callee = api.tool(OLD, rate_limit="1/hour")
+    name = api.tool(OLD)
+    document = python_tool(
+        f"from toolcrib import Context\ndef main(context: Context, n: int = 1) -> int:\n    return context.call('{callee}')",
+        effect="read",
+    )
+    document["spec"]["tools"] = [callee]
+    api.put(f"tools/{name}", document, draft="true").expect(200)
+    publish_canary(api, name, 100).expect(200)
+    api.call(name).expect(200)
+    api.call(name).expect(424)
+    api.patch(f"tools/{callee}", {"rate_limit": None}).expect(200)
+    api.call(name).expect(200)
+    assert judged(api, name, 2)["new"]["failures"] == 0
+
+
 def test_an_upstreams_refusal_of_the_arguments_does_not_count(api, upstream):
     name = http_tool(api, upstream, 100)
     upstream.answers(reply(404), reply(400), reply(200, {}))
@@ -270,8 +288,9 @@ def test_an_outage_of_both_versions_is_not_the_canarys_fault(api, upstream):
     assert judged(api, name, 20)["verdict"] == "not_worse"
 
 
-def test_a_bad_canary_is_rolled_back_once_by_two_servers(production_server, upstream):
+def test_a_bad_canary_is_rolled_back_once_by_two_servers(production_server, upstream, hooks):
     api = production_server.admin
+    hook = hooks(api, "canary.stopped")
     site = production_server.site
     clients = [api, api.at(site.servers[1] if len(site.servers) > 1 else site.serve())]
     name = http_tool(api, upstream, 50)
@@ -291,6 +310,9 @@ def test_a_bad_canary_is_rolled_back_once_by_two_servers(production_server, upst
     [change] = [row for row in api.rows("changes", subject=name) if row["action"] == "rollback"]
     assert change["actor"] == "system:canary-check"
     assert change["after"]["reason"].startswith("Version 2 failed")
+    [alert] = hook.wait()
+    assert alert["data"]["reason"] == change["after"]["reason"]
+    assert len(hook.deliveries) == 1
 
 
 def test_a_file_neither_completes_nor_loses_a_canary(api):

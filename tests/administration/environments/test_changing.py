@@ -84,6 +84,15 @@ def test_a_failing_saved_test_keeps_the_working_build(api, used):
     assert "Expected" not in seen_by_another_team.text
 
 
+def test_an_environment_that_only_a_canary_uses_is_in_use(api, used):
+    tool = api.tool("def f(): return '1.0'", effect="read")
+    canary = tool_in(used.name, code_for(used.package), effect="read", tests=[{"result": "1.0"}])
+    api.put(f"tools/{tool}", canary, draft="true").expect(200)
+    api.post(f"tools/{tool}/publish", {"canary": {"percent": 10}}).expect(200)
+    assert api.delete(used.path).refusal == (409, "conflict")
+    assert f"Saved test 1 of {tool} fails" in build(api, f"{used.package}>=2", name=used.name)["error"]
+
+
 def test_a_package_that_a_tool_imports_cannot_be_dropped(api, index, used):
     tool = used.publish()
     failed = build(api, index.add_wheel("other"), name=used.name)
