@@ -13,6 +13,7 @@ from executor.core.errors import Detail, mistake
 from executor.kinds import KINDS
 from executor.kinds.editor import FormField
 from registry import jsontext
+from registry.models.tools import ISOLATIONS
 
 # A control holds text, a switch holds a bool, and a group of checkboxes holds a list.
 FormValue = str | bool | list[str] | None
@@ -65,6 +66,15 @@ POLICY_FIELDS = [
     FormField("requires_approval", "Needs approval", "switch", "Someone must allow each call."),
     FormField("store_values", "Log its values", "switch", "Keep arguments and results."),
 ]
+ISOLATION_FIELD = FormField(
+    "isolation",
+    "One sandbox worker for each",
+    "choice",
+    "With tool, all callers and users share warm workers, which is much faster for many users. Each call still "
+    "starts afresh, but code that escapes the sandbox's restrictions, or has packages, could pass one user's "
+    "data to another.",
+    choices=ISOLATIONS,
+)
 # Emptying one of these fields clears the setting. Any other empty field is left out of the document.
 _WHEN_EMPTY: dict[str, Any] = {
     "rate_limit": None,

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 
 from benchmarks.calls import mcp_targets
-from benchmarks.load import Target, alternate, serving
+from benchmarks.load import Target, alternate, load, serving
 from benchmarks.memory import peak_megabytes
 from benchmarks.site import ADD, BARE, POLICY, Site, variant_of_add
 
@@ -26,6 +26,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         site.put("/tools/add", ADD | POLICY)
+        site.put("/tools/shared", ADD | POLICY | {"isolation": "tool"})
         for number in range(1, TOOLS + 1):
             site.put(f"/tools/add_{number}", variant_of_add(number) | POLICY)
         baseline = mcp_targets("Bare MCP", stack.enter_context(serving(BARE)).url, {})[0]
@@ -34,9 +35,11 @@ def main() -> None:
             baseline,
             _target(site, "One tool, one user", "add"),
             _target(site, f"One tool, {USERS:,} users", "add", users=USERS),
+            _target(site, f"One tool, {USERS:,} users, isolation: tool", "shared", users=USERS),
             even,
             _target(site, f"{even.name}, skewed", "add_NUMBER", TOOLS, USERS, skew=1),
         ]
+        load(even, 10, 32)  # Each process has to load and compile each tool once.
         measured = alternate(targets, 32, options.rounds, options.seconds)
         print(f"{'':40}{'calls/s at 32':>16}{'p99 ms':>9}")
         for name, result in measured.items():

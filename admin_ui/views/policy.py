@@ -10,7 +10,6 @@ from admin_ui import rule_form, tool_form
 from admin_ui.bound_fields import bind_fields
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
 from admin_ui.forms.submissions import report_done
-from admin_ui.tool_form import POLICY_FIELDS
 from admin_ui.views.pages import PageRequest, failure_page, form_is_on, number_or_zero, page, render_form
 from admin_ui.views.redaction import redaction_context
 from admin_ui.views.tool_page import tool_context
@@ -19,6 +18,8 @@ from administration.access_explanation import describe_caching
 from administration.actions import tools as actions
 from administration.rule_replay import replay_rules
 from executor.core.errors import Detail, Failure, invalid_definition
+from executor.kinds import KINDS
+from executor.kinds.editor import FormField
 from executor.rules.conditions import VARIABLES
 from registry.models import Tool
 
@@ -28,10 +29,11 @@ def policy(request: PageRequest, name: str) -> HttpResponse:
     tool = listing.managed_tool(request.actor, name)
     if request.method == "GET":
         return _policy_page(request, tool)
-    stored_values = tool_form.values_from_document(tool.policy(), POLICY_FIELDS)
-    values = tool_form.values_from_form(request.POST, POLICY_FIELDS)
+    fields = _fields_of(tool)
+    stored_values = tool_form.values_from_document(tool.policy(), fields)
+    values = tool_form.values_from_form(request.POST, fields)
     # Only touched fields are saved, so that a value which the form cannot show exactly stays as it is.
-    touched = [field for field in POLICY_FIELDS if values[field.path] != stored_values[field.path]]
+    touched = [field for field in fields if values[field.path] != stored_values[field.path]]
     parsed = tool_form.parse_values(values, touched)
     try:
         if parsed.mistakes:
@@ -84,6 +86,11 @@ def edit_rules(request: PageRequest, name: str) -> HttpResponse:
     return render(request, "tools/rules.html", context | _rules_context(tool, rules, mistakes))
 
 
+def _fields_of(tool: Tool) -> list[FormField]:
+    uses_workers = KINDS[tool.shown.kind].holds_worker
+    return [*tool_form.POLICY_FIELDS, tool_form.ISOLATION_FIELD] if uses_workers else tool_form.POLICY_FIELDS
+
+
 def _policy_page(
     request: PageRequest,
     tool: Tool,
@@ -95,14 +102,15 @@ def _policy_page(
     """`values` or `rules` are what a refused form held. The other form shows what is stored."""
     context = tool_context(request.actor, tool) | {"failure": failure, "verb": "Save"}
     mistakes = failure.details if failure else []
-    values = values or tool_form.values_from_document(tool.policy(), POLICY_FIELDS)
-    editable = POLICY_FIELDS if context["may_set_policy"] else []
+    fields = _fields_of(tool)
+    values = values or tool_form.values_from_document(tool.policy(), fields)
+    editable = fields if context["may_set_policy"] else []
     context |= {
         "seen": fingerprint(tool.policy()),
         "rules_seen": fingerprint({"rules": tool.rules}),
         "caching": describe_caching(tool.shown.definition, tool.shown.parsed_plan),
         "redaction": redaction_context(request.actor, tool),
-        "policy_fields": bind_fields(request.actor, POLICY_FIELDS, values, mistakes, editable=editable),
+        "policy_fields": bind_fields(request.actor, fields, values, mistakes, editable=editable),
     }
     context |= _rules_context(tool, tool.rules if rules is None else rules, mistakes)
     return render_form(request, "tools/policy.html", context)

@@ -17,6 +17,7 @@ from executor.schemas.validator import Validator
 from executor.schemas.values import check_json_value
 from executor.sdk.files import argument_schema
 from registry.identity import PERMISSIONS
+from registry.models.tools import ISOLATIONS
 from registry.models.toolsets import MODES
 from registry.models.webhooks import FORMATS, JSON
 
@@ -104,6 +105,7 @@ POLICY_FIELDS: Schema = {
         }
     )
     | {"type": ["object", "null"]},
+    "isolation": {"enum": list(ISOLATIONS)},
     "tags": _string_list(50) | {"items": LABEL | {"maxLength": 64}},
 }
 CANARY_PERCENT = {"type": "integer", "minimum": 1, "maximum": 100}

@@ -77,6 +77,7 @@ class CatalogEntry:
     rules_owner: str | None = None  # This team may read the rules. It is loaded only if there are any.
     tags: tuple[str, ...] = ()  # They are in lower case.
     redact: RedactionPolicy | None = None
+    shares_workers: bool = False
     canary: RunningCanary | None = None
 
     @classmethod
@@ -95,6 +96,7 @@ class CatalogEntry:
             rules_owner=tool.owner_name if tool.rules else None,
             tags=tuple(sorted({tag.lower() for tag in tool.tags})),
             redact=RedactionPolicy.from_document(tool.redact),
+            shares_workers=tool.isolation == "tool",
             canary=_load_canary(tool),
         )
 

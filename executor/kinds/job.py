@@ -21,6 +21,7 @@ class Job(abc.ABC):
     arguments: dict[str, Any]
     context: Context
     caller_scope: str  # This tells callers apart, even a new one that has an old one's name.
+    shares_worker: bool  # Its sandbox worker may also serve the version's other callers and users.
     parent_holds_worker: bool
     waits_for_worker: bool
     is_trial: bool  # It runs for an editor's console or a saved test.

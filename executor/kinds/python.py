@@ -122,10 +122,17 @@ def _source(name: str, spec: dict[str, Any]) -> client.Source:
 
 def _request_to_run(job: Job, services: ContextServices) -> client.WorkerRequest:
     version, plan = job.version, job.version.plan
-    # Code can keep state in its worker between calls, so a worker serves one version, caller and user.
-    owner = (version.digest, version.number, job.context.user_id, job.build and job.build.id)
+    # Code that escaped the restrictions could keep state in its worker, so by default that serves one user.
+    owner = (version.digest, version.number, None if job.shares_worker else job.context.user_id)
     return client.WorkerRequest(
-        WorkerKey(job.name, job.caller_scope, owner, version.definition.timeout_seconds),
+        WorkerKey(
+            job.name,
+            job.caller_scope,
+            owner,
+            version.definition.timeout_seconds,
+            job.build,
+            job.shares_worker,
+        ),
         source=functools.partial(_source, job.name, version.definition.spec),
         request={
             "arguments": job.arguments,

@@ -75,6 +75,13 @@ class PipelineJob(Job):
             )
         )
         entry = state.resolution.entry
+        # What a person's own account returns never enters a worker that serves anyone else.
+        self.shares_worker = (
+            entry is not None
+            and entry.shares_workers
+            and not self.is_trial
+            and not accounts_needed(catalog, identity, version, call.audience)
+        )
         # A saved test lets such a tool run only for the sake of the statements that it leads to.
         self._needs_replies = not is_rolled_back and (
             version.writes or bool(entry and entry.requires_approval)

@@ -21,6 +21,8 @@ from registry.models.canaries import FAILED, Canary
 from registry.models.toolsets import Toolset
 from registry.names import TOOL_NAME
 
+ISOLATIONS = ("user", "tool")  # What one sandbox worker serves: one caller and user, or all of a tool's.
+
 
 def _has_tag(tag: str) -> Q:
     """Searches the list's text. The character before the tag keeps a tag such as a comma from matching every list."""
@@ -143,6 +145,7 @@ class Tool(models.Model):
     rules = JSONTextField(default=list, db_default=[])
     store_values = models.BooleanField(default=True)
     redact = JSONTextField(default=dict, db_default={})  # Empty if nothing is redacted.
+    isolation = models.CharField(max_length=8, default="user", db_default="user")
     tags = JSONTextField(default=list)
 
     objects = ToolQuerySet.as_manager()
@@ -212,6 +215,7 @@ class Tool(models.Model):
             "rules": self.rules,
             "store_values": self.store_values,
             "redact": self.redact or None,
+            "isolation": self.isolation,
             "tags": self.tags,
         }
 

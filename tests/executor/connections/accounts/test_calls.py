@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from executor.sandbox.launcher import Launcher
 from tests.client import Api, in_parallel, unique
 from tests.executor.connections.accounts.conftest import Shop
 from tests.oauth_client import OAuthClient
@@ -63,6 +64,16 @@ def test_a_workflow_asks_before_its_first_write(api, shop):
         assert halfway.error["retry"] is False
         assert ann.call(workflow).error["authorization_url"] == halfway.error["authorization_url"]
         assert len(bank.requests) == 2
+
+
+def test_people_share_no_worker_whatever_the_tools_isolation(api, shop, monkeypatch):
+    tool = shop.code(f"return context.call({shop.whoami!r})", tools=[shop.whoami])
+    api.patch(f"tools/{tool}", {"isolation": "tool"}).expect(200)
+    people = [shop.person().connect(tool) for _ in range(2)]
+    started, start = [], Launcher.start
+    monkeypatch.setattr(Launcher, "start", lambda *arguments: started.append(arguments) or start(*arguments))
+    assert [person.call(tool).result["user"] for person in people] == [person.name for person in people]
+    assert len(started) == 2
 
 
 def test_nothing_crosses_between_people(api, shop):
