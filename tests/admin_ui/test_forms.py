@@ -154,6 +154,7 @@ OTHER_TEMPLATES = {
     "own/accounts",  # It needs a provider, so test_connecting.py walks through it.
     "tools/canary",  # These two need a canary, so test_canaries.py walks through them.
     "tools/canary_form",
+    "tools/redaction",  # It is folded away, so test_redaction.py walks through it.
     "definitions",
     "tools/import",
     "playground/page",
