@@ -302,5 +302,8 @@ def test_the_exported_file_applies_without_a_change(upgraded, tmp_path):
     assert upgraded.output_of("apply", file, "--prune") == "No changes.\n"
 
 
-def test_the_export_is_the_same_as_the_release_made(upgraded):
-    assert upgraded.output_of("export") == upgraded.snapshot.export
+def test_the_export_is_the_releases_with_the_later_policy_fields_at_their_defaults(upgraded):
+    """A policy is exported in full, because `apply` leaves a field that is missing as it is."""
+    later_fields = {f"    {field}\n" for field in ("rules: []", "redact: null", "isolation: user")}
+    lines = upgraded.output_of("export").splitlines(keepends=True)
+    assert "".join(line for line in lines if line not in later_fields) == upgraded.snapshot.export
