@@ -83,6 +83,8 @@ REQUESTS = [
     ("POST", "/tools/{tool}/run", CODE, ("edit_tools",)),
     ("POST", "/tools/{tool}/edit", CODE | {"base": "{base}"}, ("edit_tools",)),
     ("POST", "/tools/{tool}/versions/change", {"action": "publish", "version": "1"}, ("edit_tools",)),
+    ("POST", "/tools/{tool}/rules", {"when-0": "false", "then-0": "deny"}, ("set_policy",)),
+    ("POST", "/tools/{tool}/edit-rules?replay", {"when-0": "true", "then-0": "deny"}, TOOLS),
     ("POST", "/tools/{tool}/redaction", {"redact.built_in": "card"}, ("set_policy",)),
     ("POST", "/tools/{tool}/redaction/try", {"sample": "text"}, TOOLS),
     ("POST", "/tools/{tool}/clear-cache", {}, TOOLS),

@@ -236,15 +236,16 @@ def test_the_example_in_the_manual(api):
     assert api.call(name, {"amount": 5000, "tenant": "other"}, user_id=user).refusal == DENIED
 
 
-def test_a_rule_that_is_added_while_a_long_call_waits_applies_to_it(api):
-    """No dispatcher runs in this process, so a call waits until the test starts it."""
+def test_a_rule_that_is_added_while_a_long_call_waits_applies_to_it(api, monkeypatch):
+    claim = runner.claim
+    monkeypatch.setattr(runner, "claim", lambda call_id: None)  # A call now waits until the test starts it.
     for added, outcome in ((deny("true"), "denied_by_rule"), (ask("true"), "approval_required")):
         name = api.tool("def f(cents: int): return cents", rules=[LARGE])
         app = api.user_of(name)
         api.approve(app.call_async(name, {"cents": 500}))
         accepted = app.call_async(name, {"cents": 500}).expect(202)
         api.patch(f"tools/{name}", {"rules": [LARGE, added]}).expect(200)
-        runner.finish(*runner.claim(accepted["call_id"]))
+        runner.finish(*claim(accepted["call_id"]))
         assert api.record(accepted)["outcome"] == outcome
 
 
