@@ -18,7 +18,7 @@ from administration.publishing.rule_checks import require_fitting_rules
 from administration.publishing.sequential_test import MAX_EARLIER_CALLS, Counts
 from executor.alerts.events import CANARY_STOPPED
 from executor.alerts.outbox import Alert, page_url, raise_alert
-from executor.audit.canary_counts import COUNTED_FAULTS
+from executor.audit.canary_counts import blames_tool
 from executor.core.errors import Failure, invalid_input, mistake
 from executor.kinds import is_from_deployment
 from registry.identity import CANARY_CHECK, Identity
@@ -102,7 +102,7 @@ def _earlier_counts(tool: Tool, version: ToolVersion) -> Counts:
     for number, door, cached, outcome, error in latest.values_list(
         "version", "door", "cached", "outcome", "error"
     ):
-        failed = outcome != "replayed" and isinstance(error, dict) and error.get("fault") in COUNTED_FAULTS
+        failed = outcome != "replayed" and blames_tool(error)
         if (
             number == version.number
             and door not in TRIAL_DOORS

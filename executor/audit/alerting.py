@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC
 
 from executor.alerts import events, outbox, quotas, tool_health
-from executor.audit.canary_counts import COUNTED_FAULTS
+from executor.audit.canary_counts import blames_tool
 from executor.audit.logs import CallRow
 from registry import jsontext
 from registry.models.audit import is_traffic
@@ -27,7 +27,7 @@ def _runs(rows: list[CallRow]) -> Iterator[tool_health.Run]:
             continue
         if row.outcome == "ok":
             yield tool_health.Run(row.subject_id, row.id, None)
-        elif (jsontext.loads(row.error) or {}).get("fault") in COUNTED_FAULTS:
+        elif blames_tool(jsontext.loads(row.error)):
             yield tool_health.Run(row.subject_id, row.id, row.outcome)
 
 

@@ -12,7 +12,7 @@ from registry.models import CanaryTally
 from registry.models.traffic import BANDS
 
 # The other faults are the caller's, which include every refusal, and Toolcrib's own.
-COUNTED_FAULTS = ("tool", "upstream")
+_COUNTED_FAULTS = ("tool", "upstream")
 
 _USER_GROUPS = 20
 _WITHOUT_KEY = "anonymous:"  # They count as one caller, since anyone can have many addresses.
@@ -33,12 +33,19 @@ _calls = Counter[_Key]()
 _failures = Counter[_Key]()
 
 
+def blames_tool(recorded_error: object) -> bool:
+    """Whether the `error` of a call's record counts against its tool, as it would in `count_call`."""
+    if not isinstance(recorded_error, dict):
+        return False
+    return recorded_error.get("cause_fault", recorded_error.get("fault")) in _COUNTED_FAULTS
+
+
 def count_call(state: CallState, side: CanarySide) -> None:
     """Counts an ended call if its tool ran, and either succeeded or is to blame."""
     call, failure, attempts = state.call, state.failure, state.run_log.attempts
     if not attempts:
         return
-    if failure and (failure.cause_fault or failure.fault) not in COUNTED_FAULTS:
+    if failure and (failure.cause_fault or failure.fault) not in _COUNTED_FAULTS:
         return
     if failure and call.within and call.within.passed:
         return

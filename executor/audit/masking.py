@@ -141,7 +141,10 @@ def _error_of(state: CallState) -> dict[str, Any] | None:
     failure = _recorded_failure(state)
     if failure is None:
         return None
-    return failure.document() | ({"dry_run": True} if state.call.dry_run else {})
+    error = failure.document() | ({"dry_run": True} if state.call.dry_run else {})
+    if failure.cause_fault not in (None, failure.fault):
+        error["cause_fault"] = failure.cause_fault
+    return error
 
 
 def _without_values(state: CallState) -> StoredValues:

@@ -9,7 +9,7 @@ from administration.publishing.documents import POLICY_FIELDS
 from executor.alerts import tool_health
 from executor.audit import sealing
 from registry.models import Tool, ToolHealth
-from tests.client import in_parallel, unique
+from tests.client import in_parallel, python_tool, unique
 from tests.mcp_servers import SdkServer, connect, import_tools
 from tests.waiting import wait_for
 
@@ -63,6 +63,25 @@ def test_a_tool_starts_and_stops_failing_and_callers_mistakes_do_not_count(api, 
     assert [message["type"] for message in hook.wait(2)] == list(HEALTH)
     assert len(hook.deliveries) == 2
     assert outsider.deliveries == []
+
+
+def test_a_nested_refusal_that_code_lets_through_is_not_a_failing_tool(api, hooks):
+    limited = api.tool("def f(): pass", rate_limit="1/hour")
+    api.call(limited).expect(200)
+    document = python_tool(
+        f"from toolcrib import Context\ndef f(context: Context): context.call('{limited}')"
+    )
+    document["spec"]["tools"] = [limited]
+    tool = api.put(f"tools/{unique('tool')}", document).expect(201)["name"]
+    broken = api.tool(DIVIDE)
+    hook = hooks(api, *HEALTH)
+    refused = [api.call(tool).expect(424) for _ in range(5)]
+    sealing.seal_all()
+    for _ in range(5):
+        api.call(broken, {"by": 0})
+    hook.wait()
+    assert [delivery["data"]["tool"] for delivery in hook.deliveries] == [broken]
+    assert api.record(refused[0])["error"]["cause_fault"] == "caller"
 
 
 @pytest.mark.parametrize(
