@@ -9,10 +9,17 @@ import random
 import statistics
 from typing import NamedTuple
 
-from administration.publishing.sequential_test import MAX_EARLIER_CALLS, Counts, fails_clearly_more
+from administration.publishing.sequential_test import (
+    MAX_EARLIER_CALLS,
+    WINDOW_CALLS,
+    Counts,
+    fails_clearly_more,
+)
 
 RUNS = 1000
 CALLS = 5000
+LATE_RUNS = 100
+GOOD_CALLS = 20_100  # The fault begins in the middle of a window.
 
 
 class Scenario(NamedTuple):
@@ -20,23 +27,31 @@ class Scenario(NamedTuple):
     old_rate: float
     new_rate: float
     earlier_calls: int = MAX_EARLIER_CALLS  # The old version had this many before the canary.
+    good_calls: int = 0  # For this many of its calls, the canary fails only as often as the old version.
 
 
 def calls_until_rollback(scenario: Scenario, calls: int, chance: random.Random) -> int | None:
-    """Returns how many calls the canary had by then, or None if it lasted through `calls` to both versions."""
+    """Returns the canary's calls since its good ones, or None if it lasted through `calls` more to both versions."""
     earlier_failures = sum(chance.random() < scenario.old_rate for _ in range(scenario.earlier_calls))
     earlier = Counts(scenario.earlier_calls, earlier_failures)
-    new_calls = new_failures = old_calls = old_failures = 0
-    for _ in range(calls):
+    new_calls = new_failures = old_calls = old_failures = window = 0
+    new_before = old_before = Counts()
+    for _ in range(scenario.good_calls * 100 // scenario.percent + calls):
         if chance.random() * 100 >= scenario.percent:
             old_calls += 1
             old_failures += chance.random() < scenario.old_rate
             continue
         new_calls += 1
-        if chance.random() < scenario.new_rate:
+        if chance.random() < (scenario.new_rate if new_calls > scenario.good_calls else scenario.old_rate):
             new_failures += 1
-            if fails_clearly_more(Counts(new_calls, new_failures), Counts(old_calls, old_failures), earlier):
-                return new_calls
+            new, old = Counts(new_calls, new_failures), Counts(old_calls, old_failures)
+            if fails_clearly_more(new, old, earlier) or fails_clearly_more(
+                new - new_before, old - old_before, earlier, window
+            ):
+                return new_calls - scenario.good_calls
+        if new_calls % WINDOW_CALLS == 0:
+            window += 1
+            new_before, old_before = Counts(new_calls, new_failures), Counts(old_calls, old_failures)
     return None
 
 
@@ -61,6 +76,14 @@ def main() -> None:
         print(
             f"| {scenario.percent}% | {scenario.old_rate:.0%} | {scenario.new_rate:.0%} | {scenario.earlier_calls} "
             f"| {len(delays):,} of {RUNS:,} | {delay} |"
+        )
+    print("\n| Share | Good calls first | New then fails | Rolled back | Canary's calls since then, median |")
+    print("|---|---|---|---|---|")
+    for percent, rate in ((10, 1), (10, 0.5), (100, 1), (100, 0.5)):
+        delays = simulate(Scenario(percent, 0.01, rate, good_calls=GOOD_CALLS), runs=LATE_RUNS)
+        print(
+            f"| {percent}% | {GOOD_CALLS:,} | {rate:.0%} | {len(delays)} of {LATE_RUNS} "
+            f"| {statistics.median(delays):.0f} |"
         )
 
 

@@ -4,6 +4,8 @@ This is a mixture likelihood-ratio test. The likelihood of each version's counts
 and their product is divided by the best likelihood under "the new one fails no more often". If that is true, the
 ratio never exceeds a martingale that starts at 1. By Ville's inequality, the chance that it ever reaches
 `THRESHOLD` is then at most 1 / `THRESHOLD`.
+
+Many good calls would hide a fault that begins late, so the test is also made on a window of the latest calls.
 """
 
 import math
@@ -17,6 +19,7 @@ MAX_EARLIER_CALLS = 200
 # Without any one caller, this many calls of the others are enough to object, and this much evidence to agree.
 MIN_OTHER_CALLS = 5
 CONFIRMING_THRESHOLD = 10
+WINDOW_CALLS = 200  # A new window begins once the new version has had this many calls in the present one.
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,11 @@ def assumed_rate(earlier: Counts) -> float:
     return (earlier.failures + 1) / (earlier.calls + 10)
 
 
-def fails_clearly_more(new: Counts, old: Counts, earlier: Counts) -> bool:
-    return new.failures >= MIN_FAILURES and _reaches(THRESHOLD, new, old, earlier)
+def fails_clearly_more(new: Counts, old: Counts, earlier: Counts, window: int = 0) -> bool:
+    """`window` is the number of the window that the counts are from, or 0 if they are of all calls."""
+    # The sum of 1 / (n * (n + 1)) is 1, so all windows together risk one more chance in `THRESHOLD`.
+    threshold = THRESHOLD * max(1, window * (window + 1))
+    return new.failures >= MIN_FAILURES and _reaches(threshold, new, old, earlier)
 
 
 def others_object(new: Counts, old: Counts, earlier: Counts) -> bool:

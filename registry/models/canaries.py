@@ -16,10 +16,12 @@ class Canary(models.Model):
     version = models.ForeignKey("ToolVersion", models.CASCADE, related_name="+")
     baseline = models.ForeignKey("ToolVersion", models.CASCADE, related_name="+")  # The others run this.
     percent = models.PositiveSmallIntegerField()
-    earlier_calls = (
-        models.PositiveIntegerField()
-    )  # These two are the baseline's, from before the canary began.
+    # These two are the baseline's, from before the canary began.
+    earlier_calls = models.PositiveIntegerField()
     earlier_failures = models.PositiveIntegerField()
+    # The latest runs are also judged by themselves. These are their window's number, and the tallies at its start.
+    window = models.PositiveIntegerField(default=0, db_default=0)
+    before_window = models.JSONField(null=True)
     started_by = models.CharField(max_length=128)
     started_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)

@@ -1,5 +1,6 @@
 """Canary releases: who runs which version, how one ends, and its place in files."""
 
+import re
 import statistics
 import threading
 
@@ -7,6 +8,7 @@ import pytest
 
 from administration.monitoring.canaries import judge_canaries
 from benchmarks.canaries import Scenario, simulate
+from registry.models import Tool
 from tests.client import in_parallel, python_tool, unique
 from tests.upstream import reply
 from tests.waiting import wait_for
@@ -277,6 +279,45 @@ def test_one_caller_cannot_sink_a_canary_that_works_for_others(api, upstream):
     for _ in range(15):
         other.call(name)
     wait_for_rollback(api, name)
+
+
+def add_good_runs(name, caller, *, new, old):
+    """Stands for hours of traffic."""
+    canary = Tool.objects.get(name=name).canary
+    for is_new, calls in ((True, new), (False, old)):
+        for group in range(20):
+            canary.tallies.create(
+                is_new=is_new, caller=caller, user_group=group, band=0, calls=calls // 20, failures=0
+            )
+
+
+def test_a_fault_that_begins_after_many_good_calls_is_found_at_once(api, upstream):
+    name = http_tool(api, upstream, 100)
+    add_good_runs(name, "admin", new=100_000, old=0)
+    upstream.answers(reply(200, {}))
+    api.call(name).expect(200)
+    judged(api, name, 100_001)
+    judge_now()
+    upstream.answers(fail_on_new)
+    for user in USERS:
+        api.call(name, user_id=user)
+    wait_for_rollback(api, name)
+    comparison = api.get(f"tools/{name}/canary")
+    assert re.match(r"Version 2 failed (\d+) of its last \1 calls", comparison["reason"])
+    assert comparison["verdict"] == "worse"
+
+
+def test_one_caller_who_fills_the_window_cannot_sink_a_canary(api, upstream):
+    name = http_tool(api, upstream, 100)
+    add_good_runs(name, "another", new=1000, old=0)
+    upstream.answers(reply(200, {}))
+    api.call(name).expect(200)
+    judged(api, name, 1001)
+    judge_now()
+    upstream.answers(fail_on_new)
+    for user in USERS:
+        api.call(name, user_id=user).expect(424)
+    assert judged(api, name, 1021)["verdict"] == "one_caller"
 
 
 def test_an_outage_of_both_versions_is_not_the_canarys_fault(api, upstream):
