@@ -143,5 +143,5 @@ def _last_by_a_person(tool: Tool) -> ToolVersion:
     """A draft starts from this, so that a change which the server takes back leaves no trace in it."""
     if tool.draft is None:
         return tool.next_to_edit
-    later = tool.versions.filter(number__gt=tool.shown.number, kind=tool.draft.kind)
+    later = tool.versions.filter(number__gt=tool.shown.number, kind=tool.draft.kind, withdrawn_at=None)
     return later.exclude(created_by=MCP_CHECK.name).order_by("number").last() or tool.shown

@@ -16,7 +16,7 @@ from registry.models import Connection, McpCheck, Tool
 class ChangedTool(NamedTuple):
     name: str
     published_version: int
-    draft_version: int | None
+    draft_version: int | None  # It may be running as a canary.
     problem: str | None  # This says why the change has no draft.
 
 
@@ -86,7 +86,8 @@ def _findings(actor: Identity, check: McpCheck, *, may_use_connection: bool) -> 
             and tool.published
             and spec.get("imported") == change["imported"]
         ):
-            draft = tool.draft.number if tool.draft and not change["problem"] else None
+            waiting = tool.draft or tool.canary_version
+            draft = waiting.number if waiting and not change["problem"] else None
             changed.append(ChangedTool(tool.name, tool.published.number, draft, change["problem"]))
         if tool.enabled and tool.name in check.vanished and spec.get("tool") == check.vanished[tool.name]:
             vanished.append(tool.name)
