@@ -23,7 +23,7 @@ from executor.audit.logs import (
     superseded_positions,
 )
 from executor.storage import vault
-from executor.storage.group_commit import placeholders, read, write
+from executor.storage.group_commit import IS_SQLITE, placeholders, read, write
 from registry.models import Seal
 from registry.models.audit import RUNNING
 
@@ -35,7 +35,8 @@ STILL_RUNNING = 0
 _ENTRY_FORMAT = struct.Struct("!q16s8s")  # The fields of a SealEntry.
 _MAX_NEW_RECORDS_PER_SEAL = 2000
 # PostgreSQL may commit a later position before an earlier one, so a gap may still be filled for a while.
-_GAP_SECONDS = 300
+# It is kept for longer than this while a transaction that could fill it is open.
+_GAP_SECONDS = 300.0
 _MAX_GAPS = 2000
 
 
@@ -165,6 +166,10 @@ def _seal_next_batch(log: Log[Any]) -> bool:
     head = latest_seal(log)
     now = time.time()
     waiting = head.waiting_positions() if head.is_genuine else {}
+    gap_seconds = _GAP_SECONDS
+    if any(STILL_RUNNING < since <= now - gap_seconds for since in waiting.values()):
+        # This is asked before the records are read, so that a commit in between is seen by one or the other.
+        gap_seconds += _age_of_oldest_write(log)
     late = log.select(f"{log.position_column} IN {placeholders(len(waiting))}", *waiting) if waiting else []
     new = log.select_after(head.through, _MAX_NEW_RECORDS_PER_SEAL)
     is_full = len(new) == _MAX_NEW_RECORDS_PER_SEAL
@@ -184,7 +189,7 @@ def _seal_next_batch(log: Log[Any]) -> bool:
     gaps = [
         (position, since)
         for position, since in candidates.items()
-        if position not in seen and since > now - _GAP_SECONDS
+        if position not in seen and since > now - gap_seconds
     ]
     seal = next_seal(head)._replace(
         entries=b"".join(_pack_entry(log, record) for record in finished),
@@ -198,6 +203,18 @@ def _seal_next_batch(log: Log[Any]) -> bool:
         rollups.add(rows, instead_of=counted_before)
         alerting.observe(rows)
     return is_full
+
+
+def _age_of_oldest_write(log: Log[Any]) -> float:
+    """Return the seconds for which the oldest open transaction that writes to the log has lasted, or 0."""
+    if IS_SQLITE:
+        return 0
+    [(seconds,)] = read(
+        "SELECT EXTRACT(EPOCH FROM clock_timestamp() - min(xact_start)) "
+        "FROM pg_locks JOIN pg_stat_activity USING (pid) "
+        f"WHERE relation = '{log.table}'::regclass AND mode = 'RowExclusiveLock' AND datname = current_database()"
+    )
+    return float(seconds or 0)
 
 
 def _superseded_by(log: Log[Any], record: StoredRecord[Any]) -> list[SupersededRecord]:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from administration.audit import pruning
 from executor.audit import feed, sealing
+from executor.audit.logs import CALLS
 from executor.core.errors import Failure
 from registry.identity import COMMAND_LINE
 from tests.client import in_parallel, unique
@@ -360,6 +361,29 @@ def test_each_call_comes_once_from_two_servers_that_commit_out_of_order(
     rest = collector.ids(len(late))
     assert sorted(rest) == sorted(late)
     assert Collector(one).ids() == overtaking + rest
+
+
+SEAL_IMPATIENTLY = """
+import toolcrib
+from executor.audit import logs, sealing
+
+sealing._GAP_SECONDS = 0.001
+for _ in range(2):
+    toolcrib.call("add", {"a": 2, "b": 3}, caller="admin")
+    sealing.seal_all()
+print(*sealing.latest_seal(logs.CALLS).waiting_positions())
+"""
+
+
+def test_a_place_in_the_log_is_kept_for_as_long_as_its_transaction_is_open(production_server):
+    site = production_server.site
+    with psycopg.connect(site.settings["database_url"]) as writer:
+        writer.execute(f"LOCK {CALLS.table} IN ROW EXCLUSIVE MODE")
+        [(position,)] = writer.execute(
+            "SELECT nextval(pg_get_serial_sequence(%s, 'sequence'))", [CALLS.table]
+        )
+        sealed = site.command("shell", "-v0", "-c", SEAL_IMPATIENTLY)
+    assert str(position) in sealed.stdout.split(), sealed.stderr
 
 
 def test_following_outlasts_an_outage(production_server, postgres):
