@@ -78,7 +78,7 @@ def start() -> None:
     run_periodically(overloads.store_overload_counts, 1)
     run_periodically(leases.mark_abandoned_calls, leases.RENEWAL_SECONDS + 1)
     run_periodically(judge_canaries, 1)
-    run_periodically(sending.send_due_deliveries, 1, wake_up=outbox.work_to_do)
+    run_periodically(sending.send_due_deliveries, sending.polling_seconds, wake_up=outbox.work_to_do)
     run_periodically(verdicts.verify_if_due, min(30, config.verify_seconds))
     run_periodically(apply_retention, 3600)
     run_periodically(oauth_grants.prune, 600)

@@ -25,17 +25,27 @@ _LONGEST_APPROVAL_PAUSE = 3600
 _CLAIM = timedelta(seconds=TIMEOUT_SECONDS + 5)
 _KEPT_FOR = timedelta(days=14)
 _GONE = 410
+_IDLE_POLLING_SECONDS = 10
 
 _senders: dict[int | None, threading.Thread] = {}
+_is_idle = False
 
 
 def _has_receivers() -> bool:
     return bool(config.approval_webhook_url or outbox.wanted_events())
 
 
+def polling_seconds() -> float:
+    """Without a webhook, only another process can make work, since this one wakes the sender when it does."""
+    return _IDLE_POLLING_SECONDS if _is_idle else 1
+
+
 def send_due_deliveries() -> None:
     """Give each receiver that has something due a thread of its own, so that a slow one holds up no other."""
+    global _is_idle
+    _is_idle = False  # If the database fails, the next try must come soon.
     if not _has_receivers():
+        _is_idle = True
         return
     due = WebhookDelivery.objects.filter(due_at__lte=timezone.now())
     if config.approval_webhook_url:

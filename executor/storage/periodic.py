@@ -14,7 +14,9 @@ logger = logging.getLogger(__name__)
 
 
 def run_periodically(
-    task: Callable[[], object], every_seconds: float, wake_up: threading.Event | None = None
+    task: Callable[[], object],
+    every_seconds: float | Callable[[], float],
+    wake_up: threading.Event | None = None,
 ) -> None:
     """Repeat a task on a thread of its own, so that a slow task delays no other.
 
@@ -34,8 +36,9 @@ def run_periodically(
                     logger.warning("%s failed: %s", task.__name__, error, exc_info=not is_expected)
                 is_failing = True
             release_connection()
+            seconds = every_seconds() if callable(every_seconds) else every_seconds
             # The jitter keeps processes that started together from doing the same work at the same time.
-            wake_up_event.wait(every_seconds * secrets.SystemRandom().uniform(0.7, 1))
+            wake_up_event.wait(seconds * secrets.SystemRandom().uniform(0.7, 1))
             wake_up_event.clear()
 
     threading.Thread(target=repeat, name=task.__name__, daemon=True).start()

@@ -183,3 +183,9 @@ def test_deliveries_outlast_a_crash_and_a_new_secret_key(new_site, hooks, upstre
     new_site.sql(f"UPDATE registry_webhookdelivery SET due_at = created_at WHERE {its_row}")
     wait_for(lambda: new_site.sql(select + "status = 'cancelled'"), "the announcement to be given up")
     assert len(upstream.requests) == 2
+
+
+def test_the_sender_polls_often_only_while_there_is_a_webhook(api, hooks):
+    wait_for(lambda: sending.send_due_deliveries() or sending.polling_seconds() > 1, "the slow polling")
+    hooks(api, "quota.spent")
+    wait_for(lambda: sending.send_due_deliveries() or sending.polling_seconds() == 1, "the quick polling")
