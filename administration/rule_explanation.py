@@ -1,7 +1,6 @@
 """The part of Explain that says what each rule decides, about a caller or about one call of theirs."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from executor.call.request import Call
@@ -9,7 +8,8 @@ from executor.call.state import Arguments
 from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.guards import recent_tags
 from executor.pipeline.arguments import prepare_arguments
-from executor.rules.decisions import Facts, decide, depends_on_unknown
+from executor.rules.decisions import decide, depends_on_unknown
+from executor.rules.facts import Facts
 from executor.rules.rule import Rule
 from registry.identity import Identity
 
@@ -77,7 +77,6 @@ def _facts(catalog: Catalog, identity: Identity, entry: CatalogEntry, details: C
         caller=identity.name,
         roles=identity.roles,
         user_id=call.user_id,
-        now=datetime.now(UTC),
         load_recent_tags=lambda: recent_tags.seen_by(catalog, call),
         unknown=frozenset(unknown),
     )

@@ -19,7 +19,8 @@ from executor.core.config import config
 from executor.core.errors import invalid_definition
 from executor.guards.recent_tags import HOUR
 from executor.redaction.redactor import REDACTED
-from executor.rules.decisions import Facts, decide, depends_on_unknown
+from executor.rules.decisions import decide, depends_on_unknown
+from executor.rules.facts import Facts
 from executor.rules.rule import Rule, parse_rules
 from executor.schemas.builders import record
 from executor.schemas.masking import MASK

@@ -1,7 +1,6 @@
 """Refuses a call that a rule of its tool's policy denies, and notes the rules that want it approved."""
 
 import functools
-from datetime import UTC, datetime
 from typing import Any
 
 from executor.call.state import CallState
@@ -10,7 +9,8 @@ from executor.catalog.lookup import Catalog, CatalogEntry
 from executor.core.errors import StoppedByRule
 from executor.guards import recent_tags
 from executor.rules.conditions import InvalidCondition
-from executor.rules.decisions import Decision, Facts, decide
+from executor.rules.decisions import Decision, decide
+from executor.rules.facts import Facts
 from executor.rules.rule import Rule
 from executor.rules.schema_checks import SchemaCheck
 from registry.identity import TOOL_PERMISSIONS
@@ -31,7 +31,6 @@ def enforce(catalog: Catalog, state: CallState, version: CompiledVersion) -> Non
         caller=call.identity.name,
         roles=call.identity.roles,
         user_id=call.user_id,
-        now=datetime.now(UTC),
         load_recent_tags=lambda: recent_tags.seen_by(catalog, call),
     )
     decision = misfit(entry, version) or decide(entry.rules, facts)

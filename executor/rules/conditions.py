@@ -4,6 +4,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from executor.rules import syntax
+from executor.rules.comparisons import simple_test
 from executor.rules.syntax import Constant, Has, Loop, Operation, Variable
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Condition:
             self.result_type = self._program.return_type().name().lower()
         except RuntimeError as error:
             raise InvalidCondition(str(error)) from None
+        self.text = text
+        self.simple_test = simple_test(self.tree)
         nodes = list(syntax.walk(self.tree))
         self.variables = frozenset(name for name in VARIABLES if Variable(name) in nodes)
         self.argument_names = syntax.argument_names(self.tree)

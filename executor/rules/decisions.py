@@ -1,31 +1,15 @@
 """What a tool's rules decide about one call. Real calls, Explain and the replay all ask here."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from executor.rules import cost, values
-from executor.rules.conditions import CannotEvaluate, InvalidCondition
+from executor.rules.comparisons import NotSimple
+from executor.rules.conditions import CannotEvaluate, Condition, InvalidCondition, compile_condition
+from executor.rules.facts import Facts
 from executor.rules.rule import Rule
-from executor.schemas.outline import Outline
-
-
-@dataclass(slots=True)
-class Facts:
-    """What the variables of a rule are made from."""
-
-    arguments: dict[str, Any]
-    outline: Outline
-    code_defaults: dict[str, Any]
-    caller: str
-    roles: Collection[str]
-    user_id: str | None
-    now: datetime
-    load_recent_tags: Callable[[], list[str]]  # This is called at most once, and only if a rule uses them.
-    recent_tags: list[str] | None = None
-    unknown: frozenset[str] = frozenset()  # A real call has every variable, but a report may lack these.
 
 
 class Decision(NamedTuple):
@@ -71,9 +55,18 @@ def depends_on_unknown(rule: Rule, facts: Facts) -> frozenset[str]:
 
 def holds(rule: Rule, facts: Facts) -> bool:
     try:
-        condition = rule.condition
+        condition = compile_condition(rule.when)
     except InvalidCondition:  # A newer library may refuse what an older one let be stored.
         raise CannotEvaluate("it is not valid CEL") from None
+    if condition.simple_test and not facts.unknown:
+        try:
+            return condition.simple_test(facts)
+        except NotSimple:
+            pass
+    return holds_by_library(condition, facts)
+
+
+def holds_by_library(condition: Condition, facts: Facts) -> bool:
     used = condition.variables - facts.unknown
     variables: dict[str, Any] = {"caller": facts.caller}
     if "arguments" in used:
@@ -85,12 +78,10 @@ def holds(rule: Rule, facts: Facts) -> bool:
     if "roles" in used:
         variables["roles"] = sorted(facts.roles)
     if "now" in used:
-        variables["now"] = facts.now
+        variables["now"] = facts.now or datetime.now(UTC)
     if "recent_tags" in used:
-        if facts.recent_tags is None:
-            facts.recent_tags = facts.load_recent_tags()
-        variables["recent_tags"] = facts.recent_tags
+        variables["recent_tags"] = facts.tags()
     if (condition.loops or condition.sought) and "arguments" in used:
-        other_items = len(facts.roles) + len(variables.get("recent_tags", ())) + rule.when.count(",")
+        other_items = len(facts.roles) + len(variables.get("recent_tags", ())) + condition.text.count(",")
         cost.refuse_if_too_costly(condition, variables["arguments"], other_items)
     return condition.holds(variables)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from executor.rules.comparisons import EXACT_AS_DOUBLE
 from executor.rules.conditions import CannotEvaluate, Condition
 from executor.schemas.outline import Outline
 
-_EXACT_AS_DOUBLE = 2**53
 _INTEGERS = range(-(2**63), 2**64)
 
 
@@ -35,7 +35,7 @@ def _value(value: Any, outline: Outline, tested_names: frozenset[str]) -> Any:
     if type(value) is str:
         return exact_text(value)
     if type(value) is int:
-        if "number" in outline.types and abs(value) <= _EXACT_AS_DOUBLE:
+        if "number" in outline.types and abs(value) <= EXACT_AS_DOUBLE:
             return float(value)
         if value not in _INTEGERS:
             raise CannotEvaluate("it reads an integer that does not fit in 64 bits")

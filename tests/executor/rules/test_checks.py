@@ -7,7 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from administration.publishing.rule_checks import rule_mistakes
-from executor.rules.conditions import CannotEvaluate, compile_condition
+from executor.rules.conditions import CannotEvaluate, InvalidCondition, compile_condition
+from executor.rules.decisions import holds, holds_by_library
+from executor.rules.facts import Facts
+from executor.rules.rule import Rule
+from executor.schemas.outline import Outline
 from registry.definitions import Plan
 from tests.client import python_tool
 from tests.executor.rules.policies import DENIED, deny
@@ -188,3 +192,38 @@ def test_rules_travel_through_export_and_apply(api):
     api.patch(f"tools/{name}", {"rules": []}).expect(200)
     api.post("apply", {"tools": [exported]}).expect(200)
     assert api.call(name, {"n": 2}).refusal == DENIED
+
+
+_SCALARS = st.sampled_from(
+    [None, True, False, 0, 1, -1, 1.0, 1.5, 2**53, 2**53 + 1, 2.0**53, 2**70, "", "a", "A", "é", "1", "a\0"]
+)
+_VARIABLES = ["arguments.a", "arguments.b", 'arguments["c"]', "caller", "user_id"]
+_CONSTANTS = ["null", "true", '"a"', '"é"', 'b"a"', "1", "1u", "-1", "1.0", "1.5", "9007199254740993"]
+_OPERANDS = st.sampled_from(_VARIABLES) | st.sampled_from(_CONSTANTS)
+_COMPARISONS = st.one_of(
+    st.builds("{} {} {}".format, _OPERANDS, st.sampled_from(["==", "!=", "<", "<=", ">", ">="]), _OPERANDS),
+    st.builds("{} in [{}, {}]".format, _OPERANDS, _OPERANDS, _OPERANDS),
+    st.builds('"{}" in {}'.format, st.sampled_from("ab"), st.sampled_from(["roles", "recent_tags"])),
+)
+_CONDITIONS = st.one_of(
+    _COMPARISONS, st.builds("!({}) {} {}".format, _COMPARISONS, st.sampled_from(["&&", "||"]), _COMPARISONS)
+)
+
+
+@settings(max_examples=250, derandomize=True, deadline=None)
+@given(_CONDITIONS, st.lists(st.dictionaries(st.sampled_from("abc"), _SCALARS), min_size=4, max_size=4))
+def test_simple_comparisons_agree_with_the_library(when, calls):
+    def verdict(evaluate, *arguments):
+        try:
+            return evaluate(*arguments)
+        except CannotEvaluate as reason:
+            return str(reason)
+
+    try:
+        condition = compile_condition(when)
+    except InvalidCondition:
+        return
+    outline = Outline.of({"properties": {"a": {"type": "number"}, "b": {"default": 1}}})
+    for arguments, user_id in zip(calls, (None, "a", "é", "a\0"), strict=True):
+        facts = Facts(arguments, outline, {}, "a", {"a"}, user_id, lambda: ["b"])
+        assert verdict(holds, Rule(1, when, "deny"), facts) == verdict(holds_by_library, condition, facts)
