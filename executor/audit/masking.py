@@ -24,6 +24,7 @@ from registry import jsontext
 from registry.fields import Unreadable, parse_log_json
 
 _MAX_NAMES_COMPARED = 100
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 _NOT_STORED = "This tool's values are not stored."
 _TOO_DEEP = '"[nested too deeply to be stored]"'
 
@@ -230,7 +231,7 @@ def _masked_values(state: CallState) -> StoredValues:
             attempt | {"message": redactor.message(attempt["message"])} if "message" in attempt else attempt
             for attempt in attempts
         ]
-        repairs = redact_details(redactor, repairs)
+        repairs = repairs and redact_details(redactor, repairs)
 
     if error:
         error["message"] = _truncated_text(error["message"])
@@ -272,6 +273,12 @@ def _stored_attachments(attachments: Attachments, secrets: set[str], redactor: R
 
 def _without_file_data(value: Any) -> Any:
     """A file must be summarized before it is redacted, since a pattern may match in its base64."""
+    if (
+        isinstance(value, dict)
+        and "media_type" not in value
+        and _SCALARS.issuperset(map(type, value.values()))
+    ):
+        return value
     has_files = '"media_type":' in _as_json(value)
     return jsontext.loads(_json_without_file_data(value)) if has_files else value
 

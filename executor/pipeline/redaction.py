@@ -1,5 +1,6 @@
 """Applies a tool's `redact` policy to what its caller gets. `audit.redacted_values` does so for the record."""
 
+import functools
 import threading
 from typing import Any
 
@@ -15,6 +16,7 @@ from executor.redaction.trail import RedactionTrail, ToolRedaction, joined
 from executor.sdk.attachments import RichResult
 from registry import jsontext
 from registry.identity import Identity
+from registry.redaction import RedactionPolicy
 
 _extending = threading.Lock()  # The steps of a workflow end on several threads.
 
@@ -36,12 +38,25 @@ def redacting_tools_below(catalog: Catalog, version: CompiledVersion) -> list[Ca
 def note_redaction(catalog: Catalog, call: Call, resolution: Resolution, privacy: Privacy) -> None:
     """Notes the tool's own policy, and those of the tools that the call may have meant or may lead to."""
     entry, version = resolution.entry, resolution.version
-    own = privacy.redaction = redaction_of(entry, call.identity) if entry and entry.redact else None
-    tools = [own] if own else []
+    trail = call.trail
+    if entry and entry.redact:
+        privacy.redaction, own_trail = _own_redaction(
+            entry.name, entry.redact, entry.redact.exempts(call.identity)
+        )
+        trail = joined(trail, own_trail) if trail else own_trail
     if resolution.lookalikes or (version and version.plan.tools):
         others = [*resolution.lookalikes, *(redacting_tools_below(catalog, version) if version else ())]
-        tools += [redaction_of(other, call.identity) for other in others if other.redact]
-    privacy.trail = joined(call.trail, RedactionTrail(frozenset(tools))) if tools else call.trail
+        if tools := frozenset(redaction_of(other, call.identity) for other in others if other.redact):
+            trail = joined(trail, RedactionTrail(tools))
+    privacy.trail = trail
+
+
+@functools.lru_cache(maxsize=1024)
+def _own_redaction(
+    tool: str, policy: RedactionPolicy, is_exempt: bool
+) -> tuple[ToolRedaction, RedactionTrail]:
+    own = ToolRedaction(tool, policy, is_exempt)
+    return own, RedactionTrail(frozenset([own]))
 
 
 def extend_trail(privacy: Privacy, trail: RedactionTrail | None) -> None:
@@ -59,7 +74,7 @@ def redact_outcome(state: CallState) -> None:
         redactor, outcome.result, outcome.attachments, is_chunks=version.plan.streams
     )
     if redactor.removed:
-        extend_trail(state.privacy, RedactionTrail(frozenset([own]), frozenset(redactor.removed)))
+        _note_values(state.privacy, redactor.removed)
     if own.is_exempt:
         return
     if version.returns_secrets or masked_arguments(state).secrets:
@@ -73,7 +88,13 @@ def note_refused_result(state: CallState, result: Any) -> None:
     assert own
     redactor = Redactor(compiled(own.policy._replace(patterns=())))
     redactor.result(result.value if isinstance(result, RichResult) else result)
-    extend_trail(state.privacy, RedactionTrail(frozenset([own]), frozenset(redactor.removed)))
+    _note_values(state.privacy, redactor.removed)
+
+
+def _note_values(privacy: Privacy, values: set[str]) -> None:
+    with _extending:
+        assert privacy.trail
+        privacy.trail = RedactionTrail(privacy.trail.tools, privacy.trail.values | values)
 
 
 def caller_redactor(state: CallState) -> Redactor | None:

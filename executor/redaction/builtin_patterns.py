@@ -16,7 +16,7 @@ _DIGITS = re.compile("[0-9]+")
 _BEFORE_A_FRACTION = re.compile(r"(?<![0-9]{13})(?<=[0-9])\.")
 _PART_OF_A_HASH = re.compile("[0-9a-f]{8}")
 _CARD_LENGTHS = range(13, 20)
-_DOUBLED = str.maketrans("0123456789", "0246813579")
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 
 # It begins with a plain character and then looks back, because the search skips quickly to such a one.
 _CHECK_DIGITS = re.compile(
@@ -32,48 +32,65 @@ _IBAN_REGISTRY = """
 _IBAN_LENGTHS = {entry[:2]: int(entry[2:]) for entry in _IBAN_REGISTRY.split()}
 
 
-def emails(text: str) -> Iterator[Span]:
+def emails(text: str) -> list[Span]:
     """Works outwards from each @, which may be escaped as in a URL, JSON or HTML."""
+    spans: list[Span] = []
+    if not ("@" in text or "%" in text or "&" in text or "\\" in text):
+        return spans
     searched_to = 0
-    for at in _AT.finditer(text):
-        if domain := _DOMAIN.match(text, at.end()):
-            reversed_mailbox = _REVERSED_MAILBOX.match(text[searched_to : at.start()][::-1])
+    while at := _AT.search(text, searched_to):
+        start, end = at.span()
+        if domain := _DOMAIN.match(text, end):
+            reversed_mailbox = _REVERSED_MAILBOX.match(text[searched_to:start][::-1])
             assert reversed_mailbox
             if length := len(reversed_mailbox[0].rstrip(".'")):
-                yield at.start() - length, domain.end()
-        searched_to = at.end()
+                spans.append((start - length, domain.end()))
+        searched_to = end
+    return spans
 
 
-def cards(text: str) -> Iterator[Span]:
+def cards(text: str) -> list[Span]:
+    spans: list[Span] = []
+    end = 0
+    while len(text) - end >= _CARD_LENGTHS.start and (run := _DIGIT_GROUPS.search(text, end)):
+        start, end = run.span()
+        if end - start < _CARD_LENGTHS.start:
+            continue
+        if _is_card(run[0].replace(" ", "").replace("-", "")) and not _is_part_of_other_value(
+            text, start, end
+        ):
+            spans.append((start, end))
+        else:
+            spans += _cards_within(text, start, end)
+    return spans
+
+
+def _cards_within(text: str, start: int, end: int) -> Iterator[Span]:
     """Tries each stretch of whole groups, since other numbers may stand next to a card's."""
-    for run in _DIGIT_GROUPS.finditer(text):
-        if run.end() - run.start() < _CARD_LENGTHS.start:
-            continue
-        digits = "".join(_DIGITS.findall(run[0]))
-        if _is_card(digits) and not _is_part_of_other_value(text, *run.span()):
-            yield run.span()
-            continue
-        groups = list(_DIGITS.finditer(text, *run.span()))
-        for index, first in enumerate(groups):
-            digits = ""
-            for last in groups[index : index + 7] if len(first[0]) >= 4 else ():
-                digits += last[0]
-                if len(digits) >= _CARD_LENGTHS.stop:
-                    break
-                if _is_card(digits) and not _is_part_of_other_value(text, first.start(), last.end()):
-                    yield first.start(), last.end()
+    groups = list(_DIGITS.finditer(text, start, end))
+    for index, first in enumerate(groups):
+        digits = ""
+        for last in groups[index : index + 7] if len(first[0]) >= 4 else ():
+            digits += last[0]
+            if len(digits) >= _CARD_LENGTHS.stop:
+                break
+            if _is_card(digits) and not _is_part_of_other_value(text, first.start(), last.end()):
+                yield first.start(), last.end()
 
 
 def _is_card(digits: str) -> bool:
     # Unix times begin with 1. The only cards that do have 15 digits, which no usual unit of time gives.
     if len(digits) not in _CARD_LENGTHS or digits[0] == "0" or (digits[0] == "1" and len(digits) != 15):
         return False
-    summands = digits[-1::-2] + digits[-2::-2].translate(_DOUBLED)
-    return (sum(summands.encode()) - len(digits) * ord("0")) % 10 == 0
+    encoded = digits.encode()
+    summands = encoded[-1::-2] + encoded[-2::-2].translate(_DOUBLED)
+    return digits.isdigit() and (sum(summands) - len(digits) * ord("0")) % 10 == 0
 
 
 def _is_part_of_other_value(text: str, start: int, end: int) -> bool:
     """One in ten decimal fractions passes the Luhn check, as does one in ten runs of digits in a hash."""
+    if text[start - 1 : start] in " " and text[end : end + 1] in " ":
+        return False
     return bool(
         (start and _BEFORE_A_FRACTION.match(text, start - 1) and text[start:end].isdigit())
         or _PART_OF_A_HASH.fullmatch(text[max(start - 8, 0) : start])
@@ -81,23 +98,23 @@ def _is_part_of_other_value(text: str, start: int, end: int) -> bool:
     )
 
 
-def ibans(text: str) -> Iterator[Span]:
-    for check in _CHECK_DIGITS.finditer(text):
-        start = check.start() - 2
+def ibans(text: str) -> list[Span]:
+    spans: list[Span] = []
+    searched_to = 0
+    while check := _CHECK_DIGITS.search(text, searched_to):
+        start, searched_to = check.start() - 2, check.end()
         if length := _IBAN_LENGTHS.get(text[start : check.start()].upper()):
             rest = re.compile(f"(?:{_SEPARATOR}?[A-Za-z0-9]){{{length - 4}}}(?![A-Za-z0-9])")
             account = rest.match(text, check.end())
             if account and _remainder(account[0] + text[start : check.end()]) == 1:
-                yield start, account.end()
+                spans.append((start, account.end()))
+    return spans
 
 
 def _remainder(rearranged: str) -> int:
     return int("".join(str(int(character, 36)) for character in rearranged if character.isalnum())) % 97
 
 
-# Most values fail these quick tests, and so need no search by a built-in pattern.
-SHORTEST_MATCH = len("a@b.cd")
 SMALLEST_CARD = 10 ** (_CARD_LENGTHS.start - 1)
-IN_EVERY_MATCH = re.compile("[@&0-9]")
 
 BUILT_IN = {"email": emails, "card": cards, "iban": ibans}

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from executor.redaction import paths
-from executor.redaction.builtin_patterns import BUILT_IN, IN_EVERY_MATCH, SHORTEST_MATCH, SMALLEST_CARD, Span
+from executor.redaction.builtin_patterns import BUILT_IN, SMALLEST_CARD, Span
 from executor.redaction.expressions import Expression
 from executor.redaction.paths import NO_PATHS, Rests
 from executor.schemas.text_search import MIN_LENGTH, TextSearch
@@ -22,6 +22,8 @@ Finder = Callable[[str], Iterable[Span]]
 REDACTED = "[redacted]"
 _MARKER = re.compile(re.escape(REDACTED))
 _OPENS_JSON = re.compile(r"\ufeff?\s*+[\[{]")
+# Text without any of these holds no JSON, no quoted field and no match of a built-in pattern.
+_WORTH_READING = re.compile(r"[@&:\[{0-9]")
 _MAX_LEVELS_OF_JSON_TEXT = 8
 # Read backwards, this is a word and the groups of a card number or an IBAN that may have led up to it.
 _REVERSED_CUT_MATCH = re.compile(r"""[^\s"'=:,(]*+(?: (?:[A-Z0-9]{3,6}+))*+""")
@@ -43,23 +45,25 @@ class CompiledPolicy:
         self.from_root = paths.start(listed)
         self.at_any_depth = paths.start(listed, at_any_depth=True)
         self.quoted_fields = paths.QuotedFields(listed)
-        self._by_key: dict[tuple[Rests, str], tuple[list[Span], Rests]] = {}
+        # A tool's results repeat the same few keys. For each that holds no match, this has the paths below it.
+        self.plain_keys: dict[tuple[Rests, str], Rests] = {}
 
     def spans(self, text: str) -> list[Span]:
-        if self.has_expressions or (len(text) >= SHORTEST_MATCH and IN_EVERY_MATCH.search(text)):
-            return [span for find in self.finders for span in find(text)]
-        return []
+        spans: list[Span] = []
+        for find in self.finders:
+            spans += find(text)
+        return spans
 
     def at_key(self, rests: Rests, key: str) -> tuple[list[Span], Rests]:
-        """The matches in a key, and what is left of the paths below it. A tool's results repeat the same few keys."""
-        found = self._by_key.get((rests, key))
-        if found is None:
-            found = self.spans(key), rests and paths.below_key(rests, key)
-            if len(self._by_key) >= _MAX_REMEMBERED_KEYS:
-                self._by_key.clear()
-            if len(key) <= _LONGEST_REMEMBERED_KEY:
-                self._by_key[rests, key] = found
-        return found
+        """The matches in a key, and what is left of the paths below it."""
+        if (below := self.plain_keys.get((rests, key))) is not None:
+            return [], below
+        spans, below = self.spans(key), rests and paths.below_key(rests, key)
+        if not spans and len(key) <= _LONGEST_REMEMBERED_KEY:
+            if len(self.plain_keys) >= _MAX_REMEMBERED_KEYS:
+                self.plain_keys.clear()
+            self.plain_keys[rests, key] = below
+        return spans, below
 
 
 @functools.lru_cache(maxsize=512)
@@ -81,6 +85,7 @@ class Redactor:
         self._repeats: frozenset[str] = frozenset()
         self._shortest_repeat = math.inf
         self._repeat_search: TextSearch | None = None
+        self._reads_every_number = policy.has_expressions
 
     def result(self, value: Any, rests: Rests | None = None) -> Any:
         """Paths start at the value's root, unless `rests` says where in a result it stands."""
@@ -105,6 +110,7 @@ class Redactor:
         if len(self.removed) > len(self._repeats):
             self._repeats, self._repeat_search = frozenset(self.removed), None
             self._shortest_repeat = min(map(len, self._repeats))
+            self._reads_every_number |= any(value.lstrip("-")[:1].isdigit() for value in self._repeats)
 
     def spans(self, text: str) -> list[Span]:
         spans = self.policy.spans(text)
@@ -120,15 +126,23 @@ class Redactor:
             self._remember(value)
             return REDACTED
         if isinstance(value, str):
-            return self._text(value, rests, level)
+            if (
+                self.policy.has_expressions
+                or len(value) >= self._shortest_repeat
+                or _WORTH_READING.search(value)
+            ):
+                return self._text(value, rests, level)
+            return value
         if isinstance(value, (int, float)):
-            return REDACTED if self._is_matching_number(value) else value
+            if self._reads_every_number or abs(value) >= SMALLEST_CARD:
+                return REDACTED if self._is_matching_number(value) else value
+            return value
         if not (rests or self.policy.finders or self._repeats):
             return value
         if isinstance(value, dict):
             return self._object(value, rests, level)
-        if isinstance(value, list | tuple):
-            if paths.names_an_index(rests):
+        if isinstance(value, (list, tuple)):
+            if rests and paths.names_an_index(rests):
                 return [
                     self._value(item, paths.below_index(rests, index), level)
                     for index, item in enumerate(value)
@@ -149,7 +163,11 @@ class Redactor:
     def _object(self, value: dict[str, Any], rests: Rests, level: int) -> dict[str, Any]:
         redacted = {}
         count = 1
+        plain_keys = self.policy.plain_keys
         for key, item in value.items():
+            if len(key) < self._shortest_repeat and (below := plain_keys.get((rests, key))) is not None:
+                redacted[key] = self._value(item, below, level)
+                continue
             spans, below = self.policy.at_key(rests, key)
             if len(key) >= self._shortest_repeat:
                 spans = [*spans, *self._repeats_in(key)]
@@ -165,7 +183,7 @@ class Redactor:
     def _text(self, text: str, rests: Rests, level: int) -> str:
         if not (rests or self.policy.finders or self._repeats):
             return text
-        if (parsed := parsed_json(text)) is not None:
+        if ("{" in text or "[" in text) and (parsed := parsed_json(text)) is not None:
             if level == _MAX_LEVELS_OF_JSON_TEXT:
                 return REDACTED
             redacted = self._value(parsed, rests, level + 1)
@@ -194,14 +212,15 @@ class Redactor:
         pending = [value]
         while pending:
             item = pending.pop()
-            if isinstance(item, dict | list | tuple):
+            if isinstance(item, str):
+                if len(item) >= MIN_LENGTH and item != REDACTED:
+                    self.removed.add(item)
+            elif isinstance(item, (dict, list, tuple)):
                 pending += item.values() if isinstance(item, dict) else item
             elif isinstance(item, File):
                 self.removed_files.add(item)
             elif item is not None and not isinstance(item, bool):
-                text = _as_text(item)
-                if len(text) >= MIN_LENGTH and text != REDACTED:
-                    self.removed.add(text)
+                pending.append(_as_text(item))
 
 
 def parsed_json(text: str) -> Any:
@@ -255,6 +274,9 @@ def with_markers(text: str, spans: Sequence[Span]) -> str:
         return text
     if REDACTED in text:  # A pattern may match a part of an earlier marker.
         spans = [*spans, *(marker.span() for marker in _MARKER.finditer(text))]
+    if len(spans) == 1:
+        [(start, end)] = spans
+        return text[:start] + REDACTED + text[end:]
     kept = []
     position = 0
     for start, end in merged(spans):

@@ -14,6 +14,8 @@ _LINK_TEXTS = ("uri", "name", "title", "description")
 def redact_result(
     redactor: Redactor, result: Any, attachments: Attachments | None, *, is_chunks: bool
 ) -> tuple[Any, Attachments | None]:
+    if attachments is None and not is_chunks:
+        return redactor.result(result), None
     value = reattach(result, attachments)
     value = (
         redact_chunks(redactor, value) if is_chunks and isinstance(value, list) else redactor.result(value)

@@ -1,8 +1,9 @@
 """Which policies and values a call has met, in its own tool or in those of the calls around it."""
 
+import functools
 from typing import Any, NamedTuple
 
-from executor.redaction.redactor import Redactor, compiled
+from executor.redaction.redactor import CompiledPolicy, Redactor, compiled
 from registry.redaction import RedactionPolicy
 
 STORED_FIELD = "_redacted_by"
@@ -23,9 +24,14 @@ class RedactionTrail(NamedTuple):
     values: frozenset[str] = frozenset()  # These were found at a policy's paths.
 
     def redactor(self) -> Redactor:
-        redactor = Redactor(compiled(*(each.policy for each in self.tools)), self.values)
+        redactor = Redactor(_compiled_for(self.tools), self.values)
         redactor.look_for_repeats()
         return redactor
+
+
+@functools.lru_cache(maxsize=512)
+def _compiled_for(tools: frozenset[ToolRedaction]) -> CompiledPolicy:
+    return compiled(*(each.policy for each in tools))
 
 
 def joined(first: RedactionTrail | None, second: RedactionTrail | None) -> RedactionTrail | None:
