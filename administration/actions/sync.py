@@ -39,7 +39,7 @@ def sync_functions() -> SyncReport:
     """Save a tool for each function, and disable the tools whose function is gone, in one transaction.
 
     Saved tests cannot run inside that transaction. So a tool that has tests is saved as a draft, and
-    published afterwards.
+    published afterwards. So is one with rules, so that a misfit holds back no other tool.
     """
     functions = discovery.functions()
     report = SyncReport()
@@ -49,8 +49,9 @@ def sync_functions() -> SyncReport:
             tool = Tool.objects.with_details().named(name).first()
             if tool and not _needs_saving(tool, function):
                 continue
-            saved = _save_function(name, function, tool)
-            if saved.version.definition.tests:
+            may_be_held_back = _has_tests_or_rules(tool)
+            saved = _save_function(name, function, tool, draft=may_be_held_back)
+            if may_be_held_back:
                 drafts[name] = saved.version.number
             if tool is None:
                 report.added.append(name)
@@ -88,12 +89,19 @@ def _needs_saving(tool: Tool, function: discovery.Function) -> bool:
     return tool.function_missing or version.written.get("spec") != function.spec or parameters_changed
 
 
-def _save_function(name: str, function: discovery.Function, tool: Tool | None) -> SavedVersion:
+def _has_tests_or_rules(tool: Tool | None) -> bool:
+    if tool is None or not is_from_deployment(tool.shown.kind):
+        return False
+    return bool(tool.shown.written.get("tests") or (tool.rules and tool.published))
+
+
+def _save_function(
+    name: str, function: discovery.Function, tool: Tool | None, *, draft: bool
+) -> SavedVersion:
     """Save the function's spec, keeping what people have written in the tool's other fields."""
     written = tool.shown.written if tool and is_from_deployment(tool.shown.kind) else {"kind": "function"}
     try:
-        may_be_held_back = bool(written.get("tests") or (tool and tool.rules and tool.published))
-        saved = save_tool(SYNC, name, written | {"spec": function.spec}, draft=may_be_held_back)
+        saved = save_tool(SYNC, name, written | {"spec": function.spec}, draft=draft)
         if tool and tool.function_missing:
             saved.tool = set_policy(SYNC, name, {"enabled": True})
     except Failure as failure:

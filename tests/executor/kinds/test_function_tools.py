@@ -254,3 +254,23 @@ def test_a_constant_from_another_module_makes_a_new_version(new_site):
     assert answer.result == 107.7
     assert answer["version"] == 2
     assert len(api.rows("changes", subject="gross")) == 2
+
+
+def test_sync_publishes_a_function_only_if_it_fits_its_rules(new_site):
+    def deploy(parameter, result):
+        write(
+            new_site,
+            jobs=f"from toolcrib import tool\n@tool\ndef job({parameter}: int = 500): return {result}",
+        )
+        return new_site.command("sync").stdout
+
+    new_site.settings["tool_modules"] = "jobs"
+    write(new_site, jobs="from toolcrib import tool\n@tool\ndef job(n: int = 500): return 1")
+    api = new_site.serve("--no-examples").admin
+    api.patch("tools/job", {"rules": [{"when": "arguments.n > 100", "then": "deny"}]}).expect(200)
+    assert api.call("job").refusal == (403, "denied_by_rule")
+    assert api.call("job", {"n": 5}).result == 1
+    assert deploy("n", 22) == "updated job\n"
+    assert api.get("tools/job")["version"] == 2
+    assert "held back job" in deploy("count", 3)
+    assert api.get("tools/job")["version"] == 2
