@@ -12,7 +12,9 @@ Rests = frozenset[tuple[str, ...]]
 
 MAX_LENGTH = 500  # Longer keys match only wildcards, and are cut so that the cache of steps stays small.
 NO_PATHS: Rests = frozenset()
-_QUOTED_OR_BARE = r"""(?:"((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+)|([\w.+-]++))"""
+_QUOTED_OR_BARE = r"""(?:"((?:[^"\\\n]|\\.)*+)|'((?:[^'\\\n]|\\.)*+)|([\w.+-]++)|([\[{]))"""
+_OPENING_GROUP = 4
+_STRING_OR_BRACKET = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[\[\]{}]""")
 
 
 def _steps(path: str) -> tuple[str, ...]:
@@ -91,11 +93,28 @@ class QuotedFields:
     """Finds the value after a path's last key in text that only quotes an object, such as `{'ssn': '078'`."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        keys = sorted({re.escape(_steps(path)[-1]) for path in paths if "*" not in _steps(path)[-1]})
-        self._field = re.compile(rf"""["'](?:{"|".join(keys)})["'] ?: ?{_QUOTED_OR_BARE}""") if keys else None
+        named = ([step for step in _steps(path) if "*" not in step] for path in paths)
+        # A number may be a key, or an index into the array under the key before it.
+        last = (steps[-2:] if steps[-1].isdecimal() else steps[-1:] for steps in named if steps)
+        keys = "|".join(sorted({re.escape(key) for each in last for key in each}))
+        self._field = re.compile(rf"""["'](?:{keys})["']\s*+:\s*+{_QUOTED_OR_BARE}""") if keys else None
 
     def __call__(self, text: str) -> Iterator[Span]:
-        if self._field:
-            for match in self._field.finditer(text):
-                if match.lastindex and match[match.lastindex]:
-                    yield match.span(match.lastindex)
+        end = 0
+        while self._field and (match := self._field.search(text, end)):
+            assert match.lastindex
+            start, end = match.span(match.lastindex)
+            if match.lastindex == _OPENING_GROUP:
+                end = _end_of_brackets(text, start)
+            if start < end:
+                yield start, end
+
+
+def _end_of_brackets(text: str, start: int) -> int:
+    """An array or object that is never closed takes the rest of the text."""
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, start):
+        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
+        if depth == 0:
+            return token.end()
+    return len(text)

@@ -287,3 +287,13 @@ def test_a_sql_tool_and_a_providers_form(api, tmp_path):
     answered = api.post("tool-calls", {"provider": "anthropic", "message": message}).expect(200)
     assert R in answered.text
     assert leaks(answered.body) == []
+
+
+def test_a_replay_of_rules_does_not_judge_redacted_arguments(api):
+    name = api.tool(ECHO, redact=POLICY)
+    for value in (EMAIL, "example.com"):
+        api.call(name, {"value": value}).expect(200)
+    rules = [{"when": "arguments.value.endsWith('.com')", "then": "deny"}]
+    replay = api.post(f"tools/{name}/rules/replay", {"rules": rules})
+    assert [match["verdict"] for match in replay["matches"]] == ["denied", "unknown"]
+    assert "redacted" in replay["matches"][1]["reason"]

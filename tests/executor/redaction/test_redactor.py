@@ -202,3 +202,22 @@ def test_only_text_that_could_go_on_is_held_back():
     assert buffer.add("ann@example.com") == []
     assert buffer.add("done") == []
     assert buffer.add({"n": 1}) == [R, "done", {"n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "expected"),
+    [
+        (
+            "ssn",
+            '{"ssn": ["1]", "2"], "n": 1}\n{"ssn": {"a": [3]}}',
+            f'{{"ssn": {R}, "n": 1}}\n{{"ssn": {R}}}',
+        ),
+        ("who.*", "Got {'who': {'name': 'Ann'}, 'n': 1}", f"Got {{'who': {R}, 'n': 1}}"),
+        ("phones.0", 'Got "phones": ["555 0100", "555', f'Got "phones": {R}'),
+        ("ssn", 'Got "ssn"  :\n  "078" too', f'Got "ssn"  :\n  "{R}" too'),
+    ],
+)
+def test_a_path_in_text_that_only_quotes_json(path, text, expected):
+    by_path = Redactor(compiled(RedactionPolicy(paths=(path,))))
+    assert by_path.result(text) == expected
+    assert by_path.result(expected) == expected
