@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NODE_PACKAGES := $(foreach folder,typescript_client node_servers,tests/$(folder)/node_modules/.package-lock.json)
+# These have no wheel for some systems, such as Alpine. Only rules and regular expressions in redaction need them.
+OPTIONAL_WHEELS := cel-expr-python google-re2
 
 .PHONY: run test test-quick test-installed fuzz lint bench conformance lock vendor
 
@@ -61,7 +63,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: requirements.txt pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -r requirements.txt
+	grep -v $(OPTIONAL_WHEELS:%=-e ^%==) requirements.txt > $(VENV)/requirements.txt
+	$(BIN)/python -m pip install -q -r $(VENV)/requirements.txt
+	@for name in $(OPTIONAL_WHEELS); do \
+		$(BIN)/python -m pip install -q --only-binary :all: -c requirements.txt $$name || \
+		echo "Toolcrib will run without $$name. See 'Systems without the libraries' in docs/rules.md."; \
+	done
 	$(BIN)/python -m pip install -q --no-deps -e .
 	@touch $@
 
