@@ -4,14 +4,9 @@ import re
 import time
 from collections.abc import Iterator
 
-from executor.core.errors import printable
 from executor.redaction.builtin_patterns import Span
+from executor.schemas.re2_patterns import compile_pattern
 
-_MAX_INSTRUCTIONS = 10_000  # At worst, RE2 takes a step for each of these at each character.
-_UNSUPPORTED = {
-    "Lookahead and lookbehind": re.compile(r"\(\?<?[=!]"),
-    "Backreferences": re.compile(r"\\[1-9]|\(\?P="),
-}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SECONDS_FOR_TEXT, _SECONDS_PER_CHARACTER, _SECONDS_PER_MATCH = 0.02, 1e-6, 50e-6
 _MATCHES_BETWEEN_CHECKS = 16
@@ -20,17 +15,7 @@ _MATCHES_BETWEEN_CHECKS = 16
 class Expression:
     def __init__(self, pattern: str) -> None:
         """Raises ValueError, with the reason in words for the policy's author."""
-        import re2
-
-        options = re2.Options()
-        options.log_errors = False
-        options.never_capture = True
-        try:
-            self._compiled = re2.compile(pattern, options)
-        except re2.error as error:
-            raise ValueError(_reason(error.args[0].decode(errors="replace"))) from None
-        if self._compiled.programsize > _MAX_INSTRUCTIONS:
-            raise ValueError("It is too large to be matched quickly. Lower its counts, or split it.")
+        self._compiled = compile_pattern(pattern)
         if self._compiled.search(""):
             raise ValueError("It matches empty text. Make it need a character, as with + in place of *.")
 
@@ -52,10 +37,3 @@ class Expression:
                 if time.thread_time() - began > allowed and end < len(text):
                     yield end, len(text)
                     return
-
-
-def _reason(error: str) -> str:
-    for feature, syntax in _UNSUPPORTED.items():
-        if syntax.match(error.partition(": ")[2]):
-            return f"{feature} cannot be matched in linear time. Write the expression without them."
-    return f"Not a regular expression in RE2's syntax: {printable(error, 200)}."

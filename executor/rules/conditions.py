@@ -31,14 +31,21 @@ class InvalidCondition(Exception):
     """The text is the compiler's message."""
 
 
+class LibraryMissing(InvalidCondition):
+    """The CEL library has no build for some systems, where `make run` leaves it out."""
+
+
 class CannotEvaluate(Exception):
     """The text completes "It could not be evaluated, because". It never holds a value of the call."""
 
 
 @functools.cache
 def _environment() -> "Env":
-    from cel_expr_python import cel
-    from cel_expr_python.ext.ext_strings import ExtStrings
+    try:
+        from cel_expr_python import cel
+        from cel_expr_python.ext.ext_strings import ExtStrings
+    except ImportError:
+        raise LibraryMissing("Rules need the package cel-expr-python, which is not installed.") from None
 
     kind = cel.Type
     variables = {
@@ -65,7 +72,10 @@ class Condition:
         nodes = list(syntax.walk(self.tree))
         self.variables = frozenset(name for name in VARIABLES if Variable(name) in nodes)
         self.argument_names = syntax.argument_names(self.tree)
-        self.tested_names = frozenset(node.field.name for node in nodes if isinstance(node, Has))
+        tested = [node.field for node in nodes if isinstance(node, Has)]
+        self.tested_arguments = frozenset(field.name for field in tested if field.of == syntax.ARGUMENTS)
+        self.tested_fields = frozenset(field.name for field in tested if field.of != syntax.ARGUMENTS)
+        self.patterns = syntax.patterns(self.tree)
         self.loops = [node for node in nodes if isinstance(node, Loop)]
         # These are the texts that it searches for, unless they are written in it.
         self.sought = [

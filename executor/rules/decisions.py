@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 from executor.rules import cost, values
 from executor.rules.comparisons import NotSimple
-from executor.rules.conditions import CannotEvaluate, Condition, InvalidCondition, compile_condition
+from executor.rules.conditions import (
+    CannotEvaluate,
+    Condition,
+    InvalidCondition,
+    LibraryMissing,
+    compile_condition,
+)
 from executor.rules.facts import Facts
 from executor.rules.rule import Rule
 
@@ -56,6 +62,8 @@ def depends_on_unknown(rule: Rule, facts: Facts) -> frozenset[str]:
 def holds(rule: Rule, facts: Facts) -> bool:
     try:
         condition = compile_condition(rule.when)
+    except LibraryMissing:
+        raise CannotEvaluate("the package cel-expr-python is not installed") from None
     except InvalidCondition:  # A newer library may refuse what an older one let be stored.
         raise CannotEvaluate("it is not valid CEL") from None
     if condition.simple_test and not facts.unknown:
@@ -81,7 +89,7 @@ def holds_by_library(condition: Condition, facts: Facts) -> bool:
         variables["now"] = facts.now or datetime.now(UTC)
     if "recent_tags" in used:
         variables["recent_tags"] = facts.tags()
-    if (condition.loops or condition.sought) and "arguments" in used:
+    if (condition.loops or condition.sought or condition.patterns) and "arguments" in used:
         other_items = len(facts.roles) + len(variables.get("recent_tags", ())) + condition.text.count(",")
         cost.refuse_if_too_costly(condition, variables["arguments"], other_items)
     return condition.holds(variables)

@@ -9,9 +9,11 @@ from executor.rules.conditions import (
     CannotEvaluate,
     Condition,
     InvalidCondition,
+    LibraryMissing,
     compile_condition,
 )
 from executor.rules.syntax import Constant, Node, Operation, Variable, walk
+from executor.schemas.re2_patterns import compile_pattern
 from registry import jsontext
 
 MAX_LOOPS = 4
@@ -39,6 +41,8 @@ def language_mistakes(text: str, argument_names: list[str]) -> list[str]:
         return ["Write a condition, such as arguments.amount > 100."]
     try:
         condition = compile_condition(text)
+    except LibraryMissing as error:
+        return [str(error)]
     except InvalidCondition as error:
         return [_in_plain_words(str(error), text, argument_names)]
     mistakes = [mistake for node in walk(condition.tree) if (mistake := _mistake_in(node))]
@@ -87,8 +91,10 @@ def _mistake_in(node: Node) -> str | None:
         case Operation(name) if name in _UNBOUNDED_FUNCTIONS:
             return f"A rule cannot use {name}(), because the size of its result has no bound."
         case Operation("matches", (_, Constant(str(pattern)))):
-            if not _evaluates(f'"".matches({jsontext.dumps(pattern)})'):
-                return f"'{printable(pattern, 80)}' is not a regular expression that RE2 accepts."
+            try:
+                compile_pattern(pattern)
+            except ValueError as reason:
+                return f"The pattern '{printable(pattern, 80)}' cannot be used. {reason}"
         case Operation("matches"):
             return "The pattern of matches() must be written in the rule, in quotes."
         case Operation("timestamp" | "duration" as name, (Constant(str(text)),)):

@@ -89,6 +89,16 @@ def argument_names(node: Node) -> frozenset[str] | None:
     return frozenset(names) if len(names) == nodes.count(ARGUMENTS) else None
 
 
+def patterns(node: Node) -> list[str]:
+    """Return the regular expression of each `matches` in an expression."""
+    found = []
+    for each in walk(node):
+        match each:
+            case Operation("matches", (_, Constant(str(pattern)))):
+                found.append(pattern)
+    return found
+
+
 def _fields(serialized: bytes) -> defaultdict[int, list[Any]]:
     from google.protobuf.empty_pb2 import Empty
     from google.protobuf.unknown_fields import UnknownFieldSet

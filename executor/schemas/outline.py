@@ -101,6 +101,16 @@ class Outline:
         return {name: each[0] for name, each in found.items() if each and each.count(each[0]) == len(each)}
 
     @cached_property
+    def argument_defaults(self) -> dict[str, Any]:
+        """For a tool's parameters. A default that is written on the parameter itself settles a disagreement."""
+        properties = self.parts[0].schema.get("properties", {}) if self.parts else {}
+        return self.defaults | {
+            name: schema["default"]
+            for name, schema in properties.items()
+            if isinstance(schema, dict) and "default" in schema
+        }
+
+    @cached_property
     def types(self) -> frozenset[str]:
         return frozenset(self.all("type"))
 

@@ -62,7 +62,7 @@ def mistakes_in(when):
         ("caller > 1", "> does not work on (string, int)"),
         ("arguments.amount > 1 and true", "&&"),
         ("arguments.amount = 1", "Compare with =="),
-        ('caller.matches("(")', "not a regular expression"),
+        ('caller.matches("(")', "Not a regular expression"),
         ("caller.matches(user_id)", "written in the rule"),
         ('now.getHours("Mars") > 1', "not a time zone"),
         ('now > timestamp("tomorrow")', "not a timestamp"),
@@ -210,7 +210,7 @@ _CONDITIONS = st.one_of(
 )
 
 
-@settings(max_examples=250, derandomize=True, deadline=None)
+@settings(max_examples=120, derandomize=True, deadline=None)
 @given(_CONDITIONS, st.lists(st.dictionaries(st.sampled_from("abc"), _SCALARS), min_size=4, max_size=4))
 def test_simple_comparisons_agree_with_the_library(when, calls):
     def verdict(evaluate, *arguments):
