@@ -183,5 +183,4 @@ def _run_statement(job: Job, spec: dict[str, Any], values: dict[str, Any]) -> An
 
 
 def _argument_or_default(job: Job, name: str) -> Any:
-    schema = job.version.definition.parameters["properties"][name]
-    return job.arguments.get(name, schema.get("default") if isinstance(schema, dict) else None)
+    return job.arguments.get(name, job.version.parameters.outline.argument_defaults.get(name))

@@ -93,7 +93,7 @@ class WorkflowKind(Kind):
         spec = job.version.definition.spec
         refuse_too_many(spec["steps"])
         steps = parse_steps(spec["steps"])
-        scope: dict[str, Any] = {"input": _defaults(job) | job.arguments}
+        scope: dict[str, Any] = {"input": job.version.parameters.outline.argument_defaults | job.arguments}
         failures: list[Failure] = []
 
         def call_step(step: Step, arguments: Any, refusal: Failure | None) -> StepOutcome:
@@ -122,15 +122,6 @@ class WorkflowKind(Kind):
             for earlier, later in itertools.pairwise(steps):
                 later.waits_for = {earlier.id}
         return steps
-
-
-def _defaults(job: Job) -> dict[str, Any]:
-    properties = job.version.definition.parameters.get("properties", {})
-    return {
-        name: schema["default"]
-        for name, schema in properties.items()
-        if isinstance(schema, dict) and "default" in schema
-    }
 
 
 def _workflow_failure(step: Step, cause: Failure) -> Failure:
