@@ -71,6 +71,8 @@ class Effects:
 
     def may_have_changed(self, failure: Failure | None) -> bool:
         """Whether a call that has ended in this way may have left a change behind."""
+        if isinstance(failure, StoppedByRule):
+            return self.may_have_acted
         was_undone = self._was_rolled_back and not self.took_effect
         return self.change_accepted or (self._writes and not (failure and failure.retry) and not was_undone)
 

@@ -229,7 +229,11 @@ class CallState:
             "cached": outcome.cached,
             "duration_ms": outcome.duration_ms,
             **({"dry_run": True, "repairs": self.arguments.repairs} if self.call.dry_run else {}),
-            **({"rules": self.admission.shown_rules} if self.call.dry_run and self.admission.rules else {}),
+            **(
+                {"rules": self.admission.shown_rules}
+                if self.call.dry_run and self.admission.shown_rules
+                else {}
+            ),
         }
 
     def text(self) -> str:

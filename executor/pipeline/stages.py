@@ -31,6 +31,7 @@ from executor.pipeline.privacy import note_privacy
 from executor.pipeline.redaction import failure_for_caller
 from executor.pipeline.resolution import refuse_if_untestable, resolve
 from executor.pipeline.results import accept_result, count_result
+from executor.pipeline.step_rules import enforce_for_steps
 from executor.pipeline.stored_replies import redact_replay
 from executor.telemetry.tracing import Span
 from registry.names import TOOL_NAME
@@ -91,6 +92,7 @@ def admit(catalog: Catalog, state: CallState) -> bool:
         rules.enforce(catalog, state, version)
         accounts.require(catalog, call, version)
         refuse_if_obstructed(catalog, call, version)
+        enforce_for_steps(catalog, state)
         return False
     if (key := idempotency.key_in_force(state, version)) and idempotency.claim_or_replay(state, key, version):
         redact_replay(catalog, state)

@@ -144,7 +144,10 @@ TRIAL = record({"version": VERSION, "arguments": _ARGUMENTS, **_USER_AND_SESSION
 _DETAIL = _reply({"path": TEXT, "message": TEXT}, {"field": TEXT, "line": INTEGER})
 _DECIDING_RULES = {
     "rules": _list_of(
-        _reply({"number": INTEGER, "then": TEXT, "message": TEXT}, {"when": TEXT, "problem": TEXT})
+        _reply(
+            {"number": INTEGER, "then": TEXT, "message": TEXT},
+            dict.fromkeys(("when", "problem", "tool"), TEXT),
+        )
     )
 }
 _ERROR = _reply(

@@ -1,13 +1,17 @@
 """What a tool's rules see of a call, and what they decide."""
 
 import json
+import sqlite3
+import sys
 
 import pytest
 
 from executor.background import runner
+from executor.rules import conditions
 from tests.client import python_tool, unique
 from tests.docs.test_docs import examples
 from tests.executor.rules.policies import ASKED, DENIED, ask, deny
+from tests.mcp_servers import NUMBERS, SdkServer, connect, text, tool_on
 
 LARGE = ask("arguments.cents > 100", message="It is over 100.")
 
@@ -256,3 +260,85 @@ def test_a_long_call_keeps_its_approval_and_names_the_rule(default_server, api):
     record = app.wait_for_outcome(app.call_async(name, {"cents": 500}))
     assert record["outcome"] == "ok"
     assert record["rules"][0]["number"] == 1
+
+
+def test_a_sql_tool_and_a_workflow_run_with_the_default_that_a_rule_saw(api, tmp_path):
+    sqlite3.connect(tmp_path / "empty.db").execute("CREATE TABLE t (id)").connection.close()
+    query = {"connection": api.connection("sql", f"sqlite:///{tmp_path}/empty.db"), "query": "SELECT :n AS n"}
+    echo = api.tool("def f(n: int = 500): return {'rows': [{'n': n}]}")
+    steps = {"steps": [{"tool": echo, "arguments": {"n": "{{input.n}}"}}]}
+    for written, default in (({"$ref": "#/$defs/n"}, 5), ({"$ref": "#/$defs/n", "default": 50}, 50)):
+        parameters = {
+            "type": "object",
+            "properties": {"n": written},
+            "$defs": {"n": {"type": "integer", "default": 5}},
+        }
+        for kind, spec in (("sql", query), ("workflow", steps)):
+            rules = [deny(f"!has(arguments.n) || arguments.n != {default}")]
+            name = api.define(kind, spec, parameters=parameters, rules=rules).expect(201)["name"]
+            assert api.call(name).result["rows"] == [{"n": default}]
+            assert api.call(name, {"n": "500"}).refusal == DENIED
+
+
+def test_a_denied_call_never_reaches_an_mcp_server(api):
+    received = []
+    with SdkServer() as remote:
+        remote.add("add", lambda context, arguments: received.append(arguments) or text("done"))
+        rules = [deny("has(arguments.a) && arguments.a > 9")]
+        name = tool_on(api, connect(api, remote.url), "add", parameters=NUMBERS, rules=rules)
+        assert api.call(name, {"a": "10", "b": 1}).refusal == DENIED
+        api.call(name, {"a": 9, "b": 1}).expect(200)
+    assert received == [{"a": 9, "b": 1}]
+
+
+def test_has_on_an_argument_hides_no_null_of_the_same_name_inside_another(api):
+    rule = deny("has(arguments.owner) || 'owner' in arguments.changes")
+    name = api.tool("def f(changes: dict, owner: str | None = None): return 1", rules=[rule])
+    assert api.call(name, {"changes": {"owner": None}}).refusal == DENIED
+    assert api.call(name, {"changes": {}, "owner": None}).status == 200
+
+
+def test_a_pattern_in_a_loop_is_bounded_by_its_size(api):
+    rule = deny(r'!arguments.to.all(a, a.matches("^\\w{1,64}@\\w{1,200}$"))')
+    name = api.tool("def f(to: list[str]): return 1", rules=[rule])
+    assert api.call(name, {"to": ["a@b"] * 50}).status == 200
+    for recipients in (["a@b"] * 5000, ["a" * 500_000]):
+        assert "patterns would take too long" in api.call(name, {"to": recipients}).error["message"]
+    refused = api.patch(f"tools/{name}", {"rules": [deny(r'caller.matches("^\\pL{1,64}$")')]})
+    assert "too large to be matched quickly" in refused.error["message"]
+
+
+def test_a_dry_run_meets_the_rules_of_steps_whose_arguments_are_known(api):
+    pay = api.tool("def f(cents: int): return cents", rules=[LARGE, deny("arguments.cents > 1000")])
+    steps = [
+        {"id": "a", "tool": pay, "arguments": {"cents": "{{input.cents}}"}},
+        {"tool": pay, "arguments": {"cents": "{{steps.a.result}}"}},
+    ]
+    inner = api.define("workflow", {"steps": steps}).expect(201)["name"]
+    outer = api.define("workflow", {"steps": [{"tool": inner, "arguments": {"cents": "{{input.cents}}"}}]})
+    app = api.user_of(pay, inner, outer["name"])
+    for name in (inner, outer["name"]):
+        assert "rules" not in app.call(name, {"cents": 5}, dry_run=True).expect(200).body
+        assert app.call(name, {"cents": 500}, dry_run=True)["rules"] == [
+            {"number": 1, "then": "require_approval", "message": "It is over 100.", "tool": pay}
+        ]
+        for dry_run in (True, False):
+            denied = app.call(name, {"cents": 5000}, dry_run=dry_run)
+            assert denied.refusal == DENIED
+            assert denied.error["rules"] == [{"number": 2, "then": "deny", "message": ""}]
+
+
+def test_without_the_libraries_a_policy_is_refused_and_a_stored_rule_denies(api, monkeypatch):
+    name = api.tool("def f(): return 1", rules=[deny("false")])
+    for module in ("cel_expr_python", "re2"):
+        monkeypatch.setitem(sys.modules, module, None)
+    conditions._environment.cache_clear()
+    conditions.compile_condition.cache_clear()
+    assert "cel-expr-python is not installed" in api.call(name).error["message"]
+    for policy, package in (
+        ({"rules": [deny("true")]}, "cel-expr-python"),
+        ({"redact": {"patterns": [unique("x")]}}, "google-re2"),
+    ):
+        assert f"{package}, which is not installed" in api.patch(f"tools/{name}", policy).error["message"]
+    api.patch(f"tools/{name}", {"rules": [], "redact": {"patterns": ["email"]}}).expect(200)
+    assert api.call(name).result == 1
