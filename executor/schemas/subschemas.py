@@ -17,7 +17,6 @@ _SINGLE_KEYWORDS = (
 )
 LIST_KEYWORDS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _MAP_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-SUBSCHEMA_KEYWORDS = (*_SINGLE_KEYWORDS, *LIST_KEYWORDS, *_MAP_KEYWORDS)
 
 
 def map_subschemas(schema: dict[str, Any], transform: Callable[[Any], Any]) -> dict[str, Any]:
