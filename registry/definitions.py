@@ -29,9 +29,8 @@ class Definition:
     retries: int = 0
     cache: Caching | None = None
     strict_arguments: bool = False
-    bind: dict[str, str] = field(
-        default_factory=dict
-    )  # Maps a parameter to what fills it in, such as user_id.
+    # Maps a parameter to what fills it in, such as user_id.
+    bind: dict[str, str] = field(default_factory=dict)
     tests: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod

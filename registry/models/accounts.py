@@ -22,9 +22,8 @@ class ConnectedAccount(models.Model):
     connected_at = models.DateTimeField(default=timezone.now)
     ends_at = models.FloatField(null=True)  # Unix time from which it is of no use, if that is known.
     revision = models.PositiveIntegerField(default=0)  # Each refresh adds one.
-    refreshing_until = models.FloatField(
-        default=0
-    )  # One process may refresh the tokens until this Unix time.
+    # One process may refresh the tokens until this Unix time.
+    refreshing_until = models.FloatField(default=0)
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["caller", "connection"], name="one_account_each"),)

@@ -61,9 +61,8 @@ class Approval(models.Model):
     tool = models.CharField(max_length=64)
     version = models.PositiveIntegerField(null=True)
     arguments = JSONTextField()
-    forgetful = models.BooleanField(
-        default=False
-    )  # If set, the arguments are erased when the request closes.
+    # If set, the arguments are erased when the request closes.
+    forgetful = models.BooleanField(default=False)
     covers = JSONTextField()  # The other tools that the call can reach.
     rules = JSONTextField(default=list, db_default=[])  # The rules of its tool that ask for it.
     guarded = models.ManyToManyField(Tool, related_name="+")  # The tools in the call that require approval.
@@ -76,9 +75,8 @@ class Approval(models.Model):
     announce_at = models.DateTimeField(null=True)  # Set until it is queued for the approval webhook.
     host = models.CharField(max_length=300, blank=True, db_default="")  # The caller reached Toolcrib here.
     pinned = models.BooleanField(db_default=False)  # The call named its version.
-    only_role = models.CharField(
-        max_length=64, blank=True, db_default=""
-    )  # The caller acted in this role alone.
+    # The caller acted in this role alone.
+    only_role = models.CharField(max_length=64, blank=True, db_default="")
     definition = models.TextField(blank=True, db_default="")  # What an editor asked to run, as JSON.
     out_of_date = models.TextField(blank=True, db_default="")  # Why no call could use it any more.
 

@@ -56,9 +56,8 @@ class Connection(models.Model):
 class DiscoveredIssuer(models.Model):
     """The OAuth provider that an MCP server named first. The connection's client secret goes to no other."""
 
-    key = models.CharField(
-        max_length=64, primary_key=True
-    )  # A hash of the name, the URL and the client's id.
+    # A hash of the name, the URL and the client's id.
+    key = models.CharField(max_length=64, primary_key=True)
     connection_name = models.CharField(max_length=64)
     issuer = models.TextField()
 

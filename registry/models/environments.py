@@ -43,9 +43,8 @@ class Environment(models.Model):
     failed_tests = JSONTextField(default=list)
     # The process that builds it chooses this token, and has lost the job once the column holds another.
     builder = models.CharField(max_length=32, blank=True)
-    leased_until = models.FloatField(
-        default=0
-    )  # After this Unix time, another process may take the job over.
+    # After this Unix time, another process may take the job over.
+    leased_until = models.FloatField(default=0)
 
     # The working build. These are empty until one has succeeded.
     build_id = models.CharField(max_length=16, blank=True)
