@@ -133,7 +133,7 @@ class Identity:
         return self.may_everywhere(permission) or Grant(permission, owner) in self.grants
 
     def owners(self, *permissions: str) -> set[str]:
-        """Return the roles whose tools and connections one of these permissions covers."""
+        """Return the roles whose things one of these permissions covers."""
         return {grant.owner for grant in self.grants if grant.owner and grant.permission in permissions}
 
 

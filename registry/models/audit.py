@@ -269,10 +269,10 @@ class ChangeQuerySet(models.QuerySet["Change"]):
         if identity.may_everywhere("read_audit"):
             return self.all()
         tools = Tool.objects.covered_by(identity, "read_audit")
-        connections = Connection.objects.filter(owner__name__in=identity.owners("read_audit"))
-        toolsets = Toolset.objects.filter(owner__name__in=identity.owners("read_audit"))
-        environments = Environment.objects.filter(owner__name__in=identity.owners("read_audit"))
-        webhooks = Webhook.objects.filter(owner__name__in=identity.owners("read_audit"))
+        connections = Connection.objects.covered_by(identity, "read_audit")
+        toolsets = Toolset.objects.covered_by(identity, "read_audit")
+        environments = Environment.objects.covered_by(identity, "read_audit")
+        webhooks = Webhook.objects.covered_by(identity, "read_audit")
         return self.filter(
             Q(subject_type="tool", subject__in=tools.values("name"))
             | Q(subject_type="connection", subject__in=connections.values("name"))

@@ -8,13 +8,12 @@ from django.db.models import Q
 from registry.fields import JSONTextField
 from registry.identity import Identity
 from registry.models.access import Caller, Role
+from registry.models.ownership import OwnedQuerySet
 
 
-class ConnectionQuerySet(models.QuerySet["Connection"]):
+class ConnectionQuerySet(OwnedQuerySet["Connection"]):
     def managed_by(self, identity: Identity) -> Self:
-        if identity.may_everywhere("manage_connections"):
-            return self.all()
-        return self.filter(owner__name__in=identity.owners("manage_connections"))
+        return self.covered_by(identity, "manage_connections")
 
     def usable_by(self, identity: Identity) -> Self:
         """Return the connections that this identity may build tools on. Calling a tool needs no such right."""

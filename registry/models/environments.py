@@ -8,22 +8,16 @@ from registry.fields import JSONTextField
 from registry.identity import Identity
 from registry.locks import Lock
 from registry.models.access import Role
-from registry.names import ROLE_NAME
+from registry.models.ownership import OwnedQuerySet
 
 BUILDING = "building"
 READY = "ready"
 FAILED = "failed"
 
 
-class EnvironmentQuerySet(models.QuerySet["Environment"]):
-    def named(self, name: str) -> Self:
-        """Return the environment with this name. An invalid name, which may hold a NUL, never reaches the database."""
-        return self.filter(name=name) if ROLE_NAME.fullmatch(name) else self.none()
-
+class EnvironmentQuerySet(OwnedQuerySet["Environment"]):
     def managed_by(self, identity: Identity) -> Self:
-        if identity.may_everywhere("manage_environments"):
-            return self.all()
-        return self.filter(owner__name__in=identity.owners("manage_environments"))
+        return self.covered_by(identity, "manage_environments")
 
 
 class Environment(models.Model):

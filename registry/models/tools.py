@@ -18,6 +18,7 @@ from registry.fields import JSONTextField
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models.access import Role
 from registry.models.canaries import FAILED, Canary
+from registry.models.ownership import OwnedQuerySet
 from registry.models.toolsets import Toolset
 from registry.names import TOOL_NAME
 
@@ -30,14 +31,12 @@ def _has_tag(tag: str) -> Q:
     return Q(IContains(text, f"[{quoted}")) | Q(IContains(text, f",{quoted}"))
 
 
-class ToolQuerySet(models.QuerySet["Tool"]):
+class ToolQuerySet(OwnedQuerySet["Tool"]):
+    name_pattern = TOOL_NAME
+
     def current(self) -> Self:
         """Return the tools that are not archived."""
         return self.filter(archived_at=None)
-
-    def named(self, name: str) -> Self:
-        """Return the tool with this name. An invalid name, which may hold a NUL, never reaches the database."""
-        return self.filter(name=name) if TOOL_NAME.fullmatch(name) else self.none()
 
     def live(self) -> Self:
         """Return the tools that someone may call."""
@@ -54,12 +53,6 @@ class ToolQuerySet(models.QuerySet["Tool"]):
             return live
         granted = Tool.roles.through.objects.filter(tool=OuterRef("pk"), role__name__in=visibility.roles)
         return live.filter(Q(requires_auth=False) | Exists(granted))
-
-    def covered_by(self, identity: Identity, *permissions: str) -> Self:
-        """Return the tools over which this identity has any of the permissions."""
-        if any(identity.may_everywhere(permission) for permission in permissions):
-            return self.all()
-        return self.filter(owner__name__in=identity.owners(*permissions))
 
     def managed_by(self, identity: Identity) -> Self:
         return self.covered_by(identity, *TOOL_PERMISSIONS)

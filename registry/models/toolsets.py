@@ -9,24 +9,18 @@ from django.utils import timezone
 from registry.fields import JSONTextField
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.models.access import ApiKey, Role
-from registry.names import ROLE_NAME
+from registry.models.ownership import OwnedQuerySet
 
 MODES = ("list", "search", "code")
 
 
-class ToolsetQuerySet(models.QuerySet["Toolset"]):
-    def named(self, name: str) -> Self:
-        """Return the toolset with this name. An invalid name, which may hold a NUL, never reaches the database."""
-        return self.filter(name=name) if ROLE_NAME.fullmatch(name) else self.none()
-
+class ToolsetQuerySet(OwnedQuerySet["Toolset"]):
     def usable_by(self, identity: Identity) -> Self:
         """A toolset grants nothing, so anyone may use any, unless they are already kept to one."""
         return self.named(identity.toolset) if identity.toolset else self.all()
 
     def managed_by(self, identity: Identity) -> Self:
-        if any(identity.may_everywhere(permission) for permission in TOOL_PERMISSIONS):
-            return self.all()
-        return self.filter(owner__name__in=identity.owners(*TOOL_PERMISSIONS))
+        return self.covered_by(identity, *TOOL_PERMISSIONS)
 
 
 class Toolset(models.Model):

@@ -8,8 +8,8 @@ from django.utils import timezone
 from registry.fields import JSONTextField
 from registry.identity import MANAGE_WEBHOOKS, Identity
 from registry.models.access import Role
+from registry.models.ownership import OwnedQuerySet
 from registry.models.tools import Tool
-from registry.names import ROLE_NAME
 
 JSON = "json"
 SLACK = "slack"
@@ -22,15 +22,9 @@ FAILED = "failed"
 CANCELLED = "cancelled"
 
 
-class WebhookQuerySet(models.QuerySet["Webhook"]):
-    def named(self, name: str) -> Self:
-        """Return the webhook with this name. An invalid name, which may hold a NUL, never reaches the database."""
-        return self.filter(name=name) if ROLE_NAME.fullmatch(name) else self.none()
-
+class WebhookQuerySet(OwnedQuerySet["Webhook"]):
     def managed_by(self, identity: Identity) -> Self:
-        if identity.may_everywhere(MANAGE_WEBHOOKS):
-            return self.all()
-        return self.filter(owner__name__in=identity.owners(MANAGE_WEBHOOKS))
+        return self.covered_by(identity, MANAGE_WEBHOOKS)
 
 
 class Webhook(models.Model):
