@@ -7,6 +7,7 @@ from django.shortcuts import redirect, render
 
 from admin_ui.connection_form import TYPE_AGAIN, read_form
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.owners import owner_choices
 from admin_ui.forms.submissions import report_done
 from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.connected_accounts import redirect_uri
@@ -20,14 +21,7 @@ from executor.connections.kinds.base import account_recipient
 from executor.connections.kinds.mcp import McpConnectionKind
 from executor.core.errors import Failure, invalid_definition
 from executor.guards.accounts import link_path
-from registry.identity import Identity
-from registry.models import Connection, Role
-
-
-def _owner_choices(actor: Identity) -> list[str]:
-    """Returns the roles that the actor may give a connection to. The empty name means no owner."""
-    roles = [role.name for role in Role.objects.order_by("name") if actor.may(actions.PERMISSION, role.name)]
-    return ["", *roles] if actor.may_everywhere(actions.PERMISSION) else roles
+from registry.models import Connection
 
 
 def _proposed_oauth(request: PageRequest, stored: dict[str, Any]) -> dict[str, str]:
@@ -90,7 +84,7 @@ def connections(request: PageRequest, name: str | None = None) -> HttpResponse:
         "seen": fingerprint(stored),
         "kind": kind,
         "kinds": CONNECTION_KINDS.values(),
-        "owners": _owner_choices(actor),
+        "owners": owner_choices(actor, actions.PERMISSION),
         "hidden": HIDDEN,
         "type_again": TYPE_AGAIN,
     }

@@ -6,6 +6,7 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.owners import owner_choices
 from admin_ui.forms.submissions import report_done
 from admin_ui.suggestions import tools_shown_to
 from admin_ui.views.access import refuse_if_taken
@@ -14,8 +15,7 @@ from administration.actions import environments as actions
 from administration.changes import require_somewhere
 from executor.core.errors import Failure
 from executor.environments import local_builds
-from registry.identity import Identity
-from registry.models import Environment, Role, ToolVersion
+from registry.models import Environment, ToolVersion
 
 _MAX_LISTED_TOOLS = 50
 
@@ -66,7 +66,7 @@ def environment(request: PageRequest, name: str | None = None) -> HttpResponse:
         "may_edit": stored is None or stored.is_managed_by(actor),
         "packages": "\n".join(editable.get("packages", ())),
         "seen": fingerprint(editable),
-        "owners": _owner_choices(actor),
+        "owners": owner_choices(actor, actions.PERMISSION),
     }
     return render_form(request, "environments/environment.html", context)
 
@@ -79,10 +79,3 @@ def _read_form(form: QueryDict) -> dict[str, Any]:
         "packages": [package for line in lines if (package := line.partition("#")[0].strip())],
         "owner": form.get("owner") or None,
     }
-
-
-def _owner_choices(actor: Identity) -> dict[str, str]:
-    if actor.may_everywhere(actions.PERMISSION):
-        names = Role.objects.order_by("name").values_list("name", flat=True)
-        return {"": "none"} | {name: name for name in names}
-    return {name: name for name in sorted(actor.owners(actions.PERMISSION))}

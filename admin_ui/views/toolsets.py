@@ -8,6 +8,7 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.owners import owner_choices
 from admin_ui.forms.submissions import report_done
 from admin_ui.snippets import site_url
 from admin_ui.toolset_preview import BYTES_PER_TOKEN, preview
@@ -15,8 +16,8 @@ from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
 from administration.actions import toolsets as actions
 from executor.core.errors import Failure
-from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Role, Tool, Toolset
+from registry.identity import TOOL_PERMISSIONS
+from registry.models import Tool, Toolset
 
 _MODES = {
     "list": "List every tool",
@@ -67,7 +68,7 @@ def toolset(request: PageRequest, name: str | None = None) -> HttpResponse:
         "tool_names": "\n".join(document.get("tools", ())),
         "seen": fingerprint(document),
         "modes": _MODES,
-        "owners": _owner_choices(actor),
+        "owners": owner_choices(actor, *TOOL_PERMISSIONS),
     }
     return render_form(request, "toolsets/toolset.html", context)
 
@@ -97,11 +98,3 @@ def _read_form(form: QueryDict, stored: dict[str, Any]) -> dict[str, Any]:
         "mode": form.get("mode", "list"),
         "ignore_arguments": split_at_commas("ignore_arguments"),
     }
-
-
-def _owner_choices(actor: Identity) -> dict[str, str]:
-    if any(actor.may_everywhere(permission) for permission in TOOL_PERMISSIONS):
-        return {"": "none"} | {
-            name: name for name in Role.objects.order_by("name").values_list("name", flat=True)
-        }
-    return {name: name for name in sorted(actor.owners(*TOOL_PERMISSIONS))}

@@ -8,6 +8,7 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
 from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.owners import owner_choices
 from admin_ui.forms.submissions import note_done, report_done
 from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate, render_form
@@ -16,8 +17,8 @@ from administration.changes import require_somewhere
 from executor.alerts.events import EVENTS
 from executor.core.config import config
 from executor.core.errors import Failure
-from registry.identity import MANAGE_WEBHOOKS, Identity
-from registry.models import Role, Webhook, WebhookDelivery
+from registry.identity import MANAGE_WEBHOOKS
+from registry.models import Webhook, WebhookDelivery
 from registry.models.webhooks import JSON, SLACK
 
 _FORMATS = {JSON: "JSON, signed (Standard Webhooks)", SLACK: "Slack"}
@@ -66,7 +67,7 @@ def webhook(request: PageRequest, name: str | None = None) -> HttpResponse:
         "seen": fingerprint(document),
         "formats": _FORMATS,
         "events": EVENTS,
-        "owners": _owner_choices(actor),
+        "owners": owner_choices(actor, MANAGE_WEBHOOKS),
     }
     return render_form(request, "webhooks/webhook.html", context)
 
@@ -88,10 +89,3 @@ def _read_form(form: QueryDict) -> dict[str, Any]:
         "allow_private": "allow_private" in form,
         "owner": form.get("owner") or None,
     }
-
-
-def _owner_choices(actor: Identity) -> dict[str, str]:
-    if actor.may_everywhere(MANAGE_WEBHOOKS):
-        names = Role.objects.order_by("name").values_list("name", flat=True)
-        return {"": "none"} | {name: name for name in names}
-    return {name: name for name in sorted(actor.owners(MANAGE_WEBHOOKS))}
