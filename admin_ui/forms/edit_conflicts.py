@@ -7,6 +7,7 @@ from django.http import QueryDict
 
 from executor.core.errors import Failure, printable
 from registry import jsontext
+from registry.models import Caller, Connection, Environment, Role, Toolset, Webhook
 
 
 def fingerprint(value: Any) -> str:
@@ -25,3 +26,11 @@ def refuse_if_changed(form: QueryDict, stored: dict[str, Any]) -> None:
         )
         message = f"Not saved: this has changed since you opened it. It now has {current}. Saving again replaces that."
         raise Failure("stale_edit", message)
+
+
+def refuse_if_taken(
+    model: type[Role | Caller | Connection | Toolset | Environment | Webhook], editing: str | None, name: str
+) -> None:
+    """Raises if the form for a new object names an existing one, which saving would replace."""
+    if editing is None and model.objects.filter(name=name.replace("\0", "")).exists():
+        raise Failure("conflict", f"{name} exists already. Open it from the list to change it.")

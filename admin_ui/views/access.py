@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect
 
-from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed, refuse_if_taken
 from admin_ui.forms.submissions import report_done
 from admin_ui.views.account import stay_signed_in
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
@@ -14,7 +14,7 @@ from administration.actions.dependencies import missing_connections
 from executor.core.config import config
 from executor.core.errors import Failure, invalid_definition, mistake
 from registry.identity import PERMISSIONS
-from registry.models import Caller, Connection, Environment, Role, Toolset, Webhook
+from registry.models import Caller, Role
 
 _SCOPES = {"own": "What this role owns", "all": "Everything"}
 _MAX_KEYS_SHOWN = 20
@@ -147,11 +147,3 @@ def _refuse_missing_connections(names: set[str]) -> None:
                 for name in missing
             ]
         )
-
-
-def refuse_if_taken(
-    model: type[Role | Caller | Connection | Toolset | Environment | Webhook], editing: str | None, name: str
-) -> None:
-    """Raises if the form for a new object names an existing one, which saving would replace."""
-    if editing is None and model.objects.filter(name=name.replace("\0", "")).exists():
-        raise Failure("conflict", f"{name} exists already. Open it from the list to change it.")

@@ -6,10 +6,9 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from admin_ui.connection_form import TYPE_AGAIN, read_form
-from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed, refuse_if_taken
 from admin_ui.forms.owners import owner_choices
 from admin_ui.forms.submissions import report_done
-from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.connected_accounts import redirect_uri
 from admin_ui.views.pages import PageRequest, page, paginate, render_form
 from administration.actions import connections as actions

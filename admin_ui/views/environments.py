@@ -5,11 +5,10 @@ from typing import Any
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
-from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed, refuse_if_taken
 from admin_ui.forms.owners import owner_choices
 from admin_ui.forms.submissions import report_done
 from admin_ui.suggestions import tools_shown_to
-from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate, render_form
 from administration.actions import environments as actions
 from administration.changes import require_somewhere

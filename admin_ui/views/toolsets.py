@@ -7,12 +7,11 @@ from django.db.models import Q
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
-from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed
+from admin_ui.forms.edit_conflicts import fingerprint, refuse_if_changed, refuse_if_taken
 from admin_ui.forms.owners import owner_choices
 from admin_ui.forms.submissions import report_done
 from admin_ui.snippets import site_url
 from admin_ui.toolset_preview import BYTES_PER_TOKEN, preview
-from admin_ui.views.access import refuse_if_taken
 from admin_ui.views.pages import PageRequest, page, paginate, query_text, render_form
 from administration.actions import toolsets as actions
 from executor.core.errors import Failure
