@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from administration.actions.accounts import own_accounts, revoke_after_commit
-from administration.actions.policy import first_owner, role_mistakes
+from administration.actions.policy import first_owner, owner_role
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
@@ -132,9 +132,7 @@ def _set_owner(actor: Identity, connection: Connection, document: dict[str, Any]
     else:
         owner = first_owner(actor, document, PERMISSION)
     require(actor, PERMISSION, owner and printable(owner, 80), "Saving this connection")
-    if mistakes := role_mistakes({"owner": [] if owner is None else [owner]}):
-        raise invalid_definition(mistakes)
-    connection.owner = Role.objects.filter(name=owner).first()
+    connection.owner = owner_role(owner)
 
 
 def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored: FieldValues) -> FieldValues:

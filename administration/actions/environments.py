@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from django.db import transaction
 
-from administration.actions.policy import first_owner, role_mistakes
+from administration.actions.policy import first_owner, owner_role
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing.environment_requests import BuildRequest, read_request
 from administration.publishing.environment_tests import FailedTest
 from executor.core.errors import Failure, invalid_definition, mistake, printable
 from registry.identity import TOOL_PERMISSIONS, Identity
 from registry.locks import Lock
-from registry.models import Environment, Role, Tool, ToolVersion
+from registry.models import Environment, Tool, ToolVersion
 from registry.models.environments import BUILDING, READY
 
 PERMISSION = "manage_environments"
@@ -80,12 +80,11 @@ def save_environment(
         stored = Environment.objects.named(name).select_for_update().first()  # A builder writes to it too.
         owner = owner_to_be(actor, name, document, stored)
         request = read_request(name, document, stored)
-        if mistakes := role_mistakes({"owner": [] if owner is None else [owner]}):
-            raise invalid_definition(mistakes)
+        role = owner_role(owner)
         before = stored.summary() if stored else None
         environment = stored or Environment(name=name)
         earlier_build = environment.build_id
-        environment.owner = Role.objects.filter(name=owner).first()
+        environment.owner = role
         environment.description = document.get("description") or ""
         if built:
             use_build(environment, request, built)

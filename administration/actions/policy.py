@@ -6,7 +6,7 @@ from typing import Any
 from administration.changes import require
 from administration.publishing import documents, rule_checks
 from administration.publishing.redaction import redaction_mistakes
-from executor.core.errors import Detail, Failure, mistake, printable
+from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from registry.identity import Identity
 from registry.models import Role, Tool
 from registry.names import ROLE_NAME
@@ -28,7 +28,7 @@ def policy_changes(tool: Tool, document: dict[str, Any]) -> dict[str, Any]:
 
 
 def first_owner(actor: Identity, document: dict[str, Any], permission: str = "edit_tools") -> str | None:
-    """Return the role that will own a new tool, toolset or connection.
+    """Return the role that will own something new, such as a tool or a connection.
 
     If the document names none, a member of just one team creates it for that team.
     """
@@ -61,6 +61,13 @@ def role_mistakes(roles_by_field: Mapping[str, Collection[str]]) -> list[Detail]
         for name in names
         if name not in known
     ]
+
+
+def owner_role(name: str | None) -> Role | None:
+    """Return the role that a document names as its owner. Raises if there is no such role."""
+    if mistakes := role_mistakes({"owner": [] if name is None else [name]}):
+        raise invalid_definition(mistakes)
+    return Role.objects.filter(name=name).first()
 
 
 def policy_mistakes(tool: Tool, changes: dict[str, Any], document: dict[str, Any]) -> list[Detail]:

@@ -3,14 +3,14 @@
 from typing import Any, NamedTuple
 
 from administration.actions import oauth_grants
-from administration.actions.policy import first_owner, role_mistakes
+from administration.actions.policy import first_owner, owner_role
 from administration.changes import changing, log_change
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.guards.toolsets import unknown_toolset
 from registry.identity import TOOL_PERMISSIONS, Identity
-from registry.models import Role, Tool, Toolset
+from registry.models import Tool, Toolset
 from registry.names import ROLE_NAME, RULES, TOOL_NAME
 
 _MAX_NAMED = 20
@@ -65,9 +65,7 @@ def save_toolset(actor: Identity, name: str, document: Any) -> SavedToolset:
                 actor, document, "edit_tools" if actor.may_somewhere("edit_tools") else "set_policy"
             )
         _require_may_manage(actor, owner, "Saving this toolset")
-        if mistakes := role_mistakes({"owner": [] if owner is None else [owner]}):
-            raise invalid_definition(mistakes)
-        toolset.owner = Role.objects.filter(name=owner).first()
+        toolset.owner = owner_role(owner)
         toolset.description = wanted["description"] or ""
         toolset.tools = sorted(set(wanted["tools"]))
         toolset.tags = list(dict.fromkeys(wanted["tags"]))

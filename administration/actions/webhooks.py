@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from django.db.models import QuerySet
 
 from administration.actions.connections import MissingSecrets
-from administration.actions.policy import first_owner, role_mistakes
+from administration.actions.policy import first_owner, owner_role
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
@@ -17,7 +17,7 @@ from executor.connections.credentials import HIDDEN, is_placeholder
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from executor.storage import vault
 from registry.identity import MANAGE_WEBHOOKS, Identity
-from registry.models import Role, ToolHealth, Webhook, WebhookDelivery
+from registry.models import ToolHealth, Webhook, WebhookDelivery
 from registry.models.webhooks import SLACK
 from registry.names import ROLE_NAME
 
@@ -110,9 +110,7 @@ def _set_owner(actor: Identity, webhook: Webhook, document: dict[str, Any]) -> N
     else:
         raise Failure("forbidden", f"The name {webhook.name} belongs to a webhook that you may not change.")
     require(actor, MANAGE_WEBHOOKS, owner and printable(owner, 80), "Saving this webhook")
-    if mistakes := role_mistakes({"owner": [] if owner is None else [owner]}):
-        raise invalid_definition(mistakes)
-    webhook.owner = Role.objects.filter(name=owner).first()
+    webhook.owner = owner_role(owner)
 
 
 def _with_stored_secrets(webhook: Webhook, wanted: dict[str, Any], stored: _Secrets) -> _Secrets:
