@@ -20,29 +20,34 @@ def consequences_of(actor: Identity, changes: Iterable[Change]) -> Iterator[Cons
     for change in changes:
         first_changes.setdefault((change.subject_type, change.subject), change)
     deletes_a_role = any(
-        kind == "role" and change.action == "delete" for (kind, _), change in first_changes.items()
+        subject_type == "role" and change.action == "delete"
+        for (subject_type, _), change in first_changes.items()
     )
     dependents = Dependents(actor)
     tools = Tool.objects.with_details().in_bulk(
-        [name for (kind, name), change in first_changes.items() if kind == "tool" and change.before],
+        [
+            name
+            for (subject_type, name), change in first_changes.items()
+            if subject_type == "tool" and change.before
+        ],
         field_name="name",
     )
-    for (kind, name), change in first_changes.items():
-        if kind == "role":
+    for (subject_type, name), change in first_changes.items():
+        if subject_type == "role":
             yield from _of_role(change)
-        elif kind == "connection" and change.after is not None:
+        elif subject_type == "connection" and change.after is not None:
             yield from _of_saved_connection(change, dependents)
-        elif kind == "toolset":
+        elif subject_type == "toolset":
             yield from toolsets.of_toolset(actor, change, dependents)
         elif change.before is None:
             continue  # Nothing can depend on what has just been created.
-        elif kind == "tool":
+        elif subject_type == "tool":
             yield from _of_tool(actor, tools[name], change.before, dependents, deletes_a_role=deletes_a_role)
-        elif kind == "caller":
+        elif subject_type == "caller":
             yield from _of_caller(actor, change)
-        elif kind == "connection":
+        elif subject_type == "connection":
             yield from _of_deleted_connection(name)
-        elif kind == "environment" and change.after is None:
+        elif subject_type == "environment" and change.after is None:
             yield from _of_deleted_environment(name)
 
 
