@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from administration.import_export.openapi.references import UnsupportedOperation
+from executor.kinds.http_requests import PLACEHOLDER
 
-PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 # A first step with a dot, a port or a variable in it is a host, though the scheme is missing.
 _URL = re.compile(r"(?:[^/]*//|(?=[\w-]+[.:]|\{))(?P<host>[^/]*)(?P<path>.*)|(?P<relative>.*)", re.DOTALL)
 # Routers have their own ways to mark a placeholder, such as {+name}, {name*} and {id:[0-9]+}.

@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from administration.import_export.openapi import file_types, swagger
-from administration.import_export.openapi.addresses import PLACEHOLDER, target_of
+from administration.import_export.openapi.addresses import target_of
 from administration.import_export.openapi.document import Document, Entry
 from administration.import_export.openapi.file_types import MULTIPART
 from administration.import_export.openapi.paging import paging_headers
@@ -14,6 +14,7 @@ from administration.import_export.openapi.schemas import Node, Use
 from administration.import_export.openapi.tool_schema import tool_schema
 from executor.connections.encoding import PATH_STYLES, STYLES
 from executor.connections.http import FORM, METHODS, RESERVED_HEADERS, header_problem
+from executor.kinds.http_requests import PLACEHOLDER
 from executor.schemas.aliases import identifier_for
 from executor.sdk.files import UNKNOWN_TYPE, is_media_type
 
