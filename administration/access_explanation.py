@@ -13,7 +13,8 @@ from administration.actions.toolsets import find_toolset
 from administration.rule_explanation import CallDetails, RuleVerdict, rule_verdicts
 from executor.catalog.accounts import account_of, accounts_needed, personal_connections
 from executor.catalog.canaries import Audience
-from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog, current_catalog
 from executor.core.errors import Failure, printable
 from executor.guards import approvals, quotas
 from executor.limits import rate_limits

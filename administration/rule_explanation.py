@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from executor.call.request import Call
 from executor.call.state import Arguments
-from executor.catalog.lookup import Catalog, CatalogEntry
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog
 from executor.guards import recent_tags
 from executor.pipeline.arguments import prepare_arguments
 from executor.rules.decisions import decide, depends_on_unknown

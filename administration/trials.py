@@ -11,7 +11,8 @@ from administration.publishing.saved_tests import require_testable, test_from_re
 from executor.call.request import Call
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import compiled_version, current_catalog
+from executor.catalog.entries import compiled_version
+from executor.catalog.lookup import current_catalog
 from executor.core.errors import invalid_definition
 from executor.pipeline.stages import invoke
 from executor.storage.group_commit import release_connection

@@ -49,7 +49,7 @@ def add_records(count: int) -> None:
     from executor.audit import records, sealing
     from executor.call.request import Call
     from executor.call.state import Arguments, CallState, Outcome, Privacy, Resolution
-    from executor.catalog.lookup import CatalogEntry, compiled_version
+    from executor.catalog.entries import CatalogEntry, compiled_version
     from executor.core.errors import Failure
     from executor.storage.group_commit import Database
     from registry.identity import Identity

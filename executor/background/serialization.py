@@ -7,7 +7,8 @@ from executor.call.approval import ApprovalGrant
 from executor.call.request import Call
 from executor.call.state import Admission, Arguments, CallState, Privacy, Resolution
 from executor.catalog.canaries import CanarySide
-from executor.catalog.lookup import Catalog, compiled_version
+from executor.catalog.entries import compiled_version
+from executor.catalog.lookup import Catalog
 from executor.pipeline.redaction import note_redaction
 from executor.storage import vault
 from registry.identity import Identity

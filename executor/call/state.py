@@ -11,7 +11,7 @@ from executor.call.program import ProgramRun
 from executor.call.request import Call
 from executor.catalog.canaries import CanarySide
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import CatalogEntry
+from executor.catalog.entries import CatalogEntry
 from executor.core.errors import Detail, Failure, printable
 from executor.limits.rate_limits import Allowance
 from executor.redaction.trail import RedactionTrail, ToolRedaction

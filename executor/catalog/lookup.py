@@ -15,14 +15,13 @@ from typing import Any, TypeVar
 
 from django.utils import timezone
 
-from executor.catalog.canaries import Audience, RunningCanary
+from executor.catalog.canaries import Audience
 from executor.catalog.compiled import CompiledVersion
+from executor.catalog.entries import CatalogEntry, compiled_version, load_entry, load_entry_ignoring_access
 from executor.catalog.environments import EnvironmentState, load_environments
 from executor.connections.kinds import CONNECTION_KINDS
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure, printable
-from executor.limits.rate_limits import Limit, Rate
-from executor.rules.rule import Rule, parse_rules
 from executor.storage import generation, vault
 from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
@@ -39,7 +38,6 @@ from registry.models import (
 )
 from registry.models.oauth import GRANT_ID_PREFIX
 from registry.names import ROLE_NAME, TOOL_NAME
-from registry.redaction import RedactionPolicy
 
 Loaded = TypeVar("Loaded")
 
@@ -61,67 +59,6 @@ class Credential:
 
 
 @dataclass(frozen=True)
-class CatalogEntry:
-    """A tool's published version and its policy, with the rate limit that applies to one set of roles."""
-
-    tool_id: int
-    version: CompiledVersion
-    rate: Rate | None = None
-    total_rate: Rate | None = None
-    quota: Rate | None = None
-    requires_approval: bool = False
-    store_values: bool = True
-    cache_epoch: int = 0
-    name: str = ""
-    rules: tuple[Rule, ...] = ()
-    rules_owner: str | None = None  # This team may read the rules. It is loaded only if there are any.
-    tags: tuple[str, ...] = ()  # They are in lower case.
-    redact: RedactionPolicy | None = None
-    shares_workers: bool = False
-    canary: RunningCanary | None = None
-
-    @classmethod
-    def from_tool(cls, tool: Tool, version: CompiledVersion, rate: Rate | None = None) -> "CatalogEntry":
-        return cls(
-            tool_id=tool.pk,
-            version=version,
-            rate=rate,
-            total_rate=Rate.parse(tool.total_rate_limit) if tool.total_rate_limit else None,
-            quota=Rate.parse(tool.quota) if tool.quota else None,
-            requires_approval=tool.requires_approval,
-            store_values=tool.store_values,
-            cache_epoch=tool.cache_epoch,
-            name=tool.name,
-            rules=parse_rules(tool.rules),
-            rules_owner=tool.owner_name if tool.rules else None,
-            tags=tuple(sorted({tag.lower() for tag in tool.tags})),
-            redact=RedactionPolicy.from_document(tool.redact),
-            shares_workers=tool.isolation == "tool",
-            canary=_load_canary(tool),
-        )
-
-    @property
-    def live_versions(self) -> tuple[CompiledVersion, ...]:
-        return (self.canary.baseline, self.canary.version) if self.canary else (self.version,)
-
-    def for_audience(self, audience: Audience | None) -> "CatalogEntry":
-        """The entry with the version that this caller and user run. None stands for the published one."""
-        if self.canary and audience and self.canary.includes(audience):
-            return replace(self, version=self.canary.version)
-        return self
-
-    def limits(self, identity: Identity) -> list[Limit]:
-        limits = []
-        if self.rate:
-            redis_key = f"tool:{self.name}:{identity.unique_scope}"
-            limits.append(Limit(f"{self.tool_id}:{identity.scope}", self.rate, redis_key=redis_key))
-        if self.total_rate:
-            redis_key = f"tool:{self.name}:all"
-            limits.append(Limit(f"{self.tool_id}:all", self.total_rate, "all callers together", redis_key))
-        return limits
-
-
-@dataclass(frozen=True)
 class ToolsetOptions:
     """What a toolset changes besides the choice of tools."""
 
@@ -130,21 +67,6 @@ class ToolsetOptions:
 
 
 _NO_TOOLSET = ToolsetOptions()
-
-
-def compiled_version(version_id: int) -> CompiledVersion:
-    created_at = ToolVersion.objects.values_list("created_at", flat=True).get(pk=version_id)
-    return _compile(version_id, created_at)
-
-
-@functools.lru_cache(maxsize=2048)
-def _compile(version_id: int, created_at: datetime) -> CompiledVersion:
-    """Versions never change, so these are kept when the catalog is replaced.
-
-    The time is part of the key, because the id may go to another version after a backup is restored.
-    """
-    version = ToolVersion.objects.get(pk=version_id, created_at=created_at)
-    return CompiledVersion(version.definition, version.parsed_plan, version.digest, version.number)
 
 
 class Catalog:
@@ -209,7 +131,7 @@ class Catalog:
         """The tool of this name, if the identity may call it."""
         if not TOOL_NAME.fullmatch(name):
             return None
-        return self.remember(("entry", name, identity.visibility), lambda: _load_entry(identity, name))
+        return self.remember(("entry", name, identity.visibility), lambda: load_entry(identity, name))
 
     def toolsets(self) -> dict[str, ToolsetOptions]:
         return self.remember(("toolsets",), _load_toolsets)
@@ -288,7 +210,7 @@ class Catalog:
         """Any stored tool, even a draft, so that a refused call is recorded and masked as that tool's."""
         if not TOOL_NAME.fullmatch(name):
             return None
-        return self.remember(("any entry", name), lambda: _load_entry_ignoring_access(name))
+        return self.remember(("any entry", name), lambda: load_entry_ignoring_access(name))
 
     def similar_names(self, identity: Identity, name: str) -> list[str]:
         """Up to three tools that the identity may call, and may have meant by this name."""
@@ -343,25 +265,6 @@ def _load_linked_credential(key_id: str) -> Credential:
     return Credential(key_id, caller.identity(), None)
 
 
-def _load_entry(identity: Identity, name: str) -> CatalogEntry | None:
-    tool = Tool.objects.callable_by(identity).filter(name=name).first()
-    if tool is None or tool.published_id is None:
-        return None
-    # A limit for one of the caller's roles replaces the general one, and the most generous of them applies.
-    by_role = [Rate.parse(rate) for role, rate in tool.role_rate_limits.items() if role in identity.roles]
-    general = Rate.parse(tool.rate_limit) if tool.rate_limit else None
-    rate = max(by_role, key=lambda rate: (rate.per_second, rate.calls), default=general)
-    return CatalogEntry.from_tool(tool, compiled_version(tool.published_id), rate)
-
-
-def _load_canary(tool: Tool) -> RunningCanary | None:
-    if (canary := tool.canary) is None:
-        return None
-    return RunningCanary(
-        canary.pk, compiled_version(canary.version_id), compiled_version(canary.baseline_id), canary.percent
-    )
-
-
 def open_stored_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:
     """Kept while the connection is unchanged, so that its sockets, token and session outlast a generation."""
     with _opening:  # Calls that came together would otherwise each fetch a token, or start a server.
@@ -374,12 +277,6 @@ def _open_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:
 
 
 forget_open_connections = _open_connection.cache_clear
-
-
-def _load_entry_ignoring_access(name: str) -> CatalogEntry | None:
-    tool = Tool.objects.filter(name=name).first()
-    version_id = (tool.published_id or tool.latest_id) if tool else None
-    return CatalogEntry.from_tool(tool, compiled_version(version_id)) if tool and version_id else None
 
 
 def _load_names(identity: Identity) -> dict[str, str]:

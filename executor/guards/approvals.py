@@ -17,7 +17,8 @@ from executor.call.ids import new_id
 from executor.call.request import Call, approval_url
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog, CatalogEntry
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog
 from executor.core.config import config
 from executor.core.errors import Failure, StoppedByRule, printable
 from executor.kinds import KINDS

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from executor.call.request import Call
 from executor.call.state import Admission
-from executor.catalog.lookup import CatalogEntry
+from executor.catalog.entries import CatalogEntry
 from executor.core.errors import Failure
 from executor.limits.rate_limits import Allowance, Limit, end_of_calendar_period
 from executor.storage.group_commit import read, write

@@ -2,7 +2,7 @@
 
 from executor.call.request import Call
 from executor.call.state import Admission
-from executor.catalog.lookup import CatalogEntry
+from executor.catalog.entries import CatalogEntry
 from executor.core.config import config
 from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate

@@ -5,7 +5,8 @@ from typing import Any
 
 from executor.call.state import CallState
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog, CatalogEntry
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog
 from executor.core.errors import StoppedByRule
 from executor.guards import recent_tags
 from executor.rules.conditions import InvalidCondition

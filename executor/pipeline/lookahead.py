@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from executor.call.request import Call
 from executor.catalog.canaries import Audience
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog, CatalogEntry
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog
 from executor.connections.sql_writes import not_writable
 from executor.core.config import config
 from executor.core.errors import Failure

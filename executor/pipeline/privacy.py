@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from executor.call.request import Call
 from executor.call.state import Privacy, Resolution
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog, CatalogEntry, compiled_version
+from executor.catalog.entries import CatalogEntry, compiled_version
+from executor.catalog.lookup import Catalog
 from executor.pipeline.redaction import note_redaction
 from executor.pipeline.secret_inputs import secret_inputs
 from registry.models import ToolVersion

@@ -8,7 +8,8 @@ from executor.audit.masking import masked_arguments
 from executor.call.request import Call
 from executor.call.state import CallState, Privacy, Resolution
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog, CatalogEntry
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog
 from executor.core.errors import AccountNeeded, Failure
 from executor.redaction.redactor import Redactor, compiled
 from executor.redaction.results import redact_failure, redact_result

@@ -5,7 +5,8 @@ from executor.call.saved_test import TestRun
 from executor.call.state import Resolution
 from executor.catalog.canaries import CanarySide
 from executor.catalog.compiled import CompiledVersion
-from executor.catalog.lookup import Catalog, CatalogEntry, unknown_tool
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog, unknown_tool
 from executor.core.errors import Failure
 from executor.guards.authentication import missing_key
 from executor.kinds import KINDS

@@ -10,7 +10,8 @@ from executor.audit import masking
 from executor.batch.turns import may_write
 from executor.call.request import Call
 from executor.call.state import CallState
-from executor.catalog.lookup import Catalog, CatalogEntry, current_catalog
+from executor.catalog.entries import CatalogEntry
+from executor.catalog.lookup import Catalog, current_catalog
 from executor.connections.providers.base import Answer, ModelCall, refusal_for
 from executor.core.config import config
 from executor.core.errors import Failure

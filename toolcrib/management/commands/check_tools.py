@@ -9,7 +9,7 @@ from administration.import_export.exporting import managed_tools
 from administration.listing import managed_tool
 from administration.publishing.saved_tests import run_saved_tests
 from executor.call.request import Call
-from executor.catalog.lookup import compiled_version
+from executor.catalog.entries import compiled_version
 from registry.identity import COMMAND_LINE
 from toolcrib.management.base import ToolcribCommand
 
