@@ -16,9 +16,10 @@ from administration.publishing.saved_tests import run_saved_tests
 from administration.publishing.upstream_checks import UpstreamChecks
 from executor.call.request import Call
 from executor.catalog.compiled import CompiledVersion
+from executor.catalog.connections import open_stored_connection
 from executor.catalog.entries import CatalogEntry
 from executor.catalog.environments import EnvironmentState, load_environments
-from executor.catalog.lookup import Catalog, open_stored_connection
+from executor.catalog.lookup import Catalog
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Detail, invalid_definition, mistake, printable
 from executor.kinds import KINDS

@@ -5,9 +5,7 @@ uses only what was loaded under it. After a change, a tool or key is loaded agai
 """
 
 import difflib
-import functools
 import hashlib
-import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -17,12 +15,12 @@ from django.utils import timezone
 
 from executor.catalog.canaries import Audience
 from executor.catalog.compiled import CompiledVersion
+from executor.catalog.connections import open_stored_connection
 from executor.catalog.entries import CatalogEntry, compiled_version, load_entry, load_entry_ignoring_access
 from executor.catalog.environments import EnvironmentState, load_environments
-from executor.connections.kinds import CONNECTION_KINDS
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure, printable
-from executor.storage import generation, vault
+from executor.storage import generation
 from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
 from registry.models import (
@@ -42,7 +40,6 @@ from registry.names import ROLE_NAME, TOOL_NAME
 Loaded = TypeVar("Loaded")
 
 _MAX_REMEMBERED = 50_000
-_opening = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -263,20 +260,6 @@ def _load_linked_credential(key_id: str) -> Credential:
     link_id = int(key_id.removeprefix(ProviderLink.KEY_ID_PREFIX))
     caller = Caller.objects.get(link=link_id, is_active=True)
     return Credential(key_id, caller.identity(), None)
-
-
-def open_stored_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:
-    """Kept while the connection is unchanged, so that its sockets, token and session outlast a generation."""
-    with _opening:  # Calls that came together would otherwise each fetch a token, or start a server.
-        return _open_connection(name, kind, ciphertext)
-
-
-@functools.lru_cache(maxsize=512)
-def _open_connection(name: str, kind: str, ciphertext: str) -> OpenConnection:
-    return CONNECTION_KINDS[kind].open(name, vault.decrypt_connection(ciphertext))
-
-
-forget_open_connections = _open_connection.cache_clear
 
 
 def _load_names(identity: Identity) -> dict[str, str]:

@@ -9,7 +9,7 @@ from django.core.management import CommandError
 from django.db import Error, connection
 
 from administration.actions.sync import sync_functions
-from executor.catalog.lookup import forget_open_connections
+from executor.catalog.connections import forget_open_connections
 from executor.connections.mcp.connection import close_sessions
 from executor.sandbox import client
 from executor.storage import django_adapter
