@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from administration.actions.accounts import own_accounts, revoke_after_commit
-from administration.actions.policy import first_owner, owner_role
+from administration.actions.policy import set_owner
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
@@ -68,7 +68,7 @@ def save_connection(
             name=name, kind=document["kind"]
         )
         before = connection.document() if connection.pk else None
-        _set_owner(actor, connection, document)
+        set_owner(actor, connection, document, PERMISSION, "connection")
         if connection.kind != document["kind"]:
             raise Failure(
                 "conflict", f"{name} is of kind {connection.kind}. Delete it, or choose another name."
@@ -119,20 +119,6 @@ def _shape_mistakes(document: Any) -> list[Detail]:
     if kind is None:
         return [mistake("kind", f"Must be one of {', '.join(CONNECTION_KINDS)}.")]
     return documents.mistakes_in(document, kind.schema, hide_values=True)
-
-
-def _set_owner(actor: Identity, connection: Connection, document: dict[str, Any]) -> None:
-    """Sets the owner that the document names, if the actor manages both the old owner and the new one."""
-    if connection.pk:
-        if not actor.may(PERMISSION, connection.owner_name):
-            raise Failure(
-                "forbidden", f"The name {connection.name} belongs to a connection that you may not change."
-            )
-        owner = document.get("owner", connection.owner_name)
-    else:
-        owner = first_owner(actor, document, PERMISSION)
-    require(actor, PERMISSION, owner and printable(owner, 80), "Saving this connection")
-    connection.owner = owner_role(owner)
 
 
 def _with_stored_secrets(kind: ConnectionKind, document: dict[str, Any], stored: FieldValues) -> FieldValues:

@@ -8,7 +8,7 @@ from administration.publishing import documents, rule_checks
 from administration.publishing.redaction import redaction_mistakes
 from executor.core.errors import Detail, Failure, invalid_definition, mistake, printable
 from registry.identity import Identity
-from registry.models import Role, Tool
+from registry.models import Connection, Role, Tool, Webhook
 from registry.names import ROLE_NAME
 from registry.redaction import RedactionPolicy
 
@@ -68,6 +68,20 @@ def owner_role(name: str | None) -> Role | None:
     if mistakes := role_mistakes({"owner": [] if name is None else [name]}):
         raise invalid_definition(mistakes)
     return Role.objects.filter(name=name).first()
+
+
+def set_owner(
+    actor: Identity, owned: Connection | Webhook, document: dict[str, Any], permission: str, noun: str
+) -> None:
+    """Set the owner that the document names, if the actor manages both the old owner and the new one."""
+    if not owned.pk:
+        owner = first_owner(actor, document, permission)
+    elif actor.may(permission, owned.owner_name):
+        owner = document.get("owner", owned.owner_name)
+    else:
+        raise Failure("forbidden", f"The name {owned.name} belongs to a {noun} that you may not change.")
+    require(actor, permission, owner and printable(owner, 80), f"Saving this {noun}")
+    owned.owner = owner_role(owner)
 
 
 def policy_mistakes(tool: Tool, changes: dict[str, Any], document: dict[str, Any]) -> list[Detail]:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from django.db.models import QuerySet
 
 from administration.actions.connections import MissingSecrets
-from administration.actions.policy import first_owner, owner_role
+from administration.actions.policy import set_owner
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
@@ -64,7 +64,7 @@ def save_webhook(
     with changing():
         webhook = Webhook.objects.named(name).first() or Webhook(name=name, shown={})
         before = webhook.document() if webhook.pk else None
-        _set_owner(actor, webhook, document)
+        set_owner(actor, webhook, document, MANAGE_WEBHOOKS, "webhook")
         stored = _Secrets(**vault.decrypt_connection(webhook.sealed)) if before else _Secrets()
         secrets = _with_stored_secrets(webhook, wanted, stored)
         if (
@@ -100,17 +100,6 @@ def save_webhook(
         log_change(actor, "update" if before else "create", "webhook", name, before, after)
         _forget_unwatched_tools()
     return SavedWebhook(webhook, created=before is None)
-
-
-def _set_owner(actor: Identity, webhook: Webhook, document: dict[str, Any]) -> None:
-    if not webhook.pk:
-        owner = first_owner(actor, document, MANAGE_WEBHOOKS)
-    elif actor.may(MANAGE_WEBHOOKS, webhook.owner_name):
-        owner = document.get("owner", webhook.owner_name)
-    else:
-        raise Failure("forbidden", f"The name {webhook.name} belongs to a webhook that you may not change.")
-    require(actor, MANAGE_WEBHOOKS, owner and printable(owner, 80), "Saving this webhook")
-    webhook.owner = owner_role(owner)
 
 
 def _with_stored_secrets(webhook: Webhook, wanted: dict[str, Any], stored: _Secrets) -> _Secrets:
