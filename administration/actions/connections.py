@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from administration.actions.accounts import own_accounts, revoke_after_commit
-from administration.actions.policy import set_owner
+from administration.actions.owners import set_owner
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django.db import transaction
 
-from administration.actions.policy import first_owner, owner_role
+from administration.actions.owners import first_owner, owner_role
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing.environment_requests import BuildRequest, read_request
 from administration.publishing.environment_tests import FailedTest

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from administration.actions import policy
 from administration.actions.dependencies import dependency_mistakes
+from administration.actions.owners import first_owner
 from administration.actions.tool_changes import changing_tool, logged_document, require_revision, save_and_log
 from administration.actions.versions import SavedVersion, end_canary, is_live, set_published
 from administration.changes import changing, log_change, require, require_somewhere
@@ -34,7 +35,7 @@ def editable_tool(actor: Identity, name: str, document: Any) -> Tool:
     require_somewhere(actor, "edit_tools", "Editing a tool")
     tool = Tool.objects.with_details().named(name).first()
     if tool is None:
-        owner = policy.first_owner(actor, document if isinstance(document, dict) else {})
+        owner = first_owner(actor, document if isinstance(document, dict) else {})
         require(actor, "edit_tools", owner and printable(owner, 80), "Creating this tool")
         role = Role.objects.filter(name=owner).first() if owner and ROLE_NAME.fullmatch(owner) else None
         return Tool(name=name, owner=role)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from administration.actions import oauth_grants
-from administration.actions.policy import first_owner, owner_role
+from administration.actions.owners import first_owner, owner_role
 from administration.changes import changing, log_change
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes

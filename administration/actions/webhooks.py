@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from django.db.models import QuerySet
 
 from administration.actions.connections import MissingSecrets
-from administration.actions.policy import set_owner
+from administration.actions.owners import set_owner
 from administration.changes import changing, log_change, require, require_somewhere
 from administration.publishing import documents
 from administration.publishing.definitions import name_mistakes
