@@ -65,7 +65,7 @@ def own_accounts(actor: Identity) -> QuerySet[ConnectedAccount]:
 
 
 def personal_connection(name: str) -> Connection:
-    connection = Connection.objects.filter(name=name).first() if ROLE_NAME.fullmatch(name) else None
+    connection = Connection.objects.named(name).first()
     if connection is None or not account_recipient(connection.shown):
         raise Failure(
             "not_found", f"No connection named '{printable(name, 80)}' takes people's own accounts."

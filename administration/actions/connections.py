@@ -4,7 +4,6 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from administration.actions.accounts import own_accounts, revoke_after_commit
@@ -23,6 +22,7 @@ from executor.storage import vault
 from executor.storage.group_commit import release_connection
 from registry.identity import Identity
 from registry.models import ConnectedAccount, Connection, DiscoveredIssuer, Role, ToolVersion
+from registry.models.connections import ConnectionQuerySet
 from registry.names import ROLE_NAME
 
 PERMISSION = "manage_connections"
@@ -40,7 +40,7 @@ class SavedConnection(NamedTuple):
     created: bool
 
 
-def visible_connections(actor: Identity) -> QuerySet[Connection]:
+def visible_connections(actor: Identity) -> ConnectionQuerySet:
     if not actor.connections:
         require_somewhere(actor, PERMISSION, "Managing connections")
     return Connection.objects.usable_by(actor).select_related("owner")
@@ -48,7 +48,7 @@ def visible_connections(actor: Identity) -> QuerySet[Connection]:
 
 def find_connection(actor: Identity, name: str) -> Connection:
     connections = visible_connections(actor)
-    if ROLE_NAME.fullmatch(name) and (connection := connections.filter(name=name).first()):
+    if connection := connections.named(name).first():
         return connection
     raise Failure("not_found", f"There is no connection named '{printable(name, 80)}' that you may use.")
 

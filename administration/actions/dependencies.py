@@ -44,7 +44,7 @@ def _connection_mistakes(
     field = "spec.connection" if len(allowed_kinds) == 1 else "spec.connections"
     shown = printable(name, 80)
     usable = Connection.objects.usable_by(actor)
-    connection = usable.filter(name=name).first() if ROLE_NAME.fullmatch(name) else None
+    connection = usable.named(name).first()
     if connection is None:
         # Only someone who could have used the connection learns that it does not exist.
         if not actor.may_everywhere("manage_connections") and name not in actor.connections:

@@ -4,8 +4,6 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from django.db.models import QuerySet
-
 from administration.actions.connections import MissingSecrets
 from administration.actions.owners import set_owner
 from administration.changes import changing, log_change, require, require_somewhere
@@ -18,7 +16,7 @@ from executor.core.errors import Detail, Failure, invalid_definition, mistake, p
 from executor.storage import vault
 from registry.identity import MANAGE_WEBHOOKS, Identity
 from registry.models import ToolHealth, Webhook, WebhookDelivery
-from registry.models.webhooks import SLACK
+from registry.models.webhooks import SLACK, WebhookQuerySet
 from registry.names import ROLE_NAME
 
 _MIN_SECRET_LENGTH = 16
@@ -37,15 +35,14 @@ class _Secrets(NamedTuple):
     secret: str | None = None
 
 
-def visible_webhooks(actor: Identity) -> QuerySet[Webhook]:
+def visible_webhooks(actor: Identity) -> WebhookQuerySet:
     require_somewhere(actor, MANAGE_WEBHOOKS, "Managing webhooks")
     return Webhook.objects.managed_by(actor).select_related("owner")
 
 
 def find_webhook(actor: Identity, name: str) -> Webhook:
-    if ROLE_NAME.fullmatch(name) and (webhook := visible_webhooks(actor).filter(name=name).first()):
+    if webhook := visible_webhooks(actor).named(name).first():
         return webhook
-    require_somewhere(actor, MANAGE_WEBHOOKS, "Managing webhooks")
     raise Failure("not_found", f"There is no webhook named '{printable(name, 80)}' that you manage.")
 
 

@@ -18,7 +18,7 @@ from executor.storage.group_commit import release_connection
 from registry import jsontext
 from registry.definitions import Caching, Definition, Plan
 from registry.models import Connection, ToolVersion
-from registry.names import ROLE_NAME, RULES, TOOL_NAME
+from registry.names import RULES, TOOL_NAME
 
 # An author may leave these fields out, for the tool's kind to work out from the spec.
 DERIVABLE = ("description", "parameters", "effect")
@@ -132,7 +132,7 @@ def _schema_mistakes(schema: Any, field: str) -> list[Detail]:
 
 
 def _stored_url(connection_name: str) -> str:
-    stored = ROLE_NAME.fullmatch(connection_name) and Connection.objects.filter(name=connection_name).first()
+    stored = Connection.objects.named(connection_name).first()
     return str(stored.shown.get("url", "")) if stored else ""
 
 
