@@ -11,6 +11,7 @@ from executor.core.errors import Detail
 from executor.kinds.editor import FormField, Starter
 from executor.kinds.job import Job
 from executor.kinds.step_graph import Step
+from executor.schemas.builders import record
 from registry.definitions import Caching, Effect, Plan, Schema
 
 
@@ -107,5 +108,4 @@ class Kind(abc.ABC):
 
 def closed_schema(properties: Schema) -> Schema:
     """The schema of an object that has all of these properties and no others."""
-    required = {"required": list(properties)} if properties else {}
-    return {"type": "object", "properties": properties, **required, "additionalProperties": False}
+    return record(properties, *properties)
