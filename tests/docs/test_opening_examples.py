@@ -48,6 +48,7 @@ HAVE_THEIR_OWN_TEST = [
     "openapi",
     "python-tools",
     "sign-in",
+    "support-agent",
     "tutorial",
 ]
 # The benchmarks take too long for a test, and the other pages have no example for a user to run.
