@@ -17,6 +17,7 @@ from registry.definitions import EFFECTS
 from registry.identity import Identity
 from registry.models import Role, Tool
 
+_FEW_TOOLS = 8  # Up to this many, as on a first start, a filter by effect would only take up room.
 _STATE_FILTERS = {
     "live": Q(enabled=True, published__isnull=False),
     "draft": Q(latest__published_at=None) | Q(published=None),
@@ -90,9 +91,10 @@ def tool_list(request: PageRequest) -> HttpResponse:
 def _select_filters(request: PageRequest, visible: QuerySet[Tool]) -> list[_SelectFilter]:
     tag_lists = visible.filter(archived_at=None).values_list("tags", flat=True).distinct()
     may_see_roles = request.actor.may_somewhere(*traffic.PERMISSIONS)
+    has_effect_filter = bool(query_text(request, "effect")) or visible[_FEW_TOOLS:].exists()
     options_by_name: dict[str, Iterable[str]] = {
         "kind": KINDS,
-        "effect": EFFECTS,
+        "effect": EFFECTS if has_effect_filter else [],
         "state": _STATE_FILTERS,
         "tag": sorted({tag for tags in tag_lists for tag in tags}),
         "role": Role.objects.order_by("name").values_list("name", flat=True) if may_see_roles else [],

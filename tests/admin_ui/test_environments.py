@@ -11,6 +11,7 @@ def test_from_packages_to_a_call(page, in_process_server, api, index):
     index.add_wheel("browsed")
     index.may_send_files.clear()
     sign_in(page, in_process_server)
+    follow(page, "Connections")
     follow(page, "Environments")
     follow(page, "New environment")
     fill(page, **{"Name": name, "Packages, one on each line": "# For tools.\n\nbrowsed>=1  # Why.\n"})
@@ -39,6 +40,7 @@ def test_from_packages_to_a_call(page, in_process_server, api, index):
     page.goto(f"{in_process_server.url}/calls/{api.call(tool, {'name': 'Ada'})['call_id']}")
     expect(page.locator("main")).to_contain_text(api.get(f"environments/{name}")["build"])
 
+    follow(page, "Connections")
     follow(page, "Environments")
     follow(page, name)
     fill(page, **{"Packages, one on each line": "browsed\nmisspelt"})

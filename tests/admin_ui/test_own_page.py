@@ -35,6 +35,18 @@ def test_a_person_without_permissions_lands_there_and_is_offered_what_they_can_u
     assert navigation_of(person) >= {"/", "/me"}
 
 
+@pytest.mark.parametrize(
+    "pages", [["connections", "environments", "webhooks"], ["environments", "webhooks"], ["webhooks"]]
+)
+def test_pages_that_are_tabs_of_each_other_share_one_entry(in_process_server, api, pages):
+    role = api.role(*(f"manage_{page}" for page in pages))
+    person = PageClient(in_process_server, api.caller(role, password=PASSWORD).name)
+    paths = [f"/{page}" for page in pages]
+    assert navigation_of(person) & {"/connections", "/environments", "/webhooks"} == {paths[0]}
+    tabs = re.search(r'<nav class="tabs".*?</nav>', person.get(paths[0]).text, re.DOTALL)[0]
+    assert re.findall(r'href="([^"]*)"', tabs) == paths
+
+
 def test_even_an_auditor_finds_only_their_own_things_there(in_process_server, api):
     role, other_role = api.role("approve", "read_audit", "edit_tools", scope="all"), api.role()
     own, foreign = (api.tool(CODE, roles=[each], requires_approval=True) for each in (role, other_role))
@@ -116,3 +128,14 @@ def test_a_person_copies_settings_and_searches_on_a_phone(page, default_server, 
     expect(page.locator("#own-tools .name")).to_have_text(names[10:])
     page.get_by_label("Search your tools").fill("7x")
     expect(page.locator("#own-tools .hint")).to_have_text(["Counts to 7x."])
+
+
+def test_a_short_list_of_tools_has_no_filter_by_effect(in_process_server, api):
+    role = api.role()
+    person = PageClient(in_process_server, api.caller(role, password=PASSWORD).name)
+    api.tool(CODE, roles=[role])
+    assert "Any effect" not in person.get("/tools").text
+    assert "Any effect" in person.get("/tools?effect=read").text
+    for _ in range(8):
+        api.tool(CODE, roles=[role])
+    assert "Any effect" in person.get("/tools").text

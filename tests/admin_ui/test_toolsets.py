@@ -15,7 +15,7 @@ def test_a_toolset_is_made_previewed_and_given_a_key(page, default_server, api):
     name = unique("toolset")
     user = api.user_of("add")
     sign_in(page, default_server)
-    follow(page, "Tools")
+    follow(page, "Access")
     follow(page, "Toolsets")
     follow(page, "New toolset")
     fill(page, Name=name, Find_tools_to_add="search_cour")
