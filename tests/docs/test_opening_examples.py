@@ -1,6 +1,7 @@
 """Each page opens with an example, which works and prints what the page shows."""
 
 import dataclasses
+import json
 
 import pytest
 
@@ -43,10 +44,13 @@ START_THEIR_OWN_SERVER = ["deployment", "function-tools", "limits", "settings"]
 HAVE_THEIR_OWN_TEST = [
     "webhooks",
     "agent",
+    "canaries",
     "http-tools",
     "mcp-servers",
     "openapi",
     "python-tools",
+    "redaction",
+    "rules",
     "sign-in",
     "support-agent",
     "tutorial",
@@ -164,3 +168,23 @@ def test_the_webhook_example(terminal, upstream):
     follow_and_check(terminal, replaced(opening_of("webhooks"), "https://hooks.slack.com", upstream.url))
     assert terminal.server.admin.get("webhooks/on-call")["url"] == f"{upstream.url}/***"
     terminal.server.admin.delete("webhooks/on-call").expect(204)
+
+
+def test_the_redaction_policy(terminal):
+    api = terminal.server.admin
+    api.put("roles/billing", {}).expect(200, 201)
+    tool = api.tool("def echo(value): return value", **json.loads(opening_of("redaction")[0].text))
+    value = {"customer": {"phone": "555 0100"}, "note": "Write to ann@example.com", "card": 4111111111111111}
+    assert api.call(tool, {"value": value}).result == {
+        "customer": {"phone": "[redacted]"},
+        "note": "Write to [redacted]",
+        "card": "[redacted]",
+    }
+
+
+def test_the_description_of_a_canary(terminal):
+    api = terminal.server.admin
+    tool = api.tool("def f(): return 1")
+    api.put(f"tools/{tool}?draft=true", {"kind": "python", "spec": {"code": "def f(): return 2"}}).expect(200)
+    api.post(f"tools/{tool}/publish", {"canary": {"percent": 10}}).expect(200)
+    assert api.get(f"tools/{tool}/canary").body.keys() == json.loads(opening_of("canaries")[0].text).keys()
