@@ -34,7 +34,7 @@ TOOLS: dict[str, dict[str, Any]] = {
     "redaction": {"redact": REDACT},
     "both": {"rules": RULES, "redact": REDACT},
 }
-_CALLS_PER_ROUND = 100
+_ROUNDS, _CALLS_PER_ROUND = 600, 5  # Only a short round has a chance of not being disturbed.
 
 
 def _target(site: Site, name: str) -> Target:
@@ -55,7 +55,7 @@ def print_processor_time() -> None:
     identity = current_catalog().caller("app")
     assert identity
     least = dict.fromkeys(TOOLS, float("inf"))
-    for _ in range(30):
+    for _ in range(_ROUNDS):
         for name in TOOLS:
             began = time.thread_time()
             for _ in range(_CALLS_PER_ROUND):
