@@ -33,11 +33,17 @@ class _Waiter(Generic[Item, Answer]):
 class Batcher(Generic[Item, Answer]):
     """Collects items from many threads, and passes them to `run_batch`, which returns one answer for each.
 
-    An answer that is an exception is raised in the thread that submitted that item.
+    An answer that is an exception is raised in the thread that submitted that item. The first thread to arrive
+    calls `gather` before it starts a batch, which may give others time to join.
     """
 
-    def __init__(self, run_batch: Callable[[list[Item]], Sequence[Answer | Exception]]) -> None:
+    def __init__(
+        self,
+        run_batch: Callable[[list[Item]], Sequence[Answer | Exception]],
+        gather: Callable[[], None] | None = None,
+    ) -> None:
         self.run_batch = run_batch
+        self.gather = gather
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
@@ -55,6 +61,8 @@ class Batcher(Generic[Item, Answer]):
             self.has_leader = True
         if not is_first:
             waiter.wake_up.acquire()
+        elif self.gather:
+            self.gather()
         if is_first or waiter.is_leader:
             self._run_next_batch()
         if waiter.error:

@@ -215,8 +215,9 @@ class GroupCommit(Batcher[Item, Answer]):
         writes: bool = False,
         repeatable: bool = False,
         durable: bool = True,
+        gather: Callable[[], None] | None = None,
     ) -> None:
-        super().__init__(self._run_with_connection)
+        super().__init__(self._run_with_connection, gather)
         self.work = work
         self.writes = writes
         self.repeatable = repeatable or not writes
