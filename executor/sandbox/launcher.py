@@ -44,6 +44,7 @@ class Worker:
 
 class Launcher:
     main_module = "executor.sandbox.template"
+    starts_pinned = True  # A fork is cheaper on the core that waits for it. See `pin`.
 
     def __init__(self, memory_bytes: int, work_module: str = "executor.sandbox.worker") -> None:
         # Otherwise each worker would look up the library functions that the template has never called.
@@ -68,7 +69,7 @@ class Launcher:
         except (OSError, EOFError) as error:
             server_end.close()
             raise OSError(f"a sandbox worker could not be started ({error!r})") from error
-        worker = Worker(process_id, channel, layers, template, self)
+        worker = Worker(process_id, channel, layers, template, self, is_pinned=self.starts_pinned)
         channel.on_slow_read = lambda: self.pin(worker, to_server_cores=False)
         return worker
 
@@ -135,7 +136,8 @@ class Launcher:
                 pass_fds=[child_end.fileno()],
                 start_new_session=True,  # Ctrl+C is for the server, which then closes the socket.
             )
-        if self.all_cores:  # This process may be pinned to one core, and its workers must not inherit that.
+        # This process may be pinned to one core, which the template and its workers have inherited.
+        if self.all_cores and not self.starts_pinned:
             os.sched_setaffinity(process.pid, self.all_cores)
         return Template(process, server_end)
 

@@ -22,6 +22,7 @@ class EnvironmentLauncher(Launcher):
     """The launcher of one build's workers. It starts its supervisor once; if that ends, a new launcher is needed."""
 
     main_module = "executor.sandbox.packages.supervisor"
+    starts_pinned = False
 
     def __init__(
         self,
