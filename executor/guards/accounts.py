@@ -54,7 +54,7 @@ def own_connection(
 
 def require(catalog: Catalog, call: Call, version: CompiledVersion) -> None:
     """Returns only if the caller has every account that the call could need, so that none stops it halfway."""
-    if call.test_run:
+    if call.test_run or not (version.plan.connections or version.plan.tools):
         return
     names = accounts_needed(catalog, call.identity, version, call.audience)
     connections = [own_connection(catalog, call.identity, call.user_id, name, call.host) for name in names]
