@@ -240,6 +240,12 @@ class Site:
             cursor = database.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
+    def data_files(self):
+        """Returns every file of the data folder, including those in subfolders."""
+        files = sorted(path for path in self.data.rglob("*") if path.is_file())
+        assert files
+        return files
+
     def stop(self):
         for server in self.servers:
             server.stop()

@@ -93,7 +93,7 @@ def test_unstored_values_reach_no_table(default_server, api):
         api.call(name, {"text": "zebra", "n": n}, {"Idempotency-Key": str(n)}) for n in (1, 0, "zebra")
     ]
     assert [api.record(answer)["outcome"] for answer in answers] == ["ok", "tool_error", "invalid_input"]
-    assert not [path for path in default_server.site.data.iterdir() if b"zebra" in path.read_bytes()]
+    assert not [path for path in default_server.site.data_files() if b"zebra" in path.read_bytes()]
 
 
 def test_subtle_tampering_is_found_and_blocks_pruning(new_site):
@@ -129,4 +129,4 @@ def test_unstored_values_stay_out_of_workflows_and_conversations(default_server,
     provider.says([(name, {"text": "zebra"}), (flow, {"text": "zebra"})], "Done.")
     run = api.post("agent/runs", {"connection": provider.connect(api), "input": "Go."})
     assert [call["result"] for call in run["calls"]] == ["zebra"] * 2
-    assert not [path for path in default_server.site.data.iterdir() if b"zebra" in path.read_bytes()]
+    assert not [path for path in default_server.site.data_files() if b"zebra" in path.read_bytes()]

@@ -41,7 +41,7 @@ def test_secrets_are_sent_upstream_and_nowhere_else(server, admin, upstream):
     texts = [answer.text + json.dumps(admin.record(answer)) for answer in answers]
     texts += [admin.get(path).expect(200).text for path in ("connections?limit=1000", "changes", "export")]
     texts += [server.log]
-    texts += [path.read_bytes().decode("latin-1") for path in server.site.data.iterdir()]
+    texts += [path.read_bytes().decode("latin-1") for path in server.site.data_files()]
     assert not [text[:300] for text in texts if "tok-5f" in text or "77&b" in text or "77%26b" in text]
 
 

@@ -44,7 +44,7 @@ def test_a_key_is_shown_once_stored_hashed_and_revocable(server, admin):
     app.get("tools").expect(200)
     assert admin.rows("keys", caller=app.name)[0]["last_used_at"]
     assert app.key not in admin.get("keys", caller=app.name).text + admin.get("changes").text + server.log
-    assert not any(app.key[-64:].encode() in path.read_bytes() for path in server.site.data.iterdir())
+    assert not any(app.key[-64:].encode() in path.read_bytes() for path in server.site.data_files())
     admin.delete(f"keys/{key['id']}").expect(204)
     assert app.get("tools").refusal == (401, "unauthenticated")
     assert app.call("add").refusal == (401, "unauthenticated")
