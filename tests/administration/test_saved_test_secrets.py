@@ -29,7 +29,9 @@ def test_a_secret_in_a_saved_test_is_not_logged_and_its_export_warns(api, publis
     assert "hunter2" not in api.get("changes", subject=name).text
     exported = api.get("export")
     assert name in exported.headers["Toolcrib-Warning"]
-    assert exported.body.keys() == {"roles", "connections", "tools"}
+    # These are exported only when there are some, and other files leave some on the shared server.
+    in_use = {section for section in ("environments", "toolsets", "webhooks") if api.rows(section)}
+    assert exported.body.keys() == {"roles", "connections", "tools"} | in_use
     assert "hunter2" in exported.text  # Otherwise applying the file would change the tool.
 
 
