@@ -236,7 +236,8 @@ def test_mistakes_trials_and_pinned_calls_do_not_count(api):
     api.call(name, {"n": 0}).expect(424)
     api.call(name).expect(200)
     comparison = judged(api, name, 2)
-    assert (comparison["new"]["calls"], comparison["new"]["failures"]) == (2, 1)
+    assert comparison["new"]["calls"] == 2
+    assert comparison["new"]["failures"] == 1
     assert comparison["old"]["calls"] == 0
 
 

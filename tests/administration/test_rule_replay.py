@@ -33,9 +33,10 @@ def test_it_does_not_guess_at_values_that_the_log_lacks(api):
     api.patch(f"tools/{name}", {"store_values": False}).expect(200)
     api.call(name, {"pin": "secret-pin", "n": 5}).expect(200)
     cases = {'arguments.pin != "secret-pin"': (0, 2), "arguments.n > 1": (1, 1), 'caller == "admin"': (2, 0)}
-    for when, expected in cases.items():
+    for when, (denied, unknown) in cases.items():
         report = replay(api, name, deny(when))
-        assert (report["denied"], report["unknown"]) == expected, when
+        assert report["denied"] == denied, when
+        assert report["unknown"] == unknown, when
 
 
 def test_it_rebuilds_recent_tags_and_shows_only_calls_that_the_reader_may_read(api):

@@ -274,9 +274,11 @@ def test_a_stream_ends_with_the_reply(api, connect, proxy):
     client, count = connect(), api.tool(COUNT)
     *chunks, last = client.stream(count, {"to": 2})
     assert [(event.type, event.data) for event in chunks] == [("chunk", 1), ("chunk", 2)]
-    assert (last.type, last.data["result"]) == ("complete", [1, 2])
+    assert last.type == "complete"
+    assert last.data["result"] == [1, 2]
     [refusal] = client.stream(count)
-    assert (refusal.type, refusal.data["error"]["code"]) == ("complete", "invalid_input")
+    assert refusal.type == "complete"
+    assert refusal.data["error"]["code"] == "invalid_input"
     large = api.tool("def large():\n    yield 'x' * 1_500_000")
     assert len(next(client.stream(large)).data) == 1_500_000
 

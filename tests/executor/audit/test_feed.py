@@ -103,11 +103,9 @@ def test_a_superseded_record_comes_again_only_for_those_who_read_the_first(api, 
     sealed(answer.result())
     for collector in (prompt, late):
         [record] = collector.records()
-        assert (record["id"], record["outcome"], record["earlier_outcomes"]) == (
-            call_id,
-            "ok",
-            ["outcome_unknown"],
-        )
+        assert record["id"] == call_id
+        assert record["outcome"] == "ok"
+        assert record["earlier_outcomes"] == ["outcome_unknown"]
         assert collector.warnings == []
 
 
