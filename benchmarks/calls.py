@@ -52,7 +52,8 @@ def main() -> None:
         bare = stack.enter_context(serving(BARE))
         baselines = mcp_targets("Bare MCP", bare.url, {})
         ours = mcp_targets("Toolcrib MCP", site.url, site.app_headers)
-        ours += [site.rest("Toolcrib REST", "add"), site.rest("Toolcrib REST, HTTP tool", "relay")]
+        ours.append(site.rest("Toolcrib REST", "add"))
+        ours.append(mcp_targets("HTTP tool, MCP", site.url, site.app_headers, "relay")[0])
         concurrent = alternate(baselines + ours, 32, options.rounds, options.seconds)
         serial = alternate(baselines + ours, 1, options.rounds, 1)
         best = max((target.name for target in baselines), key=lambda name: concurrent[name].per_second)
