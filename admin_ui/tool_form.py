@@ -71,7 +71,7 @@ ISOLATION_FIELD = FormField(
     "One sandbox worker for each",
     "choice",
     "With tool, all callers and users share warm workers, which is much faster for many users. Each call still "
-    "starts afresh, but code that escapes the sandbox's restrictions, or has packages, could pass one user's "
+    "gets new globals, but code that sets out to, or has packages, could pass one user's "
     "data to another.",
     choices=ISOLATIONS,
 )

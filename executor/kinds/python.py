@@ -122,7 +122,7 @@ def _source(name: str, spec: dict[str, Any]) -> client.Source:
 
 def _request_to_run(job: Job, services: ContextServices) -> client.WorkerRequest:
     version, plan = job.version, job.version.plan
-    # Code that escaped the restrictions could keep state in its worker, so by default that serves one user.
+    # Code can keep state in its worker between calls, so by default that serves one user.
     owner = (version.digest, version.number, None if job.shares_worker else job.context.user_id)
     return client.WorkerRequest(
         WorkerKey(

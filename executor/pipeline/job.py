@@ -75,7 +75,7 @@ class PipelineJob(Job):
             )
         )
         entry = state.resolution.entry
-        # What a person's own account returns never enters a worker that serves anyone else.
+        # A tool that can reach a person's own account never runs in a worker that serves anyone else.
         self.shares_worker = (
             entry is not None
             and entry.shares_workers

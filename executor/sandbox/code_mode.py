@@ -13,8 +13,9 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from executor.sandbox.code_mode_compiler import REACHED, RESULT, compile_program, reworded
+from executor.sandbox.names import MODULE_NAME
 from executor.sandbox.program import FILENAME, summarize_error
-from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
+from executor.sandbox.runtime_guards import BUILTINS
 from executor.sandbox.transformer import DATACLASS_MARKERS
 from executor.sdk.authoring import ToolError
 from executor.sdk.file_arguments import inlined

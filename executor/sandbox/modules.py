@@ -4,10 +4,11 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from executor.sandbox import library_guards
+from executor.sandbox.names import MODULE_NAME
 from executor.sandbox.package_names import package_for
 from executor.sdk import authoring
 from executor.sdk.files import File, Image
@@ -133,7 +134,14 @@ def _choose_environment(module: str) -> str:
 
 def _wraps(wrapped: Any) -> Callable[[Any], Any]:
     """A `functools.wraps` without the arguments that could copy any attribute by name."""
-    return lambda wrapper: functools.update_wrapper(wrapper, wrapped, updated=())
+
+    def decorate(wrapper: Any) -> Any:
+        # It copies __module__, by which the guards tell the tool's classes and functions from a library's.
+        if issubclass(type(wrapper), type | FunctionType | Facade) and wrapper.__module__ != MODULE_NAME:
+            raise TypeError(f"Stored code cannot change {wrapper!r}. Put wraps on a function of your own.")
+        return functools.update_wrapper(wrapper, wrapped, updated=())
+
+    return decorate
 
 
 def _public_members(name: str) -> dict[str, Any]:

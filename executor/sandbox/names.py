@@ -2,6 +2,8 @@
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
+MODULE_NAME = "stored_tool"
+
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
 _PROTOCOLS = """
     init post_init repr str format bytes bool hash eq ne lt le gt ge len iter next reversed contains

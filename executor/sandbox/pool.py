@@ -1,4 +1,4 @@
-"""The pool of sandbox workers. An idle worker is kept for the tool version, caller and user that it served."""
+"""The pool of sandbox workers. An idle worker is kept for calls like its last one: see `WorkerKey`."""
 
 import math
 import time

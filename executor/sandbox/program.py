@@ -17,11 +17,16 @@ from typing import Any, ClassVar, NamedTuple
 
 from executor.sandbox import library_guards, names
 from executor.sandbox.modules import MODULES, PRELOADED, has_member, missing_member_message
-from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
+from executor.sandbox.names import MODULE_NAME
+from executor.sandbox.runtime_guards import BUILTINS
 from executor.sandbox.transformer import DATACLASS_MARKERS, CodeMistake, GuardingTransformer
 
 FILENAME = "<tool>"
-_DECIMAL_DEFAULTS = decimal.Context()
+_DECIMAL_DEFAULTS = [
+    (context, context.copy())
+    for context in (decimal.DefaultContext, decimal.BasicContext, decimal.ExtendedContext)
+]
+_CSV_DIALECTS: dict[str, Any] = {name: csv.get_dialect(name) for name in csv.list_dialects()}
 _CSV_FIELD_LIMIT = csv.field_size_limit()
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
@@ -88,19 +93,21 @@ class Program:
     def load(self) -> dict[str, Any]:
         """Run the top level in new globals, and return them.
 
-        It also resets the state of the modules that the code imports, so no call sees what another left behind.
+        It also resets the settings of the modules that the code imports. Other objects of theirs keep any change.
         """
         library_guards.restore_tables()
         if "random" in self.imported:
             random.seed()
         if "decimal" in self.imported:
-            for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps"):
-                setattr(decimal.DefaultContext, name, getattr(_DECIMAL_DEFAULTS, name))
+            for context, defaults in _DECIMAL_DEFAULTS:
+                for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps", "flags"):
+                    setattr(context, name, getattr(defaults, name))
             decimal.setcontext(decimal.Context())
         if "calendar" in self.imported:
             calendar.setfirstweekday(calendar.MONDAY)
         if "csv" in self.imported:
             csv.field_size_limit(_CSV_FIELD_LIMIT)
+            self.reset_csv_dialects()
         # dataclasses looks a class's module up by name.
         module = sys.modules[MODULE_NAME] = ModuleType(MODULE_NAME)
         namespace = vars(module)
@@ -109,6 +116,12 @@ class Program:
             namespace |= DATACLASS_MARKERS
         exec(self.code, namespace)
         return namespace
+
+    def reset_csv_dialects(self) -> None:
+        for name in csv.list_dialects():
+            csv.unregister_dialect(name)
+        for name, dialect in _CSV_DIALECTS.items():
+            csv.register_dialect(name, dialect)
 
     def has_threads_left(self) -> bool:
         return False

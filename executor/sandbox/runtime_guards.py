@@ -21,8 +21,6 @@ from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 from executor.sandbox import names
 from executor.sandbox.modules import Facade, facade_of, import_module
 
-MODULE_NAME = "stored_tool"
-
 _NAMED_TUPLE_API = ("_asdict", "_replace", "_fields", "_make", "_field_defaults")
 _INTERPRETER_TYPES = (ModuleType, FrameType, CodeType, TracebackType)
 _ABSENT: Any = object()
@@ -33,7 +31,7 @@ def _is_defined_by_tool(subject: Any) -> bool:
     if type(subject) is super:
         subject = subject.__self_class__  # type: ignore[attr-defined]
     owner = subject if issubclass(type(subject), type | FunctionType) else type(subject)
-    return bool(owner.__module__ == MODULE_NAME)
+    return bool(owner.__module__ == names.MODULE_NAME)
 
 
 def _check_readable(subject: Any, name: str) -> None:

@@ -12,10 +12,11 @@ from typing import Any
 
 from executor.sandbox import modules, worker
 from executor.sandbox.frames import Channel
+from executor.sandbox.names import MODULE_NAME
 from executor.sandbox.package_names import package_for
 from executor.sandbox.packages import libraries
 from executor.sandbox.program import FunctionNode, Program, Refused, undefined_names
-from executor.sandbox.runtime_guards import BUILTINS, MODULE_NAME
+from executor.sandbox.runtime_guards import BUILTINS
 from executor.sandbox.transformer import CodeMistake
 from executor.sdk import pydantic_types
 
@@ -74,6 +75,9 @@ class PackageProgram(Program):
         if len(sys.modules) > self.module_count:  # Later collections need not walk through a late import.
             self.module_count = len(sys.modules)
             gc.freeze()
+
+    def reset_csv_dialects(self) -> None:
+        """They are kept, because a package registers its own only once, when it is imported."""
 
     def has_threads_left(self) -> bool:
         """Such a thread could print into the next call. A library's native threads do not count."""

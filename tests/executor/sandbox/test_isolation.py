@@ -2,6 +2,8 @@
 
 import contextlib
 
+import pytest
+
 from tests.browsing import PageClient
 
 COUNT = """
@@ -42,6 +44,51 @@ def test_each_call_in_a_shared_worker_has_fresh_state_and_its_own_context(api):
     name = api.tool(COUNT, roles=[role], isolation="tool")
     assert api.call(name, user_id="a").result[1] == ["a"]
     assert other.call(name, user_id="b").result == [other.name, ["b"]]
+
+
+def change_and_read(api, modules, change, read):
+    """Return the answer to one user's change, and what the next user reads."""
+    code = f"import {modules}\ndef f(is_first: bool):\n    if is_first:\n        {change}\n    return {read}"
+    name = api.tool(code, isolation="tool")
+    first = api.call(name, {"is_first": True}, user_id="a")
+    return first, api.call(name, {"is_first": False}, user_id="b").result
+
+
+@pytest.mark.parametrize(
+    ("module", "change", "read", "default"),
+    [
+        ("csv", "csv.register_dialect('mine')", "'mine' in csv.list_dialects()", False),
+        ("csv", "csv.register_dialect('excel', delimiter=';')", "csv.get_dialect('excel').delimiter", ","),
+        ("csv", "csv.unregister_dialect('unix')", "'unix' in csv.list_dialects()", True),
+        ("decimal", "decimal.BasicContext.prec = 3", "decimal.BasicContext.prec", 9),
+        ("decimal", "decimal.ExtendedContext.prec = 3", "decimal.ExtendedContext.prec", 9),
+    ],
+)
+def test_a_modules_settings_do_not_reach_the_next_user(api, module, change, read, default):
+    first, seen_next = change_and_read(api, module, change, read)
+    assert first.result != default
+    assert seen_next == default
+
+
+@pytest.mark.parametrize("target", ["json.dumps", "json.JSONEncoder"])
+def test_wraps_cannot_pass_off_a_librarys_object_as_the_tools_own(api, target):
+    change = f"functools.wraps(f)({target}); setattr({target}, 'kept', 1)"
+    first, seen_next = change_and_read(api, "functools, json", change, f"hasattr({target}, 'kept')")
+    assert seen_next is False
+    assert first.refusal == (424, "tool_error")
+
+
+def test_a_librarys_own_tables_are_kept_from_the_next_user_only_by_default(api):
+    code = """
+import hashlib
+def f(word: str):
+    hashlib.algorithms_available.add(word)
+    return "first" in hashlib.algorithms_available
+"""
+    for isolation, is_seen in (("user", False), ("tool", True)):
+        name = api.tool(code, isolation=isolation)
+        api.call(name, {"word": "first"}, user_id="a").expect(200)
+        assert api.call(name, {"word": "second"}, user_id="b").result is is_seen
 
 
 def test_an_unknown_isolation_is_refused(api):
