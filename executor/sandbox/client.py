@@ -235,6 +235,10 @@ def _receive_outcome(worker: Worker, work: WorkerRequest, compiling: Source | No
                 return list(message)
             case _:
                 raise malformed_message()
+        if (
+            time.monotonic() - worker.used_at > _SLOW_SECONDS
+        ):  # It is never silent for long enough to be let go.
+            worker.launcher.pin(worker, to_server_cores=False)
 
 
 def _answer_text(answer: list[Any]) -> str:

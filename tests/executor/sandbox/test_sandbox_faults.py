@@ -136,10 +136,11 @@ def test_idle_workers_are_bounded_by_memory(new_site):
     assert regular in server.sandbox_workers()
 
 
-def test_a_busy_tool_may_use_any_core(new_site):
+@pytest.mark.parametrize("step", ["pass", "print(sum(range(100_000)))"])
+def test_a_busy_tool_may_use_any_core(new_site, step):
     cores = os.sched_getaffinity(0)
     server = new_site.serve("--no-examples", "--workers", str(len(cores)))
-    name = server.admin.tool("def f(spin: bool):\n    while spin: pass", timeout_seconds=3)
+    name = server.admin.tool(f"def f(spin: bool):\n    while spin: {step}", timeout_seconds=3)
 
     def a_worker_has(wanted):
         return any(len(os.sched_getaffinity(worker)) == wanted for worker in server.sandbox_workers())
