@@ -210,18 +210,34 @@ def check_that_nothing_was_lost(page, form, typed, things):
     enter(page, form.secrets, things)
 
 
+@pytest.fixture(scope="module")
+def shared_things(default_server):
+    return create_one_of_everything(default_server.admin, default_server.admin.role())
+
+
+@pytest.fixture
+def things(shared_things, api, form):
+    """Several forms change a tool, so each gets its own. No two forms change any other of the things."""
+    own = {"fresh": unique("fresh")}
+    if "{tool}" in form.path:
+        own["tool"] = api.tool("def f(t: str): return t", owner=shared_things["team"])
+        api.toolset(own["tool"], owner=shared_things["team"])
+        api.call(own["tool"], {"t": "x"}).expect(200)
+    things = shared_things | own
+    if "{tool}" in form.path or "{call}" in form.path:
+        api.tool("def f(t: str): return t or ''", things["tool"])
+    return things
+
+
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: f"{form.path} {form.button}")
-def test_a_form_is_safe(page, default_server, api, form):
-    things = create_one_of_everything(api, api.role())
-    api.tool("def f(t: str): return t or ''", things["tool"])
+def test_a_form_is_safe(page, default_server, api, form, things):
+    before = api.rows("changes", limit=1)[0]["id"]
 
-    def last_change():
+    def count_changes():
         """A build ends in the background, and is no act of the form."""
-        return next(
-            row["id"] for row in api.rows("changes", limit=5) if row["actor"] != "system:environments"
-        )
+        latest = api.rows("changes", limit=10)
+        return sum(row["id"] > before and row["actor"] != "system:environments" for row in latest)
 
-    before = last_change()
     sign_in(page, default_server)
     page.goto(default_server.url + form.path.format(**things))
     assert [name for name, value in contents_of(page, form) if value and name in (*POWERFUL, "caller")] == []
@@ -242,7 +258,7 @@ def test_a_form_is_safe(page, default_server, api, form):
     submit(page, "Sign in")
     expect(page.get_by_role("alert")).to_contain_text("Nothing was done")
     check_that_nothing_was_lost(page, form, typed, things)
-    assert last_change() == before
+    assert count_changes() == 0
 
     sent = []
     page.on(
@@ -258,13 +274,13 @@ def test_a_form_is_safe(page, default_server, api, form):
         with page.expect_navigation():
             page.locator(".question button").click()
     [request] = sent
-    after = last_change()
-    assert after == before + (form.button != "Verify now")
+    expected = 0 if form.button == "Verify now" else 1
+    assert count_changes() == expected
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     assert (
         "did nothing more" in page.request.post(request.url, data=request.post_data, headers=headers).text()
     )
-    assert last_change() == after
+    assert count_changes() == expected
 
 
 def test_a_form_that_arrives_twice_at_once_makes_one_key(server, admin):
