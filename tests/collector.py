@@ -25,7 +25,7 @@ def collecting_spans(site):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
-        threading.Thread(target=collector.serve_forever, daemon=True).start()
+        threading.Thread(target=collector.serve_forever, args=[0.01], daemon=True).start()
         site.variables["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{collector.server_port}"
         yield received
         collector.shutdown()

@@ -45,10 +45,14 @@ def is_listening(port):
     return False
 
 
-def children(process_id):
+def children(process_id, generation=1):
+    """Returns the ids of a process's children, or with generation 2 those of their children, and so on."""
     listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True).stdout
-    pairs = (map(int, line.split()) for line in listing.splitlines())
-    return [child for child, parent in pairs if parent == process_id]
+    pairs = [tuple(map(int, line.split())) for line in listing.splitlines()]
+    found = [process_id]
+    for _ in range(generation):
+        found = [child for each in found for child, parent in pairs if parent == each]
+    return found
 
 
 def running_process_ids():
@@ -172,6 +176,13 @@ def _migrated_sqlite():
         return (_migrate(folder).data / "toolcrib.sqlite3").read_bytes()
 
 
+def create_migrated_data_folder(folder):
+    """Saves a server that starts on this folder the seconds that the migrations take."""
+    folder.mkdir(mode=0o700)
+    (folder / "toolcrib.sqlite3").touch(mode=0o600)
+    (folder / "toolcrib.sqlite3").write_bytes(_migrated_sqlite())
+
+
 class Site:
     """One installation: a data folder, its settings, and the servers running on it."""
 
@@ -222,9 +233,7 @@ class Site:
         chosen = self.settings | settings
         is_elsewhere = "database_url" in chosen or chosen.get("data_dir") != self.data
         if self.starts_migrated and self.launcher == LAUNCHER and not (is_elsewhere or self.data.exists()):
-            self.data.mkdir(mode=0o700)
-            (self.data / "toolcrib.sqlite3").touch(mode=0o600)
-            (self.data / "toolcrib.sqlite3").write_bytes(_migrated_sqlite())
+            create_migrated_data_folder(self.data)
         return self.start("serve", *arguments, **settings).wait_until_ready()
 
     def worker(self, **settings):
@@ -297,10 +306,10 @@ class Server:
 
     def templates(self):
         """Returns the ids of the template processes, from which sandbox workers are forked."""
-        return [template for web in children(self.process.pid) for template in children(web)]
+        return children(self.process.pid, generation=2)
 
     def sandbox_workers(self):
-        return {worker for template in self.templates() for worker in children(template)}
+        return set(children(self.process.pid, generation=3))
 
     def kill(self):
         for process in (*children(self.process.pid), self.process.pid):

@@ -8,7 +8,7 @@ import pytest
 from tests.docs.walkthrough import Terminal, as_shown, blocks_in, read_page
 from tests.mcp_servers import stdio_servers
 from tests.provider import KEY as PROVIDER_KEY
-from tests.servers import ROOT
+from tests.servers import ROOT, create_migrated_data_folder
 from tests.upstream import reply
 
 pytestmark = pytest.mark.slow
@@ -84,6 +84,7 @@ def follow_and_check(terminal, blocks):
 def terminal(tmp_path_factory):
     """A terminal beside a running server, with the admin's key in $KEY, as the README describes."""
     terminal = Terminal(tmp_path_factory.mktemp("examples"))
+    create_migrated_data_folder(terminal.site.folder / "toolcrib-data")
     terminal.serve("toolcrib serve")
     terminal.site.variables["KEY"] = terminal.server.admin.key
     yield terminal
@@ -91,10 +92,17 @@ def terminal(tmp_path_factory):
 
 
 @pytest.fixture
-def new_terminal(tmp_path):
+def empty_terminal(tmp_path):
     terminal = Terminal(tmp_path)
     yield terminal
     terminal.close()
+
+
+@pytest.fixture
+def new_terminal(empty_terminal):
+    """A terminal with no server yet. Only the README's example waits for the migrations."""
+    create_migrated_data_folder(empty_terminal.site.folder / "toolcrib-data")
+    return empty_terminal
 
 
 def test_no_page_is_overlooked():
@@ -102,9 +110,9 @@ def test_no_page_is_overlooked():
     assert pages - {*NEED_ONLY_A_SERVER, *START_THEIR_OWN_SERVER, *HAVE_THEIR_OWN_TEST, *NOT_RUN} == set()
 
 
-def test_the_readme_leads_to_a_first_call(new_terminal):
+def test_the_readme_leads_to_a_first_call(empty_terminal):
     first_screen = read_page("README.md").partition("\n## Test it")[0]
-    follow_and_check(new_terminal, blocks_in(first_screen))
+    follow_and_check(empty_terminal, blocks_in(first_screen))
 
 
 @pytest.mark.parametrize("page", NEED_ONLY_A_SERVER)
