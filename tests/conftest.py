@@ -12,7 +12,7 @@ from tests.environments import PackageIndex
 from tests.oauth_provider import OAuthProvider
 from tests.openid_provider import OpenIdProvider
 from tests.provider import Provider
-from tests.servers import SECRET_KEY, Postgres, Redis, Site, find_program
+from tests.servers import ROOT, SECRET_KEY, Postgres, Redis, Site, find_program
 from tests.upstream import Upstream
 from tests.webhooks import making_hooks
 
@@ -34,9 +34,31 @@ SLOW_FIXTURES = {
     "openid_provider",
 }
 
+# These take longest, so they start first, and no worker is left to finish one of them alone.
+LONGEST_FILES = [
+    ROOT / "tests" / name
+    for name in (
+        "admin_ui/test_forms.py",
+        "docs/test_opening_examples.py",
+        "executor/pipeline/test_doors.py",
+        "admin_ui/test_crawl.py",
+        "executor/background/test_long_calls.py",
+        "gateway/test_agent.py",
+        "gateway/test_providers.py",
+        "executor/guards/test_access_changes.py",
+        "executor/sandbox/test_packages.py",
+        "executor/kinds/test_sql_tools.py",
+        "toolcrib/test_faults.py",
+        "toolcrib/test_setup.py",
+        "toolcrib/test_shutdown_and_overload.py",
+    )
+]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    places = {path: place for place, path in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
