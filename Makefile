@@ -5,13 +5,15 @@ NODE_PACKAGES := $(foreach folder,typescript_client node_servers,tests/$(folder)
 # These have no wheel for some systems, such as Alpine. Only rules and regular expressions in redaction need them.
 OPTIONAL_WHEELS := cel-expr-python google-re2
 
-.PHONY: run test test-quick test-installed fuzz lint bench conformance lock vendor
+.PHONY: run test test-dependencies test-quick test-installed fuzz lint bench conformance lock vendor
 
 run: $(VENV)/.installed
 	$(BIN)/toolcrib serve $(ARGS)
 
-test: $(VENV)/.installed-dev .venv-mcp-server/.installed $(if $(shell command -v npm),$(NODE_PACKAGES))
+test: test-dependencies
 	$(BIN)/pytest $(ARGS)
+
+test-dependencies: $(VENV)/.installed-dev .venv-mcp-server/.installed $(if $(shell command -v npm),$(NODE_PACKAGES))
 
 # Leaves out the tests that start a server, PostgreSQL, Redis or a browser.
 test-quick: $(VENV)/.installed-dev
@@ -19,7 +21,7 @@ test-quick: $(VENV)/.installed-dev
 
 # Installs Toolcrib twice, so it needs a package index.
 test-installed: $(VENV)/.installed-dev
-	$(BIN)/pytest tests/installed.py
+	$(BIN)/pytest --dist=load tests/installed.py
 
 fuzz: $(VENV)/.installed-dev .venv-fuzz/.installed
 	$(BIN)/pytest --dist=load tests/openapi_fuzzing.py $(ARGS)
@@ -72,14 +74,15 @@ $(VENV)/.installed: requirements.txt pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps -e .
 	@touch $@
 
+# Most modules of these packages are never imported, so compiling them all is wasted time.
 $(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
-	$(BIN)/python -m pip install -q -r requirements-dev.txt
+	$(BIN)/python -m pip install -q --no-compile -r requirements-dev.txt
 	@touch $@
 
 # Apart, because schemathesis needs an older jsonschema-rs than Toolcrib does.
 .venv-fuzz/.installed: requirements-fuzz.txt
 	$(PYTHON) -m venv .venv-fuzz
-	.venv-fuzz/bin/python -m pip install -q -r requirements-fuzz.txt
+	.venv-fuzz/bin/python -m pip install -q --no-compile -r requirements-fuzz.txt
 	@touch $@
 
 # Apart, because a stdio server brings its own version of the MCP SDK.

@@ -45,6 +45,7 @@ def test_an_installed_toolcrib_publishes_calls_and_records_a_tool(source, new_si
     run(
         venv / "bin/pip",
         "install",
+        "--no-compile",
         "--constraint",
         ROOT / "requirements.txt",
         source(new_site.folder / "source"),
