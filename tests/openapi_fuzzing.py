@@ -16,6 +16,13 @@ response_schema_conformance negative_data_rejection unsupported_method use_after
 # These operations get runs of their own, or they would take away what the others need.
 CHANGING = "save_(tool|role|caller)|set_policy"
 REMOVING = "^(delete|archive|revoke|apply)_"
+# These would store an address or a package's name, which the server may go on to contact or to install.
+REACHING_OUT = {
+    "save_connection": "connections",
+    "save_webhook": "webhooks",
+    "save_environment": "environments",
+}
+WEBHOOK_SECRET = "whsec_" + "A" * 32
 SETTINGS = """
 generation.allow-extra-parameters = false
 checks.negative_data_rejection.expected-statuses = ["4xx"]
@@ -58,7 +65,7 @@ def add_examples(document, in_paths, in_bodies):
 
 
 @pytest.mark.parametrize("operations", ["using", "changing", "removing"])
-def test_every_operation_except_saving_connections(admin, upstream, provider, tmp_path, operations):
+def test_every_operation_that_stores_no_address(admin, upstream, provider, tmp_path, operations):
     """No generated address is stored, so whatever is called reaches only this test's own servers."""
     guarded = admin.payment_tool(upstream, requires_approval=True)
     user = admin.user_of(guarded)
@@ -69,8 +76,18 @@ def test_every_operation_except_saving_connections(admin, upstream, provider, tm
     for number in range(3):
         plain = admin.tool(f"def f(): return {number}", "plain")
     document = admin.get("/api/schema").body
+    listed = {operation["operationId"] for path in document["paths"].values() for operation in path.values()}
+    assert listed >= REACHING_OUT.keys()
     if operations == "removing":
-        del document["components"]["schemas"]["Definitions"]["properties"]["connections"]
+        for section in REACHING_OUT.values():
+            del document["components"]["schemas"]["Definitions"]["properties"][section]
+    webhook = {
+        "url": upstream.url,
+        "secret": WEBHOOK_SECRET,
+        "events": ["canary.stopped"],
+        "allow_private": True,
+    }
+    admin.put("webhooks/alerts", webhook).expect(201)
     in_paths = {
         "tools": [plain, "add", "get_course", guarded],
         "calls": [admin.call(plain)["call_id"], asked[0]["call_id"]],
@@ -80,13 +97,18 @@ def test_every_operation_except_saving_connections(admin, upstream, provider, tm
         "callers": [user.name],
         "keys": [admin.post("keys", {"caller": user.name})["id"]],
         "sessions": ["s"],
+        "toolsets": [admin.toolset(plain)],
+        "webhooks": ["alerts"],
+        "accounts": [http],
+        "environments": ["none"],
+        "oauth-grants": ["none"],
     }
     in_bodies = {"tool": in_paths["tools"], "caller": [user.name], "connection": [model, http, "catalog"]}
     add_examples(
         document, in_paths, in_bodies | {"code": ["def f(): return 1"], "query": ["SELECT 1"], "path": ["/"]}
     )
     chosen = {
-        "using": ("--exclude-operation-id-regex", f"{CHANGING}|{REMOVING}|save_connection"),
+        "using": ("--exclude-operation-id-regex", "|".join([CHANGING, REMOVING, *REACHING_OUT])),
         "changing": ("--include-operation-id-regex", CHANGING),
         "removing": ("--include-operation-id-regex", REMOVING),
     }
