@@ -65,14 +65,15 @@ def _role_entry(role: Role) -> dict[str, Any]:
 
 def export_warning(actor: Identity) -> str | None:
     """Return a warning if the export holds secrets. They cannot be left out, or `apply` would change the tests."""
-    names = [
-        tool.name
-        for tool in managed_tools(actor)
-        if any(
-            version and has_secrets_in_tests(version.definition)
-            for version in (tool.shown, tool.canary_version)
-        )
-    ]
+    exported = Tool.objects.managed_by(actor).current().filter(published__isnull=False)
+    tested = ToolVersion.objects.in_use().with_saved_tests().filter(tool__in=exported)
+    names = sorted(
+        {
+            version.tool.name
+            for version in tested.select_related("tool__canary")
+            if version.is_live_in(version.tool) and has_secrets_in_tests(version.definition)
+        }
+    )
     if not names:
         return None
     listed = ", ".join(names[:_MAX_NAMED_TOOLS])

@@ -223,6 +223,11 @@ class VersionQuerySet(models.QuerySet["ToolVersion"]):
     def calling_tools(self) -> Self:
         return self.alias(text=Cast("plan", models.TextField())).filter(text__contains='"tools":["')
 
+    def with_saved_tests(self) -> Self:
+        """It searches the JSON text, so it may also return a version whose schema spells the same."""
+        text = Concat(Cast("written", models.TextField()), Cast("derived", models.TextField()))
+        return self.alias(text=text).filter(text__contains='"tests":[{')
+
     def using_environment(self, name: str) -> Self:
         text = f'"environment":{jsontext.dumps(name)}'
         candidates = self.alias(text=Cast("plan", models.TextField())).filter(text__contains=text)
