@@ -20,6 +20,7 @@ from executor.catalog.entries import CatalogEntry, compiled_version, load_entry,
 from executor.catalog.environments import EnvironmentState, load_environments
 from executor.connections.open_connection import OpenConnection
 from executor.core.errors import Failure, printable
+from executor.limits.concurrency import let_other_calls_join
 from executor.storage import generation
 from executor.storage.group_commit import Database, GroupCommit, release_connection
 from registry.identity import Identity
@@ -285,7 +286,7 @@ def _read_generation(database: Database, requests: list[None]) -> list[Catalog]:
     return [_current] * len(requests)
 
 
-_generation_reader = GroupCommit(_read_generation)
+_generation_reader = GroupCommit(_read_generation, gather=let_other_calls_join)
 
 
 def current_catalog() -> Catalog:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,11 +11,20 @@ from executor.core.errors import Failure
 from executor.limits.fair_slots import FairSlots
 from executor.telemetry import metrics
 
+_BUSY_REQUESTS = 4
+_GATHER_SECONDS = 0.00001  # The length hardly matters: any sleep lets the threads that are ready run first.
+
 _thread_slots = FairSlots(config.threads)
 
 # A counter, as a list with one item for each request: append and pop are atomic, so it needs no lock.
 requests_in_progress: list[None] = []
 draining = threading.Event()  # Set once this process has been told to stop.
+
+
+def let_other_calls_join() -> None:
+    """Pause before a batch on a busy server. Quick work would otherwise end before the next call could share it."""
+    if len(requests_in_progress) >= _BUSY_REQUESTS:
+        time.sleep(_GATHER_SECONDS)
 
 
 class Overloaded(Failure):

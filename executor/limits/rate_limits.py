@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from executor.core.config import config
 from executor.core.errors import Failure
-from executor.limits.concurrency import requests_in_progress
+from executor.limits.concurrency import let_other_calls_join
 from executor.storage import shared_redis
 from executor.storage.batching import Batcher
 from executor.storage.group_commit import IS_SQLITE, Database, GroupCommit
@@ -23,9 +23,6 @@ from registry.models import RateWindow
 
 PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 RATE_PATTERN = rf"^[0-9]{{1,12}}/({'|'.join(PERIODS)})$"
-
-_BUSY_REQUESTS = 4
-_GATHER_SECONDS = 0.00001  # The length hardly matters: any sleep lets the threads that are ready run first.
 
 
 class Rate(NamedTuple):
@@ -189,7 +186,7 @@ def _allowances_in_order(
         ]
 
 
-_redis_counter = Batcher(_count_in_redis)
+_redis_counter = Batcher(_count_in_redis, gather=let_other_calls_join)
 
 _TABLE = RateWindow._meta.db_table
 _ADD = f"""
@@ -242,11 +239,5 @@ def _count_in_database(database: Database, calls: list[Sequence[Limit]]) -> list
     return allowances
 
 
-def _let_other_calls_join() -> None:
-    """A count in SQLite never waits, so without this pause each call of a busy server would commit its own."""
-    if IS_SQLITE and len(requests_in_progress) >= _BUSY_REQUESTS:
-        time.sleep(_GATHER_SECONDS)
-
-
 # A power cut may lose the last few counts. Preventing that is not worth a wait for the disk on every call.
-database_counter = GroupCommit(_count_in_database, writes=True, durable=False, gather=_let_other_calls_join)
+database_counter = GroupCommit(_count_in_database, writes=True, durable=False, gather=let_other_calls_join)
