@@ -127,25 +127,27 @@ def _redis_key(limit: Limit) -> str:
 # Counts a batch of calls, which are grouped by the limits that apply to them.
 # For each group, ARGV has the number of calls, the number of limits, and each limit's size and period in ms.
 # For each group, the answer has how many calls are admitted, and each limit's earlier count and ms left.
+# It is one string of numbers, because the client takes far longer to read nested arrays.
 _COUNT_SCRIPT = """
 local answers, arg_index, key_offset = {}, 1, 0
 while arg_index <= #ARGV do
-    local admitted, limits, windows = tonumber(ARGV[arg_index]), tonumber(ARGV[arg_index + 1]), {}
+    local admitted, limits = tonumber(ARGV[arg_index]), tonumber(ARGV[arg_index + 1])
     for i = 1, limits do
         local left = tonumber(ARGV[arg_index + 2 * i]) - tonumber(redis.call('GET', KEYS[key_offset + i]) or 0)
         admitted = math.max(0, math.min(admitted, left))
     end
+    table.insert(answers, admitted)
     for i = 1, limits do
         local key = KEYS[key_offset + i]
         local used = redis.call('INCRBY', key, admitted)
         if redis.call('PTTL', key) < 0 then redis.call('PEXPIRE', key, ARGV[arg_index + 2 * i + 1]) end
-        windows[i] = {used - admitted, redis.call('PTTL', key)}
+        table.insert(answers, used - admitted)
+        table.insert(answers, redis.call('PTTL', key))
     end
-    answers[#answers + 1] = {admitted, windows}
     arg_index = arg_index + 2 + 2 * limits
     key_offset = key_offset + limits
 end
-return answers
+return table.concat(answers, ' ')
 """
 
 
@@ -164,16 +166,17 @@ def _count_in_redis(calls: list[tuple[Limit, ...]]) -> list[list[Allowance]]:
         for limit in limits:
             keys.append(_redis_key(limit))
             arguments += [limit.rate.calls, PERIODS[limit.rate.period] * 1000]
-    answers = shared_redis.attempt(lambda: _count_script()(keys, arguments))
-    allowances = {
-        limits: _allowances_in_order(limits, admitted_count, windows)
-        for limits, (admitted_count, windows) in zip(group_sizes, answers, strict=True)
-    }
+    numbers = map(int, shared_redis.attempt(lambda: _count_script()(keys, arguments)).split())
+    allowances = {}
+    for limits in group_sizes:
+        admitted_count = next(numbers)
+        windows = [(next(numbers), next(numbers)) for _ in limits]
+        allowances[limits] = _allowances_in_order(limits, admitted_count, windows)
     return [next(allowances[limits]) for limits in calls]
 
 
 def _allowances_in_order(
-    limits: Sequence[Limit], admitted_count: int, windows: list[list[int]]
+    limits: Sequence[Limit], admitted_count: int, windows: list[tuple[int, int]]
 ) -> Iterator[list[Allowance]]:
     """Yield the allowances of a group's first call, then those of its second, and so on."""
     now = time.time()
