@@ -58,8 +58,10 @@ class CallRow(NamedTuple):
 
     def signed_values(self) -> tuple[Any, ...]:
         """The optional columns came after records had been signed without them, so they count up to the last set."""
+        if self[_REQUIRED_COLUMNS:] == _NO_OPTIONAL_COLUMNS:
+            return self[:_REQUIRED_COLUMNS]
         end = len(self)
-        while end > _REQUIRED_COLUMNS and self[end - 1] is None:
+        while self[end - 1] is None:
             end -= 1
         return self[:end]
 
@@ -69,6 +71,7 @@ class CallRow(NamedTuple):
 
 
 _REQUIRED_COLUMNS = CallRow._fields.index("superseded")
+_NO_OPTIONAL_COLUMNS = (None,) * (len(CallRow._fields) - _REQUIRED_COLUMNS)
 
 
 class ChangeRow(NamedTuple):

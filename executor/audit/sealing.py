@@ -193,7 +193,7 @@ def _seal_next_batch(log: Log[Any]) -> bool:
     ]
     seal = next_seal(head)._replace(
         entries=b"".join(_pack_entry(log, record) for record in finished),
-        newest=max((_unix_time(log, record) for record in finished), default=0.0),
+        newest=_newest_time(log, finished),
         through=through,
         waiting=json.dumps(gaps[:_MAX_GAPS] + [(position, STILL_RUNNING) for position in running]),
     )
@@ -248,10 +248,10 @@ def _possible_gaps(log: Log[Any], after: int, before: int) -> range:
 
 
 def _pack_entry(log: Log[Any], record: StoredRecord[Any]) -> bytes:
-    call_id = uuid.UUID(record.row.id).bytes if log is CALLS else b""
+    call_id = bytes.fromhex(record.row.id.replace("-", "")) if log is CALLS else b""
     return _ENTRY_FORMAT.pack(record.position, call_id, bytes.fromhex(record.signature)[:8])
 
 
-def _unix_time(log: Log[Any], record: StoredRecord[Any]) -> float:
-    moment: datetime = record.row.started_at if log is CALLS else record.row.at
-    return moment.replace(tzinfo=UTC).timestamp()
+def _newest_time(log: Log[Any], records: list[StoredRecord[Any]]) -> float:
+    moments: list[datetime] = [record.row.started_at if log is CALLS else record.row.at for record in records]
+    return max(moments).replace(tzinfo=UTC).timestamp() if moments else 0.0
