@@ -12,8 +12,8 @@ from executor.core.errors import Failure
 from registry import jsontext
 
 HELP = {
-    "apply": "Make tools, roles and connections match YAML or JSON files: all of them, or nothing.",
-    "export": "Print tools, roles and connections. A connection's secrets appear as ${VARIABLE}.",
+    "apply": "Make tools and other definitions match YAML or JSON files: all of them, or nothing.",
+    "export": "Print tools and other definitions. Connections' and webhooks' secrets appear as ${VARIABLE}.",
 }
 
 

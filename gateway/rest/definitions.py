@@ -11,9 +11,7 @@ from gateway.rest.openapi import operation
 
 
 class Export(Route):
-    @operation(
-        "export_definitions", "The tools, roles and connections that you manage.", {200: "Definitions"}
-    )
+    @operation("export_definitions", "The tools and other definitions that you manage.", {200: "Definitions"})
     def get(self, request: Request) -> Response:
         bundle = export_bundle(self.actor)
         # The warning is a header, because the body must stay a document that `apply` takes.
@@ -24,7 +22,7 @@ class Export(Route):
 class Apply(Route):
     @operation(
         "apply_definitions",
-        "Save many tools, roles and connections: all of them, or none.",
+        "Save many tools and other definitions: all of them, or none.",
         {200: "Applied"},
         body="Definitions",
         query={"dry_run": shapes.FLAG, "prune": shapes.FLAG},
