@@ -5,6 +5,7 @@ import re
 import select
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -20,6 +21,9 @@ from executor.telemetry import tracing
 
 _CONNECT_SECONDS = 5
 _LOOKUP_BEHIND_PROXY_SECONDS = 2
+# Servers close an idle socket, many after 5 s and gunicorn after 2. A write that crosses that has an unknown outcome.
+_MAX_IDLE_SECONDS_BEFORE_A_WRITE = 1.5
+_MAX_IDLE_SECONDS = 30
 _SINGLE_VALUED_HEADERS = ("content-type", "location", "retry-after")  # Of these, the last line counts.
 _resolver = ThreadPoolExecutor(32, "resolver")  # A name lookup has no timeout of its own.
 
@@ -73,8 +77,14 @@ class _DeadlineSocket(httpcore2.NetworkStream):
 
 class _Client(httpcore2.HTTP11Connection):
     def __init__(self, origin: httpcore2.Origin, stream: _DeadlineSocket) -> None:
-        super().__init__(origin, stream, keepalive_expiry=30)
+        super().__init__(origin, stream)
         self.socket_stream = stream
+        self.idle_since = time.monotonic()
+
+
+def may_reuse_socket(idle_since: float, *, resendable: bool) -> bool:
+    limit = _MAX_IDLE_SECONDS if resendable else _MAX_IDLE_SECONDS_BEFORE_A_WRITE
+    return time.monotonic() - idle_since < limit
 
 
 def _connect(connection: OpenConnection, origin: httpcore2.Origin, deadline: Deadline) -> _Client:
@@ -210,7 +220,7 @@ def _send_on_pooled_client(
     resending = False
     while True:
         pooled = None if resending else connection.pool.take()
-        if pooled and pooled.has_expired():
+        if pooled and not may_reuse_socket(pooled.idle_since, resendable=resendable):
             pooled.close()
             continue
         client = pooled or _connect(connection, request.url.origin, deadline)
@@ -231,6 +241,7 @@ def _send_on_pooled_client(
                 continue
             raise interrupted(connection, str(error)) from None
         if client.is_available():
+            client.idle_since = time.monotonic()
             connection.pool.put_back(client)
         return reply
 

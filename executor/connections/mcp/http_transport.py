@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -52,8 +53,9 @@ class _Stream(httpcore2.AsyncNetworkStream):
 
 class _Socket(httpcore2.AsyncHTTP11Connection):
     def __init__(self, origin: httpcore2.Origin, stream: _Stream) -> None:
-        super().__init__(origin, stream, keepalive_expiry=30)
+        super().__init__(origin, stream)
         self.close = stream.close
+        self.idle_since = time.monotonic()
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -156,6 +158,7 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
         def release() -> None:
             tracked.socket_closers.discard(used.close)
             if used.is_available():
+                used.idle_since = time.monotonic()
                 self._idle.append(used)
             else:
                 used.close()
@@ -219,7 +222,7 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
         origin = request.url.origin
         if self._connection.address.proxy and origin.scheme == b"http":
             request = proxies.forwarded(self._connection, request)
-        kept = self._take_idle(origin)
+        kept = self._take_idle(origin, tracked.resendable)
         while True:
             used = kept or await self._connect(origin)
             if not tracked.begin_sending():
@@ -236,8 +239,11 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
                     raise
             kept = None
 
-    def _take_idle(self, origin: httpcore2.Origin) -> _Socket | None:
-        while self._idle and (self._idle[0].has_expired() or not self._idle[-1].can_handle_request(origin)):
+    def _take_idle(self, origin: httpcore2.Origin, resendable: bool) -> _Socket | None:
+        while self._idle and not (
+            http_transport.may_reuse_socket(self._idle[0].idle_since, resendable=resendable)
+            and self._idle[-1].can_handle_request(origin)
+        ):
             self._idle.pop(0).close()
         return self._idle.pop() if self._idle else None
 

@@ -62,7 +62,6 @@ def test_arguments_go_to_path_query_header_and_body(api, define, upstream):
     ]
     assert form.body == "a=x+y&b=1&b=2&c%5Bd%5D=true"
     assert whole.body == "[1]"
-    assert len({request.port for request in upstream.requests}) == 1  # They all used one connection.
 
 
 def test_an_argument_cannot_leave_the_path_or_override_a_fixed_value(api, define, upstream):
@@ -365,6 +364,20 @@ def test_a_broken_keep_alive_connection_resends_a_read_once_and_a_write_never(ap
         upstream.answers(hang_up, reply(body=1))
         assert api.call(name).status == status
         assert len(upstream.requests) == sent
+
+
+def test_a_write_avoids_an_idle_socket_that_the_upstream_may_be_closing(api, define, upstream):
+    read, write = define({}), define({"method": "POST"})
+    api.call(read).expect(200)
+    time.sleep(1.6)
+    api.call(read).expect(200)
+    [kept] = {request.port for request in upstream.requests}
+
+    upstream.answers(
+        lambda handler, request: (hang_up if request.port == kept else reply())(handler, request)
+    )
+    time.sleep(1.6)
+    api.call(write).expect(200)
 
 
 def test_a_failure_after_a_write_was_accepted_is_not_retryable(api, define, upstream):

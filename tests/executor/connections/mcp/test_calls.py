@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import time
 
 import pytest
 from mcp import Client, MCPError
@@ -245,6 +246,16 @@ def test_calls_share_one_session_and_reuse_sockets(api, remote):
     for _ in range(12):
         api.call(name).expect(200)
     assert len({request.port for request in remote.requests} - ports) <= 2
+
+
+def test_a_write_avoids_an_idle_socket_that_the_server_may_be_closing(api, modern):
+    connection = connect(api, modern.url)
+    write = tool_on(api, connection, "add", effect="write")
+    api.call(write).expect(200)
+    earlier = {request.port for request in modern.requests}
+    time.sleep(1.6)
+    api.call(write).expect(200)
+    assert modern.requests[-1].port not in earlier
 
 
 def test_oauth_is_discovered_and_its_token_shared_renewed_and_masked(api, remote, oauth_provider):
