@@ -16,6 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 from mcp_types import INVALID_REQUEST, ErrorData, Implementation, InputRequest
 
 from executor.connections.mcp import failures, http_transport
+from executor.connections.mcp.event_loop import new_event_loop
 from executor.connections.mcp.servers_file import BadServersFile, find_server
 from executor.connections.mcp.stdio_transport import StdioTransport
 from executor.connections.mcp.tracking import TrackedRequest, current_request
@@ -56,7 +57,7 @@ class Session:
         self._health_check: asyncio.Task[None] | None = None
         self._has_started = asyncio.Event()
         self._may_be_unused = asyncio.Event()
-        self._loop = asyncio.new_event_loop()
+        self._loop = new_event_loop()
 
         self._lock = threading.Lock()  # This guards the three fields below.
         self._requests = 0
