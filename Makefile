@@ -36,13 +36,14 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.calls $(ARGS)
 	$(BIN)/python -m benchmarks.mixed $(ARGS)
 	$(BIN)/python -m benchmarks.policy $(ARGS)
-	$(BIN)/python -m benchmarks.mcp_gateway
-	$(BIN)/python -m benchmarks.oauth_tokens
+	$(BIN)/python -m benchmarks.mcp_gateway $(ARGS)
+	$(BIN)/python -m benchmarks.oauth_tokens $(ARGS)
 	$(BIN)/python -m benchmarks.code_mode
 	$(BIN)/python -m benchmarks.packages
 	$(BIN)/python -m benchmarks.strain
 	$(BIN)/python -m benchmarks.catalog
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.canaries
 
 # Needs Node 22.
 conformance: $(VENV)/.installed-dev

@@ -3,10 +3,9 @@
 Set TOOLCRIB_DATABASE_URL (an empty database) and TOOLCRIB_REDIS_URL to measure on those.
 """
 
-import argparse
 import contextlib
 
-from benchmarks.load import Target, alternate, serving
+from benchmarks.load import Target, alternate, parse_options, serving
 from benchmarks.site import ADD, ARGUMENTS, BARE, POLICY, Site
 
 COUNT_RECORDS = "from registry.models import CallRecord as R; print(R.objects.filter(outcome='ok').count())"
@@ -41,10 +40,7 @@ def _cell(value: float, baseline: float, *, decimals: int) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=4)
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         site.put("/tools/add", ADD | POLICY)

@@ -1,5 +1,6 @@
 """Starting servers, and loading them with wrk."""
 
+import argparse
 import contextlib
 import json
 import shutil
@@ -34,6 +35,14 @@ class Round(NamedTuple):
     per_second: float
     p50_ms: float
     p99_ms: float
+
+
+def parse_options(description: str | None) -> argparse.Namespace:
+    """Reads the command line. Rounds are short, so that a slow spell of the machine reaches every target."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--seconds", type=int, default=2)
+    return parser.parse_args()
 
 
 def load(target: Target, seconds: int, connections: int) -> Round:

@@ -1,18 +1,14 @@
 """Calls per second to the bare MCP server's `add` through Toolcrib, beside calls straight to it."""
 
-import argparse
 import contextlib
 
 from benchmarks.calls import mcp_targets
-from benchmarks.load import alternate, serving
+from benchmarks.load import alternate, parse_options, serving
 from benchmarks.site import BARE, POLICY, Site
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=4)
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         bare = stack.enter_context(serving(BARE))

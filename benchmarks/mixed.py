@@ -1,11 +1,10 @@
 """Calls per second over MCP with many users and many tools, beside a bare MCP server with one of each."""
 
-import argparse
 import contextlib
 import dataclasses
 
 from benchmarks.calls import mcp_targets
-from benchmarks.load import Target, alternate, load, serving
+from benchmarks.load import Target, alternate, load, parse_options, serving
 from benchmarks.memory import peak_megabytes
 from benchmarks.site import ADD, BARE, POLICY, Site, variant_of_add
 
@@ -19,10 +18,7 @@ def _target(site: Site, name: str, tool: str, tools: int = 1, users: int = 0, sk
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=4)
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         site.put("/tools/add", ADD | POLICY)

@@ -1,6 +1,5 @@
 """Calls per second over MCP with an OAuth token, beside the same person's calls with an API key."""
 
-import argparse
 import contextlib
 import secrets
 from urllib.parse import parse_qs, urlsplit
@@ -9,7 +8,7 @@ import httpx2
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from benchmarks.calls import mcp_targets
-from benchmarks.load import alternate
+from benchmarks.load import alternate, parse_options
 from benchmarks.site import ADD, PASSWORD, POLICY, Site
 
 LEAST_RATIO = 0.9
@@ -43,10 +42,7 @@ def sign_in(site: Site, name: str) -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=int, default=3)
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         site.put("/tools/add", ADD | POLICY)

@@ -3,14 +3,13 @@
 It also times the added steps inside one process, which other work on the machine disturbs far less.
 """
 
-import argparse
 import contextlib
 import subprocess
 import sys
 import time
 from typing import Any
 
-from benchmarks.load import Target, alternate
+from benchmarks.load import Target, alternate, parse_options
 from benchmarks.site import POLICY, Site
 
 CODE = """
@@ -69,10 +68,7 @@ def print_processor_time() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=4)
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     with contextlib.ExitStack() as stack:
         site = Site(stack)
         for name, policy in TOOLS.items():
