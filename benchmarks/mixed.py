@@ -29,7 +29,6 @@ def main() -> None:
         even = _target(site, f"{TOOLS} tools, {USERS:,} users", "add_NUMBER", TOOLS, USERS)
         targets = [
             baseline,
-            _target(site, "One tool, one user", "add"),
             _target(site, f"One tool, {USERS:,} users", "add", users=USERS),
             _target(site, f"One tool, {USERS:,} users, isolation: tool", "shared", users=USERS),
             even,
