@@ -1,4 +1,4 @@
-"""The event loop of a session with an MCP server."""
+"""The event loop of a session with an MCP server over HTTP."""
 
 import asyncio
 import selectors

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import select
 import socket
 import ssl
 import time
@@ -31,6 +32,8 @@ class _Stream(httpcore2.AsyncNetworkStream):
         self._reader = reader
         self._writer = writer
         self._outgoing: list[bytes] = []
+        self._poller = select.poll()
+        self._poller.register(writer.get_extra_info("socket"), select.POLLIN)
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         self._outgoing.append(buffer)  # The first read sends all of it, as one packet.
@@ -48,7 +51,10 @@ class _Stream(httpcore2.AsyncNetworkStream):
         self.close()
 
     def get_extra_info(self, info: str) -> Any:
-        return (self._reader.at_eof() or self._writer.is_closing()) if info == "is_readable" else None
+        if info != "is_readable":
+            return None
+        # A busy loop polls seldom, so it may not yet know that the server has closed the socket.
+        return self._reader.at_eof() or self._writer.is_closing() or bool(self._poller.poll(0))
 
 
 class _Socket(httpcore2.AsyncHTTP11Connection):

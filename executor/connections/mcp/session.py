@@ -57,7 +57,8 @@ class Session:
         self._health_check: asyncio.Task[None] | None = None
         self._has_started = asyncio.Event()
         self._may_be_unused = asyncio.Event()
-        self._loop = new_event_loop()
+        # Only a poll shows that a stdio server has ended, and a write must not be sent to one that has.
+        self._loop = asyncio.new_event_loop() if stdio_server else new_event_loop()
 
         self._lock = threading.Lock()  # This guards the three fields below.
         self._requests = 0

@@ -2,11 +2,12 @@
 
 import gzip
 import json
+import socket
 
 import pytest
 
 from executor.core.config import config
-from tests.client import unique
+from tests.client import in_parallel, unique
 from tests.mcp_servers import SdkServer, connect, text, tool_on
 from tests.proxy import Authority, Proxy
 from tests.servers import free_port
@@ -14,6 +15,7 @@ from tests.upstream import trickle
 
 JSON = {"content-type": "application/json"}
 EVENTS = {"content-type": "text/event-stream"}
+SERVER_INFO = {"name": "closing", "version": "1"}
 
 
 def warm(api, server, **fields):
@@ -34,6 +36,31 @@ def test_a_write_to_a_server_that_is_down_was_never_sent(api):
     assert error["retry"]
     assert "127.0.0.1" not in error["message"]
     assert "refused" in probe(api, connection)["message"]
+
+
+def answer_and_close(handler, request):
+    """A server that closes its socket with each reply, though no header says so."""
+    message = json.loads(request.data or "{}")
+    results = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": SERVER_INFO},
+        "tools/call": text("done"),
+    }
+    status, body = 400 if "id" in message else 202, ""
+    if result := results.get(message.get("method")):
+        status, body = 200, json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result})
+    head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    # The flag holds the reply back, so that it arrives together with the close.
+    handler.connection.send((head + body).encode(), socket.MSG_MORE)
+    handler.connection.shutdown(socket.SHUT_WR)
+    handler.close_connection = True
+
+
+@pytest.mark.skipif(not hasattr(socket, "MSG_MORE"), reason="It needs Linux.")
+def test_a_busy_session_sends_no_write_on_a_socket_that_is_already_closed(api, upstream):
+    upstream.answers(answer_and_close)
+    write = tool_on(api, connect(api, upstream.url), "add", effect="write")
+    statuses = in_parallel(8, lambda _: [api.call(write).status for _ in range(10)])
+    assert statuses == [[200] * 10] * 8
 
 
 def test_a_server_that_never_answers_holds_up_no_other(api, upstream, modern):
