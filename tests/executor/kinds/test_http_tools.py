@@ -366,6 +366,13 @@ def test_a_broken_keep_alive_connection_resends_a_read_once_and_a_write_never(ap
         assert len(upstream.requests) == sent
 
 
+def test_writes_in_quick_succession_share_a_socket(api, define, upstream):
+    write = define({"method": "POST"})
+    for _ in range(6):
+        api.call(write).expect(200)
+    assert len({request.port for request in upstream.requests}) <= 2  # A slow machine may pause once.
+
+
 def test_a_write_avoids_an_idle_socket_that_the_upstream_may_be_closing(api, define, upstream):
     read, write = define({}), define({"method": "POST"})
     api.call(read).expect(200)
