@@ -1,5 +1,6 @@
 """The baseline: the official MCP SDK's server, with no key, sandbox, limit or record."""
 
+import gc
 import os
 import signal
 import socket
@@ -9,6 +10,7 @@ import uvicorn
 from mcp.server import MCPServer
 
 server = MCPServer("bare", log_level="ERROR")
+server.middleware.clear()  # By default it opens a span for each call, and checks any state that a call carries.
 
 
 # The SDK would send a plain `def` to a thread, which is slower.
@@ -24,6 +26,8 @@ for number in range(int(os.environ.get("MORE_TOOLS", "0"))):
 application = server.streamable_http_app(stateless_http=True, json_response=True)
 
 if __name__ == "__main__":
+    gc.freeze()  # Toolcrib tunes its garbage collector in the same two ways.
+    gc.set_threshold(20_000)
     # Each process has its own socket, as in Toolcrib. With a shared socket, one process may get every connection.
     child_id = os.fork()
     with socket.create_server(("127.0.0.1", int(sys.argv[-1])), reuse_port=True) as listener:
