@@ -17,6 +17,9 @@ from typing import Any, NamedTuple
 
 import httpx2
 
+# Toolcrib seals its records each second, which must not slow the next target down.
+_SETTLING_SECONDS = 1.1
+
 
 @dataclass
 class Target:
@@ -40,8 +43,8 @@ class Round(NamedTuple):
 def parse_options(description: str | None) -> argparse.Namespace:
     """Reads the command line. Rounds are short, so that a slow spell of the machine reaches every target."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=3)
     return parser.parse_args()
 
 
@@ -77,6 +80,7 @@ def alternate(
     results: dict[str, list[Round]] = {target.name: [] for target in targets}
     for _ in range(rounds):
         for target in targets:
+            time.sleep(_SETTLING_SECONDS)
             results[target.name].append(load(target, seconds, connections))
     return {name: _summarize(measured) for name, measured in results.items()}
 
