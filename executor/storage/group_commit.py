@@ -24,6 +24,8 @@ from executor.storage.batching import Answer, Batcher, Item
 from executor.storage.postgres_transactions import Rows, Statement
 
 _MAX_PREPARED_PARAMETERS = 1000
+_FEW_ROWS = 32
+_ROWS_PER_STATEMENT = 512
 IS_SQLITE = "sqlite" in settings.DATABASES["default"]["ENGINE"]
 _STALLED_SECONDS = 10
 _PAGES_BETWEEN_CHECKPOINTS = 4000
@@ -297,6 +299,19 @@ def read(sql: str, *parameters: Any) -> Rows:
 def placeholders(count: int) -> str:
     """Return a list of parameters for IN or VALUES, such as "(?, ?, ?)"."""
     return f"({', '.join('?' * count)})"
+
+
+def rows_by_statement(rows: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """Split the rows, in order, into parts that each fit one statement. A large part's size is a power of two.
+
+    Each size is another text, and SQLite's driver keeps the last 128 compiled, at over 1 KB for a wide row.
+    """
+    start = 0
+    while size := min(len(rows) - start, _ROWS_PER_STATEMENT):
+        if size > _FEW_ROWS:
+            size = 2 ** (size.bit_length() - 1)
+        yield rows[start : start + size]
+        start += size
 
 
 def close_connections() -> None:
