@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from executor.call.state import CallState
 from executor.catalog.canaries import Audience, CanarySide
-from executor.storage.group_commit import placeholders, rows_by_statement, write
+from executor.storage.group_commit import placeholders, write
 from registry.models import CanaryTally
 from registry.models.traffic import BANDS
 
@@ -16,6 +16,7 @@ _COUNTED_FAULTS = ("tool", "upstream")
 
 _USER_GROUPS = 20
 _WITHOUT_KEY = "anonymous:"  # They count as one caller, since anyone can have many addresses.
+_ROWS_PER_STATEMENT = 500
 _TABLE = CanaryTally._meta.db_table
 
 
@@ -69,7 +70,8 @@ def store_counts() -> set[int]:
         _calls.clear()
         _failures.clear()
     columns = ", ".join(_Key._fields)
-    for batch in rows_by_statement(rows):
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        batch = rows[start : start + _ROWS_PER_STATEMENT]
         write(
             f"INSERT INTO {_TABLE} ({columns}, calls, failures) "
             f"VALUES {', '.join(placeholders(len(row)) for row in batch)} ON CONFLICT ({columns}) DO UPDATE "

@@ -3,13 +3,14 @@
 A running call holds a lease: a time, in its record, that its process keeps moving forward.
 """
 
+import itertools
 import logging
 import os
 import time
 
 from executor.audit.logs import CALLS, CallRow, StoredRecord
 from executor.core.errors import Failure
-from executor.storage.group_commit import placeholders, read, rows_by_statement, write
+from executor.storage.group_commit import placeholders, read, write
 from executor.storage.periodic import run_periodically
 from registry import jsontext
 from registry.models import IdempotencyKey, LongCall
@@ -17,6 +18,7 @@ from registry.models.audit import RUNNING
 
 RENEWAL_SECONDS = 2
 _LEASE_SECONDS = 8
+_RENEWALS_PER_STATEMENT = 500
 
 _LOST_WRITE = Failure("outcome_unknown", "The server stopped during this call. The action may have happened.")
 _LOST_READ = Failure("unavailable", "The server stopped during this call. Send it again.")
@@ -50,7 +52,8 @@ def release(call_id: str) -> None:
 
 
 def _renew() -> None:
-    for call_ids in rows_by_statement(list(_leased_call_ids.copy())):
+    remaining = iter(_leased_call_ids.copy())
+    while call_ids := list(itertools.islice(remaining, _RENEWALS_PER_STATEMENT)):
         id_list = placeholders(len(call_ids))
         write(
             f"UPDATE {CALLS.table} SET abandoned_after = ? WHERE id IN {id_list} AND outcome = '{RUNNING}'",

@@ -7,7 +7,6 @@ superseded: deleted, and named in a new record at the end of the log.
 import collections
 import itertools
 import logging
-from collections.abc import Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from executor.audit import leases
 from executor.audit.logs import CALLS, CallRow, StoredRecord, SupersededRecord, timestamp
 from executor.audit.masking import stored_values
 from executor.call.state import CallState
-from executor.storage.group_commit import Database, GroupCommit, placeholders, rows_by_statement
+from executor.storage.group_commit import Database, GroupCommit, placeholders
 from executor.storage.postgres_transactions import Statement
 from registry import jsontext
 from registry.models.audit import RUNNING
@@ -47,10 +46,10 @@ class PendingRecord(NamedTuple):
 
 
 def store(database: Database, records: list[PendingRecord]) -> list[Exception | None]:
-    """Writes the records of all the calls that are waiting, the new ones many to a statement."""
+    """Writes the records of all the calls that are waiting, the new ones in a single statement."""
     statements = [_completion(pending) for pending in records if pending.replaces_running]
-    new = [pending for pending in records if not pending.replaces_running]
-    statements += map(_insertion, rows_by_statement(new))
+    if new := [pending for pending in records if not pending.replaces_running]:
+        statements.append(_insertion(new))
     if database.write_repeatable(statements) == len(records):
         return [None] * len(records)
     return [_reconcile(database, pending) for pending in records]
@@ -60,7 +59,7 @@ def _completion(pending: PendingRecord) -> Statement:
     return _COMPLETE, (*pending.columns(), pending.row.id)
 
 
-def _insertion(records: Sequence[PendingRecord]) -> Statement:
+def _insertion(records: list[PendingRecord]) -> Statement:
     sql = _INSERT + ", ".join([_VALUES] * len(records)) + " ON CONFLICT (id) DO NOTHING"
     return sql, list(itertools.chain.from_iterable(map(PendingRecord.columns, records)))
 

@@ -14,7 +14,7 @@ from datetime import UTC
 from typing import NamedTuple
 
 from executor.audit.logs import CallRow
-from executor.storage.group_commit import placeholders, rows_by_statement, write
+from executor.storage.group_commit import placeholders, write
 from registry.models import Tally
 from registry.models.audit import is_failure, is_traffic
 from registry.models.traffic import ALL_TOOLS, BAND_COLUMNS, BANDS
@@ -24,6 +24,7 @@ COUNTS = ("calls", "errors", "cached", "total_ms", *BAND_COLUMNS)
 
 _TABLE = Tally._meta.db_table
 _ADD_COUNTS = ", ".join(f"{name} = {_TABLE}.{name} + excluded.{name}" for name in COUNTS)
+_TALLIES_PER_STATEMENT = 500
 
 
 class _TallyKey(NamedTuple):
@@ -72,9 +73,10 @@ def add(rows: Iterable[CallRow], instead_of: Iterable[CallRow]) -> None:
             if minute > _kept_since(span, now):
                 key = _TallyKey(span, subject, start=minute // span * span)
                 sums[key] = list(map(operator.add, sums[key], columns)) if key in sums else columns
-    row_placeholders = placeholders(len(_TallyKey._fields) + len(COUNTS))
     # Every process locks the rows in the same order, so that two cannot deadlock.
-    for tallies in rows_by_statement(sorted(sums.items())):
+    remaining = iter(sorted(sums.items()))
+    row_placeholders = placeholders(len(_TallyKey._fields) + len(COUNTS))
+    while tallies := list(itertools.islice(remaining, _TALLIES_PER_STATEMENT)):
         write(
             f"INSERT INTO {_TABLE} (span, subject, start, {', '.join(COUNTS)}) "
             f"VALUES {', '.join([row_placeholders] * len(tallies))} "

@@ -1,6 +1,7 @@
 """State that calls with one session id share. It belongs to one caller and user."""
 
 import hashlib
+import itertools
 import os
 import secrets
 import time
@@ -14,7 +15,7 @@ from executor.core.config import config
 from executor.core.deadline import Deadline
 from executor.core.errors import Failure
 from executor.storage import vault
-from executor.storage.group_commit import placeholders, release_connection, rows_by_statement, write
+from executor.storage.group_commit import placeholders, release_connection, write
 from executor.storage.periodic import run_periodically
 from registry import jsontext
 from registry.identity import Identity
@@ -23,6 +24,7 @@ from registry.models import SessionState
 # A session has two parts, stored apart: what tools keep in it, and an agent's conversation.
 STATE, CONVERSATION = "state", "conversation"
 _LEASE_GRACE_SECONDS = 5
+_RENEWALS_PER_STATEMENT = 500
 
 
 @dataclass(eq=False)
@@ -49,7 +51,8 @@ def _keep_renewing(lease: _Lease) -> None:
 def _renew_session_leases() -> None:
     now = time.time()
     _held_leases.difference_update([lease for lease in _held_leases.copy() if lease.renew_until < now])
-    for batch in rows_by_statement(list(_held_leases.copy())):
+    remaining = iter(_held_leases.copy())
+    while batch := list(itertools.islice(remaining, _RENEWALS_PER_STATEMENT)):
         expiry = leases.expiry()
         values = placeholders(len(batch))
         write(

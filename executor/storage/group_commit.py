@@ -22,10 +22,9 @@ from django.db import Error, OperationalError, connection
 from executor.storage import django_adapter, pooled, postgres_transactions
 from executor.storage.batching import Answer, Batcher, Item
 from executor.storage.postgres_transactions import Rows, Statement
+from executor.storage.statement_cache import StatementCache
 
 _MAX_PREPARED_PARAMETERS = 1000
-_FEW_ROWS = 32
-_ROWS_PER_STATEMENT = 512
 IS_SQLITE = "sqlite" in settings.DATABASES["default"]["ENGINE"]
 _STALLED_SECONDS = 10
 _PAGES_BETWEEN_CHECKPOINTS = 4000
@@ -55,6 +54,7 @@ class Database:
         self.was_aborted = False  # It hung, so a new connection would hang as well.
         if IS_SQLITE:
             self.connection = django_adapter.UnpooledConnection()
+            self.statement_cache = StatementCache(self.connection.driver)
             self.lock = threading.Lock()
             self.file = os.path.realpath(settings.DATABASES["default"]["NAME"])
             self.lock_file = os.open(f"{self.file}-turn", os.O_CREAT | os.O_RDWR, 0o600)
@@ -77,6 +77,7 @@ class Database:
     def _send(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         """Return the driver's cursor."""
         if IS_SQLITE:
+            self.statement_cache.make_room_for(sql)
             return self.connection.driver.execute(sql, parameters)
         # A search is not prepared, because its saved plan would stop suiting the table as that grows.
         prepare = "WHERE" not in sql and len(parameters) < _MAX_PREPARED_PARAMETERS
@@ -299,19 +300,6 @@ def read(sql: str, *parameters: Any) -> Rows:
 def placeholders(count: int) -> str:
     """Return a list of parameters for IN or VALUES, such as "(?, ?, ?)"."""
     return f"({', '.join('?' * count)})"
-
-
-def rows_by_statement(rows: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    """Split the rows, in order, into parts that each fit one statement. A large part's size is a power of two.
-
-    Each size is another text, and SQLite's driver keeps the last 128 compiled, at over 1 KB for a wide row.
-    """
-    start = 0
-    while size := min(len(rows) - start, _ROWS_PER_STATEMENT):
-        if size > _FEW_ROWS:
-            size = 2 ** (size.bit_length() - 1)
-        yield rows[start : start + size]
-        start += size
 
 
 def close_connections() -> None:
