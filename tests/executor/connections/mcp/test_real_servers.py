@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,20 @@ def test_a_second_toolcrib(gateway, new_site, upstream):
     assert api.call(names[pay], {"cents": 5}, {"Idempotency-Key": "pay"}).refusal == (424, "outcome_unknown")
     assert api.call(names["add"], {"a": 2, "b": 3}).refusal == (424, "unavailable")
     assert len(upstream.requests) == 1
+
+
+def test_the_sdk_is_imported_only_once_an_mcp_server_is_asked(new_site, modern):
+    """Its import would slow every start down and take memory, also where no MCP server is connected."""
+    new_site.variables["PYTHONPROFILEIMPORTTIME"] = "1"
+    server = new_site.serve("--workers", "1")
+    api, sdk_import = server.admin, re.compile(r"(?m)^import time:.*\| +mcp$")
+    assert api.call("add", {"a": 2, "b": 3}).result == 5
+    api.post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}).expect(200)
+    assert not sdk_import.search(server.log)
+
+    modern.add_waiting()
+    import_tools(api, connect(api, modern.url), "wait")
+    assert sdk_import.search(server.log)
 
 
 def test_a_cancellation_is_carried_to_the_process_that_runs_the_call(gateway, modern):
