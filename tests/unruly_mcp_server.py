@@ -27,6 +27,7 @@ def call(name, arguments):
     if name == "half_an_emoji":
         return "Cut short \ud83d"
     if name == "hang":
+        open(arguments["note"], "w").close()
         time.sleep(600)
     if name == "large":
         return "x" * arguments["size"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from executor.connections.mcp import servers_file, session
 from executor.core.config import config
+from registry.models import Connection, McpCheck
 from tests.client import in_parallel, unique
 from tests.mcp_servers import connect, tool_on, unruly, write_servers_file
 from tests.servers import running_process_ids
@@ -79,17 +81,21 @@ def test_after_a_crash_a_write_is_not_repeated_and_the_server_starts_again(api, 
     wait_until_gone(processes)
 
 
-def test_a_server_that_hangs_is_replaced(api, operator, monkeypatch):
+def test_a_server_that_hangs_is_replaced(api, operator, monkeypatch, tmp_path):
     monkeypatch.setattr(session, "_PING_SECONDS", 0.2)
     operator(own=unruly())
     monkeypatch.setitem(vars(config), "mcp_idle_seconds", 30)
     connection = connect(api, server="own")
+    # The periodic check for changed tools would keep the hung process alive until its own deadline.
+    McpCheck.objects.update_or_create(
+        connection=Connection.objects.get(name=connection), defaults={"due_at": time.time() + 3600}
+    )
     about = tool_on(api, connection, "about")
     first = ask(api, about)["pid"]
-    assert (
-        api.call(tool_on(api, connection, "hang", effect="read", timeout_seconds=0.2)).error["code"]
-        == "timeout"
-    )
+    # With a shorter deadline, a pause of this process could end the call before it is sent.
+    hang, note = tool_on(api, connection, "hang", effect="read", timeout_seconds=2), tmp_path / "note"
+    assert api.call(hang, {"note": str(note)}).error["code"] == "timeout"
+    assert note.exists(), "The server never got the call."
     wait_until_gone([first])
     assert ask(api, about)["pid"] != first
 
