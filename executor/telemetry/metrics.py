@@ -73,10 +73,10 @@ def shared_folder() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)
@@ -134,7 +134,8 @@ def _label_for(tool: str) -> str:
     A file for each such tool lets the processes agree on which they are.
     """
     marker_file = Path(os.environ[_FOLDER_VARIABLE], "tools", tool)
-    with contextlib.suppress(OSError):
+    # The lock keeps another process or thread from taking the last label between the check and the claim.
+    with contextlib.suppress(OSError), _locked(marker_file.parent, wait=True):
         if marker_file.exists() or len(os.listdir(marker_file.parent)) < config.metrics_tools:
             marker_file.touch()
             return tool
