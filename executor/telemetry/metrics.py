@@ -66,7 +66,8 @@ def shared_folder() -> Iterator[None]:
     os.environ[_FOLDER_VARIABLE] = str(folder)
     (folder / "tools").mkdir()
     try:
-        with _locked(folder):
+        # Another server that is starting may hold the lock for a moment, in the loop above.
+        with _locked(folder, wait=True):
             yield
     finally:
         shutil.rmtree(folder, ignore_errors=True)

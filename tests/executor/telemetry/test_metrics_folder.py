@@ -1,4 +1,4 @@
-"""The processes of one server agree on which tools have a label of their own, even when they ask at once."""
+"""Processes that use the folder of metrics at the same moment."""
 
 import subprocess
 import sys
@@ -33,12 +33,34 @@ with metrics.shared_folder():
     sys.stdout.buffer.write(metrics.exposition())
 """
 
+# A server that looks for abandoned folders locks each for a moment. Here it finds one that has just been made.
+START_BESIDE_ANOTHER_SERVER = """
+import fcntl, os, tempfile, threading
+from executor.telemetry import metrics
 
-def calls_by_label(*prefixes):
-    command = [sys.executable, "-c", COMPETE_FOR_THE_LAST_LABEL, str(ROUNDS), *prefixes]
+def make_and_lock(make=tempfile.mkdtemp, **options):
+    folder = make(**options)
+    descriptor = os.open(folder, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    threading.Timer(0.2, os.close, [descriptor]).start()
+    return folder
+
+tempfile.mkdtemp = make_and_lock
+with metrics.shared_folder():
+    print("started")
+"""
+
+
+def output_of(script, *arguments):
+    command = [sys.executable, "-c", script, *arguments]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
     assert run.stderr == ""
-    samples = [each for family in text_string_to_metric_families(run.stdout) for each in family.samples]
+    return run.stdout
+
+
+def calls_by_label(*prefixes):
+    exposition = output_of(COMPETE_FOR_THE_LAST_LABEL, str(ROUNDS), *prefixes)
+    samples = [each for family in text_string_to_metric_families(exposition) for each in family.samples]
     return {each.labels["tool"]: each.value for each in samples if each.name == "toolcrib_calls_total"}
 
 
@@ -51,4 +73,9 @@ def test_a_tool_has_the_same_label_in_every_process():
 def test_two_tools_cannot_both_take_the_last_label():
     calls = calls_by_label("left", "right")
     assert calls.pop("(other)") == ROUNDS
-    assert len(calls) == ROUNDS
+    # Totals would not show the fault, since a round with two winners is followed by one with none.
+    assert sorted(int(label.rpartition("_")[2]) for label in calls) == list(range(1, ROUNDS + 1))
+
+
+def test_two_servers_can_start_at_once():
+    assert output_of(START_BESIDE_ANOTHER_SERVER) == "started\n"
