@@ -19,6 +19,7 @@ from executor.limits import rate_limits
 from executor.limits.rate_limits import Limit, Rate
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
+from executor.storage.locks import exclusive_transaction
 from registry.identity import OAUTH, Identity
 from registry.models import ApiKey, Caller, OAuthAccessToken, OAuthClient, OAuthGrant
 from registry.models.oauth import ACCESS_TOKEN_PREFIX, GRANT_ID_PREFIX
@@ -45,15 +46,16 @@ def register_client(
     unused = OAuthClient.objects.filter(last_used_at=None)
     if unused.count() >= MAX_UNUSED_CLIENTS:
         unused.filter(described_at__lt=timezone.now() - _CROWDED_CLIENT_LIFETIME, grants=None).delete()
+    with exclusive_transaction("unused OAuth clients"):
         if unused.count() >= MAX_UNUSED_CLIENTS:
             message = "Too many clients have registered without signing anyone in. Try again later."
             raise Failure("rate_limited", message, retry_after=600)
-    return OAuthClient.objects.create(
-        id=client_id,
-        name=name,
-        redirect_uris=redirect_uris,
-        secret_digest=_digest_of(secret) if secret else "",
-    )
+        return OAuthClient.objects.create(
+            id=client_id,
+            name=name,
+            redirect_uris=redirect_uris,
+            secret_digest=_digest_of(secret) if secret else "",
+        )
 
 
 def allow(

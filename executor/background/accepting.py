@@ -62,6 +62,6 @@ def _enqueue(catalog: Catalog, state: CallState) -> bool:
     leases.release(state.call_id)
     scope = call.identity.scope
     row = (state.call_id, scope, serialization.serialize(state), may_act, time.time())
-    if not write(_INSERT, *row, scope, config.max_queued_calls):
+    if not write(_INSERT, *row, scope, config.max_queued_calls, exclusive=True):
         raise concurrency.overloaded("Too many long calls are waiting to start.")
     return True

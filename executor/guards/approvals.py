@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import timedelta
 from typing import Any
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 from django.db.models import Q
 from django.utils import timezone
 
@@ -24,6 +24,7 @@ from executor.core.errors import Failure, StoppedByRule, printable
 from executor.kinds import KINDS
 from executor.storage import vault
 from executor.storage.group_commit import release_connection
+from executor.storage.locks import exclusive_transaction
 from registry import jsontext
 from registry.models import Approval
 from registry.models.approvals import APPROVED, DENIED, PENDING, USED
@@ -173,13 +174,6 @@ def _request(
 ) -> Approval | None:
     """Stores a pending approval. Returns None if an identical call has just stored one."""
     call, now = state.call, timezone.now()
-    pending = Approval.objects.in_state(PENDING).filter(scope=call.identity.scope).count()
-    if pending >= config.max_pending_approvals:
-        message = (
-            f"{config.max_pending_approvals} of your calls await approval already. "
-            "Wait for them to be decided."
-        )
-        raise Failure("rate_limited", message, retry_after=60)
     approval = Approval(
         id=new_id(),
         fingerprint=fingerprint,
@@ -200,15 +194,26 @@ def _request(
         **_circumstances(call),
     )
     try:
-        with transaction.atomic():
+        with exclusive_transaction(f"approvals of {approval.scope}"):
             # `standing` is unique, so an expired approval of the same call must give it up first.
             Approval.objects.filter(standing=fingerprint, expires_at__lte=now).update(standing=None)
             approval.save(force_insert=True)
+            # The insert comes first, so that a call is not refused if an identical one took the last place.
+            _refuse_if_over_limit(approval.scope)
             approval.guarded.add(*(entry.tool_id for entry in guarded))
             announce_request(approval)
     except IntegrityError:
         return None
     return approval
+
+
+def _refuse_if_over_limit(scope: str) -> None:
+    if Approval.objects.in_state(PENDING).filter(scope=scope).count() > config.max_pending_approvals:
+        message = (
+            f"{config.max_pending_approvals} of your calls await approval already. "
+            "Wait for them to be decided."
+        )
+        raise Failure("rate_limited", message, retry_after=60)
 
 
 def _circumstances(call: Call) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from django.conf import settings
@@ -123,13 +123,16 @@ class Database:
             finally:
                 fcntl.flock(self.lock_file, fcntl.LOCK_UN)
 
-    def write(self, statements: Sequence[Statement]) -> list[Rows]:
-        """Run the statements as one transaction. It takes effect at most once, and surely did if this returns."""
+    def write(self, statements: Sequence[Statement], *, exclusive: bool = False) -> list[Rows]:
+        """Run the statements as one transaction. It takes effect at most once, and surely did if this returns.
+
+        Transactions that are `exclusive` run one at a time, on all servers. On SQLite, all do.
+        """
         if IS_SQLITE:
             with self._sqlite_transaction(len(statements)):
                 return [self.execute(*statement) for statement in statements]
         with self.connection.translating_errors:
-            return self._write_to_postgres(statements, may_try_again=True)
+            return self._write_to_postgres(statements, exclusive, may_try_again=True)
 
     def write_repeatable(self, statements: Sequence[Statement]) -> int:
         """Run statements that do no harm if they run twice, and return the number of rows that they changed.
@@ -139,12 +142,14 @@ class Database:
         with self._sqlite_transaction(len(statements)) if IS_SQLITE else contextlib.nullcontext():
             return sum(self._count_changed_rows(*statement) for statement in statements)
 
-    def _write_to_postgres(self, statements: Sequence[Statement], may_try_again: bool) -> list[Rows]:
+    def _write_to_postgres(
+        self, statements: Sequence[Statement], exclusive: bool, may_try_again: bool
+    ) -> list[Rows]:
         """If the connection breaks, ask on a new one what became of the commit, and repeat only what had no effect."""
         driver = self.connection.driver
         transaction = None
         try:
-            transaction = postgres_transactions.begin(driver, statements)
+            transaction = postgres_transactions.begin(driver, statements, exclusive)
             driver.commit()
             return transaction.results
         except psycopg.Error as error:
@@ -159,7 +164,7 @@ class Database:
                 return transaction.results
             if not may_try_again:
                 raise
-        return self._write_to_postgres(statements, may_try_again=False)
+        return self._write_to_postgres(statements, exclusive, may_try_again=False)
 
     @contextlib.contextmanager
     def _sqlite_transaction(self, statement_count: int) -> Iterator[None]:
@@ -257,24 +262,31 @@ class GroupCommit(Batcher[Item, Answer]):
             self.database = None
 
 
-def _write_batch(database: Database, statements: list[Statement]) -> Sequence[Rows | Exception]:
+class _Write(NamedTuple):
+    statement: Statement
+    exclusive: bool
+
+
+def _write_batch(database: Database, writes: list[_Write]) -> Sequence[Rows | Exception]:
     """Commit independent statements together, or else one by one, so that a refused one fails no other."""
     # A first parameter is mostly a row's key. In this order, processes seldom wait for each other's locks.
-    order = sorted(range(len(statements)), key=lambda index: _lock_order(*statements[index]))
+    order = sorted(range(len(writes)), key=lambda index: _lock_order(*writes[index].statement))
+    statements = [writes[index].statement for index in order]
     try:
-        results = dict(zip(order, database.write([statements[index] for index in order]), strict=True))
-        return [results[index] for index in range(len(statements))]
+        rows = database.write(statements, exclusive=any(each.exclusive for each in writes))
+        results = dict(zip(order, rows, strict=True))
+        return [results[index] for index in range(len(writes))]
     except RolledBack:
-        if len(statements) == 1:
+        if len(writes) == 1:
             raise
     answers: list[Rows | Exception] = []
-    for statement in statements:
+    for each in writes:
         try:
-            answers += database.write([statement])
+            answers += database.write([each.statement], exclusive=each.exclusive)
         except RolledBack as error:
             answers.append(error)
         except Error as error:  # The database is out of reach, so the rest are not sent.
-            return answers + [error] * (len(statements) - len(answers))
+            return answers + [error] * (len(writes) - len(answers))
     return answers
 
 
@@ -282,15 +294,18 @@ def _lock_order(sql: str, parameters: Sequence[Any]) -> tuple[str, str]:
     return sql, str(parameters[0]) if parameters else ""
 
 
-_writer: GroupCommit[Statement, Rows] = GroupCommit(_write_batch, writes=True)
+_writer: GroupCommit[_Write, Rows] = GroupCommit(_write_batch, writes=True)
 _reader: GroupCommit[Statement, Rows] = GroupCommit(
     lambda database, queries: [database.execute(*query) for query in queries]
 )
 
 
-def write(sql: str, *parameters: Any) -> Rows:
-    """Run one statement and return its rows, once it is committed to disk. It never takes effect twice."""
-    return _writer.submit((sql, parameters))
+def write(sql: str, *parameters: Any, exclusive: bool = False) -> Rows:
+    """Run one statement and return its rows, once it is committed to disk. It never takes effect twice.
+
+    Pass `exclusive` if it counts rows to keep to a limit. It then sees the rows of every other such statement.
+    """
+    return _writer.submit(_Write((sql, parameters), exclusive))
 
 
 def read(sql: str, *parameters: Any) -> Rows:

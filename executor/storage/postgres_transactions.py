@@ -1,6 +1,7 @@
 """Transactions on PostgreSQL whose fate can be looked up if the connection breaks during the commit."""
 
 import time
+import zlib
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -29,12 +30,26 @@ def rows_of(cursor: psycopg.Cursor[Any]) -> Rows:
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
-def begin(connection: psycopg.Connection[Any], statements: Sequence[Statement]) -> Transaction:
+def lock_statement(name: str) -> str:
+    """Return SQL that takes a named lock until the transaction ends.
+
+    Only later statements see what the last holder committed, since each reads the data as of its own start.
+    """
+    return f"SELECT pg_advisory_xact_lock({zlib.crc32(name.encode())})"
+
+
+def begin(
+    connection: psycopg.Connection[Any], statements: Sequence[Statement], exclusive: bool
+) -> Transaction:
     """Run the statements in one round trip, and leave their transaction open.
 
     They travel as one message. A server that froze halfway through a pipeline would hold locks without being idle.
     """
-    opening = ["BEGIN", _LIMIT_LOCK_WAITS] if len(statements) > 1 else ["BEGIN"]
+    opening = ["BEGIN"]
+    if exclusive:  # This lock is taken before any other, so waiting for it cannot deadlock.
+        opening.append(lock_statement("exclusive write"))
+    if len(statements) > 1:
+        opening.append(_LIMIT_LOCK_WAITS)
     cursor = psycopg.ClientCursor(connection)
     filled_in = [
         cursor.mogrify(sql.replace("%", "%%").replace("?", "%s"), values) for sql, values in statements

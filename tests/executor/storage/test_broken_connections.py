@@ -87,6 +87,21 @@ def test_a_server_that_freezes_before_its_commit_does_not_keep_its_locks(api, pr
     assert api.call(pay, PAYMENT).expect(200).headers["X-Quota-Remaining"] == "8"
 
 
+def test_a_server_that_freezes_while_it_queues_a_call_does_not_block_the_queue(api, proxy, upstream):
+    pay = api.payment_tool(upstream)
+    proxy.cut("INSERT INTO registry_longcall", FROZEN)
+    assert api.wait_for_outcome(api.call_async(pay, PAYMENT))["outcome"] == "ok"
+    assert proxy.marker is None, "The connection was never frozen."
+    assert len(upstream.requests) == 1
+
+
+def test_a_server_that_freezes_while_it_asks_for_approval_does_not_block_the_caller(api, proxy, upstream):
+    pay = api.payment_tool(upstream, requires_approval=True)
+    proxy.cut("pg_advisory_xact_lock", FROZEN)
+    assert api.call(pay, PAYMENT).refusal == (503, "unavailable")
+    assert api.call(pay, PAYMENT).refusal == (403, "approval_required")
+
+
 def test_a_rate_limit_never_counts_a_call_twice(api, proxy, upstream):
     pay = api.payment_tool(upstream, rate_limit="10/day")
     api.call(pay, PAYMENT).expect(200)

@@ -17,7 +17,7 @@ from executor.connections.open_connection import ConnectionAddress
 from executor.limits.rate_limits import Rate
 from gateway.oauth import addresses, clients, redirects, views
 from tests.browsing import words_of
-from tests.client import unique
+from tests.client import in_parallel, unique
 from tests.oauth_client import CALLBACK, OAuthClient, query_of, rpc
 from tests.proxy import Authority
 from tests.upstream import Upstream, reply
@@ -128,6 +128,15 @@ def test_registration_is_limited_in_rate(api, monkeypatch):
     monkeypatch.setattr(views, "REGISTRATIONS", Rate(1, "day"))
     register(api).expect(201)
     assert register(api).expect(429).headers["Retry-After"] == "60"
+
+
+def test_parallel_registrations_keep_to_the_limit(in_process_server, api, monkeypatch):
+    in_process_server.sql("UPDATE registry_oauthclient SET described_at = datetime('now')")
+    [(unused,)] = in_process_server.sql(
+        "SELECT count(*) FROM registry_oauthclient WHERE last_used_at IS NULL"
+    )
+    monkeypatch.setattr(oauth_grants, "MAX_UNUSED_CLIENTS", unused + 2)
+    assert sorted(in_parallel(12, lambda _: register(api).status)) == [201] * 2 + [429] * 10
 
 
 def test_unused_clients_are_limited_in_number_and_pruned(in_process_server, api, person, client, monkeypatch):
