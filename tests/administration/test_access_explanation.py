@@ -1,6 +1,7 @@
 """Explain and dry runs agree with real calls, and name the cause of a refusal."""
 
 import random
+import re
 from datetime import timedelta
 
 import pytest
@@ -90,7 +91,7 @@ def test_a_cache_time_without_effect_is_called_so_everywhere(in_process_server, 
     admin = PageClient(in_process_server, "admin")
     for path in (f"/tools/{workflow}", f"/tools/{workflow}/policy", f"/explain?tool={workflow}"):
         assert "no effect" in admin.read(path)
-        assert "600" not in admin.read(path).replace(workflow, "")
+        assert not re.search(r"\b600", admin.read(path))  # The page may list a name such as role_600.
     assert [api.call(workflow)["cached"] for _ in range(2)] == [False, False]
 
 
