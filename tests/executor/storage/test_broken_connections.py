@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from executor.storage.postgres_transactions import lock_statement
 from tests.browsing import PageClient
 from tests.client import in_parallel, unique
 from tests.postgres_proxy import AFTER_COMMIT, BEFORE_COMMIT, BEFORE_STATEMENT, FROZEN, PostgresProxy
@@ -100,6 +101,21 @@ def test_a_server_that_freezes_while_it_asks_for_approval_does_not_block_the_cal
     proxy.cut("pg_advisory_xact_lock", FROZEN)
     assert api.call(pay, PAYMENT).refusal == (503, "unavailable")
     assert api.call(pay, PAYMENT).refusal == (403, "approval_required")
+
+
+def test_the_wait_for_a_lock_that_another_server_holds_is_limited(site, api, upstream):
+    pay = api.payment_tool(upstream, requires_approval=True)
+    asked = api.call(pay, PAYMENT).error["approval_id"]
+    [(scope,)] = site.sql(f"SELECT scope FROM registry_approval WHERE id = '{asked}'")
+    registration = {"redirect_uris": ["http://127.0.0.1:1/callback"]}
+    with psycopg.connect(site.settings["database_url"]) as holder:
+        holder.execute(lock_statement(f"approvals of {scope}"))
+        holder.execute(lock_statement("unused OAuth clients"))
+        assert api.call(pay, {"cents": 2}).refusal == (503, "unavailable")
+        assert api.user_of(pay).call(pay, {"cents": 2}).refusal == (403, "approval_required")
+        assert api.anonymous().post("/oauth/register", registration).status == 503
+    assert api.call(pay, {"cents": 2}).refusal == (403, "approval_required")
+    assert api.anonymous().post("/oauth/register", registration).status == 201
 
 
 def test_a_rate_limit_never_counts_a_call_twice(api, proxy, upstream):
