@@ -10,6 +10,8 @@ from unittest import mock
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.db import connection
 
+from admin_ui.views import account
+from executor.limits.rate_limits import Rate
 from executor.telemetry import metrics
 from tests.client import Api
 from toolcrib import installation, lifecycle, wsgi
@@ -33,7 +35,9 @@ class InProcessServer:
 @contextlib.contextmanager
 def serve_in_process():
     """Does what `toolcrib serve` does. Use it once in a process, since the product cannot start twice."""
-    with metrics.shared_folder():
+    # All tests sign in from one address, and they are quick enough to reach the product's limit together.
+    more_sign_ins = mock.patch.object(account, "ATTEMPTS_PER_ADDRESS", Rate(10_000, "second"))
+    with more_sign_ins, metrics.shared_folder():
         installation.prepare()
         with contextlib.redirect_stdout(io.StringIO()):
             admin_key = set_up_once(with_examples=True)

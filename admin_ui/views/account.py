@@ -22,6 +22,8 @@ from gateway.http import address_of
 from registry.models import Caller
 from registry.names import CALLER_NAME
 
+ATTEMPTS_PER_ADDRESS = Rate(60, "minute")
+
 
 def _attempt_limit(request: HttpRequest, name: str) -> Limit:
     """Returns the limit on guesses at one name. It is per address, so that a stranger cannot lock a person out."""
@@ -31,7 +33,7 @@ def _attempt_limit(request: HttpRequest, name: str) -> Limit:
 
 def _admit_attempt(request: HttpRequest, name: str) -> bool:
     """Counts an attempt at a password, and returns whether it is within the limits."""
-    address_limit = Limit(f"sign-in:{address_of(request)}", Rate(60, "minute"))
+    address_limit = Limit(f"sign-in:{address_of(request)}", ATTEMPTS_PER_ADDRESS)
     return rate_limits.admit([address_limit, _attempt_limit(request, name)]).admitted
 
 

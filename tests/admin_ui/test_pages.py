@@ -9,6 +9,8 @@ import pytest
 from django.urls import resolve
 
 from admin_ui.urls import urlpatterns
+from admin_ui.views import account
+from executor.limits.rate_limits import Rate
 from registry.identity import PERMISSIONS
 from tests.browsing import PageClient
 from tests.client import unique
@@ -336,3 +338,10 @@ def test_only_wrong_passwords_count_towards_the_sign_in_limit(server, admin):
     person = PageClient(server)
     tries = [{"username": name, "password": password} for password in ["wrong"] * 9 + [PASSWORD] * 2]
     assert [person.send_form("POST", "/sign-in", form).status_code for form in tries] == [200] * 9 + [302] * 2
+
+
+def test_tries_to_sign_in_from_one_address_are_limited(in_process_server, monkeypatch):
+    monkeypatch.setattr(account, "ATTEMPTS_PER_ADDRESS", Rate(2, "day"))
+    person = PageClient(in_process_server)
+    tries = [{"username": unique("nobody"), "password": "wrong"} for _ in range(3)]
+    assert [person.send_form("POST", "/sign-in", form).status_code for form in tries] == [200, 200, 429]
