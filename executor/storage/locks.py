@@ -8,7 +8,8 @@ from django.db import connection, transaction
 from executor.storage.group_commit import IS_SQLITE
 from executor.storage.postgres_transactions import IDLE_SECONDS, lock_statement
 
-# The wait is the shorter, or each waiting connection of a frozen server would get the lock and hold it in turn.
+# Waiters give up before an idle holder is ended. Otherwise each waiting connection of a frozen server would
+# get the lock and hold it in turn.
 _LIMIT_TIMES = (
     f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'; "
     f"SET LOCAL lock_timeout = '{IDLE_SECONDS - 1}s'"
