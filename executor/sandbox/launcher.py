@@ -56,14 +56,11 @@ class Launcher:
 
     def start(self, cpu_seconds: int) -> Worker:
         """Start a confined worker. Raises OSError if the machine cannot."""
-        server_end, child_end = socket.socketpair()
         try:
-            with child_end, self.lock:
-                try:
-                    process_id = self._send_command(START, cpu_seconds, child_end.fileno())
-                except OSError:  # The template has died, and a second try starts a new one.
-                    process_id = self._send_command(START, cpu_seconds, child_end.fileno())
-                template = self.template
+            process_id, server_end, template = self._fork_worker(cpu_seconds)
+        except OSError:  # The template has died, and a second try starts a new one.
+            process_id, server_end, template = self._fork_worker(cpu_seconds)
+        try:
             channel = Channel(server_end, with_deadlines=True)
             layers = json.loads(channel.receive(4096, Deadline(_TEMPLATE_TIMEOUT_SECONDS)))
         except (OSError, EOFError) as error:
@@ -98,6 +95,16 @@ class Launcher:
     def close(self) -> None:
         with self.lock:
             self._stop_template()
+
+    def _fork_worker(self, cpu_seconds: int) -> tuple[int, socket.socket, Template | None]:
+        """Each try has a socket of its own, since a template may have forked a worker just before it died."""
+        server_end, child_end = socket.socketpair()
+        try:
+            with child_end, self.lock:
+                return self._send_command(START, cpu_seconds, child_end.fileno()), server_end, self.template
+        except OSError:
+            server_end.close()
+            raise
 
     def _send_command(self, command: bytes, argument: int, *descriptors: int) -> int:
         self.template = self.template or self._start_template()
