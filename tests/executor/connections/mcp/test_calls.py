@@ -5,6 +5,7 @@ import base64
 import json
 import time
 
+import anyio
 import pytest
 from mcp import Client, MCPError
 from mcp.client.oauth import BearerAuth
@@ -195,9 +196,14 @@ def test_a_cancellation_reaches_the_server(api, modern, mode, with_progress):
         await asyncio.to_thread(
             wait_for, lambda: api.rows("calls", tool=name, outcome="cancelled"), "the record"
         )
-        await client.list_tools()  # The client fails if it is closed just as the late reply arrives.
+        listed.append(await client.list_tools())
 
-    with_client(api, cancel, mode)
+    listed = []
+    try:
+        with_client(api, cancel, mode)
+    except* anyio.ClosedResourceError:
+        pass  # The SDK's client raises this if it is closed just as the cancelled call's reply arrives.
+    assert listed, "The client was not usable after the cancellation."
     assert modern.cancelled.wait(20)
 
 
