@@ -56,15 +56,17 @@ class Launcher:
 
     def start(self, cpu_seconds: int) -> Worker:
         """Start a confined worker. Raises OSError if the machine cannot."""
+        server_end = None
         try:
-            process_id, server_end, template = self._fork_worker(cpu_seconds)
-        except OSError:  # The template has died, and a second try starts a new one.
-            process_id, server_end, template = self._fork_worker(cpu_seconds)
-        try:
+            try:
+                process_id, server_end, template = self._fork_worker(cpu_seconds)
+            except OSError:  # The template has died, and a second try starts a new one.
+                process_id, server_end, template = self._fork_worker(cpu_seconds)
             channel = Channel(server_end, with_deadlines=True)
             layers = json.loads(channel.receive(4096, Deadline(_TEMPLATE_TIMEOUT_SECONDS)))
         except (OSError, EOFError) as error:
-            server_end.close()
+            if server_end:
+                server_end.close()
             raise OSError(f"a sandbox worker could not be started ({error!r})") from error
         worker = Worker(process_id, channel, layers, template, self, is_pinned=self.starts_pinned)
         channel.on_slow_read = lambda: self.pin(worker, to_server_cores=False)
